@@ -1,0 +1,102 @@
+"""A turn's event bus: numbers each event, shows it to the turn's readers, and writes it to the store in order."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+from ..events import Event, TextDelta, ThinkingDelta
+from ..events.feed import Feed
+from ..masking import Masker
+from ..providers import Message
+from ..store import Batch, Lease, Store
+
+
+class Journal:
+    def __init__(self, store: Store, masker: Masker, *, session: str, turn: str, tenant: str | None) -> None:
+        self.feed = Feed(self._read_stored)
+        self.state: dict[str, Any] = {}
+        self._store, self._mask = store, masker.mask_event
+        self._header: dict[str, Any] = {"session": session, "turn": turn, "tenant": tenant}
+        self._lease: Lease | None = None
+        self._seq = 0
+        self._messages: list[Message] = []
+        self._events: list[Event] = []
+        self._keys: dict[str, str] = {}
+        self._state_changed = False
+        self._writer: asyncio.Task[None] | None = None
+        self._failure: Exception | None = None
+
+    def open(self, lease: Lease) -> None:
+        self._lease, self._seq, self.state = lease, lease.last_seq, dict(lease.state)
+
+    @property
+    def is_open(self) -> bool:
+        return self._lease is not None
+
+    def emit(self, kind: type[Event], /, **fields: Any) -> None:
+        if self._lease:  # a tool that could not be stopped may outlive its turn
+            self.feed.publish(self.record(kind, **fields))
+
+    def emit_delta(self, kind: type[TextDelta | ThinkingDelta], masked_text: str) -> None:
+        self.feed.publish(kind(text=masked_text, **self._header))
+
+    def record(self, kind: type[Event], /, **fields: Any) -> Event:
+        """Store an event without showing it."""
+        self._seq += 1
+        event = self.unstored(kind, seq=self._seq, **fields)
+        self._events.append(event)
+        self._write_soon()
+        return event
+
+    def unstored(self, kind: type[Event], /, **fields: Any) -> Event:
+        masked: dict[str, Any] = {
+            name: self._mask(value) if type(value) is str else value for name, value in fields.items()
+        }
+        return kind(**self._header, **masked)
+
+    def add(self, message: Message) -> None:
+        self._messages.append(message)
+        self._write_soon()
+
+    def remember(self, **changes: Any) -> None:
+        """Change the session's stored state, atomically with whatever else is recorded in this step."""
+        self.state, self._state_changed = self.state | changes, True
+        self._write_soon()
+
+    def remember_key(self, key: str) -> None:
+        self._keys[key] = self._header["turn"]
+        self._write_soon()
+
+    async def commit(self) -> None:
+        """Return once everything so far is stored. After one failed write, every commit raises."""
+        if self._writer:
+            await asyncio.shield(self._writer)
+        if self._failure:
+            raise self._failure
+
+    async def close(self) -> None:
+        try:
+            await self.commit()
+        finally:
+            self._lease = None
+
+    def _write_soon(self) -> None:
+        if self._writer is None and self._failure is None:
+            self._writer = asyncio.create_task(self._write())
+
+    async def _write(self) -> None:
+        try:
+            while self._lease and (self._messages or self._events or self._keys or self._state_changed):
+                state = self.state if self._state_changed else None
+                batch = Batch(messages=self._messages, events=self._events, state=state, keys=self._keys)
+                self._messages, self._events, self._keys, self._state_changed = [], [], {}, False
+                await self._store.append(self._lease, batch)
+        except Exception as error:
+            self._failure = error  # a later write would leave a gap in `seq`
+        finally:
+            self._writer = None
+
+    async def _read_stored(self, after_seq: int) -> Sequence[Event]:
+        if self._writer:
+            await asyncio.shield(self._writer)
+        return await self._store.events(session=self._header["session"], after_seq=after_seq)

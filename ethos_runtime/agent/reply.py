@@ -1,0 +1,88 @@
+"""Assembles one model reply from a provider's chunks."""
+
+import re
+import secrets
+from collections.abc import Callable
+from typing import Any
+
+from ..events import TextDelta, ThinkingDelta
+from ..masking import Masker
+from ..providers import (
+    Chunk,
+    Finish,
+    Part,
+    Text,
+    TextChunk,
+    Thinking,
+    ThinkingChunk,
+    ToolCallChunk,
+    ToolUse,
+    Usage,
+)
+from ..text import from_json, map_strings, to_json
+from ..tools import ToolError
+
+# What every provider accepts as a call's id.
+_CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+class Reply:
+    def __init__(
+        self, masker: Masker, show: Callable[[type[TextDelta | ThinkingDelta], str], None], used_ids: set[str]
+    ) -> None:
+        self.parts: list[Part] = []
+        # By call id: the arguments to dispatch, or the error to answer with.
+        self.arguments: dict[str, Any] = {}
+        self.usage = Usage()
+        self.finish: str | None = None
+        self.shown = False
+        self._masker, self._show, self._used_ids = masker, show, used_ids
+        self._thinking = False
+        self._pieces: list[str] = []
+        self._held = ""
+
+    def take(self, chunk: Chunk) -> None:
+        if isinstance(chunk, TextChunk | ThinkingChunk):
+            if (thinking := isinstance(chunk, ThinkingChunk)) != self._thinking:
+                self.end_part()
+                self._thinking = thinking
+            self._pieces.append(chunk.text)
+            ready, self._held = self._masker.split_stream(self._held + chunk.text)
+            self._display(ready)
+            if chunk.provider_data is not None:
+                self.end_part(chunk.provider_data)
+        elif isinstance(chunk, ToolCallChunk):
+            self.end_part()
+            self._add_call(chunk)
+        elif isinstance(chunk, Usage):
+            self.usage = chunk
+        elif isinstance(chunk, Finish):
+            self.finish = chunk.reason
+
+    def end_part(self, provider_data: Any = None) -> None:
+        self._display(self._masker.mask_event(self._held))
+        text, self._pieces, self._held = "".join(self._pieces), [], ""
+        if text or provider_data is not None:
+            # A signature covers the thinking's exact text.
+            signed = self._thinking and provider_data is not None
+            text = text if signed else self._masker.mask(text)
+            self.parts.append((Thinking if self._thinking else Text)(text=text, provider_data=provider_data))
+
+    def _display(self, text: str) -> None:
+        if text:
+            self.shown |= not self._thinking
+            self._show(ThinkingDelta if self._thinking else TextDelta, text)
+
+    def _add_call(self, chunk: ToolCallChunk) -> None:
+        call_id = chunk.id
+        if not _CALL_ID.fullmatch(call_id) or call_id in self._used_ids or call_id in self.arguments:
+            call_id = f"call_{secrets.token_hex(8)}"
+        try:
+            text = chunk.arguments if isinstance(chunk.arguments, str) else to_json(dict(chunk.arguments))
+            args = from_json(text.strip() or "{}")
+        except (TypeError, ValueError) as error:
+            args = ToolError("invalid_input", f"The arguments are not valid JSON ({error}). Nothing ran; call again.")
+        self.arguments[call_id] = args
+        stored = map_strings(args, self._masker.mask) if isinstance(args, dict) else {}
+        name = self._masker.mask(chunk.name) or "unnamed"
+        self.parts.append(ToolUse(id=call_id, name=name, args=stored, provider_data=chunk.provider_data))

@@ -1,0 +1,91 @@
+"""A turn, as the host sees it."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypedDict
+
+from attrs import field, frozen
+
+from ..concurrency import settle
+from ..errors import EthosError
+from ..events import Audience, Event, Status, audiences_within
+from ..providers import Provider, Usage
+from ..tools import Approver, Attachment, Clarifier
+
+if TYPE_CHECKING:
+    from .running import RunningTurn
+
+
+class TurnOptions(TypedDict, total=False):
+    deps: Any
+    sender: str | None
+    approve: Approver | None
+    clarify: Clarifier | None
+    attachments: Sequence[Attachment]
+    key: str | None
+    model: str | Provider | None
+    instructions: str | None
+
+
+@frozen(kw_only=True)
+class TurnResult:
+    """`reason` says why a turn did not complete."""
+
+    turn: str
+    status: Status
+    text: str = ""
+    reason: str | None = None
+    usage: Usage = Usage()
+    output: Any = None
+    attachments: Sequence[Attachment] = field(default=(), converter=tuple[Attachment, ...])
+
+
+class Turn:
+    """Enter it to start the turn, and iterate it for events. Leaving the block early cancels the turn."""
+
+    def __init__(self, start: Callable[[], RunningTurn]) -> None:
+        self._start = start
+        self._started: RunningTurn | None = None
+
+    async def __aenter__(self) -> Turn:
+        if self._started:
+            raise EthosError("A turn runs once. Call session.turn(...) again for another.")
+        self._started = self._start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.cancel()
+        await settle([self._running.task])
+
+    def __aiter__(self) -> AsyncIterator[Event]:
+        return self.events()
+
+    @property
+    def id(self) -> str:
+        return self._running.id
+
+    @property
+    def result(self) -> TurnResult:
+        if (result := self._running.result) is None:
+            raise EthosError("The turn is still running. Read its events to the end, or `await turn.wait()`.")
+        return result
+
+    def events(self, audience: Audience = "internal") -> AsyncIterator[Event]:
+        """The turn's events from its start, for this audience and the narrower ones."""
+        audiences_within(audience)
+        return self._running.journal.feed.read(audience)
+
+    async def wait(self) -> TurnResult:
+        await asyncio.wait([self._running.task])
+        return self.result
+
+    def cancel(self) -> None:
+        self._running.cancel()
+
+    @property
+    def _running(self) -> RunningTurn:
+        if self._started is None:
+            raise EthosError("The turn has not started. Use `async with session.turn(...) as turn`.")
+        return self._started

@@ -1,0 +1,76 @@
+"""The `ethos` command. A subcommand's module is imported only when it runs, so `--help` stays quick."""
+
+import logging
+import os
+import sys
+from importlib import import_module
+
+import click
+
+from ..errors import ConfigError, EthosError
+from ..text import printable
+
+_COMMANDS = {
+    "doctor": "Check the setup, and say what to fix.",
+    "personality": "List, show and create personalities.",
+    "run": "Run one turn.",
+    "sandbox": "Build the Docker image, and look after containers.",
+    "script": "Run one script with no model.",
+    "tools": "List a personality's tools, or call one.",
+}
+_PLUGIN_COMMANDS = "ethos_runtime.commands"
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        from importlib.metadata import entry_points
+
+        return sorted({*_COMMANDS, *entry_points(group=_PLUGIN_COMMANDS).names})
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        command: click.Command | None = None
+        if cmd_name in _COMMANDS:
+            command = import_module(f".{cmd_name}", __name__).command
+        else:
+            from importlib.metadata import entry_points
+
+            for point in entry_points(group=_PLUGIN_COMMANDS, name=cmd_name):
+                try:
+                    command = point.load()
+                except Exception as error:
+                    raise ConfigError(f"The command {cmd_name!r} cannot be loaded: {error}. Reinstall it.") from None
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, _COMMANDS.get(name, "From a plugin.")) for name in self.list_commands(ctx)])
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="ethos-runtime")
+def ethos() -> None:
+    """An agent runtime in which one sandboxed script loops over the model's tools.
+
+    Exit status: 0 done, 1 the work failed or was halted, 2 usage or configuration.
+    """
+
+
+class _PlainFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(f"ethos: {record.getMessage()}")
+
+
+def main() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_PlainFormatter())
+    log = logging.getLogger("ethos_runtime")
+    log.addHandler(handler)
+    log.setLevel(logging.DEBUG if os.environ.get("ETHOS_DEBUG") else logging.INFO)
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        ethos(prog_name="ethos")
+    except EthosError as error:
+        log.error("%s", error)
+        sys.exit(2 if isinstance(error, ConfigError) else 1)

@@ -1,0 +1,64 @@
+"""ethos doctor"""
+
+from collections.abc import AsyncIterator
+from typing import Any
+
+import click
+
+from ..errors import EthosError
+from ..events import Notice
+from ..runtime import Runtime
+from .options import options
+from .output import say, say_json
+
+_MARKS = {"ok": "✓", "warning": "!", "error": "✗"}
+Finding = tuple[str, str, str]
+
+
+@click.command()
+@options("personality workspace model sandbox config json")
+async def command(as_json: bool, **arguments: Any) -> int:
+    """Check the config, plugins, personality, model and sandbox. No model is contacted."""
+    findings: list[Finding] = []
+    try:
+        async with Runtime(store="memory", **arguments) as runtime:
+            async for finding in _examine(runtime):
+                findings.append(finding)
+    except EthosError as error:
+        findings.append(("error", "setup", str(error)))
+    if as_json:
+        say_json([{"status": status, "check": check, "message": message} for status, check, message in findings])
+    else:
+        say("\n".join(f"{_MARKS[status]} {check}: {message}" for status, check, message in findings))
+    return int(any(status == "error" for status, _, _ in findings))
+
+
+async def _examine(runtime: Runtime) -> AsyncIterator[Finding]:
+    yield (
+        "ok",
+        "config",
+        str(runtime.config_path or f"the defaults, since there is no {runtime.home / 'ethos.toml'}"),
+    )
+    yield "ok", "plugins", ", ".join(name for name, plugin in runtime.plugins.items() if not plugin.error)
+    for name, plugin in runtime.plugins.items():
+        if plugin.error:
+            yield "error", "plugins", f"{name} cannot be loaded: {plugin.error}. Fix it or uninstall it."
+    try:
+        yield "ok", "model", runtime.model()
+    except EthosError as error:
+        yield "warning", "model", str(error)
+
+    policy = await runtime.policy()
+    yield "ok", "personality", f"{policy.personality}, with {len(policy.tools)} tools"
+    for line in policy.not_in_effect:
+        yield "warning", "personality", line
+    if "run_code" in policy.tools:
+        async with runtime.session().call("run_code", {"code": "import sys\nprint(sys.version)"}) as turn:
+            notices = [event.message async for event in turn if isinstance(event, Notice)]
+        result = turn.result.output
+        if not result or result.is_error:
+            yield "error", "sandbox", result.error if result else str(turn.result.reason)
+        else:
+            yield "ok", "sandbox", f"ran a script on Python {result.text}"
+        for message in notices:
+            yield "warning", "sandbox", message

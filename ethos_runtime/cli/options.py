@@ -1,0 +1,55 @@
+"""The options that subcommands share, and the Runtime that they describe."""
+
+import asyncio
+import functools
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+import click
+
+from ..runtime import Runtime
+
+_OPTIONS = {
+    "personality": click.option("-p", "--personality", metavar="ID|DIR", help="Default: engineer."),
+    "workspace": click.option("-w", "--workspace", metavar="DIR", default=".", help="Default: the current folder."),
+    "model": click.option("-m", "--model", metavar="PROVIDER:NAME", help="Such as openai:gpt-5."),
+    "session": click.option("-s", "--session", metavar="ID", help="Default: a new session."),
+    "sandbox": click.option("--sandbox", metavar="NAME", help="auto (the default), docker or embedded."),
+    "config": click.option("--config", metavar="FILE", help="Default: $ETHOS_HOME/ethos.toml."),
+    "yes": click.option("--yes", is_flag=True, help="Approve every call that needs approval."),
+    "json": click.option("--json", "as_json", is_flag=True, help="Print JSON."),
+}
+_RUNTIME_ARGUMENTS = ("personality", "workspace", "model", "sandbox", "config")
+
+AsyncCommand = Callable[..., Coroutine[Any, Any, int | None]]
+
+
+def options(names: str) -> Callable[[AsyncCommand], Callable[..., None]]:
+    """Give an async command these shared options. What it returns is the exit status."""
+
+    def decorate(function: AsyncCommand) -> Callable[..., None]:
+        @functools.wraps(function)
+        def command(**given: Any) -> None:
+            raise SystemExit(asyncio.run(function(**given)) or 0)
+
+        decorated: Callable[..., None] = command
+        for name in reversed(names.split()):
+            decorated = _OPTIONS[name](decorated)
+        return decorated
+
+    return decorate
+
+
+def with_runtime(names: str, **fixed: Any) -> Callable[[AsyncCommand], Callable[..., None]]:
+    """As `options`, but those that describe a Runtime are used to open one, which is the first argument."""
+
+    def decorate(function: AsyncCommand) -> Callable[..., None]:
+        @functools.wraps(function)
+        async def command(**given: Any) -> int | None:
+            arguments = {name: given.pop(name) for name in _RUNTIME_ARGUMENTS if name in given}
+            async with Runtime(**arguments, **fixed) as runtime:
+                return await function(runtime, **given)
+
+        return options(names)(command)
+
+    return decorate

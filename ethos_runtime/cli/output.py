@@ -1,0 +1,22 @@
+"""Writing to the terminal. Results go to stdout, everything else to stderr, and no text can drive the terminal."""
+
+import json
+import sys
+
+import click
+
+from ..text import printable
+
+
+def say(text: str, *, end: str = "\n") -> None:
+    """A result. A pipe gets it exactly; a terminal gets its control codes spelled out."""
+    sys.stdout.write((printable(text) if sys.stdout.isatty() else text) + end)
+    sys.stdout.flush()
+
+
+def say_json(value: object) -> None:
+    say(json.dumps(value, ensure_ascii=sys.stdout.isatty()))
+
+
+def note(text: str) -> None:
+    click.echo(printable(text), err=True)

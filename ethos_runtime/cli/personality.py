@@ -1,0 +1,80 @@
+"""ethos personality"""
+
+import re
+import shutil
+from typing import Any
+
+import click
+
+from ..config import find_home
+from ..errors import ConfigError
+from ..personality.loading import FILES, Personalities
+from ..runtime import Runtime
+from .options import options
+from .output import note, say, say_json
+
+
+@click.group()
+def command() -> None:
+    """List, show and create personalities."""
+
+
+@command.command("list")
+@options("json")
+async def list_personalities(as_json: bool) -> None:
+    """List the personalities in the home folder, and the bundled ones."""
+    personalities = Personalities(find_home(None))
+    rows = []
+    for name, directory in personalities.directories().items():
+        try:
+            description = personalities.get(directory).description
+        except ConfigError as error:
+            description = f"broken: {error}"
+        rows.append({"id": name, "description": description, "directory": str(directory)})
+    width = max(len(row["id"]) for row in rows)
+    if as_json:
+        say_json(rows)
+    else:
+        say("\n".join(f"{row['id']:<{width}}  {row['description']}" for row in rows))
+
+
+@command.command()
+@click.argument("name", metavar="[ID|DIR]", required=False)
+@options("personality workspace model sandbox config json")
+async def show(name: str | None, personality: str | None, as_json: bool, **rest: Any) -> None:
+    """Print the character sheet: what a turn with this personality may do."""
+    async with Runtime(personality=name or personality, store="memory", **rest) as runtime:
+        sheet = await runtime.character_sheet()
+        if not as_json:
+            return say(sheet)
+        policy = await runtime.policy()
+        return say_json(
+            {
+                "id": policy.personality,
+                "tools": list(policy.tools),
+                "script_callable": list(policy.script_tools) if "run_code" in policy.tools else [],
+                "not_in_effect": policy.not_in_effect,
+                "sheet": sheet,
+            }
+        )
+
+
+@command.command()
+@click.argument("name", metavar="ID")
+@click.option("--from", "template", metavar="ID|DIR", default="engineer", help="What to copy. Default: engineer.")
+def new(name: str, template: str) -> None:
+    """Create a personality in the home folder, and print its directory."""
+    if not re.fullmatch(r"\w[\w.-]{0,63}", name):
+        raise click.UsageError(f"{name!r} cannot be an id. Use letters, digits, _, . and -.")
+    home = find_home(None)
+    source, target = Personalities(home).get(template).directory, home / "personalities" / name
+    try:
+        home.mkdir(0o700, parents=True, exist_ok=True)
+        target.mkdir(parents=True)
+        for file in FILES:
+            if source and (source / file).exists():
+                shutil.copyfile(source / file, target / file)
+    except OSError as error:
+        raise ConfigError(f"Cannot create {target}: {error.strerror}. Choose another id or home.") from None
+    say(str(target))
+    note(f"Edit {', '.join(FILES)} there, then check it with `ethos personality show {name}`.")

@@ -1,0 +1,39 @@
+"""ethos run"""
+
+import sys
+
+import click
+
+from ..config.files import MAX_BYTES, decode_text
+from ..events import event_to_dict
+from ..runtime import Runtime
+from .options import with_runtime
+from .output import note, say, say_json
+from .progress import Progress, approver
+
+
+@click.command()
+@click.argument("prompt")
+@click.option("-v", "--verbose", is_flag=True, help="Also show the tool calls that scripts make.")
+@with_runtime("personality workspace model session sandbox config yes json")
+async def command(runtime: Runtime, prompt: str, session: str | None, yes: bool, as_json: bool, verbose: bool) -> int:
+    """Send PROMPT (or - for stdin) and print the answer. With --json, print every event as a line instead."""
+    if prompt == "-":
+        prompt = decode_text(sys.stdin.buffer.read(MAX_BYTES + 1), "The prompt")
+    # A setup problem is exit status 2, not a failed turn.
+    runtime.model()
+    await runtime.policy()
+
+    progress = Progress(verbose=verbose)
+    async with runtime.session(session).turn(prompt, approve=approver(yes)) as turn:
+        async for event in turn:
+            if as_json:
+                say_json(event_to_dict(event))
+            else:
+                progress.show(event)
+    if turn.result.status != "completed":
+        note(f"ethos: {turn.result.reason}")
+        return 1
+    if not as_json:
+        say(turn.result.text)
+    return 0

@@ -1,0 +1,81 @@
+"""ethos sandbox"""
+
+import click
+
+from ..config import find_home, load_config
+from ..errors import ConfigError
+from ..sandbox.docker import ownership
+from ..sandbox.docker.address import find_engine
+from ..sandbox.docker.engine import Engine
+from ..sandbox.docker.image import build_image
+from ..sandbox.settings import DEFAULT_IMAGE
+from .options import options
+from .output import note, say, say_json
+
+
+@click.group()
+def command() -> None:
+    """Build the Docker image, and look after containers."""
+
+
+@command.command()
+@click.option("--offline", is_flag=True, help="Use no registry: copy this machine's Python, Node and bash.")
+@click.option("--base", metavar="IMAGE", help="The Dockerfile's base. Default: debian:stable-slim.")
+@click.option("--tag", metavar="IMAGE", help=f"Default: the config's image, or {DEFAULT_IMAGE}.")
+@options("config")
+async def build(offline: bool, base: str | None, tag: str | None, config: str | None) -> None:
+    """Build the image that scripts run in, and print its name."""
+    if offline and base:
+        raise click.UsageError("--offline builds on no base. Give only one of --offline and --base.")
+    image = tag or _image(config)
+    async with Engine(find_engine()) as engine:
+        if not tag and image != DEFAULT_IMAGE and await engine.has_image(image):
+            raise ConfigError(
+                f"The config's image {image} exists and may be your own. To replace it, add --tag {image}."
+            )
+        await build_image(engine, image, note, offline=offline, base=base)
+    say(image)
+
+
+@command.command()
+@options("config json")
+async def status(config: str | None, as_json: bool) -> int:
+    """Show the engine, the image and the sandbox containers."""
+    image = _image(config)
+    async with Engine(find_engine()) as engine:
+        version, present = await engine.version(), await engine.has_image(image)
+        containers = [
+            {
+                "id": container.id[:12],
+                "state": container["State"],
+                "owner": container["Labels"][ownership.LABEL],
+            }
+            for container in await ownership.list_containers(engine)
+        ]
+    if as_json:
+        say_json(
+            {
+                "engine": engine.url,
+                "version": version,
+                "image": image,
+                "built": present,
+                "containers": containers,
+            }
+        )
+    else:
+        say(f"Engine: Docker {version} at {engine.url}")
+        say(f"Image: {image}" + ("" if present else " is missing. Run `ethos sandbox build`."))
+        say("\n  ".join([f"Containers: {len(containers)}", *("  ".join(row.values()) for row in containers)]))
+    return 0 if present else 1
+
+
+@command.command()
+@options("")
+async def prune() -> None:
+    """Remove sandbox containers whose runtime is gone."""
+    async with Engine(find_engine()) as engine:
+        say(f"Removed {await ownership.prune(engine)} containers.")
+
+
+def _image(config: str | None) -> str:
+    return load_config(config, find_home(None))[0].docker.image

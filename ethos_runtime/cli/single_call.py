@@ -1,0 +1,31 @@
+"""What `ethos script` and `ethos tools call` share: one call, printed as the model would get it."""
+
+from ..runtime import Runtime
+from ..tools import ToolResult
+from .output import note, say, say_json
+from .progress import Progress, approver
+
+
+async def call_and_print(
+    runtime: Runtime,
+    name: str,
+    args: object,
+    *,
+    session: str | None,
+    yes: bool,
+    as_json: bool,
+    verbose: bool = False,
+) -> int:
+    await runtime.policy()  # a setup problem is exit status 2, not a failed call
+    progress = Progress(verbose=verbose, chips=False)
+    async with runtime.session(session).call(name, args, approve=approver(yes)) as turn:
+        async for event in turn:
+            progress.show(event)
+    result: ToolResult | None = turn.result.output
+    if result and as_json:
+        say_json({key: getattr(result, key) for key in ("is_error", "code", "text", "value", "data")})
+    elif result:
+        say(result.text)
+    if turn.result.reason:
+        note(f"ethos: {turn.result.reason}")
+    return 0 if result and not result.is_error and turn.result.status == "completed" else 1

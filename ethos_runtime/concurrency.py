@@ -1,0 +1,74 @@
+"""The few asyncio patterns that the runtime relies on to leave nothing running."""
+
+import asyncio
+import contextvars
+import inspect
+import threading
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+async def resolved(value: T | Awaitable[T]) -> T:
+    """The result of a callback that may or may not be async."""
+    return await value if inspect.isawaitable(value) else value
+
+
+async def settle(futures: Iterable[asyncio.Future[Any]], timeout: float | None = None) -> None:
+    """Wait for clean-up to end. A cancel that arrives meanwhile is raised afterwards, not instead."""
+    futures = list(futures)
+    loop = asyncio.get_running_loop()
+    deadline = None if timeout is None else loop.time() + timeout
+    interrupted = False
+    while pending := [future for future in futures if not future.done()]:
+        left = None if deadline is None else deadline - loop.time()
+        if left is not None and left <= 0:
+            break
+        try:
+            await asyncio.wait(pending, timeout=left)
+        except asyncio.CancelledError:
+            interrupted = True
+    for future in futures:
+        future.add_done_callback(_mark_retrieved)
+    if interrupted:
+        raise asyncio.CancelledError
+
+
+async def stop(futures: Iterable[asyncio.Future[Any]], timeout: float | None = None) -> None:
+    """Cancel, then wait for the end."""
+    futures = list(futures)
+    for future in futures:
+        future.cancel()
+    await settle(futures, timeout)
+
+
+def in_thread(function: Callable[[], T]) -> asyncio.Future[T]:
+    """Run in a daemon thread: unlike a pool's, one that hangs starves nobody and does not block exit."""
+    loop = asyncio.get_running_loop()
+    future: asyncio.Future[T] = loop.create_future()
+    context = contextvars.copy_context()
+
+    def finish(setter: Callable[[Any], None], outcome: object) -> None:
+        if not future.done():
+            setter(outcome)
+
+    def work() -> None:
+        outcome: tuple[Callable[[Any], None], object]
+        try:
+            outcome = future.set_result, context.run(function)
+        except BaseException as error:
+            # A future refuses StopIteration, and SystemExit would end the host.
+            usable = isinstance(error, Exception) and not isinstance(error, StopIteration)
+            outcome = future.set_exception, error if usable else RuntimeError(repr(error))
+        with suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(finish, *outcome)
+
+    threading.Thread(target=work, name="ethos-tool", daemon=True).start()
+    return future
+
+
+def _mark_retrieved(future: asyncio.Future[Any]) -> None:
+    if not future.cancelled():
+        future.exception()

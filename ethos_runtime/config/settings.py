@@ -1,0 +1,78 @@
+"""The shape of `ethos.toml`, and where it is found."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from attrs import field, frozen
+from attrs.validators import ge, gt, optional
+
+from ..agent.settings import SessionSettings
+from ..errors import ConfigError
+from ..providers.settings import Endpoint, ModelSettings, RetrySettings
+from ..sandbox.settings import DockerSettings
+from ..workspace.options import WorkspaceOptions
+from .files import read_text
+from .strict import structure
+
+
+@frozen(kw_only=True)
+class Limits:
+    """None means that the operator set no ceiling, so the personality's value or the default holds."""
+
+    max_tool_calls_per_turn: int | None = field(default=None, validator=optional(ge(0)))
+    max_steps: int = field(default=100, validator=ge(1))
+    max_cost_usd: float | None = field(default=None, validator=optional(ge(0)))
+    approval_timeout_s: float = field(default=300, validator=gt(0))
+    watcher_timeout_s: float = field(default=10, validator=gt(0))
+
+
+@frozen(kw_only=True)
+class Safety:
+    approval_mode: Literal["manual", "off"] | None = None
+    deny_rules: tuple[str, ...] = ()
+    network_allow: tuple[str, ...] | None = None
+    network_deny: tuple[str, ...] = ()
+
+
+@frozen(kw_only=True)
+class Config:
+    model: str | None = None
+    personality: str = "engineer"
+    sandbox: str = "auto"
+    store: str | None = field(default=None, repr=False)
+    limits: Limits = Limits()
+    safety: Safety = Safety()
+    sessions: SessionSettings = SessionSettings()
+    retries: RetrySettings = RetrySettings()
+    providers: dict[str, Endpoint] = field(factory=dict)
+    models: dict[str, ModelSettings] = field(factory=dict)
+    docker: DockerSettings = DockerSettings()
+    workspace: WorkspaceOptions = WorkspaceOptions()
+    plugins: dict[str, dict[str, Any]] = field(factory=dict, repr=False)
+
+
+def find_home(given: str | os.PathLike[str] | None) -> Path:
+    return Path(given or os.environ.get("ETHOS_HOME") or "~/.ethos").expanduser().absolute()
+
+
+def load_config(given: str | os.PathLike[str] | Mapping[str, Any] | None, home: Path) -> tuple[Config, Path | None]:
+    """The settings, and the file that they came from. The workspace is never searched: a model can write there."""
+    if isinstance(given, Mapping):
+        return structure(given, Config), None
+    named = given or os.environ.get("ETHOS_CONFIG")
+    path = Path(named).expanduser().absolute() if named else home / "ethos.toml"
+    if not named and not os.path.lexists(path):
+        return Config(), None
+
+    import tomli
+
+    try:
+        table = tomli.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"{path} is not valid TOML: {error}. Correct it and try again.") from None
+    try:
+        return structure(table, Config), path
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None

@@ -1,0 +1,39 @@
+"""The JSON form of events."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+import attrs
+
+from . import types
+from .types import Event, UnknownEvent
+
+EVENT_TYPES: dict[str, type[Event]] = {
+    attrs.fields(cls).type.default: cls
+    for cls in vars(types).values()
+    if isinstance(cls, type) and issubclass(cls, Event) and cls not in (Event, UnknownEvent)
+}
+_COMMON = tuple(attrs.fields_dict(Event))
+_NAMES: dict[type[Event], tuple[str, ...]] = {
+    cls: _COMMON + tuple(name for name in attrs.fields_dict(cls) if name not in _COMMON) for cls in EVENT_TYPES.values()
+}
+
+
+def event_to_dict(event: Event) -> dict[str, Any]:
+    record = {name: getattr(event, name) for name in _NAMES.get(type(event), _COMMON)}
+    record["time"] = event.time.isoformat(timespec="microseconds").replace("+00:00", "Z")
+    for name in ("tenant", "seq", "cursor"):
+        if record[name] is None:
+            del record[name]
+    return record | event.fields if isinstance(event, UnknownEvent) else record
+
+
+def event_from_dict(record: Mapping[str, Any]) -> Event:
+    """Unknown fields are dropped, and an unknown type becomes an UnknownEvent."""
+    cls = EVENT_TYPES.get(record["type"], UnknownEvent)
+    known = {name: record[name] for name in _NAMES.get(cls, _COMMON) if name in record}
+    known["time"] = datetime.fromisoformat(record["time"])
+    if cls is UnknownEvent:
+        known["fields"] = {name: value for name, value in record.items() if name not in _COMMON}
+    return cls(**known)

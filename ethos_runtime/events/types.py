@@ -1,0 +1,184 @@
+"""The events, as frozen records."""
+
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from attrs import field, frozen
+
+Audience = Literal["user", "dashboard", "internal"]
+Status = Literal["completed", "halted", "cancelled", "failed"]
+
+_SEES: dict[str, tuple[Audience, ...]] = {
+    "user": ("user",),
+    "dashboard": ("user", "dashboard"),
+    "internal": ("user", "dashboard", "internal"),
+}
+
+
+def audiences_within(audience: str) -> tuple[Audience, ...]:
+    """Audiences nest: each sees its own events and those of the narrower ones."""
+    if audience not in _SEES:
+        raise ValueError(f"Unknown audience {audience!r}. Use user, dashboard or internal.")
+    return _SEES[audience]
+
+
+@frozen(kw_only=True)
+class Event:
+    """What every event has. Deltas have no `seq`; only events read from a store have a `cursor`."""
+
+    v: int = 1
+    type: str
+    session: str
+    turn: str
+    time: datetime = field(factory=lambda: datetime.now(UTC))
+    audience: Audience = "user"
+    tenant: str | None = None
+    seq: int | None = None
+    cursor: str | None = None
+
+
+@frozen(kw_only=True)
+class TurnStart(Event):
+    type: Literal["turn_start"] = "turn_start"
+    audience: Audience = "dashboard"
+    text: str
+    sender: str | None = None
+    personality: str | None = None
+    model: str | None = None
+    parent: str | None = None
+
+
+@frozen(kw_only=True)
+class TextDelta(Event):
+    type: Literal["text_delta"] = "text_delta"
+    text: str
+
+
+@frozen(kw_only=True)
+class ThinkingDelta(Event):
+    type: Literal["thinking_delta"] = "thinking_delta"
+    audience: Audience = "internal"
+    text: str
+
+
+@frozen(kw_only=True)
+class MessageEvent(Event):
+    type: Literal["message"] = "message"
+    text: str
+    final: bool
+
+
+@frozen(kw_only=True)
+class ToolStart(Event):
+    type: Literal["tool_start"] = "tool_start"
+    call_id: str
+    parent_id: str | None = None
+    tool: str
+    args: dict[str, Any]
+
+
+@frozen(kw_only=True)
+class ToolProgress(Event):
+    type: Literal["tool_progress"] = "tool_progress"
+    call_id: str
+    tool: str
+    message: str
+
+
+@frozen(kw_only=True)
+class ToolEnd(Event):
+    type: Literal["tool_end"] = "tool_end"
+    call_id: str
+    parent_id: str | None = None
+    tool: str
+    ok: bool
+    code: str | None = None
+    blocked_by: str | None = None
+    duration_ms: float
+    result: str
+    result_chars: int = 0
+
+
+@frozen(kw_only=True)
+class ApprovalRequest(Event):
+    type: Literal["approval_request"] = "approval_request"
+    call_id: str
+    tool: str
+    args: dict[str, Any]
+    reason: str
+
+
+@frozen(kw_only=True)
+class ApprovalResult(Event):
+    type: Literal["approval_result"] = "approval_result"
+    call_id: str
+    approved: bool
+    by: str | None = None
+    cause: str
+
+
+@frozen(kw_only=True)
+class Question(Event):
+    type: Literal["question"] = "question"
+    call_id: str
+    question: str
+    options: list[str] = field(factory=list)
+
+
+@frozen(kw_only=True)
+class Answer(Event):
+    type: Literal["answer"] = "answer"
+    call_id: str
+    text: str | None
+    cause: str
+
+
+@frozen(kw_only=True)
+class Steer(Event):
+    type: Literal["steer"] = "steer"
+    text: str
+    sender: str | None = None
+
+
+@frozen(kw_only=True)
+class AttachmentEvent(Event):
+    type: Literal["attachment"] = "attachment"
+    call_id: str
+    name: str | None
+    media_type: str
+    size: int
+
+
+@frozen(kw_only=True)
+class UsageEvent(Event):
+    type: Literal["usage"] = "usage"
+    audience: Audience = "dashboard"
+    model: str
+    input_tokens: int
+    output_tokens: int
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    cost_usd: float | None = None
+    duration_ms: float = 0
+
+
+@frozen(kw_only=True)
+class Notice(Event):
+    type: Literal["notice"] = "notice"
+    kind: str
+    message: str
+
+
+@frozen(kw_only=True)
+class TurnEnd(Event):
+    type: Literal["turn_end"] = "turn_end"
+    status: Status
+    text: str
+    reason: str | None = None
+
+
+@frozen(kw_only=True)
+class UnknownEvent(Event):
+    """An event of a type from a later version, with its own fields kept as they came."""
+
+    fields: dict[str, Any]

@@ -1,0 +1,1 @@
+"""Personalities: loading them and describing them."""

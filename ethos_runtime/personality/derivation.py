@@ -1,0 +1,122 @@
+"""Derives a turn's policy from a personality and the operator's settings, which it can only tighten."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from types import MappingProxyType
+from typing import TypeVar
+
+from attrs import define, field
+
+from ..config import Config
+from ..errors import ConfigError
+from ..plugin_host import Plugin
+from ..sandbox.choice import SandboxChoice
+from ..script import run_code
+from ..script.surface import excluded_category
+from ..tools import Tool
+from ..tools.catalog import Catalog
+from ..tools.dispatcher import Dispatcher
+from ..tools.policy import DEFAULT_MAX_TOOL_CALLS, NetworkRules, Policy
+from ..workspace.files import Workspace, real_path
+from .model import Personality
+
+Number = TypeVar("Number", int, float)
+_CACHED_DESCRIPTIONS = 64
+
+
+@define(kw_only=True)
+class PolicyMaker:
+    config: Config
+    config_path: Path | None
+    home: Path
+    catalog: Catalog
+    plugins: Mapping[str, Plugin]
+    sandbox: SandboxChoice
+    dispatcher: Dispatcher
+    _run_code: dict[tuple[Tool, ...], Tool] = field(factory=dict, init=False)
+
+    async def derive(self, personality: Personality, workspace: Path) -> Policy:
+        limits, safety = self.config.limits, self.config.safety
+        notes = [*personality.not_in_effect, *self.check_plugins(personality)]
+        listed = [name for name in personality.toolset if name != run_code.NAME]
+        selection = await self.catalog.select(listed, personality.plugins, personality.mcp_servers)
+        tools = {name: tool for name, (tool, _) in selection.tools.items()}
+        excluded = {
+            name: category
+            for name, (tool, origin) in selection.tools.items()
+            if (category := excluded_category(tool, builtin=origin.builtin))
+        }
+        if run_code.NAME in personality.toolset:
+            tools[run_code.NAME] = await self._run_code_over([tools[name] for name in tools if name not in excluded])
+            excluded[run_code.NAME] = "code"
+            order = {name: index for index, name in enumerate(personality.toolset)}
+            tools = dict(sorted(tools.items(), key=lambda item: order.get(item[0], len(order))))
+
+        modes = (safety.approval_mode, personality.approval_mode)
+        max_calls = _lowest(limits.max_tool_calls_per_turn, personality.max_tool_calls_per_turn)
+        return Policy(
+            personality=personality.id,
+            tools=MappingProxyType(tools),
+            script_excluded=MappingProxyType(excluded),
+            files=self._workspace(personality, workspace),
+            deny_rules=(*safety.deny_rules, *personality.deny_rules),
+            approvals="manual" in modes or "off" not in modes,
+            approval_timeout_s=limits.approval_timeout_s,
+            network=NetworkRules(
+                allow=tuple(hosts for hosts in (safety.network_allow, personality.network_allow) if hosts is not None),
+                deny=(*safety.network_deny, *personality.network_deny),
+            ),
+            max_tool_calls=DEFAULT_MAX_TOOL_CALLS if max_calls is None else max_calls,
+            max_steps=limits.max_steps,
+            max_cost_usd=_lowest(limits.max_cost_usd, personality.max_cost_usd),
+            not_in_effect=(*notes, *selection.missing),
+        )
+
+    def check_plugins(self, personality: Personality) -> list[str]:
+        """A plugin that is absent gets a note; one that is broken is an error."""
+        for name in personality.plugins:
+            if name in self.plugins and (error := self.plugins[name].error):
+                raise ConfigError(
+                    f"The personality {personality.id} needs the plugin {name!r}, which cannot be loaded: {error}. "
+                    "Fix the plugin, or take it out of the personality's `plugins`."
+                )
+        return [f"plugin {name}: not installed" for name in personality.plugins if name not in self.plugins]
+
+    async def _run_code_over(self, callable_tools: Sequence[Tool]) -> Tool:
+        if (key := tuple(callable_tools)) not in self._run_code:
+            tool = run_code.make_run_code(await self.sandbox.get(), self.dispatcher, key)
+            if len(self._run_code) >= _CACHED_DESCRIPTIONS:
+                self._run_code.clear()
+            self._run_code[key] = tool
+        return self._run_code[key]
+
+    def _workspace(self, personality: Personality, given: Path) -> Workspace:
+        variables = {"${CWD}": str(given), "${ETHOS_HOME}": str(self.home), "${self}": personality.id}
+
+        def expand(path: str) -> str:
+            for variable, value in variables.items():
+                path = path.replace(variable, value)
+            return os.path.normpath(given / os.path.expanduser(path))
+
+        def roots(paths: Sequence[str] | None) -> tuple[str, ...] | None:
+            if paths is None:
+                return None
+            workdir = [personality.workdir] if personality.workdir else []
+            return tuple(real_path(expand(path)) for path in (*paths, *workdir))
+
+        root = Path(expand(personality.workdir)) if personality.workdir else given
+        if not root.is_dir():
+            raise ConfigError(f"The workspace {root} is not a directory. Create it, or name another.")
+        return Workspace(
+            root=root,
+            options=self.config.workspace,
+            read_roots=roots(personality.read_roots),
+            write_roots=roots(personality.write_roots),
+            unreadable=tuple(os.path.realpath(path) for path in (self.home, self.config_path) if path),
+            unwritable=(os.path.realpath(personality.directory),) if personality.directory else (),
+        )
+
+
+def _lowest(ceiling: Number | None, wish: Number | None) -> Number | None:
+    return min((value for value in (ceiling, wish) if value is not None), default=None)

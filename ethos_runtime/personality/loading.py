@@ -1,0 +1,170 @@
+"""Finds and loads personality directories."""
+
+import math
+import os
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ..config import read_text
+from ..errors import ConfigError, did_you_mean
+from .config_file import parse_config, parse_yaml
+from .model import Personality
+
+FILES = ("SOUL.md", "toolset.yaml", "config.yaml")
+
+
+class Personalities:
+    """The personalities that a home can see. One is read again whenever its files have changed."""
+
+    def __init__(self, home: Path) -> None:
+        # A wheel carries the bundled ones inside the package; a checkout has them at its top.
+        packaged = Path(__file__).with_name("bundled")
+        self._folders = (
+            home / "personalities",
+            packaged if packaged.is_dir() else Path(__file__).parents[2] / "personalities",
+        )
+        self._loaded: dict[Path, tuple[object, Personality]] = {}
+
+    def directories(self) -> dict[str, Path]:
+        """By id. One in the home hides a bundled one with the same id."""
+        found = {
+            path.name: path
+            for folder in reversed(self._folders)
+            if folder.is_dir()
+            for path in folder.iterdir()
+            if path.is_dir() and not path.name.startswith(".")
+        }
+        return dict(sorted(found.items()))
+
+    def get(self, wanted: Personality | str | os.PathLike[str]) -> Personality:
+        if isinstance(wanted, Personality):
+            return wanted
+        directory = self._find(wanted)
+        stamp = [_stamp(directory / name) for name in FILES]
+        if directory not in self._loaded or self._loaded[directory][0] != stamp:
+            self._loaded[directory] = stamp, _load(directory)
+        return self._loaded[directory][1]
+
+    def _find(self, wanted: str | os.PathLike[str]) -> Path:
+        # An id is looked up before a folder of that name, which a model with write_file could have made.
+        if isinstance(wanted, str) and "/" not in wanted and wanted.strip("."):
+            for folder in self._folders:
+                if os.path.isdir(folder / wanted):
+                    return folder / wanted
+        if wanted and os.path.isdir(path := os.path.abspath(os.path.expanduser(wanted))):
+            return Path(path)
+        known = self.directories()
+        raise ConfigError(
+            f"There is no personality {os.fspath(wanted)!r}.{did_you_mean(os.fspath(wanted), known)} "
+            f"Use one of {', '.join(known)} or a directory's path, or run `ethos personality new`."
+        )
+
+
+def _stamp(path: Path) -> object:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino
+
+
+def _load(directory: Path) -> Personality:
+    texts = {name: read_text(directory / name) for name in FILES if os.path.lexists(directory / name)}
+    if not texts:
+        raise ConfigError(f"{directory} is not a personality: it has none of {', '.join(FILES)}. Add a SOUL.md.")
+    notes = [] if "toolset.yaml" in texts else ["toolset.yaml: missing, so this personality has no tools"]
+    fields: dict[str, Any] = {}
+    for name, read in (("toolset.yaml", _read_toolset), ("config.yaml", partial(_read_config, notes=notes))):
+        try:
+            fields |= read(texts[name]) if name in texts else {}
+        except ConfigError as error:
+            raise ConfigError(f"{directory / name}: {error}") from None
+    instructions = texts.get("SOUL.md", "").strip()
+    return Personality(
+        id=directory.name,
+        instructions=instructions,
+        directory=directory,
+        not_in_effect=tuple(notes),
+        **fields,
+    )
+
+
+def _read_toolset(text: str) -> dict[str, Any]:
+    listed = parse_yaml(text)
+    if isinstance(listed, dict) and "tools" in listed:
+        listed = listed["tools"]
+    if listed and not (isinstance(listed, list) and all(isinstance(name, str) for name in listed)):
+        raise ConfigError("expected a list of tool names. Write one per line, as `- read_file`.")
+    return {"toolset": [name for name in listed or () if name]}
+
+
+def _read_config(text: str, notes: list[str]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for key, value in parse_config(text).items():
+        if key not in _KEYS:
+            notes.append(f"config key {key}: not used.{did_you_mean(key, _KEYS)}")
+            continue
+        name, convert = _KEYS[key]
+        try:
+            fields[name] = convert(value)
+        except ValueError as error:
+            raise ConfigError(f"{key} must be {error}, not {str(value)[:80]!r}.") from None
+    provider, model = fields.pop("provider", None), fields.get("model")
+    if provider and not model:
+        notes.append("config key provider: no model goes with it")
+    elif provider and model and not model.startswith(f"{provider}:"):
+        fields["model"] = f"{provider}:{model}"
+    return fields
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise ValueError("text")
+    return value.strip()
+
+
+def _items(value: Any, separators: str = ",") -> list[str]:
+    if isinstance(value, str):
+        for separator in separators:
+            value = value.replace(separator, "\n")
+        return [item.strip() for item in value.split("\n") if item.strip()]
+    if not all(isinstance(item, str) for item in value):
+        raise ValueError("a list of strings (quote any that holds a colon)")
+    return [item for item in value if item]
+
+
+def _number(value: Any, kind: type[int | float]) -> float:
+    try:
+        if math.isfinite(number := kind(value)) and number >= 0:
+            return number
+    except (ValueError, TypeError, OverflowError):
+        pass
+    raise ValueError(f"a {'whole ' if kind is int else ''}number, 0 or more")
+
+
+def _approval_mode(value: Any) -> str:
+    if value not in ("manual", "smart", "off"):
+        raise ValueError("manual or off")
+    return "off" if value == "off" else "manual"
+
+
+_KEYS: dict[str, tuple[str, Callable[[Any], object]]] = {
+    "name": ("name", _text),
+    "description": ("description", _text),
+    "provider": ("provider", _text),
+    "model": ("model", _text),
+    "model.default": ("model", _text),
+    "fs_reach.read": ("read_roots", _items),
+    "fs_reach.write": ("write_roots", _items),
+    "fs_reach.workdir": ("workdir", lambda value: next(iter(_items(value)), None)),
+    "plugins": ("plugins", partial(_items, separators=" ,\t")),
+    "mcp_servers": ("mcp_servers", partial(_items, separators=" ,\t")),
+    "budgetCapUsd": ("max_cost_usd", partial(_number, kind=float)),
+    "maxToolCallsPerTurn": ("max_tool_calls_per_turn", partial(_number, kind=int)),
+    "safety.approvalMode": ("approval_mode", _approval_mode),
+    "safety.denyRules": ("deny_rules", partial(_items, separators="")),
+    "safety.network.allow": ("network_allow", partial(_items, separators=" ,")),
+    "safety.network.deny": ("network_deny", partial(_items, separators=" ,")),
+}

@@ -1,0 +1,58 @@
+"""The character sheet: a personality's policy, as Markdown."""
+
+from ..sandbox import Sandbox
+from ..script import limits
+from ..script.surface import CATEGORIES
+from ..tools.policy import Policy
+from .model import Personality
+
+
+def character_sheet(personality: Personality, policy: Policy, model: str | None, sandbox: Sandbox | None) -> str:
+    files, count = policy.files, len(policy.tools)
+    toolset = [f"{count} tool{'' if count == 1 else 's'}:", *(f"- {name}" for name in policy.tools)]
+    if sandbox:
+        toolset.append(
+            f"- Script-callable (run_code): {len(policy.script_tools)} of {count} tools "
+            f"(excluded: {', '.join(CATEGORIES)})"
+        )
+
+    def reach(roots: tuple[str, ...] | None) -> str:
+        if roots is None:
+            return "the workspace" if files.options.confine_to_workspace else "anywhere"
+        return ", ".join(roots) or "nothing"
+
+    gated = [name for name, tool in policy.tools.items() if tool.needs_approval is True]
+    allowed = ", and also ".join(", ".join(hosts) or "no host" for hosts in policy.network.allow)
+    sections = {
+        "Model": [model or "none configured"],
+        "Toolset": toolset,
+        "Sandbox": _sandbox(sandbox) if sandbox else [],
+        "Files": [
+            f"- Workspace: {files.root}",
+            f"- Read: {reach(files.read_roots)}",
+            f"- Write: {reach(files.write_roots)}",
+        ],
+        "Safety": [
+            f"- Approval: manual (always for: {', '.join(gated) or 'none'})" if policy.approvals else "- Approval: off",
+            *(f"- Deny rule: {rule}" for rule in policy.deny_rules),
+            f"- Network allowed: {allowed or 'any public host'}",
+            *(f"- Network denied: {host}" for host in policy.network.deny),
+        ],
+        "Limits": [
+            f"- {policy.max_tool_calls} tool calls and {policy.max_steps} model steps per turn",
+            "- No cost cap" if policy.max_cost_usd is None else f"- ${policy.max_cost_usd:g} per session",
+        ],
+        "Not in effect": [f"- {note}" for note in policy.not_in_effect],
+    }
+    title = f"# {personality.name} ({personality.id})" if personality.name else f"# {personality.id}"
+    blocks = ["\n".join([f"## {heading}", *lines]) for heading, lines in sections.items() if lines]
+    return "\n\n".join([f"{title}\n{personality.description}".rstrip(), *blocks])
+
+
+def _sandbox(sandbox: Sandbox) -> list[str]:
+    return [
+        f"- {sandbox.name}: {sandbox.summary}",
+        f"- Runtimes: {', '.join(sandbox.runtimes)}",
+        f"- Per script: {limits.MAX_CALLS} tool calls, {limits.MAX_TIMEOUT_MS:,} ms, "
+        f"{limits.MAX_VALUE_CHARS:,} characters per result, {limits.MAX_RESULT_CHARS:,} characters of output",
+    ]

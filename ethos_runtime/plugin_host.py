@@ -1,0 +1,177 @@
+"""Loads plugins, each on its own, and collects what their hooks hand over."""
+
+import inspect
+import logging
+import typing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from importlib.metadata import entry_points
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import attrs
+import pluggy
+from attrs import define, field
+
+from . import hookspecs
+from .config import Config, structure
+from .errors import ConfigError, describe, did_you_mean
+from .masking import Masker, Secret
+
+DISTRIBUTION = "ethos-runtime"
+HOOKS = tuple(name for name in vars(hookspecs) if name.startswith("ethos_"))
+# Running without the bundled safety rules must never be the quiet result of a broken install.
+_ESSENTIAL = "watchers"
+
+log = logging.getLogger("ethos_runtime")
+
+
+@define(kw_only=True)
+class Plugin:
+    """One plugin and what it handed over, by hook name. A broken one has an `error` and nothing else."""
+
+    name: str
+    distribution: str | None = None
+    error: str | None = None
+    provides: dict[str, list[Any]] = field(factory=dict)
+
+    @property
+    def builtin(self) -> bool:
+        return self.distribution == DISTRIBUTION
+
+
+class PluginHost:
+    def __init__(self, given: Sequence[object], config: Config, home: Path, masker: Masker) -> None:
+        self.plugins: dict[str, Plugin] = {}
+        self._config, self._home, self._masker = config, home, masker
+        self._manager = pluggy.PluginManager(hookspecs.PROJECT)
+        self._manager.add_hookspecs(hookspecs)
+        self._settings: dict[tuple[str, type], object] = {}
+
+        for point in sorted(entry_points(group=hookspecs.PROJECT), key=lambda point: point.name):
+            plugin = self._add(point.name, point.dist.name if point.dist else None)
+            try:
+                self._load(plugin, point.load())
+            except ConfigError as error:
+                self._skip(plugin, error, needed=isinstance(error, _BadHook))
+            except (Exception, SystemExit) as error:
+                self._skip(plugin, error, needed=False)
+        for target in given:
+            plugin = self._add(_name_of(target), None)
+            try:
+                self._load(plugin, target)
+            except Exception as error:
+                self._skip(plugin, error, needed=True)
+        for name in config.plugins.keys() - self.plugins.keys():
+            raise ConfigError(
+                f"The config has a [plugins.{name}] table, but no such plugin is installed."
+                f"{did_you_mean(name, self.plugins)} Install it or remove the table."
+            )
+
+    def provided(self, hook: str) -> list[Any]:
+        return [item for plugin in self.plugins.values() for item in plugin.provides.get(hook, ())]
+
+    def named(self, hook: str) -> dict[str, Any]:
+        """What a hook handed over, by each object's `name`, which must be unique."""
+        owners: dict[str, str] = {}
+        for plugin in self.plugins.values():
+            for item in plugin.provides.get(hook, ()):
+                if item.name in owners:
+                    raise ConfigError(
+                        f"The plugins {owners[item.name]!r} and {plugin.name!r} both hand {item.name!r} "
+                        f"to {hook}. Rename one or uninstall one."
+                    )
+                owners[item.name] = plugin.name
+        return {item.name: item for item in self.provided(hook)}
+
+    def _add(self, name: str, distribution: str | None) -> Plugin:
+        if name in self.plugins:
+            first, second = (
+                source or "Runtime(plugins=...)" for source in (self.plugins[name].distribution, distribution)
+            )
+            raise ConfigError(f"Both {first} and {second} give a plugin named {name!r}. Rename or remove one.")
+        plugin = self.plugins[name] = Plugin(name=name, distribution=distribution)
+        return plugin
+
+    def _skip(self, plugin: Plugin, error: BaseException, *, needed: bool) -> None:
+        plugin.provides.clear()
+        plugin.error = self._masker.mask(describe(error))
+        if needed or plugin.name in self._config.plugins or (plugin.builtin and plugin.name == _ESSENTIAL):
+            raise ConfigError(f"The plugin {plugin.name!r} cannot be loaded: {plugin.error}") from error
+        log.warning("Skipped the plugin %r: %s. Fix it or uninstall it.", plugin.name, plugin.error)
+
+    def _load(self, plugin: Plugin, target: object) -> None:
+        instance = target() if isinstance(target, type) else target
+        self._check_hooks(instance)
+        try:
+            self._manager.register(instance, plugin.name)
+        except pluggy.PluginValidationError as error:
+            raise _BadHook(" ".join(str(error).split())) from error
+        for caller in self._manager.get_hookcallers(instance) or ():
+            for hook in caller.get_hookimpls():
+                if hook.plugin is instance and (handed := self._call(plugin, hook)) is not None:
+                    many = isinstance(handed, list | tuple | set | Iterator)
+                    plugin.provides.setdefault(caller.name, []).extend(handed if many else [handed])
+        takes_settings = any(name == plugin.name for name, _ in self._settings)
+        if self._config.plugins.get(plugin.name) and not takes_settings:
+            raise ConfigError(f"it takes no settings. Remove the [plugins.{plugin.name}] table.")
+
+    def _check_hooks(self, instance: object) -> None:
+        for name in dir(instance):
+            function = inspect.getattr_static(instance, name, None)
+            if not inspect.isfunction(function):
+                continue
+            options = self._manager.parse_hookimpl_opts(instance, name)
+            if options is None:
+                if name in HOOKS:
+                    raise _BadHook(f"{name} lacks the @hookimpl decorator.")
+            elif (hook := options.get("specname") or name) not in HOOKS and not options.get("optionalhook"):
+                raise _BadHook(f"there is no hook called {hook}.{did_you_mean(hook, HOOKS)}")
+            elif inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+                raise _BadHook(f"{name} is async. Make it a plain def that returns objects with async methods.")
+
+    def _call(self, plugin: Plugin, hook: pluggy.HookImpl) -> Any:
+        arguments: dict[str, Callable[[], object]] = {
+            "settings": partial(self._settings_for, plugin, hook.function),
+            "config": lambda: self._config,
+            "home": lambda: self._home,
+        }
+        return hook.function(*(arguments[name]() for name in hook.argnames))
+
+    def _settings_for(self, plugin: Plugin, function: Any) -> object:
+        cls = function.__annotations__.get("settings", dict)
+        if isinstance(cls, str):
+            # Only this annotation is resolved: the others may name imports made for type checkers alone.
+            holder = type("Holder", (), {"__annotations__": {"settings": cls}})
+            cls = typing.get_type_hints(holder, inspect.unwrap(function).__globals__)["settings"]
+        if (plugin.name, cls) not in self._settings:
+            table = self._config.plugins.get(plugin.name, {})
+            settings = structure(table, cls, f"plugins.{plugin.name}") if attrs.has(cls) else dict(table)
+            self._settings[plugin.name, cls] = settings
+            for secret in secrets_in(settings):
+                self._masker.add(secret)
+        return self._settings[plugin.name, cls]
+
+
+class _BadHook(ConfigError):
+    """A hook that would silently never run, which for a watcher means a guard that is not there."""
+
+
+def secrets_in(value: object) -> Iterator[Secret]:
+    """Every Secret in a tree of settings."""
+    if isinstance(value, Secret):
+        yield value
+    elif attrs.has(type(value)):
+        for attribute in attrs.fields(type(value)):  # type: ignore[arg-type]
+            yield from secrets_in(getattr(value, attribute.name))
+    elif isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from secrets_in(item)
+
+
+def _name_of(target: object) -> str:
+    if isinstance(name := getattr(target, "name", None), str):
+        return name
+    named = target if isinstance(target, type | ModuleType) else type(target)
+    return named.__name__.rpartition(".")[2]

@@ -1,0 +1,127 @@
+"""What a provider is asked, and what it answers. Retries, fallback and compaction are the core's job."""
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import Any, Protocol
+
+from attrs import frozen
+
+from ..errors import EthosError
+from .messages import Message
+from .settings import ModelSettings
+
+
+@frozen(kw_only=True)
+class ToolSpec:
+    name: str
+    description: str
+    input_schema: Mapping[str, Any]
+
+
+@frozen(kw_only=True)
+class Request:
+    """`instructions` and `tools` stay the same from turn to turn, so they can be cached; `context` varies."""
+
+    model: str
+    messages: Sequence[Message]
+    instructions: str = ""
+    context: str = ""
+    tools: Sequence[ToolSpec] = ()
+    settings: ModelSettings = ModelSettings()
+    session: str = ""
+
+
+@frozen
+class TextChunk:
+    """More of the answer. A chunk with `provider_data` ends its part, and the part keeps that data."""
+
+    text: str
+    provider_data: Any = None
+
+
+@frozen
+class ThinkingChunk:
+    """More reasoning. A chunk with `provider_data` ends its part, and the part keeps that data."""
+
+    text: str
+    provider_data: Any = None
+
+
+@frozen(kw_only=True)
+class ToolCallChunk:
+    """One whole call. The core parses `arguments` and replaces an id that is blank or taken."""
+
+    name: str
+    arguments: str | Mapping[str, Any]
+    id: str = ""
+    provider_data: Any = None
+
+
+@frozen(kw_only=True)
+class Usage:
+    """`input_tokens` includes the cached ones. An unknown cost is None, never 0."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    cost_usd: float | None = None
+
+    def __add__(self, other: "Usage") -> "Usage":
+        if self == Usage():
+            return other
+        cost = None if self.cost_usd is None or other.cost_usd is None else self.cost_usd + other.cost_usd
+        return Usage(
+            input_tokens=self.input_tokens + other.input_tokens,
+            output_tokens=self.output_tokens + other.output_tokens,
+            cache_read_tokens=self.cache_read_tokens + other.cache_read_tokens,
+            cache_write_tokens=self.cache_write_tokens + other.cache_write_tokens,
+            cost_usd=cost,
+        )
+
+
+@frozen
+class Finish:
+    """The model ended its reply: `stop`, `length` or `refusal`. A stream without one was cut off."""
+
+    reason: str = "stop"
+
+
+Chunk = TextChunk | ThinkingChunk | ToolCallChunk | Usage | Finish
+
+
+@frozen(kw_only=True)
+class ModelInfo:
+    context_window: int | None = None
+    max_output_tokens: int | None = None
+
+
+class ProviderError(EthosError):
+    """A failed request.
+
+    The core retries the kinds `rate_limit`, `server`, `network`, `stall` and `incomplete`. Others, such as
+    `auth`, `bad_request` and `overflow`, would fail the same way again.
+    """
+
+    def __init__(self, kind: str, retry_after: float | None = None, *, message: str = "") -> None:
+        super().__init__(message or f"The model request failed ({kind}).")
+        self.kind = kind
+        self.retry_after = retry_after
+
+    @property
+    def retryable(self) -> bool:
+        return self.kind in ("rate_limit", "server", "network", "stall", "incomplete")
+
+
+class Provider(Protocol):
+    """A source of model replies.
+
+    Optional attributes: `default_model`, offered when the user names no model (None while the provider has
+    no key), and `secrets`, the Secrets to mask.
+    """
+
+    @property
+    def name(self) -> str: ...
+
+    def stream(self, request: Request) -> AsyncIterator[Chunk]: ...
+
+    def info(self, model: str) -> ModelInfo: ...

@@ -1,0 +1,237 @@
+"""The one place where the parts are put together."""
+
+import os
+import secrets
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack
+from itertools import count
+from pathlib import Path
+from typing import Any, Self, Unpack
+
+from .agent.lanes import Lanes
+from .agent.services import PersonalityChoice, Place, Services
+from .agent.session import Session
+from .agent.turn import TurnOptions
+from .config import find_home, load_config
+from .errors import ConfigError, EthosError, describe
+from .events.sinks import deliver
+from .masking import Masker
+from .personality.derivation import PolicyMaker
+from .personality.loading import Personalities
+from .personality.model import Personality
+from .personality.sheet import character_sheet
+from .plugin_host import PluginHost, secrets_in
+from .providers import Provider
+from .providers.models import Models
+from .sandbox import Sandbox
+from .sandbox.choice import SandboxChoice
+from .script import run_code
+from .store import Store
+from .store.choice import choose_store
+from .text import valid_unicode
+from .tools import Tool, ToolResult, Watcher
+from .tools.catalog import Catalog, Origin
+from .tools.dispatcher import Dispatcher
+from .tools.policy import Policy
+from .tools.watchers import Watchers
+
+StrPath = str | os.PathLike[str]
+_MAX_ID_CHARS = 512
+
+
+class Runtime:
+    """Use it with `async with`. Bad settings raise ConfigError at once; nothing is contacted until it is needed."""
+
+    def __init__(
+        self,
+        *,
+        model: str | Provider | None = None,
+        personality: PersonalityChoice | None = None,
+        tools: Iterable[Tool] | None = None,
+        watchers: Iterable[Watcher] = (),
+        plugins: Sequence[object] = (),
+        workspace: StrPath = ".",
+        home: StrPath | None = None,
+        config: StrPath | Mapping[str, Any] | None = None,
+        store: str | Store | None = None,
+        sandbox: str | Sandbox | None = None,
+    ) -> None:
+        self.home = find_home(home)
+        self.config, self.config_path = load_config(config, self.home)
+        self.workspace = _directory(workspace)
+        masker = Masker(secrets_in(self.config))
+        host = PluginHost(plugins, self.config, self.home, masker)
+        self.plugins = host.plugins
+        self._host = host
+
+        own_tools = list(tools or ())
+        catalog = _catalog(host, own_tools)
+        if personality is None and tools is not None:
+            personality = Personality(id="default", toolset=[tool.name for tool in own_tools])
+        self._personality = personality or self.config.personality
+
+        providers = host.named("ethos_providers")
+        for provider in (*providers.values(), model):
+            for secret in getattr(provider, "secrets", ()):
+                masker.add(secret)
+        all_watchers = [*host.provided("ethos_watchers"), *watchers]
+        dispatcher = Dispatcher(Watchers(all_watchers, self.config.limits.watcher_timeout_s, masker))
+        sandbox = sandbox or os.environ.get("ETHOS_SANDBOX") or self.config.sandbox
+        sandboxes = SandboxChoice(sandbox, self.config.docker, host.named("ethos_sandboxes"))
+        self._services = Services(
+            config=self.config,
+            store=choose_store(store or self.config.store, host.named("ethos_stores"), self.home, masker),
+            masker=masker,
+            lanes=Lanes(self.config.sessions),
+            personalities=Personalities(self.home),
+            dispatcher=dispatcher,
+            sandbox=sandboxes,
+            policies=PolicyMaker(
+                config=self.config,
+                config_path=self.config_path,
+                home=self.home,
+                catalog=catalog,
+                plugins=host.plugins,
+                sandbox=sandboxes,
+                dispatcher=dispatcher,
+            ),
+            model=model or os.environ.get("ETHOS_MODEL") or None,
+            models=Models(providers=providers, settings=self.config.models, retries=self.config.retries),
+            contributors=host.provided("ethos_context"),
+        )
+        self._services.policies.check_plugins(self.personality())
+        if model:
+            self.model()
+        self._resources: AsyncExitStack | None = None
+        self._direct_prefix = f"direct-{secrets.token_hex(4)}"
+
+    async def __aenter__(self) -> Self:
+        if self._resources:
+            raise EthosError("A Runtime opens once. Make a new one.")
+        services = self._services
+        async with AsyncExitStack() as resources:
+            await services.store.open()
+            resources.push_async_callback(services.store.aclose)
+            for plugin in self.plugins.values():
+                for lifespan in plugin.provides.get("ethos_lifespan", ()):
+                    try:
+                        await resources.enter_async_context(lifespan)
+                    except Exception as error:
+                        cause = services.masker.mask(describe(error))
+                        raise ConfigError(f"The plugin {plugin.name!r} could not start: {cause}") from error
+            await resources.enter_async_context(
+                deliver(self._host.provided("ethos_sinks"), services.store, services.masker)
+            )
+            resources.push_async_callback(services.sandbox.aclose)
+            self._resources = resources.pop_all()
+        return self
+
+    async def __aexit__(self, kind: object, *_: object) -> None:
+        await (self.aclose() if kind is None else self.aclose(grace=0))
+
+    async def aclose(self, grace: float = 10) -> None:
+        """Refuse new turns, give running ones `grace` seconds, cancel the rest, and release everything."""
+        try:
+            await self._services.lanes.aclose(grace)
+        finally:
+            if self._resources:
+                await self._resources.aclose()
+
+    @property
+    def store(self) -> Store:
+        return self._services.store
+
+    def session(
+        self,
+        id: str | None = None,
+        *,
+        personality: PersonalityChoice | None = None,
+        workspace: StrPath | None = None,
+        tenant: str | None = None,
+    ) -> Session:
+        """The session with this id, which exists from its first turn on. With no id, a new one."""
+        if self._resources is None:
+            raise EthosError("The runtime is not open. Use `async with Runtime(...) as runtime`.")
+        id = secrets.token_hex(6) if id is None else id
+        if not (isinstance(id, str) and 0 < len(id) <= _MAX_ID_CHARS and id.isprintable() and id == valid_unicode(id)):
+            raise ConfigError(f"A session id must be a printable string of 1 to {_MAX_ID_CHARS} characters.")
+        place = Place(
+            session=id,
+            personality=personality or self._personality,
+            workspace=self.workspace if workspace is None else _directory(workspace),
+            tenant=tenant,
+        )
+        return Session(self._services, place)
+
+    async def call_tool(
+        self,
+        name: str,
+        args: object = None,
+        *,
+        session: str | Session | None = None,
+        **options: Unpack[TurnOptions],
+    ) -> ToolResult:
+        """One call with no model, under the personality's policy. It is a turn of its own, with a fresh budget."""
+        if not isinstance(session, Session):
+            session = self.session(self._idle_session() if session is None else session)
+        async with session.call(name, {} if args is None else args, **options) as turn:
+            end = await turn.wait()
+        code = "interrupted" if end.status == "cancelled" else "execution_failed"
+        return end.output or ToolResult.failure(code, end.reason or "The call did not run.")
+
+    async def run_script(
+        self,
+        code: str,
+        *,
+        runtime: str = "python",
+        timeout_ms: int | None = None,
+        session: str | Session | None = None,
+        **options: Unpack[TurnOptions],
+    ) -> ToolResult:
+        """One run_code call with no model."""
+        args = {"runtime": runtime, "code": code, "timeout_ms": timeout_ms}
+        return await self.call_tool(run_code.NAME, args, session=session, **options)
+
+    def personality(self, personality: PersonalityChoice | None = None) -> Personality:
+        """A personality as its files stand now; by default, the runtime's own."""
+        return self._services.personalities.get(personality or self._personality)
+
+    def model(self, personality: PersonalityChoice | None = None) -> str:
+        """The model that a turn would use, as `provider:name`. Raises ConfigError if there is none."""
+        return self._services.choose_model(self.personality(personality)).id
+
+    async def policy(self, personality: PersonalityChoice | None = None) -> Policy:
+        """What a turn that started now could do."""
+        return await self._services.policies.derive(self.personality(personality), self.workspace)
+
+    async def character_sheet(self, personality: PersonalityChoice | None = None) -> str:
+        chosen = self.personality(personality)
+        policy = await self.policy(chosen)
+        try:
+            model: str | None = self.model(chosen)
+        except ConfigError:
+            model = chosen.model and f"{chosen.model} (no such provider is installed)"
+        sandbox = await self._services.sandbox.get() if run_code.NAME in policy.tools else None
+        return character_sheet(chosen, policy, model, sandbox)
+
+    def _idle_session(self) -> str:
+        """Calls made one after another share a session, and so a warm container; others run side by side."""
+        names = (f"{self._direct_prefix}-{number}" for number in count(1))
+        return next(name for name in names if not self._services.lanes.turns(name))
+
+
+def _catalog(host: PluginHost, own_tools: Sequence[Tool]) -> Catalog:
+    catalog = Catalog()
+    for plugin in host.plugins.values():
+        catalog.add(plugin.provides.get("ethos_tools", ()), Origin(plugin=plugin.name, builtin=plugin.builtin))
+    catalog.add(own_tools, Origin(plugin="Runtime(tools=...)"))
+    if run_code.NAME in catalog.tools:
+        raise ConfigError(f"{catalog.tools[run_code.NAME][1].plugin} gives a tool named run_code. Rename it.")
+    return catalog
+
+
+def _directory(path: StrPath) -> Path:
+    absolute = Path(os.path.abspath(os.path.expanduser(path)))
+    if not absolute.is_dir():
+        raise ConfigError(f"The workspace {absolute} is not a directory. Create it, or name another.")
+    return absolute

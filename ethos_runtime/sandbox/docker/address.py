@@ -1,0 +1,59 @@
+"""Finds the Docker engine in the order that the docker command does, without contacting anything."""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+
+from attrs import frozen
+
+from ..contract import SandboxError
+
+
+@frozen(kw_only=True)
+class Address:
+    url: str
+    # The folder with ca.pem, cert.pem and key.pem, when the engine speaks TLS.
+    certificates: Path | None = None
+
+
+def find_engine() -> Address:
+    config = Path(os.environ.get("DOCKER_CONFIG") or "~/.docker").expanduser()
+    if url := os.environ.get("DOCKER_HOST"):
+        verify = os.environ.get("DOCKER_TLS_VERIFY", "") != ""
+        folder = Path(os.environ.get("DOCKER_CERT_PATH") or config)
+        address = Address(url=url, certificates=folder if verify else None)
+    else:
+        address = _from_context(config) or _from_sockets(config)
+    if address.url.startswith("unix://") and not os.path.exists(address.url.removeprefix("unix://")):
+        raise no_engine(address.url, "there is no such socket")
+    return address
+
+
+def no_engine(url: str, cause: str) -> SandboxError:
+    return SandboxError(
+        f"No Docker engine answers at {url} ({cause}). Start Docker or set DOCKER_HOST; "
+        "to run without it, use --sandbox embedded."
+    )
+
+
+def _from_context(config: Path) -> Address | None:
+    try:
+        name = os.environ.get("DOCKER_CONTEXT") or json.loads((config / "config.json").read_bytes())["currentContext"]
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
+    if name in ("", "default"):
+        return None
+    folder = hashlib.sha256(name.encode()).hexdigest()
+    try:
+        url = json.loads((config / "contexts/meta" / folder / "meta.json").read_bytes())["Endpoints"]["docker"]["Host"]
+    except (OSError, ValueError, LookupError, TypeError):
+        raise SandboxError(f"The Docker context {name!r} cannot be read. See `docker context ls`.") from None
+    certificates = config / "contexts/tls" / folder / "docker"
+    return Address(url=url, certificates=certificates if certificates.is_dir() else None)
+
+
+def _from_sockets(config: Path) -> Address:
+    rootless = Path(os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}") / "docker.sock"
+    paths = [Path("/var/run/docker.sock"), rootless, config / "run/docker.sock"]
+    return Address(url=f"unix://{next(filter(os.path.exists, paths), paths[0])}")

@@ -1,0 +1,82 @@
+"""A connection to the Docker engine, on which nothing waits for ever."""
+
+import asyncio
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import aiodocker
+import aiohttp
+
+from ...errors import describe
+from ..contract import SandboxError
+from .address import Address, no_engine
+
+ENGINE_ERRORS = (aiodocker.DockerError, aiohttp.ClientError, OSError, TimeoutError)
+
+
+class Engine:
+    def __init__(self, address: Address) -> None:
+        self.url = address.url
+        scheme, _, place = address.url.partition("://")
+        # No limit on connections: each attach keeps one, and with the pool full even a kill would hang.
+        self._connector: aiohttp.BaseConnector
+        if scheme == "unix":
+            self._connector, url = aiohttp.UnixConnector(place, limit=0), "unix://localhost"
+        elif scheme in ("tcp", "http", "https"):
+            tls = _tls(address)
+            self._connector = aiohttp.TCPConnector(limit=0, ssl=tls or True)
+            url = f"{'https' if tls or scheme == 'https' else 'http'}://{place}"
+        else:
+            raise SandboxError(f"The Docker address {address.url} is not supported. Use unix:// or tcp://.")
+        self.docker = aiodocker.Docker(url=url, connector=self._connector)
+
+    async def __aenter__(self) -> "Engine":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        await self.docker.close()
+        await self._connector.close()
+
+    @asynccontextmanager
+    async def attempt(self, action: str, timeout: float | None = 30) -> AsyncIterator[None]:
+        """Bound some engine calls in time, and turn their failure into a SandboxError."""
+        try:
+            async with asyncio.timeout(timeout):
+                yield
+        except aiodocker.DockerError as error:
+            if error.status == 900:  # aiodocker's own code for a failed connection
+                raise no_engine(self.url, error.message.partition("[")[2].removesuffix("]")) from None
+            raise SandboxError(f"Docker could not {action}: {error.message.strip()}") from None
+        except ENGINE_ERRORS as error:
+            raise no_engine(self.url, f"{describe(error)} while trying to {action}") from None
+
+    async def version(self) -> str:
+        async with self.attempt("report its version", timeout=5):
+            return str((await self.docker.version())["Version"])
+
+    async def has_image(self, image: str) -> bool:
+        async with self.attempt(f"look up the image {image}", timeout=5):
+            try:
+                await self.docker.images.inspect(image)
+            except aiodocker.DockerError as error:
+                if error.status == 404:
+                    return False
+                raise
+        return True
+
+
+def _tls(address: Address) -> ssl.SSLContext | None:
+    if (folder := address.certificates) is None:
+        return None
+    try:
+        context = ssl.create_default_context(cafile=folder / "ca.pem")
+        context.load_cert_chain(folder / "cert.pem", folder / "key.pem")
+    except OSError as error:
+        raise SandboxError(
+            f"Cannot load ca.pem, cert.pem and key.pem from {folder}: {error}. Check DOCKER_CERT_PATH."
+        ) from None
+    return context

@@ -1,0 +1,94 @@
+"""A build context that needs no registry: this machine's Python, Node, bash and their shared libraries."""
+
+import io
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tarfile
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import IO
+
+from ..contract import SandboxError
+
+_DOCKERFILE = b"""FROM scratch
+COPY root/ /
+ENV PATH=/usr/local/bin:/usr/bin:/bin LD_LIBRARY_PATH=/usr/lib
+USER 65534:65534
+"""
+_COMMANDS = """node bash awk base64 basename cat chmod comm cp cut date diff dirname du env expr find grep gzip head id
+ln ls mkdir mktemp mv od paste rm rmdir sed seq sha256sum sleep sort stat tail tar tee touch tr uname uniq wc xargs yes"""
+# Third-party packages and site hooks may hold private data; the rest is only weight.
+_LEFT_OUT = re.compile(
+    r"(site|dist)-packages|sitecustomize.*|config-.*|test|idlelib|_?tkinter.*|turtledemo|ensurepip|.*\.opt-\d\.pyc"
+)
+# Debian's node loads these from disk when it starts.
+_NODE_PARTS = ("acorn", "acorn-walk", "cjs-module-lexer", "minimatch", "undici")
+
+
+def write_offline_context(context: IO[bytes], report: Callable[[str], None]) -> None:
+    if sys.platform != "linux" or not shutil.which("ldd"):
+        raise SandboxError("--offline copies this machine's programs, so it needs Linux and ldd. Build without it.")
+    files = dict(_python())
+    report(f"Copying Python {sysconfig.get_python_version()} and its standard library")
+    for name in _COMMANDS.split():
+        if path := _find_program(name):
+            files[f"usr/bin/{name}"] = path
+        elif name in ("node", "bash"):
+            report(f"{name} is not installed here, so the image will not have it")
+    for part in _NODE_PARTS:
+        files.update(_tree(Path("/usr/share/nodejs", part), f"usr/share/nodejs/{part}"))
+    report("Copying programs and their shared libraries")
+    files.update(_libraries([path for name, path in files.items() if "/bin/" in name or path.suffix == ".so"]))
+
+    with tarfile.open(fileobj=context, mode="w") as archive:
+        _add(archive, "Dockerfile", io.BytesIO(_DOCKERFILE), len(_DOCKERFILE))
+        for name, path in files.items():
+            with path.open("rb") as file:
+                status = os.fstat(file.fileno())
+                _add(archive, f"root/{name}", file, status.st_size, int(status.st_mtime))
+        for name, target in (("bin", "usr/bin"), ("usr/bin/sh", "bash")):
+            link = tarfile.TarInfo(f"root/{name}")
+            link.type, link.linkname = tarfile.SYMTYPE, target
+            archive.addfile(link)
+
+
+def _add(archive: tarfile.TarFile, name: str, content: IO[bytes], size: int, mtime: int = 0) -> None:
+    entry = tarfile.TarInfo(name)
+    entry.size, entry.mode, entry.mtime = size, 0o755, mtime  # compiled modules are checked against the mtime
+    archive.addfile(entry, content)
+
+
+def _find_program(name: str) -> Path | None:
+    if (path := shutil.which(name)) and name == "node":  # it may be a version manager's shim
+        asked = subprocess.run([path, "-p", "process.execPath"], capture_output=True, text=True, check=False)
+        path = asked.stdout.strip()
+    return Path(path).resolve() if path else None
+
+
+def _python() -> Iterator[tuple[str, Path]]:
+    """Moved under /usr/local: Python finds its library relative to its executable."""
+    yield "usr/local/bin/python3", Path(getattr(sys, "_base_executable", sys.executable)).resolve()
+    library = Path(os.__file__).parent
+    yield from _tree(library, f"usr/local/{sys.platlibdir}/{library.name}")
+
+
+def _tree(folder: Path, inside: str) -> Iterator[tuple[str, Path]]:
+    for path in sorted(folder.iterdir()) if folder.is_dir() else ():
+        if _LEFT_OUT.fullmatch(path.name):
+            continue
+        if path.is_file():
+            yield f"{inside}/{path.name}", path
+        elif not path.is_symlink():
+            yield from _tree(path, f"{inside}/{path.name}")
+
+
+def _libraries(binaries: Iterable[Path]) -> Iterator[tuple[str, Path]]:
+    listing = subprocess.run(["ldd", *binaries], capture_output=True, text=True, check=False).stdout
+    for name, path in re.findall(r"^\t(?:(\S+) => )?(/.*) \(0x", listing, re.MULTILINE):
+        # The loader is named by its full path, and must stay there.
+        inside = f"usr/lib/{name}" if name and "/" not in name else (name or path).lstrip("/")
+        yield inside, Path(path)

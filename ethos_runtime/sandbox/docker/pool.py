@@ -1,0 +1,139 @@
+"""Keeps containers warm. A container runs one script at a time and serves one owner until it is destroyed."""
+
+import asyncio
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import Any
+
+from ...concurrency import settle
+from ..contract import Exit, SandboxError, Script, ScriptHost
+from ..settings import DockerSettings
+from .container import Container, NotStarted
+from .engine import Engine
+from .ownership import prune
+
+Owner = tuple[str, ...]
+
+
+class DockerSandbox:
+    name = "docker"
+    runtimes = ("python", "js", "bash")
+
+    def __init__(self, engine: Engine, settings: DockerSettings) -> None:
+        self._engine, self._settings = engine, settings
+        self._alive: set[Container] = set()
+        # Longest idle first. A blank spare has no owner.
+        self._idle: dict[Container, tuple[Owner | None, asyncio.TimerHandle]] = {}
+        self._changed = asyncio.Event()
+        self._chores: set[asyncio.Task[None]] = set()
+        self._spare: asyncio.Task[None] | None = None
+        self._runs = 0
+        self._closed = False
+
+    @property
+    def summary(self) -> str:
+        settings = self._settings
+        return (
+            f"a Docker container with no network and no host files, {settings.memory_mb} MB of memory, "
+            f"and a {settings.tmp_mb} MB /tmp that is emptied after each script"
+        )
+
+    async def run(self, script: Script, host: ScriptHost) -> Exit:
+        self._runs += 1
+        if self._runs == 1:
+            self._chore(self._sweep())
+        while True:
+            container, fresh = await self._take(script.owner)
+            try:
+                self._keep_a_spare()
+                return await container.run(script, host)
+            except NotStarted:
+                if fresh:
+                    raise
+            finally:
+                if container.reusable and not self._closed:
+                    self._rest(container, script.owner)
+                else:
+                    await settle([self._discard(container)])
+
+    async def aclose(self) -> None:
+        self._closed = True
+        self._changed.set()
+        await settle(self._chores)
+        await settle([self._discard(container) for container in list(self._alive)])
+        await self._engine.aclose()
+
+    async def _take(self, owner: Owner) -> tuple[Container, bool]:
+        """A container for this owner, and whether it was started just now."""
+        while not self._closed:
+            for wanted in (owner, None):
+                for container, (holder, _) in reversed(self._idle.items()):
+                    if holder == wanted:
+                        self._wake(container)
+                        return container, False
+            if len(self._alive) < self._settings.max_containers:
+                return await self._start(self._reserve()), True
+            if self._idle:
+                await settle([self._discard(next(iter(self._idle)))])
+            else:
+                self._changed.clear()
+                await self._changed.wait()
+        raise SandboxError("The runtime is closed. Run scripts inside `async with Runtime(...)`.")
+
+    def _reserve(self) -> Container:
+        container = Container(self._engine, self._settings)
+        self._alive.add(container)
+        return container
+
+    async def _start(self, container: Container) -> Container:
+        # Never interrupted: a create that is cut short would leave a container whose id nobody knows.
+        starting = asyncio.create_task(container.start())
+        try:
+            await settle([starting])
+            starting.result()
+        except BaseException:
+            await settle([self._discard(container)])
+            raise
+        return container
+
+    def _keep_a_spare(self) -> None:
+        """Only from the second script on, so that a one-off command never pays for a spare."""
+        has_spare = any(holder is None for holder, _ in self._idle.values()) or (self._spare and not self._spare.done())
+        if self._runs > 1 and not has_spare and not self._closed and len(self._alive) < self._settings.max_containers:
+            self._spare = self._chore(self._add_spare(self._reserve()))
+
+    async def _add_spare(self, container: Container) -> None:
+        with suppress(SandboxError):  # the next script will meet the same failure, and report it
+            self._rest(await self._start(container), None)
+
+    async def _sweep(self) -> None:
+        with suppress(SandboxError):
+            await prune(self._engine)
+
+    def _rest(self, container: Container, owner: Owner | None) -> None:
+        expiry = asyncio.get_running_loop().call_later(self._settings.idle_timeout_s, self._discard, container)
+        if owner is None:
+            expiry.cancel()  # the spare waits for as long as the runtime lives
+        self._idle[container] = owner, expiry
+        self._changed.set()
+
+    def _wake(self, container: Container) -> None:
+        if container in self._idle:
+            self._idle.pop(container)[1].cancel()
+
+    def _discard(self, container: Container) -> asyncio.Task[None]:
+        async def destroy() -> None:
+            try:
+                await container.destroy()
+            finally:
+                self._alive.discard(container)
+                self._changed.set()
+
+        self._wake(container)
+        return self._chore(destroy())
+
+    def _chore(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._chores.add(task)
+        task.add_done_callback(self._chores.discard)
+        return task

@@ -1,0 +1,48 @@
+"""Length-prefixed frames, as pure functions of bytes.
+
+A frame is a kind (1 byte), a request id (4) and a payload length (4), big-endian, then the payload. A reader
+never holds more than one frame plus one read. The host sends this module into the container as well.
+"""
+
+from __future__ import annotations
+
+import struct
+
+HEADER = struct.Struct(">BII")
+MAX_PAYLOAD = 8 * 1024 * 1024
+
+# From the host.
+RUN, REPLY, RENEW = 1, 2, 3
+# From the container.
+READY, STARTED, REQUEST, STDOUT, STDERR, EXIT = 4, 5, 6, 7, 8, 9
+
+
+class FrameError(Exception):
+    """The sender broke the protocol, and nothing more from it can be trusted."""
+
+
+def encode(kind: int, request_id: int = 0, payload: bytes = b"") -> bytes:
+    if len(payload) > MAX_PAYLOAD:
+        raise FrameError(f"a message of {len(payload):,} bytes is over the limit of {MAX_PAYLOAD:,}")
+    return HEADER.pack(kind, request_id, len(payload)) + payload
+
+
+class Reader:
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes) -> list[tuple[int, int, bytes]]:
+        """The kind, request id and payload of each frame that `data` completes."""
+        buffer, start, frames = self._buffer, 0, []
+        buffer += data
+        while len(buffer) - start >= HEADER.size:
+            kind, request_id, length = HEADER.unpack_from(buffer, start)
+            if not RUN <= kind <= EXIT or length > MAX_PAYLOAD:
+                raise FrameError(f"a frame of kind {kind} and {length:,} bytes is not valid")
+            end = start + HEADER.size + length
+            if len(buffer) < end:
+                break
+            frames.append((kind, request_id, bytes(buffer[end - length : end])))
+            start = end
+        del buffer[:start]
+        return frames

@@ -1,0 +1,105 @@
+"""Call the agent's tools: ethos.call, ethos.call_many, ethos.tools and ethos.describe."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import os
+import threading
+from typing import Any, Iterable
+
+from .. import framing
+
+CHANNEL = 3
+
+_ids = itertools.count(1)
+_reader = framing.Reader()
+_replies: dict[int, bytes] = {}
+_sending = threading.Lock()
+_arrived = threading.Condition()
+_reading = False
+_owner: int | None = None
+
+
+def call(name: str, args: Any = None) -> Any:
+    """Run one tool. Gives {ok, value, data, truncated} or {ok, error, code}, and never raises."""
+    return _exchange([{"op": "call", "name": name, "args": args}])[0]
+
+
+def call_many(calls: Iterable[Any]) -> list[Any]:
+    """Run (name, args) pairs side by side. The results are in the same order."""
+    try:
+        pairs = iter(calls)
+    except TypeError:
+        return [_failure("invalid_input", "call_many takes a list of (name, args) pairs.")]
+    return _exchange([_as_request(pair) for pair in pairs])
+
+
+def tools(query: str = "") -> Any:
+    """The name and summary of each callable tool that matches the query's words."""
+    return _exchange([{"op": "tools", "query": query}])[0]
+
+
+def describe(name: str) -> Any:
+    """One tool's description, argument schema and result shape."""
+    return _exchange([{"op": "describe", "name": name}])[0]
+
+
+def _as_request(pair: Any) -> dict[str, Any]:
+    if isinstance(pair, (list, tuple)) and len(pair) in (1, 2):
+        return {"op": "call", "name": pair[0], "args": pair[1] if len(pair) == 2 else None}
+    return {"op": "call", "problem": "each entry must be a (name, args) pair"}
+
+
+def _failure(code: str, error: str) -> dict[str, Any]:
+    return {"ok": False, "error": error, "code": code}
+
+
+def _frame(request_id: int, request: dict[str, Any]) -> bytes:
+    try:
+        payload = json.dumps(request, allow_nan=False, ensure_ascii=False).encode("utf-8", "backslashreplace")
+        return framing.encode(framing.REQUEST, request_id, payload)
+    except Exception as error:
+        # The host still hears of it, since every attempt counts.
+        name = request.get("name")
+        stand_in = {
+            "op": "call",
+            "name": name[:100] if isinstance(name, str) else "",
+            "problem": str(error)[:500],
+        }
+        return framing.encode(framing.REQUEST, request_id, json.dumps(stand_in).encode())
+
+
+def _exchange(requests: list[dict[str, Any]]) -> list[Any]:
+    ids = [next(_ids) for _ in requests]
+    unsent = memoryview(b"".join(map(_frame, ids, requests)))
+    try:
+        if os.getpid() != _owner:
+            raise OSError("only the script's own process can call tools; use threads")
+        with _sending:
+            while unsent:
+                unsent = unsent[os.write(CHANNEL, unsent) :]
+        return [json.loads(_reply(request_id)) for request_id in ids]
+    except (OSError, framing.FrameError) as error:
+        return [_failure("execution_failed", f"The link to the host is broken: {error}") for _ in ids]
+
+
+def _reply(request_id: int) -> bytes:
+    """Waiting threads take turns at reading, and each files whatever arrives for the others."""
+    global _reading
+    while True:
+        with _arrived:
+            while _reading and request_id not in _replies:
+                _arrived.wait()
+            if request_id in _replies:
+                return _replies.pop(request_id)
+            _reading = True
+        try:
+            data = os.read(CHANNEL, 1 << 18)
+            if not data:
+                raise OSError("it was closed")
+            _replies.update((number, payload) for _, number, payload in _reader.feed(data))
+        finally:
+            with _arrived:
+                _reading = False
+                _arrived.notify_all()

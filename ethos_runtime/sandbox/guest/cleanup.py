@@ -1,0 +1,68 @@
+"""Puts the container back as it was before a script, or reports that it cannot."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+
+
+class Cleaner:
+    def __init__(self) -> None:
+        with open("/proc/self/mounts") as mounts:
+            points = [line.split()[1] for line in mounts]
+        self._writable = [
+            point
+            for point in points
+            if not point.startswith(("/proc", "/sys")) and os.path.isdir(point) and os.access(point, os.W_OK)
+        ]
+        self._pristine = self._fingerprint()
+
+    def kill_all(self) -> None:
+        """As process 1, the supervisor inherits every orphan, so having no child means that nobody is left."""
+        with contextlib.suppress(ChildProcessError):
+            while True:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(-1, signal.SIGKILL)
+                os.waitpid(-1, 0)
+
+    def wipe(self) -> bool:
+        """False when some trace is left, in which case the container must go."""
+        try:
+            for folder in self._writable:
+                _empty(folder)
+            return self._fingerprint() == self._pristine
+        except (OSError, RecursionError):
+            return False
+
+    def _fingerprint(self) -> object:
+        """What a script can change outside its files: System V IPC, and what children inherit from us."""
+        tables = []
+        for path in ("/proc/sysvipc/shm", "/proc/sysvipc/sem", "/proc/sysvipc/msg", "/proc/self/limits"):
+            with contextlib.suppress(FileNotFoundError), open(path, "rb") as table:
+                tables.append(table.read())
+        folders = [(os.stat(folder).st_mode, _attributes(folder)) for folder in self._writable]
+        return (
+            tables,
+            folders,
+            os.getpriority(os.PRIO_PROCESS, 0),
+            os.sched_getaffinity(0),
+            os.sched_getscheduler(0),
+        )
+
+
+def _attributes(path: str) -> list[str]:
+    try:
+        return os.listxattr(path)
+    except OSError:
+        return []
+
+
+def _empty(folder: str) -> None:
+    for entry in list(os.scandir(folder)):
+        if entry.is_dir(follow_symlinks=False):
+            os.chmod(entry.path, 0o700)
+            _empty(entry.path)
+            os.rmdir(entry.path)
+        else:
+            os.unlink(entry.path)

@@ -1,0 +1,109 @@
+// Starts ahead of need, waits on descriptor 3 for one script, and runs it with `ethos` as a global.
+(() => {
+  const fs = require("fs");
+  const Module = require("module");
+  const net = require("net");
+
+  // These match framing.py.
+  const RUN = 1, REQUEST = 6, HEADER = 9, MAX_PAYLOAD = 8 * 1024 * 1024;
+
+  const channel = new net.Socket({ fd: 3 });
+  const waiting = new Map();
+  const broken = { ok: false, error: "The link to the host is broken.", code: "execution_failed" };
+  let unread = Buffer.alloc(0);
+  let lastId = 0;
+
+  channel.on("data", (data) => {
+    unread = Buffer.concat([unread, data]);
+    while (unread.length >= HEADER && unread.length >= HEADER + unread.readUInt32BE(5)) {
+      const end = HEADER + unread.readUInt32BE(5);
+      const [kind, id] = [unread[0], unread.readUInt32BE(1)];
+      const message = JSON.parse(unread.toString("utf8", HEADER, end));
+      unread = unread.subarray(end);
+      if (kind === RUN) setImmediate(run, message.code);
+      waiting.get(id)?.(message);
+      waiting.delete(id);
+      // Only an open call keeps the process alive.
+      if (!waiting.size) channel.unref();
+    }
+  });
+  channel.on("error", () => {});
+  channel.on("close", () => waiting.forEach((resolve) => resolve(broken)));
+
+  function encode(request) {
+    try {
+      const payload = Buffer.from(JSON.stringify(request, refuseLossy));
+      if (payload.length > MAX_PAYLOAD) throw new Error(`they are over the limit of ${MAX_PAYLOAD} bytes`);
+      return payload;
+    } catch (error) {
+      const name = typeof request.name === "string" ? request.name.slice(0, 100) : "";
+      return Buffer.from(JSON.stringify({ op: "call", name, problem: String(error).slice(0, 500) }));
+    }
+  }
+
+  // JSON.stringify would quietly drop these or make them null.
+  function refuseLossy(key, value) {
+    if (typeof value === "function" || (typeof value === "number" && !Number.isFinite(value))) {
+      throw new TypeError(`${key} is not a JSON value`);
+    }
+    return value;
+  }
+
+  function exchange(request) {
+    if (channel.destroyed) return Promise.resolve(broken);
+    const payload = encode(request);
+    const header = Buffer.alloc(HEADER);
+    header[0] = REQUEST;
+    header.writeUInt32BE(++lastId, 1);
+    header.writeUInt32BE(payload.length, 5);
+    channel.ref();
+    channel.write(Buffer.concat([header, payload]));
+    return new Promise((resolve) => waiting.set(lastId, resolve));
+  }
+
+  const call = (name, args) => exchange({ op: "call", name, args });
+  const callPair = (pair) =>
+    Array.isArray(pair) ? call(...pair) : exchange({ op: "call", problem: "each entry must be a [name, args] pair" });
+  globalThis.ethos = {
+    call,
+    callMany: (calls) => Promise.all((calls?.[Symbol.iterator] ? [...calls] : [null]).map(callPair)),
+    tools: (query = "") => exchange({ op: "tools", query }),
+    describe: (name) => exchange({ op: "describe", name }),
+  };
+
+  function fail(error) {
+    const lines = (error instanceof Error ? error.stack : `Uncaught ${require("util").inspect(error)}`).split("\n");
+    console.error(lines.filter((line) => !/^\s+at .*(node:|\[eval\])/.test(line)).join("\n"));
+    process.exit(1);
+  }
+
+  async function run(code) {
+    let finished = false;
+    process.on("uncaughtException", fail);
+    process.once("beforeExit", () => finished || fail(new Error("The script awaits a promise that never settles.")));
+    try {
+      await start(code);
+    } catch (error) {
+      fail(error);
+    }
+    finished = true;
+  }
+
+  function start(code) {
+    const script = new Module("/tmp/script.js");
+    script.filename = script.id;
+    script.paths = Module._nodeModulePaths("/tmp");
+    process.mainModule = script;
+    try {
+      // The wrapper shares the first line, so that line numbers stay the script's own.
+      return script._compile(`return (async () => {${code.replace(/^#!/, "//")}\n})()`, script.id, "commonjs");
+    } catch (error) {
+      if (!(error instanceof SyntaxError && /^\s*(import|export)\b/m.test(code))) throw error;
+      fs.writeFileSync("/tmp/script.mjs", code);
+      return import("/tmp/script.mjs");
+    }
+  }
+
+  // Blocking writes: what was printed before a hang has left, and endless printing cannot pile up here.
+  for (const stream of [process.stdout, process.stderr]) stream._handle?.setBlocking?.(true);
+})();

@@ -1,0 +1,18 @@
+"""The `[docker]` table."""
+
+from attrs import field, frozen
+from attrs.validators import ge, gt
+
+DEFAULT_IMAGE = "ethos-sandbox:1"
+
+
+@frozen(kw_only=True)
+class DockerSettings:
+    image: str = DEFAULT_IMAGE
+    memory_mb: int = field(default=512, validator=ge(32))
+    cpus: float = field(default=1, validator=gt(0))
+    max_processes: int = field(default=128, validator=ge(16))
+    tmp_mb: int = field(default=64, validator=ge(1))
+    max_containers: int = field(default=8, validator=ge(1))
+    idle_timeout_s: float = field(default=300, validator=gt(0))
+    lease_s: float = field(default=60, validator=ge(1))

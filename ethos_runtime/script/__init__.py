@@ -1,0 +1,1 @@
+"""run_code: the bridge between a script and the dispatcher."""

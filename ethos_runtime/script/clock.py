@@ -1,0 +1,41 @@
+"""A script's wall clock. It runs from the script's start, and stands still while a person is being asked."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+
+class Clock:
+    def __init__(self, limit_ms: int, expire: Callable[[], None]) -> None:
+        self.limit_ms = limit_ms
+        self._expire = expire
+        self._loop = asyncio.get_running_loop()
+        self._used = 0.0
+        self._since = 0.0
+        self._timer: asyncio.TimerHandle | None = None
+        self._holds = 1  # until the script starts
+
+    def release(self) -> None:
+        self._holds -= 1
+        if self._holds == 0:
+            self._since = self._loop.time()
+            self._timer = self._loop.call_later(self.limit_ms / 1000 - self._used, self._expire)
+
+    def hold(self) -> None:
+        self._holds += 1
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+            self._used += self._loop.time() - self._since
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        self.hold()
+        try:
+            yield
+        finally:
+            self.release()
+
+    def extend(self, limit_ms: int) -> None:
+        with self.paused():
+            self.limit_ms = limit_ms

@@ -1,0 +1,156 @@
+"""What a session store does. It is shaped for many processes that share one store."""
+
+from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime
+from typing import Any, Protocol
+
+from attrs import field, frozen
+
+from ..errors import EthosError
+from ..events import Event
+from ..providers import Message
+
+
+class StoreError(EthosError):
+    """The store cannot be opened, read or written."""
+
+
+class LeaseLost(StoreError):
+    """Someone else holds the session now, so this holder may not write."""
+
+
+@frozen(kw_only=True)
+class Lease:
+    """The right to write one session, and where that session stood when the right was given.
+
+    `token` is a fencing token. It rises by exactly one at each acquire and at each erasure, so a holder
+    whose previous token was one lower knows that nothing changed in between.
+    """
+
+    session: str
+    token: int
+    last_seq: int = 0
+    message_count: int = 0
+    state: Mapping[str, Any] = field(factory=dict)
+
+
+@frozen(kw_only=True)
+class Batch:
+    """One atomic write. `state` replaces the session's JSON state; `keys` maps message keys to turn ids."""
+
+    messages: Sequence[Message] = ()
+    events: Sequence[Event] = ()
+    state: Mapping[str, Any] | None = None
+    keys: Mapping[str, str] = field(factory=dict)
+
+
+@frozen(kw_only=True)
+class Signal:
+    """Something for the running turn: a `cancel`, a `steer` or an `answer`. The payload is JSON."""
+
+    kind: str
+    payload: Mapping[str, Any] = field(factory=dict)
+
+
+@frozen(kw_only=True)
+class SessionInfo:
+    id: str
+    tenant: str | None
+    parent: str | None
+    created: datetime
+    updated: datetime
+    message_count: int
+
+
+@frozen(kw_only=True)
+class NoteKey:
+    """A note with no `sender` is shared by everyone who talks to that personality in that tenant."""
+
+    personality: str
+    tenant: str | None = None
+    sender: str | None = None
+
+
+@frozen(kw_only=True)
+class SearchHit:
+    session: str
+    turn: str | None
+    role: str
+    text: str
+
+
+class Store(Protocol):
+    async def open(self) -> None: ...
+
+    async def aclose(self) -> None: ...
+
+    async def acquire(self, session: str, *, tenant: str | None = None, parent: str | None = None) -> Lease:
+        """Wait until nobody else holds the session. The store keeps the lease alive until it is released.
+
+        The first acquire fixes `tenant` and `parent`; a later one with another tenant raises StoreError.
+        """
+
+    async def release(self, lease: Lease) -> None:
+        """Give the session up and drop its unread signals. Releasing a lost lease does nothing."""
+
+    async def append(self, lease: Lease, batch: Batch) -> None:
+        """Commit all of the batch or none of it. Raises LeaseLost."""
+
+    async def messages(self, session: str, start: int = 0) -> list[Message]:
+        """The transcript, from the message with that index."""
+
+    async def events(
+        self,
+        *,
+        after: str | None = None,
+        session: str | None = None,
+        after_seq: int = 0,
+        turn: str | None = None,
+        audiences: Collection[str] | None = None,
+        types: Collection[str] | None = None,
+        limit: int = 500,
+    ) -> list[Event]:
+        """Events in commit order, each with its cursor. None ever appears before a cursor already given out.
+
+        `after_seq` and `turn` need `session`. A cursor that is not this store's kind raises StoreError.
+        """
+
+    async def head(self) -> str | None:
+        """The cursor of the latest event, or None while there is none."""
+
+    async def wait_for_events(self, after: str | None) -> None:
+        """Return once there may be events past the cursor."""
+
+    async def post(self, session: str, signal: Signal) -> bool:
+        """Send a signal to whoever holds the session. False when nobody does."""
+
+    async def receive(self, lease: Lease) -> Signal:
+        """Wait for the holder's next signal. Raises LeaseLost as soon as the lease is known to be gone."""
+
+    async def turn_for_key(self, session: str, key: str) -> str | None: ...
+
+    async def sessions(self, *, tenant: str | None = None, limit: int | None = None) -> list[SessionInfo]:
+        """Sessions that hold events, latest first. With no `tenant`, those of every tenant."""
+
+    async def read_note(self, key: NoteKey) -> str:
+        """The note, or "" when there is none."""
+
+    async def write_note(self, key: NoteKey, text: str, *, append: bool = False, session: str | None = None) -> None:
+        """Replace the note, or add to its end atomically. `session` is where the text came from."""
+
+    async def search(
+        self, query: str, *, tenant: str | None, session: str | None = None, limit: int = 10
+    ) -> list[SearchHit]:
+        """User and assistant messages of exactly that tenant with every word of the query, whatever the case.
+
+        The query is plain words: nothing in it is syntax.
+        """
+
+
+class StoreOpener(Protocol):
+    """Makes the store for a `store` setting such as `acme://host/db`, whose scheme is this `name`."""
+
+    @property
+    def name(self) -> str: ...
+
+    def __call__(self, url: str) -> Store: ...

@@ -1,0 +1,25 @@
+"""Tools, their results, and the contracts of whatever guards them."""
+
+from .approval import Approval, Approver, Clarifier, wait_for_answer
+from .context import ContextContributor, ToolContext
+from .definition import Tool, ToolSource, tool
+from .result import Attachment, ToolError, ToolResult
+from .watchers import ToolCall, Verdict, Watcher
+
+__all__ = [
+    "Approval",
+    "Approver",
+    "Attachment",
+    "Clarifier",
+    "ContextContributor",
+    "Tool",
+    "ToolCall",
+    "ToolContext",
+    "ToolError",
+    "ToolResult",
+    "ToolSource",
+    "Verdict",
+    "Watcher",
+    "tool",
+    "wait_for_answer",
+]

@@ -1,0 +1,84 @@
+"""Every tool that a runtime knows, and which of them a personality gets."""
+
+import asyncio
+from collections.abc import Iterable, Sequence
+
+from attrs import frozen
+
+from ..errors import ConfigError, describe, did_you_mean
+from .definition import Tool, ToolSource
+
+ALIASES = {"terminal": "bash", "patch_file": "edit_file", "search_files": "grep"}
+_SOURCE_TIMEOUT_SECONDS = 60
+
+
+@frozen(kw_only=True)
+class Origin:
+    """Who handed a tool over. Only the host decides what is built in."""
+
+    plugin: str
+    builtin: bool = False
+
+
+@frozen(kw_only=True)
+class Selection:
+    tools: dict[str, tuple[Tool, Origin]]
+    missing: list[str]
+
+
+class Catalog:
+    def __init__(self) -> None:
+        self.tools: dict[str, tuple[Tool, Origin]] = {}
+        self.sources: list[tuple[ToolSource, Origin]] = []
+
+    def add(self, items: Iterable[object], origin: Origin) -> None:
+        for item in items:
+            if isinstance(item, Tool):
+                _add(self.tools, item, origin)
+            elif hasattr(item, "tools"):
+                self.sources.append((item, origin))  # type: ignore[arg-type]
+            else:
+                raise ConfigError(f"{origin.plugin} gave {item!r} as a tool. Decorate it with @tool.")
+
+    async def select(self, toolset: Sequence[str], plugins: Sequence[str], sources: Sequence[str]) -> Selection:
+        """The listed tools, then all those of the named plugins and sources, in an order that never varies."""
+        wanted = list(dict.fromkeys(name if name in self.tools else ALIASES.get(name, name) for name in toolset))
+        unknown = [name for name in wanted if name not in self.tools]
+        known = dict(self.tools)
+        granted = [name for name, (_, origin) in known.items() if origin.plugin in plugins]
+        names = {getattr(source, "name", origin.plugin) for source, origin in self.sources}
+        missing = [f"MCP server {name}: not configured" for name in sources if name not in names]
+
+        used = [
+            (source, origin, label, whole)
+            for source, origin in self.sources
+            for label in [getattr(source, "name", origin.plugin)]
+            if (whole := origin.plugin in plugins or label in sources)
+            or any(name.startswith(getattr(source, "prefix", "")) for name in unknown)
+        ]
+        listings = await asyncio.gather(*(_list(entry[0]) for entry in used), return_exceptions=True) if used else []
+        for (_, origin, label, whole), found in zip(used, listings, strict=True):
+            if isinstance(found, BaseException):
+                missing.append(f"tools of {label}: {describe(found)}")
+                continue
+            for tool in found:
+                _add(known, tool, origin)
+            if whole:
+                granted += sorted(tool.name for tool in found)
+
+        missing += [f"tool {name}: not registered.{did_you_mean(name, known)}" for name in wanted if name not in known]
+        return Selection(tools={name: known[name] for name in (*wanted, *granted) if name in known}, missing=missing)
+
+
+async def _list(source: ToolSource) -> Sequence[Tool]:
+    async with asyncio.timeout(_SOURCE_TIMEOUT_SECONDS):
+        return list(await source.tools())
+
+
+def _add(tools: dict[str, tuple[Tool, Origin]], tool: Tool, origin: Origin) -> None:
+    if tool.name in tools:
+        first = tools[tool.name][1].plugin
+        raise ConfigError(
+            f"The tool {tool.name!r} comes from both {first} and {origin.plugin}. Rename one with @tool(name=...)."
+        )
+    tools[tool.name] = tool, origin

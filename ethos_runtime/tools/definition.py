@@ -1,0 +1,154 @@
+"""`Tool` and `@tool`."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Protocol, TypedDict, Unpack, overload
+
+from attrs import evolve, field, frozen
+from attrs.validators import ge, gt, optional
+
+from ..errors import ConfigError
+from ..events import Audience, audiences_within
+from .arguments import ArgumentChecker
+from .signature import Signature, read_signature, schema_of
+
+if TYPE_CHECKING:
+    from .context import ToolContext
+    from .watchers import ToolCall
+
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+class ToolOptions(TypedDict, total=False):
+    toolset: str
+    read_only: bool
+    script_safe: bool
+    needs_approval: bool | Callable[[ToolCall], bool | str | None]
+    timeout: float
+    max_result_chars: int | None
+    bounds_itself: bool
+    audience: Audience
+    advertised: bool
+
+
+@frozen(kw_only=True, eq=False)
+class Tool:
+    """Something that a model or a script can call. Make one with `@tool` or `Tool.from_schema`."""
+
+    name: str = field()
+    description: str
+    input_schema: Mapping[str, Any]
+    function: Callable[..., Any]
+    data_schema: Mapping[str, Any] | None = None
+    toolset: str = "custom"
+    read_only: bool = False
+    script_safe: bool = False
+    # A function may decide call by call; a string from it is the reason shown to the approver.
+    needs_approval: bool | Callable[[ToolCall], bool | str | None] = False
+    timeout: float = field(default=120, validator=gt(0))
+    max_result_chars: int | None = field(default=None, validator=optional(ge(1)))
+    # True when the tool keeps its own text within the output limit.
+    bounds_itself: bool = False
+    audience: Audience = field(default="user", validator=lambda _tool, _field, value: audiences_within(value))
+    # False keeps the tool out of the model's list; scripts still find it.
+    advertised: bool = True
+    _signature: Signature | None = field(default=None, repr=False)
+
+    @name.validator
+    def _check_name(self, _: object, name: str) -> None:
+        if not _NAME.fullmatch(name):
+            raise ConfigError(f"{name!r} cannot name a tool. Use 1 to 64 letters, digits, _ and -.")
+
+    @classmethod
+    def from_schema(
+        cls,
+        name: str,
+        description: str,
+        input_schema: Mapping[str, Any],
+        handler: Callable[[ToolContext[Any], dict[str, Any]], Any],
+        *,
+        data_schema: Mapping[str, Any] | None = None,
+        **options: Unpack[ToolOptions],
+    ) -> Tool:
+        """A tool from raw JSON Schema. The handler is given the context and the checked arguments."""
+        return cls(
+            name=name,
+            description=description,
+            input_schema=input_schema,
+            function=handler,
+            data_schema=data_schema,
+            **options,
+        )
+
+    @cached_property
+    def checker(self) -> ArgumentChecker:
+        return ArgumentChecker(self.input_schema)
+
+    @cached_property
+    def is_async(self) -> bool:
+        return any(map(inspect.iscoroutinefunction, (self.function, type(self.function).__call__)))
+
+    def bind(self, context: ToolContext[Any], args: dict[str, Any]) -> Callable[[], Any]:
+        if self._signature is None:
+            return partial(self.function, context, args)
+        return partial(self.function, **self._signature.keywords(context, args))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Call the plain function, with no checks and no policy."""
+        return self.function(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Tool:
+        if instance is None or self._signature is None or not inspect.isfunction(self.function):
+            return self
+        return evolve(self, function=self.function.__get__(instance, owner))
+
+
+class ToolSource(Protocol):
+    """Tools that cost something to find. `tools()` is awaited in each turn of a personality that uses them.
+
+    A personality uses a source when it names the source or its plugin, or lists an unknown tool whose name
+    starts with the source's optional `prefix`.
+    """
+
+    @property
+    def name(self) -> str: ...
+
+    async def tools(self) -> Sequence[Tool]: ...
+
+
+@overload
+def tool(function: Callable[..., Any], /) -> Tool: ...
+@overload
+def tool(
+    *, name: str | None = None, data: object = None, **options: Unpack[ToolOptions]
+) -> Callable[[Callable[..., Any]], Tool]: ...
+def tool(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    data: object = None,
+    **options: Unpack[ToolOptions],
+) -> Tool | Callable[[Callable[..., Any]], Tool]:
+    """Make a tool of a function or method: schemas from its hints, descriptions from its docstring.
+
+    `data` is the type of the result's `data`, for a function that returns a ToolResult.
+    """
+
+    def build(function: Callable[..., Any]) -> Tool:
+        signature = read_signature(function)
+        return Tool(
+            name=name or function.__name__,
+            description=signature.description,
+            input_schema=signature.input_schema,
+            data_schema=signature.data_schema if data is None else schema_of(data),
+            function=function,
+            signature=signature,
+            **options,
+        )
+
+    return build(function) if function else build

@@ -1,0 +1,182 @@
+"""The one path that every call takes, whoever makes it.
+
+Budget, allowlist, script surface, arguments, deny rules, watchers, approval, run, bound. Every call gets
+one `tool_start` and one `tool_end`, even when it is refused or cancelled.
+"""
+
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from attrs import evolve, frozen
+
+from ..errors import describe, did_you_mean
+from ..events import ToolEnd, ToolStart
+from ..text import bound_bytes, clip, map_strings, to_json
+from .approval import seek_approval
+from .context import ToolContext
+from .definition import Tool
+from .execution import execute
+from .preview import preview_args, preview_result
+from .result import ToolError, ToolResult
+from .scope import Scope
+from .watchers import ToolCall, Watchers
+
+INTERRUPTED = ToolResult.failure("interrupted", "The call was interrupted, outcome unknown.")
+_ERROR_CHARS = 16_000
+
+
+@frozen(kw_only=True)
+class FromScript:
+    """Marks a call as a script's."""
+
+    parent_id: str
+    # Entered while the call waits for a person, which stops the script's clock.
+    waiting: Callable[[], AbstractContextManager[None]]
+    # Set when the script has used up its own calls.
+    refusal: ToolError | None = None
+
+
+class _Blocked(Exception):
+    def __init__(self, by: str, message: str, code: str = "tool_blocked") -> None:
+        self.by, self.result = by, ToolResult.failure(code, message)
+
+
+class Dispatcher:
+    def __init__(self, watchers: Watchers) -> None:
+        self.watchers = watchers
+
+    async def dispatch(
+        self, scope: Scope, name: str, args: object, call_id: str, script: FromScript | None = None
+    ) -> ToolResult:
+        """Raises nothing but a cancel. `args` may be a ToolError, for arguments that could not be parsed."""
+        tool = scope.policy.tools.get(name)
+        header = {
+            "call_id": call_id,
+            "parent_id": script.parent_id if script else None,
+            "tool": clip(name, 100),
+            "audience": "internal" if script else tool.audience if tool else "user",
+        }
+        scope.recorder.emit(ToolStart, args=preview_args(args, scope.masker), **header)
+        started, result, blocked_by = time.perf_counter(), INTERRUPTED, None
+        try:
+            try:
+                tool = self._find(scope, name, script)
+                if isinstance(args, ToolError):
+                    raise args
+                call = _describe_call(scope, tool, tool.checker.check(args), call_id, script)
+                await self._guard(scope, tool, call, script)
+                context: ToolContext[Any] = ToolContext(scope, tool=name, call_id=call_id, parent_id=call.parent_id)
+                result = _finish(await execute(tool, context, call.args), tool, scope)
+                for _, verdict in await self.watchers.consult("after_call", call, result):
+                    if verdict.action == "halt":
+                        scope.halt(verdict.reason)
+            except _Blocked as blocked:
+                result, blocked_by = _finish(blocked.result, None, scope), blocked.by
+            except ToolError as error:
+                result = _finish(ToolResult.failure(error.code, error.message), None, scope)
+            except Exception as error:  # a broken schema, approval rule or store
+                result = _finish(ToolResult.failure("execution_failed", describe(error)), None, scope)
+            return result
+        finally:
+            seen = result.value if script and not result.is_error else result.text
+            scope.recorder.emit(
+                ToolEnd,
+                ok=not result.is_error,
+                code=result.code,
+                blocked_by=blocked_by,
+                duration_ms=round((time.perf_counter() - started) * 1000, 3),
+                result=preview_result(seen, scope.masker),
+                result_chars=len(seen),
+                **header,
+            )
+
+    def _find(self, scope: Scope, name: str, script: FromScript | None) -> Tool:
+        policy = scope.policy
+        scope.budget.used += 1
+        if scope.budget.spent:
+            raise _Blocked("budget", scope.budget.reason, "turn_budget")
+        if script and script.refusal:
+            raise _Blocked("budget", script.refusal.message, script.refusal.code)
+        if name not in policy.tools:
+            message = f"Tool {clip(name, 100)} is not permitted for this personality"
+            hint = did_you_mean(name, policy.tools)
+            raise _Blocked("toolset", f"{message}.{hint}" if hint else message, "not_available")
+        if script and (category := policy.script_excluded.get(name)):
+            message = f"Tool {name} is not script-callable (excluded category: {category}). Call it directly."
+            raise _Blocked("script_surface", message, "not_available")
+        return policy.tools[name]
+
+    async def _guard(self, scope: Scope, tool: Tool, call: ToolCall, script: FromScript | None) -> None:
+        policy = scope.policy
+        _refuse_if_halted(scope)
+        if policy.deny_rules:
+            spelled = f"{call.tool} {to_json(call.args)}"
+            for rule in policy.deny_rules:
+                # A rule with a quote or a backslash appears in JSON in its escaped form.
+                if rule in spelled or to_json(rule)[1:-1] in spelled:
+                    raise _Blocked("deny_rule", f"Blocked by the deny rule {rule!r}.")
+
+        asks: dict[str, str] = {}
+        for watcher, verdict in await self.watchers.consult("before_call", call):
+            if verdict.action == "halt":
+                scope.halt(verdict.reason)
+            if verdict.action != "ask":
+                raise _Blocked(watcher, verdict.reason)
+            asks[watcher] = verdict.reason
+        if policy.approvals and (need := tool.needs_approval) and (why := need(call) if callable(need) else True):
+            asks[""] = why if isinstance(why, str) else f"{tool.name} needs approval"
+        if asks:
+            with script.waiting() if script else nullcontext():
+                if refusal := await seek_approval(scope, call, asks):
+                    raise _Blocked("approval", refusal)
+
+        if not tool.read_only:
+            await scope.recorder.commit()  # after a crash, the log must show that this call began
+        _refuse_if_halted(scope)
+
+
+def _refuse_if_halted(scope: Scope) -> None:
+    if scope.halted.done():
+        raise _Blocked("halt", f"The turn was halted: {scope.halted.result()}")
+
+
+def _describe_call(scope: Scope, tool: Tool, args: dict[str, Any], call_id: str, script: FromScript | None) -> ToolCall:
+    return ToolCall(
+        tool=tool.name,
+        toolset=tool.toolset,
+        read_only=tool.read_only,
+        args=args,
+        id=call_id,
+        parent_id=script.parent_id if script else None,
+        session=scope.session,
+        turn=scope.turn,
+        sender=scope.sender,
+        tenant=scope.tenant,
+        deps=scope.deps,
+        state=scope.state,
+        files=scope.policy.files,
+    )
+
+
+def _finish(result: ToolResult, tool: Tool | None, scope: Scope) -> ToolResult:
+    """Mask, then bound, what a model or a log will see. A script's `value` and `data` stay exact."""
+    mask, chars = scope.masker.mask, tool.max_result_chars if tool else None
+    limit = scope.policy.files.options.max_output_bytes
+    if result.is_error:
+        code, message = result.code or "execution_failed", mask(result.error or "")
+        details = map_strings(result.data, mask) if isinstance(result.data, dict) else {}
+        failure = ToolResult.failure(code, message, **details)
+        # The envelope must stay JSON, so it is the message that gets cut.
+        room = chars or min(limit, _ERROR_CHARS)
+        kept = room
+        while len(failure.text) > room and kept and not (tool and tool.bounds_itself and details):
+            failure, kept = ToolResult.failure(code, clip(message, kept)), kept * 3 // 4
+        return evolve(failure, meta=result.meta)
+    text = mask(result.text)
+    if chars:
+        text = clip(text, chars)
+    elif not (tool and tool.bounds_itself):
+        text = bound_bytes(text, limit)
+    return result if text == result.text else evolve(result, text=text)

@@ -1,0 +1,90 @@
+"""What a call gives back."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from attrs import Factory, field, frozen
+
+from ..errors import EthosError
+from ..providers import Image
+from ..text import to_json
+
+
+class ToolError(EthosError):
+    """Raise this in a tool to fail with a code of your choice. The details go to the model as JSON."""
+
+    def __init__(self, code: str, message: str, /, **details: Any) -> None:
+        super().__init__(message)
+        self.code, self.message, self.details = code, message, details
+
+
+@frozen
+class Attachment:
+    """A file that comes with a user's message, or that a tool sends to the user."""
+
+    data: bytes = field(repr=False)
+    media_type: str
+    name: str | None = None
+
+
+@frozen(kw_only=True)
+class ToolResult:
+    """A result has two faces: a model reads `text` and `images`; a script reads `value` and `data`.
+
+    On failure, `text` is the JSON envelope, `error` its message and `data` its details. `meta` is for the host.
+    """
+
+    text: str = ""
+    value: str = Factory(lambda self: self.text, takes_self=True)
+    data: Any = None
+    images: tuple[Image, ...] = field(default=(), converter=tuple[Image, ...])
+    is_error: bool = False
+    code: str | None = None
+    error: str | None = None
+    meta: Mapping[str, Any] = field(factory=dict)
+
+    @classmethod
+    def failure(cls, code: str, message: str, /, **details: Any) -> "ToolResult":
+        details = {key: value for key, value in _plain(details).items() if key not in ("error", "message")}
+        text = to_json({"error": code, "message": message, **details})
+        return cls(text=text, value="", data=details or None, is_error=True, code=code, error=message)
+
+
+def as_result(returned: object) -> ToolResult:
+    """A string is the value; anything else must be JSON data. Raises TypeError or ValueError if it is not."""
+    if isinstance(returned, str):
+        return ToolResult(text=returned)
+    if not isinstance(returned, ToolResult):
+        data = _plain(returned)
+        return ToolResult(text=to_json(data), data=data)
+    if not (isinstance(returned.text, str) and isinstance(returned.value, str)):
+        raise TypeError("a ToolResult's text and value must be strings")
+    if not all(isinstance(image, Image) for image in returned.images):
+        raise TypeError("a ToolResult's images must be ethos_runtime.providers.Image objects")
+    if returned.is_error and returned.error is None:
+        return ToolResult.failure(returned.code or "execution_failed", returned.text)
+    data = _plain(returned.data)
+    value = returned.value or ("" if data is None or returned.text else to_json(data))
+    return ToolResult(
+        text=returned.text or value,
+        value=value,
+        data=data,
+        images=returned.images,
+        is_error=returned.is_error,
+        code=returned.code,
+        error=returned.error,
+        meta=returned.meta,
+    )
+
+
+def _plain(value: object) -> Any:
+    return msgspec.to_builtins(value, str_keys=True, enc_hook=_other)
+
+
+def _other(value: Any) -> object:
+    if hasattr(value, "__fspath__"):
+        return str(value)
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json")
+    raise TypeError(f"{type(value).__name__} cannot be written as JSON")

@@ -1,0 +1,1 @@
+"""File, search and shell tools over one directory."""

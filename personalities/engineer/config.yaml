@@ -1,0 +1,2 @@
+name: Engineer
+description: Reads, changes and tests code.

@@ -1,0 +1,5 @@
+- read_file
+- write_file
+- glob
+- bash
+- run_code

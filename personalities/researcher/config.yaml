@@ -1,0 +1,2 @@
+name: Researcher
+description: Answers questions from sources, and cites them.

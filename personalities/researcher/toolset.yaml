@@ -1,0 +1,4 @@
+- read_file
+- write_file
+- glob
+- run_code

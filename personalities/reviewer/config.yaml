@@ -1,0 +1,2 @@
+name: Reviewer
+description: Reviews code, and changes nothing.

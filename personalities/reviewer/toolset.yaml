@@ -1,0 +1,3 @@
+- read_file
+- glob
+- run_code

@@ -1,0 +1,1 @@
+"""Benchmarks. Each module has a `main()` that prints ratios measured in one run."""

@@ -1,0 +1,68 @@
+"""Warm scripts against starting a new container."""
+
+import asyncio
+import tempfile
+from pathlib import Path
+
+from ethos_runtime import Runtime
+from ethos_runtime.sandbox.docker.address import find_engine
+from ethos_runtime.sandbox.docker.engine import Engine
+from ethos_runtime.sandbox.settings import DEFAULT_IMAGE
+from tests.support.machine import docker_problem
+
+from ._measure import median_ms, show
+
+ONE_BY_ONE = "print(sum(len(ethos.call('read_file', {'path': f'{n}.txt'})['value']) for n in range(40)))"
+BATCHED = (
+    "print(sum(len(r['value']) for r in ethos.call_many([('read_file', {'path': f'{n}.txt'}) for n in range(40)])))"
+)
+
+
+async def new_container(engine):
+    config = {"Image": DEFAULT_IMAGE, "Cmd": ["python3", "-c", "pass"], "HostConfig": {"NetworkMode": "none"}}
+    container = await engine.docker.containers.create(config)
+    try:
+        await container.start()
+        assert (await container.wait())["StatusCode"] == 0
+    finally:
+        await container.delete(force=True)
+
+
+async def script_ms(runtime, code, expected, runs, language="python", pause=0):
+    async def run():
+        assert (result := await runtime.run_script(code, runtime=language)).text == expected, result.text
+
+    await run()
+    await run()
+    await asyncio.sleep(1)  # the spare container starts meanwhile
+    return await median_ms(run, runs, pause=pause)
+
+
+async def measure(folder):
+    (work := folder / "work").mkdir()
+    for number in range(40):
+        (work / f"{number}.txt").write_text(("x" * 63 + "\n") * 32)
+    async with Engine(find_engine()) as engine:
+        cold = await median_ms(lambda: new_container(engine), 10)
+    show("a new container that runs an empty Python script", cold)
+
+    for sandbox in ("docker", "embedded"):
+        judged = sandbox == "docker"
+        settings = {"workspace": work, "home": folder / "home", "config": {}, "sandbox": sandbox}
+        async with Runtime(store="memory", **settings) as runtime:
+            took = await script_ms(runtime, "", "(no output)", 100)
+            show(f"{sandbox}: warm empty Python script, memory store", took, cold, judged and 1 / 60)
+            if judged:
+                took = await script_ms(runtime, "", "(no output)", 15, "js", pause=0.3)
+                show("docker: warm empty JS script after a pause, memory store", took, cold, 1 / 10)
+        async with Runtime(**settings) as runtime:
+            for label, code, target in (("one by one", ONE_BY_ONE, 1 / 8), ("with call_many", BATCHED, 1 / 16)):
+                took = await script_ms(runtime, code, "81920", 30)
+                show(f"{sandbox}: 40 files of 2 KB {label}, default store", took, cold, judged and target)
+
+
+def main():
+    if problem := docker_problem():
+        raise SystemExit(problem)
+    with tempfile.TemporaryDirectory() as folder:
+        asyncio.run(measure(Path(folder)))

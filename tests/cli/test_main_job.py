@@ -1,0 +1,73 @@
+import asyncio
+import json
+
+import pytest
+
+from tests.support.chat_server import ChatServer, calls_reply, text_reply
+
+COUNT_PY = """import ethos
+paths = ethos.call("glob", {"pattern": "*.md"})["data"]["paths"]
+reads = ethos.call_many([("read_file", {"path": path}) for path in paths])
+print(len([read for read in reads if "TODO" in read["value"]]), "to do")
+"""
+COUNT_JS = """const {data} = await ethos.call("glob", {pattern: "*.md"});
+const reads = await ethos.callMany(data.paths.map((path) => ["read_file", {path}]));
+console.log(reads.filter((read) => read.value.includes("TODO")).length, "to do");
+"""
+
+
+@pytest.fixture
+def notes(workspace):
+    for name, text in zip("wxyz", ["TODO", "done", "a TODO", "TODO TODO"], strict=True):
+        (workspace / f"{name}.md").write_text(text)
+
+
+def test_a_python_script_counts_files(ethos, notes, sandbox):
+    done = ethos("script", "-", "--sandbox", sandbox, input=COUNT_PY)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "3 to do\n", "")
+
+
+@pytest.mark.docker
+def test_a_js_script_counts_files(ethos, notes, workspace):
+    (workspace / "count.js").write_text(COUNT_JS)
+    assert ethos("script", "count.js").stdout == "3 to do\n"
+
+
+def test_a_failed_script_prints_the_envelope_and_exits_with_1(ethos):
+    done = ethos("script", "-", "--sandbox", "embedded", input="1 / 0")
+    assert (done.returncode, json.loads(done.stdout)["error"]) == (1, "execution_failed")
+
+
+async def test_forty_files_reach_the_model_as_one_line(ethos, workspace):
+    for number in range(40):
+        (workspace / f"{number}.txt").write_text(f"private-text-{number}")
+    code = "print(sum(len(ethos.call('read_file', {'path': f'{n}.txt'})['value']) for n in range(40)), 'characters')"
+    replies = calls_reply(("run_code", {"runtime": "python", "code": code})), text_reply("They hold 590.")
+    async with ChatServer(*replies, *replies) as server:
+        as_json = await asyncio.to_thread(ethos, "run", "Measure the files", "--json", env=server.env)
+        plain = await asyncio.to_thread(ethos, "run", "Measure the files", env=server.env)
+
+    assert server.requests[1]["messages"][-1]["content"] == "590 characters"
+    assert "private-text" not in json.dumps(server.requests)
+    events = [json.loads(line) for line in as_json.stdout.splitlines()]
+    inner = [event["type"] for event in events if event["audience"] == "internal"]
+    assert inner == ["tool_start", "tool_end"] * 40
+    assert [event["type"] for event in events].count("tool_progress") == 1
+    assert (plain.returncode, plain.stdout) == (0, "They hold 590.\n")
+    assert "· run_code: running 10+ tool calls in code…\n  ✓ run_code (python) " in plain.stderr
+    assert "read_file" not in plain.stderr
+
+
+def test_tools_can_be_listed_and_called(ethos, workspace):
+    listed = {row["name"]: row["script_callable"] for row in json.loads(ethos("tools", "list", "--json").stdout)}
+    assert (listed["read_file"], listed["bash"]) == (True, False)
+    refused = ethos("tools", "call", "bash", '{"command": "echo hi"}')
+    assert (refused.returncode, "--yes" in refused.stdout) == (1, True)
+    assert json.loads(ethos("tools", "call", "bash", '{"command": "echo hi"}', "--yes").stdout)["stdout"] == "hi\n"
+
+
+def test_a_new_personality_can_be_shown_and_is_never_overwritten(ethos):
+    assert ethos("personality", "new", "mine", "--from", "reviewer").returncode == 0
+    assert "mine " in ethos("personality", "list").stdout
+    assert "- Script-callable (run_code): " in ethos("personality", "show", "mine").stdout
+    assert ethos("personality", "new", "mine").returncode == 2

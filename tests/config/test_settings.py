@@ -1,0 +1,44 @@
+import pytest
+
+from ethos_runtime import ConfigError, Runtime
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ({"modle": "x"}, "Unknown setting 'modle'. Did you mean 'model'"),
+        ({"limits": {"max_step": 3}}, "'limits.max_step'. Did you mean 'max_steps'"),
+        ({"limits": {"max_steps": "3"}}, "limits.max_steps: must be a whole number"),
+        ({"limits": {"max_steps": True}}, "must be a whole number"),
+        ({"limits": {"max_steps": 0}}, "'max_steps' must be >= 1"),
+        ({"limits": 5}, "limits: must be a table"),
+        ({"workspace": {"confine_to_workspace": "false"}}, "must be true or false"),
+        ({"safety": {"deny_rules": "rm"}}, "safety.deny_rules: must be a list"),
+        ({"safety": {"network_allow": "a.example"}}, "must be a list"),
+        ({"safety": {"approval_mode": "never"}}, "must be one of 'manual', 'off'"),
+        ({"providers": {"x": {}}}, "'providers.x.base_url' is required"),
+        ({"plugins": {"opnai": {}}}, "Did you mean 'openai'"),
+        ({"sandbox": "dokcer"}, "Did you mean 'docker'"),
+    ],
+)
+def test_a_bad_setting_is_named_and_never_coerced(config, message):
+    with pytest.raises(ConfigError, match=message):
+        Runtime(config=config)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_the_home_file_is_read_and_the_workspace_is_not(home, workspace, encoding):
+    home.mkdir()
+    (home / "ethos.toml").write_bytes('model = "openai:café"\r\n'.encode(encoding))
+    (workspace / "ethos.toml").write_text('model = "openai:planted"')
+    assert Runtime(workspace=workspace).model() == "openai:café"
+
+
+def test_the_model_comes_from_argument_then_environment_then_personality_then_file(workspace, monkeypatch):
+    (workspace / "config.yaml").write_text("provider: openai\nmodel: personality")
+    config = {"model": "openai:file"}
+    assert Runtime(config=config).model() == "openai:file"
+    assert Runtime(config=config, personality=workspace).model() == "openai:personality"
+    monkeypatch.setenv("ETHOS_MODEL", "openai:environment")
+    assert Runtime(config=config, personality=workspace).model() == "openai:environment"
+    assert Runtime(config=config, personality=workspace, model="openai:argument").model() == "openai:argument"

@@ -1,0 +1,73 @@
+import asyncio
+import os
+import subprocess
+import sys
+from contextlib import AsyncExitStack
+
+import pytest
+
+from ethos_runtime import Personality, Runtime
+from tests.support.machine import docker_problem, require
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """No test sees the developer's settings or keys, so none can reach a real model."""
+    for name in list(os.environ):
+        if name.startswith(("ETHOS_", "OPENAI_", "ANTHROPIC_")) or name.endswith("_API_KEY"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("ETHOS_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "xdg"))
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    (tmp_path / "work").mkdir()
+    return tmp_path / "work"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("docker"):
+        require(docker_problem())
+
+
+@pytest.fixture(params=[pytest.param("docker", marks=pytest.mark.docker), "embedded"])
+def sandbox(request):
+    return request.param
+
+
+@pytest.fixture
+async def open_runtime(workspace):
+    """Opens runtimes on default settings. `toolset=` is short for a personality with just those tools."""
+    before = asyncio.all_tasks()
+    async with AsyncExitStack() as stack:
+
+        async def open_runtime(*, toolset=None, **arguments):
+            if toolset is not None:
+                arguments["personality"] = Personality(id="test", toolset=toolset)
+            return await stack.enter_async_context(Runtime(**{"workspace": workspace, **arguments}))
+
+        yield open_runtime
+    left = [task for task in asyncio.all_tasks() - before - {asyncio.current_task()} if "ethos_" in repr(task)]
+    assert not left, "a closed runtime left tasks running"
+
+
+@pytest.fixture
+def ethos(workspace):
+    """Runs the real command in the workspace. It blocks, so a server that it calls needs `asyncio.to_thread`."""
+
+    def run(*arguments, input="", env=None):
+        done = subprocess.run(
+            [sys.executable, "-m", "ethos_runtime", *map(str, arguments)],
+            cwd=workspace,
+            input=input,
+            env=os.environ | (env or {}),
+            capture_output=True,
+            text=True,
+            timeout=150,
+        )
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
+
+    return run

@@ -1,0 +1,102 @@
+import pytest
+
+from ethos_runtime import ConfigError, Personality, Runtime
+
+FLAT = """name: Archivist
+description: Keeps records: old ones, mostly
+provider: openai
+model.default: llama3:8b
+fs_reach.read: ${CWD}/papers, ${ETHOS_HOME}/../shelf/${self}
+fs_reach.write: ${CWD}/papers
+plugins: absent
+maxToolCallsPerTurn: 900
+skin: sepia
+safety:
+  approvalMode: off
+  denyRules:
+    - rm -rf
+"""
+NESTED = """name: Archivist
+description: "Keeps records: old ones, mostly"
+provider: openai
+model:
+  default: llama3:8b  # a comment
+fs_reach:
+  read: ["${CWD}/papers", "${ETHOS_HOME}/../shelf/${self}"]
+  write:
+  - ${CWD}/papers
+plugins: [absent]
+maxToolCallsPerTurn: 900
+skin: sepia
+safety: {approvalMode: off, denyRules: [rm -rf]}
+"""
+
+
+@pytest.fixture
+def folder(home):
+    (folder := home / "personalities/archivist").mkdir(parents=True)
+    (folder / "SOUL.md").write_text("Keep everything.")
+    (folder / "toolset.yaml").write_text(
+        "tools:\n  - read_file\n  - write_file\n  - terminal\n  - telepathy\n  - run_code"
+    )
+    return folder
+
+
+@pytest.mark.parametrize("text", [FLAT, NESTED, "\ufeff" + FLAT.replace("\n", "\r\n")])
+async def test_both_dialects_give_the_same_policy_and_sheet(open_runtime, folder, workspace, text):
+    (folder / "config.yaml").write_bytes(text.encode())
+    runtime = await open_runtime(personality="archivist", sandbox="embedded")
+    policy, sheet = await runtime.policy(), await runtime.character_sheet()
+    assert (policy.max_tool_calls, policy.approvals, policy.deny_rules) == (900, False, ("rm -rf",))
+    assert policy.files.read_roots == (f"{workspace}/papers", f"{workspace.parent}/shelf/archivist")
+    assert runtime.model() == "openai:llama3:8b"
+    assert sheet.startswith("# Archivist (archivist)\nKeeps records: old ones, mostly\n")
+    assert (
+        "## Toolset\n4 tools:\n- read_file\n- write_file\n- bash\n- run_code\n"
+        "- Script-callable (run_code): 2 of 4 tools "
+        "(excluded: code, delegation, MCP, plugins, clarify, credential-bearing terminal/debug)\n"
+    ) in sheet
+    assert all(word in sheet.partition("## Not in effect")[2] for word in ("skin", "absent", "telepathy"))
+    assert (await runtime.call_tool("write_file", {"path": "a", "content": ""})).code == "path_escape"
+    assert not (await runtime.call_tool("write_file", {"path": "papers/a", "content": ""})).is_error
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("maxToolCallsPerTurn: many", "whole number"),
+        ("safety:\n  approvalMode: never", "manual or off"),
+        ("name: a\nsafety.denyRules: [rm", "line 3"),
+        ("name: a\nname: b", "line 2: name is set twice"),
+        ("just words", "line 1"),
+    ],
+)
+def test_a_broken_config_names_the_file_and_the_fault(folder, text, message):
+    (folder / "config.yaml").write_text(text)
+    with pytest.raises(ConfigError, match=f"config.yaml: .*{message}"):
+        Runtime(personality="archivist")
+
+
+async def test_an_edit_applies_from_the_next_turn(open_runtime, folder):
+    runtime = await open_runtime(personality="archivist", sandbox="embedded")
+    assert (await runtime.call_tool("read_file", {"path": "a"})).code == "not_found"
+    (folder / "toolset.yaml").unlink()
+    assert (await runtime.call_tool("read_file", {"path": "a"})).code == "not_available"
+    sheet = await runtime.character_sheet()
+    assert ("toolset.yaml: missing" in sheet, "Script-callable" in sheet) == (True, False)
+
+
+async def test_a_personality_can_only_tighten_the_operators_settings(open_runtime):
+    config = {"limits": {"max_tool_calls_per_turn": 20}, "safety": {"approval_mode": "manual", "deny_rules": ["a"]}}
+    runtime = await open_runtime(config=config)
+    loose = await runtime.policy(Personality(id="p", max_tool_calls_per_turn=99, approval_mode="off", deny_rules=["b"]))
+    assert (loose.max_tool_calls, loose.approvals, loose.deny_rules) == (20, True, ("a", "b"))
+    assert (await runtime.policy(Personality(id="p", max_tool_calls_per_turn=5))).max_tool_calls == 5
+
+
+async def test_the_bundled_personalities_are_whole_and_the_reviewer_only_reads(open_runtime):
+    runtime = await open_runtime(sandbox="embedded")
+    for name in ("engineer", "researcher", "reviewer"):
+        policy = await runtime.policy(name)
+        assert ("run_code" in policy.tools, policy.not_in_effect) == (True, ())
+    assert all(tool.read_only for tool in (await runtime.policy("reviewer")).tools.values())

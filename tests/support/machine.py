@@ -1,0 +1,57 @@
+"""What this machine can run."""
+
+import asyncio
+import os
+import subprocess
+import sys
+import time
+from functools import cache
+
+import pytest
+
+from ethos_runtime.sandbox.docker import ownership
+from ethos_runtime.sandbox.docker.address import find_engine
+from ethos_runtime.sandbox.docker.engine import Engine
+
+
+def require(problem):
+    """Skip with this reason, if there is one. CI has everything, so there it is a failure."""
+    if problem:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(problem)
+
+
+@cache
+def docker_problem():
+    """Why Docker tests cannot run, or None. A missing image is built."""
+
+    def sandbox(*arguments):
+        command = [sys.executable, "-m", "ethos_runtime", "sandbox", *arguments]
+        return subprocess.run(command, capture_output=True, text=True)
+
+    done = sandbox("status")
+    if done.returncode == 1:
+        done = sandbox("build", "--offline")
+    return done.stderr.strip().splitlines()[-1] if done.returncode else None
+
+
+async def containers_of(pid=None):
+    """The ids of the sandbox containers that a process started; by default, this one."""
+    async with Engine(find_engine()) as engine:
+        found = await ownership.list_containers(engine)
+    return {one.id for one in found if one["Labels"][ownership.LABEL].endswith(f"/{pid or os.getpid()}")}
+
+
+async def remove_container(container_id):
+    async with Engine(find_engine()) as engine:
+        await engine.docker.containers.container(container_id).delete(force=True)
+
+
+async def eventually(check, timeout=30):
+    """Wait until `check()`, which may be async, is true, and return its value."""
+    deadline = time.monotonic() + timeout
+    while True:
+        value = check()
+        if value := (await value if asyncio.iscoroutine(value) else value):
+            return value
+        assert time.monotonic() < deadline, "the condition never came true"
+        await asyncio.sleep(0.02)
