@@ -61,7 +61,7 @@ def _converter() -> "cattrs.Converter":
 
     guard(lambda cls: attrs.has(cls) or is_mapping(cls), Mapping, "a table")
     guard(is_sequence, list | tuple, 'a list, such as ["a", "b"]')
-    converter.register_structure_hook_func(lambda cls: typing.get_origin(cls) in (typing.Literal,), _choice)
+    converter.register_structure_hook_func(_is_literal, _choice)
     converter.register_structure_hook_func(lambda cls: cls in _KINDS, _scalar)
     converter.register_structure_hook(Path, lambda value, _: Path(_scalar(value, str)).expanduser())
     converter.register_structure_hook(Secret, _secret)
@@ -76,6 +76,11 @@ def _scalar(value: Any, kind: Any) -> Any:
     if kind is str and isinstance(value, Path):
         return str(value)
     raise ValueError(f"must be {_KINDS[kind]}, not {_KINDS.get(type(value), type(value).__name__)}")
+
+
+def _is_literal(cls: object) -> bool:
+    origin: object = typing.get_origin(cls)
+    return origin is typing.Literal
 
 
 def _choice(value: object, literal: object) -> object:

@@ -15,7 +15,7 @@ from ..sandbox.choice import SandboxChoice
 from ..script import run_code
 from ..script.surface import excluded_category
 from ..tools import Tool
-from ..tools.catalog import Catalog
+from ..tools.catalog import ALIASES, Catalog
 from ..tools.dispatcher import Dispatcher
 from ..tools.policy import DEFAULT_MAX_TOOL_CALLS, NetworkRules, Policy
 from ..workspace.files import Workspace, real_path
@@ -50,7 +50,7 @@ class PolicyMaker:
         if run_code.NAME in personality.toolset:
             tools[run_code.NAME] = await self._run_code_over([tools[name] for name in tools if name not in excluded])
             excluded[run_code.NAME] = "code"
-            order = {name: index for index, name in enumerate(personality.toolset)}
+            order = {ALIASES.get(name, name): index for index, name in enumerate(personality.toolset)}
             tools = dict(sorted(tools.items(), key=lambda item: order.get(item[0], len(order))))
 
         modes = (safety.approval_mode, personality.approval_mode)

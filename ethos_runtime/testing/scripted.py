@@ -48,7 +48,10 @@ class ScriptedModel:
         for piece in pieces:
             if isinstance(piece, Exception):
                 raise piece
-            for chunk in map(TextChunk, re.findall(r"\s*\S+|\s+", piece)) if isinstance(piece, str) else [piece]:
-                yield chunk
+            if isinstance(piece, str):
+                for word in re.findall(r"\s*\S+|\s+", piece):
+                    yield TextChunk(word)
+            else:
+                yield piece
         if not any(isinstance(piece, Finish) for piece in pieces):
             yield Finish()

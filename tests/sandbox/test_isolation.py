@@ -41,7 +41,8 @@ async def test_ten_threads_each_get_their_own_reply(runtime):
 
 
 async def test_output_that_looks_like_a_frame_is_only_output(runtime):
-    code = "import os; os.write(1, b'\\x09\\0\\0\\0\\0\\0\\0\\0\\x02{}\\xff'); print(ethos.call('double', {'n': 2})['data'])"
+    code = "import os; os.write(1, b'\\x09\\0\\0\\0\\0\\0\\0\\0\\x02{}\\xff')\n"
+    code += "print(ethos.call('double', {'n': 2})['data'])"
     assert (await runtime.run_script(code)).text == "\t\0\0\0\0\0\0\0\x02{}\ufffd4"
 
 

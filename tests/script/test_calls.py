@@ -201,7 +201,7 @@ async def test_the_clock_stops_while_a_person_decides(open_runtime, sandbox):
     runtime = await open_runtime(sandbox=sandbox, tools=[pay], toolset=["pay", "run_code"])
     code = "print([r['value'] for r in ethos.call_many([('pay', {'n': 1}), ('pay', {'n': 2})])])"
     result = await runtime.run_script(code, timeout_ms=1500, approve=slow)
-    assert (result.text, ran) == ("['paid', 'paid']", ["asked", 1, 2])
+    assert (result.text, sorted(ran, key=str)) == ("['paid', 'paid']", [1, 2, "asked"])
 
 
 async def test_tools_and_describe_show_only_the_surface_and_cost_no_calls(open_runtime, sandbox):

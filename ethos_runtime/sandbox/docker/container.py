@@ -225,7 +225,8 @@ def _specification(settings: DockerSettings) -> dict[str, Any]:
             "NetworkMode": "none",
             "IpcMode": "private",
             "ReadonlyRootfs": True,
-            "Tmpfs": {"/tmp": f"rw,nosuid,nodev,mode=1777,size={settings.tmp_mb}m"},
+            # Owned by the script's user, since the mode is copied from whatever /tmp the image has.
+            "Tmpfs": {"/tmp": f"rw,nosuid,nodev,uid=65534,gid=65534,size={settings.tmp_mb}m"},
             "ShmSize": 16 << 20,
             "CapDrop": ["ALL"],
             "SecurityOpt": ["no-new-privileges"],

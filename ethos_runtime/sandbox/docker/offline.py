@@ -20,7 +20,8 @@ ENV PATH=/usr/local/bin:/usr/bin:/bin LD_LIBRARY_PATH=/usr/lib
 USER 65534:65534
 """
 _COMMANDS = """node bash awk base64 basename cat chmod comm cp cut date diff dirname du env expr find grep gzip head id
-ln ls mkdir mktemp mv od paste rm rmdir sed seq sha256sum sleep sort stat tail tar tee touch tr uname uniq wc xargs yes"""
+ln ls mkdir mktemp mv od paste rm rmdir sed seq sha256sum
+sleep sort stat tail tar tee touch tr uname uniq wc xargs yes"""
 # Third-party packages and site hooks may hold private data; the rest is only weight.
 _LEFT_OUT = re.compile(
     r"(site|dist)-packages|sitecustomize.*|config-.*|test|idlelib|_?tkinter.*|turtledemo|ensurepip|.*\.opt-\d\.pyc"

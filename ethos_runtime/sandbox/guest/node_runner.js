@@ -90,17 +90,24 @@
   }
 
   function start(code) {
+    // The wrapper shares the first line, so that line numbers stay the script's own.
+    const wrapped = `return (async () => {${code.replace(/^#!/, "//")}\n})()`;
+    if (/^\s*(import|export)\b/m.test(code) && !parses(wrapped)) {
+      fs.writeFileSync("/tmp/script.mjs", code);
+      return import("/tmp/script.mjs");
+    }
     const script = new Module("/tmp/script.js");
     script.filename = script.id;
     script.paths = Module._nodeModulePaths("/tmp");
     process.mainModule = script;
+    return script._compile(wrapped, script.id);
+  }
+
+  function parses(body) {
     try {
-      // The wrapper shares the first line, so that line numbers stay the script's own.
-      return script._compile(`return (async () => {${code.replace(/^#!/, "//")}\n})()`, script.id, "commonjs");
-    } catch (error) {
-      if (!(error instanceof SyntaxError && /^\s*(import|export)\b/m.test(code))) throw error;
-      fs.writeFileSync("/tmp/script.mjs", code);
-      return import("/tmp/script.mjs");
+      return Boolean(new Function(body));
+    } catch {
+      return false;
     }
   }
 
