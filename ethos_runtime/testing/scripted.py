@@ -44,7 +44,7 @@ class ScriptedModel:
             raise ProviderError("bad_request", message="The scripted model has no reply left. Give it another.")
         planned = self.replies.pop(0)
         reply = await resolved(planned(request)) if callable(planned) else planned
-        pieces = [reply] if isinstance(reply, str) or not isinstance(reply, Sequence) else reply
+        pieces: Sequence[Any] = [reply] if isinstance(reply, str) or not isinstance(reply, Sequence) else reply
         for piece in pieces:
             if isinstance(piece, Exception):
                 raise piece
