@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from itertools import count
 from pathlib import Path
@@ -14,6 +14,8 @@ from .agent.session import Session
 from .agent.turn import TurnOptions
 from .config import find_home, load_config
 from .errors import ConfigError, EthosError, describe
+from .events import Audience, Event
+from .events.reading import read_events
 from .events.sinks import deliver
 from .masking import Masker
 from .personality.derivation import PolicyMaker
@@ -96,7 +98,12 @@ class Runtime:
                 dispatcher=dispatcher,
             ),
             model=model or os.environ.get("ETHOS_MODEL") or None,
-            models=Models(providers=providers, settings=self.config.models, retries=self.config.retries),
+            models=Models(
+                providers=providers,
+                settings=self.config.models,
+                retries=self.config.retries,
+                fallbacks=self.config.fallback_models,
+            ),
             contributors=host.provided("ethos_context"),
         )
         self._services.policies.check_plugins(self.personality())
@@ -191,6 +198,18 @@ class Runtime:
         """One run_code call with no model."""
         args = {"runtime": runtime, "code": code, "timeout_ms": timeout_ms}
         return await self.call_tool(run_code.NAME, args, session=session, **options)
+
+    def events(
+        self,
+        *,
+        after: str | None = None,
+        session: str | None = None,
+        audience: Audience = "internal",
+        types: Collection[str] | None = None,
+        follow: bool = False,
+    ) -> AsyncIterator[Event]:
+        """Stored events in commit order, from the cursor `after`. With `follow`, new ones as they come."""
+        return read_events(self.store, after=after, session=session, audience=audience, types=types, follow=follow)
 
     def personality(self, personality: PersonalityChoice | None = None) -> Personality:
         """A personality as its files stand now; by default, the runtime's own."""

@@ -12,8 +12,7 @@ from ..concurrency import stop
 from ..errors import EthosError
 from ..events import MessageEvent, UsageEvent
 from ..providers import Message, Request, ToolSpec, ToolUse, Usage
-from ..providers.models import Model
-from ..providers.settings import RetrySettings
+from ..providers.models import Model, Models
 from ..tools.dispatcher import INTERRUPTED, Dispatcher
 from ..tools.scope import Scope
 from .history import for_model, reply_message
@@ -32,7 +31,7 @@ class Loop:
     journal: Journal
     dispatcher: Dispatcher
     model: Model
-    retries: RetrySettings
+    models: Models
     instructions: str
     context: str
     transcript: list[Message]
@@ -48,7 +47,7 @@ class Loop:
         for _ in range(self.scope.policy.max_steps):
             self.take_steers()
             reply = await self._ask_model()
-            message = Message(role="assistant", parts=tuple(reply.parts), model=self.model.id, turn=self.scope.turn)
+            message = Message(role="assistant", parts=tuple(reply.parts), model=reply.model.id, turn=self.scope.turn)
             self.add(message)
             self.text, calls = message.text, message.calls
             final = not calls and not self.steers
@@ -71,11 +70,11 @@ class Loop:
         while self.steers:
             self.add(self.steers.pop(0))
 
-    async def _ask_model(self) -> Reply:
+    async def _build_request(self, model: Model) -> Request:
         tools = self.scope.policy.tools.values()
         request = Request(
-            model=self.model.name,
-            messages=for_model(self.transcript, self.model.id),
+            model=model.name,
+            messages=for_model(self.transcript, model.id),
             instructions=self.instructions,
             context=self.context,
             tools=[
@@ -83,19 +82,21 @@ class Loop:
                 for tool in tools
                 if tool.advertised
             ],
-            settings=self.model.settings,
+            settings=model.settings,
             session=self.scope.session,
         )
         for _, verdict in await self.dispatcher.watchers.consult("before_request", request):
             raise Halt(verdict.reason)
+        return request
 
-        def new_reply() -> Reply:
-            return Reply(self.scope.masker, self.journal.emit_delta, self._call_ids)
+    async def _ask_model(self) -> Reply:
+        def new_reply(model: Model) -> Reply:
+            return Reply(model, self.scope.masker, self.journal.emit_delta, self._call_ids)
 
         started = time.perf_counter()
-        reply = await request_reply(self.model.provider, request, self.retries, self.journal, new_reply)
+        reply = await request_reply(self.models, self.model, self._build_request, self.journal, new_reply)
         duration = round((time.perf_counter() - started) * 1000, 3)
-        self.journal.emit(UsageEvent, model=self.model.id, duration_ms=duration, **attrs.asdict(reply.usage))
+        self.journal.emit(UsageEvent, model=reply.model.id, duration_ms=duration, **attrs.asdict(reply.usage))
         self.usage += reply.usage
         self._call_ids.update(reply.arguments)
         return reply

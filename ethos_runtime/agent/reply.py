@@ -19,6 +19,7 @@ from ..providers import (
     ToolUse,
     Usage,
 )
+from ..providers.models import Model
 from ..text import from_json, map_strings, to_json
 from ..tools import ToolError
 
@@ -28,8 +29,13 @@ _CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 class Reply:
     def __init__(
-        self, masker: Masker, show: Callable[[type[TextDelta | ThinkingDelta], str], None], used_ids: set[str]
+        self,
+        model: Model,
+        masker: Masker,
+        show: Callable[[type[TextDelta | ThinkingDelta], str], None],
+        used_ids: set[str],
     ) -> None:
+        self.model = model
         self.parts: list[Part] = []
         # By call id: the arguments to dispatch, or the error to answer with.
         self.arguments: dict[str, Any] = {}

@@ -2,12 +2,12 @@
 
 import asyncio
 import random
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from itertools import count
 
 from ..events import Notice
 from ..providers import Provider, ProviderError, Request
-from ..providers.settings import RetrySettings
+from ..providers.models import Model, Models
 from .journal import Journal
 from .reply import Reply
 
@@ -16,14 +16,16 @@ _CHUNKS_BETWEEN_YIELDS = 256
 
 
 async def request_reply(
-    provider: Provider,
-    request: Request,
-    settings: RetrySettings,
+    models: Models,
+    model: Model,
+    build: Callable[[Model], Awaitable[Request]],
     journal: Journal,
-    new_reply: Callable[[], Reply],
+    new_reply: Callable[[Model], Reply],
 ) -> Reply:
+    """`build` makes the request for whichever model is tried, and `reply.model` is the one that answered."""
+    provider, settings, request = model.provider, models.retries, await build(model)
     for attempt in count(1):
-        reply = new_reply()
+        reply = new_reply(model)
         try:
             await _stream(provider, request, reply, settings.stall_timeout_s)
             return reply

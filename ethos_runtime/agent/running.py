@@ -8,7 +8,7 @@ import secrets
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Protocol
+from typing import Any, Protocol
 
 import attrs
 from attrs import evolve, frozen
@@ -159,9 +159,16 @@ class RunningTurn:
             deps=options.get("deps"),
             approve=options.get("approve"),
             clarify=options.get("clarify"),
-            state=self.memory.watcher_state,
+            # Shared with the parent, so that delegating is no way around a watcher.
+            state=parent.scope.state if parent else self.memory.watcher_state,
+            run_child=self._run_child,
             store=services.store,
         )
+
+    async def _run_child(self, scope: Scope, **child: Any) -> TurnResult:
+        from .children import run_child
+
+        return await run_child(self, scope, **child)
 
     def _record_start(self, personality: str | None, model: str | None) -> None:
         self._started, sender = True, self.options.get("sender")

@@ -49,7 +49,7 @@ class Conversation:
             journal=turn.journal,
             dispatcher=services.dispatcher,
             model=self._model,
-            retries=services.config.retries,
+            models=services.models,
             instructions=mask(personality.instructions),
             context=mask("\n\n".join(filter(None, context))),
             transcript=turn.memory.transcript,

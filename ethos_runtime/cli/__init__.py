@@ -4,6 +4,7 @@ import logging
 import os
 import sys
 from importlib import import_module
+from importlib.util import find_spec
 
 import click
 
@@ -11,11 +12,18 @@ from ..errors import ConfigError, EthosError
 from ..text import printable
 
 _COMMANDS = {
+    "chat": "Hold a conversation.",
     "doctor": "Check the setup, and say what to fix.",
+    "log": "Read or follow the event log.",
+    "mcp": "Serve a personality's tools to an MCP client.",
+    "memory": "Show and edit memory notes.",
     "personality": "List, show and create personalities.",
+    "plugin": "List plugins, or start a new one.",
     "run": "Run one turn.",
     "sandbox": "Build the Docker image, and look after containers.",
     "script": "Run one script with no model.",
+    "serve": "Serve sessions over HTTP.",
+    "sessions": "List, show, delete and move sessions.",
     "tools": "List a personality's tools, or call one.",
 }
 _PLUGIN_COMMANDS = "ethos_runtime.commands"
@@ -29,7 +37,7 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         command: click.Command | None = None
-        if cmd_name in _COMMANDS:
+        if cmd_name in _COMMANDS and find_spec(f".{cmd_name}", __name__):
             command = import_module(f".{cmd_name}", __name__).command
         else:
             from importlib.metadata import entry_points

@@ -12,6 +12,7 @@ from ..agent.settings import SessionSettings
 from ..errors import ConfigError
 from ..providers.settings import Endpoint, ModelSettings, RetrySettings
 from ..sandbox.settings import DockerSettings
+from ..server.settings import ServerSettings
 from ..workspace.options import WorkspaceOptions
 from .files import read_text
 from .strict import structure
@@ -39,6 +40,7 @@ class Safety:
 @frozen(kw_only=True)
 class Config:
     model: str | None = None
+    fallback_models: tuple[str, ...] = ()
     personality: str = "engineer"
     sandbox: str = "auto"
     store: str | None = field(default=None, repr=False)
@@ -48,6 +50,7 @@ class Config:
     retries: RetrySettings = RetrySettings()
     providers: dict[str, Endpoint] = field(factory=dict)
     models: dict[str, ModelSettings] = field(factory=dict)
+    server: ServerSettings = ServerSettings()
     docker: DockerSettings = DockerSettings()
     workspace: WorkspaceOptions = WorkspaceOptions()
     plugins: dict[str, dict[str, Any]] = field(factory=dict, repr=False)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from attrs import frozen
 
 from ..errors import ConfigError, did_you_mean
-from .contract import Provider
+from .contract import ModelInfo, Provider
 from .settings import ModelSettings, RetrySettings
 
 
@@ -19,12 +19,17 @@ class Model:
     def id(self) -> str:
         return f"{self.provider.name}:{self.name}"
 
+    @property
+    def info(self) -> ModelInfo:
+        return self.provider.info(self.name)
+
 
 @frozen(kw_only=True)
 class Models:
     providers: Mapping[str, Provider]
     settings: Mapping[str, ModelSettings]
     retries: RetrySettings
+    fallbacks: tuple[str, ...]
 
     def resolve(self, wanted: str | Provider | None) -> Model:
         if wanted is None:

@@ -3,7 +3,9 @@
 from .approval import Approval, Approver, Clarifier, wait_for_answer
 from .context import ContextContributor, ToolContext
 from .definition import Tool, ToolSource, tool
+from .policy import NetworkRules, Policy
 from .result import Attachment, ToolError, ToolResult
+from .untrusted import mark_untrusted
 from .watchers import ToolCall, Verdict, Watcher
 
 __all__ = [
@@ -12,6 +14,8 @@ __all__ = [
     "Attachment",
     "Clarifier",
     "ContextContributor",
+    "NetworkRules",
+    "Policy",
     "Tool",
     "ToolCall",
     "ToolContext",
@@ -20,6 +24,7 @@ __all__ = [
     "ToolSource",
     "Verdict",
     "Watcher",
+    "mark_untrusted",
     "tool",
     "wait_for_answer",
 ]

@@ -11,7 +11,7 @@ from .chat import ChatCompletions
 _OPENAI_URL = "https://api.openai.com/v1"
 
 
-class OpenAIPlugin:
+class Plugin:
     def __init__(self) -> None:
         self._http = HttpClient()
 

@@ -1,0 +1,9 @@
+"""What a plugin's command needs to behave like the built-in ones.
+
+Register a click command under the entry-point group `ethos_runtime.commands`.
+"""
+
+from .cli.options import options, with_runtime
+from .cli.output import note, say, say_json
+
+__all__ = ["note", "options", "say", "say_json", "with_runtime"]

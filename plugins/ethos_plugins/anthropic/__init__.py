@@ -1,0 +1,5 @@
+"""Models behind Anthropic's Messages API."""
+
+
+class Plugin:
+    pass

@@ -1,0 +1,5 @@
+"""Questions for the user."""
+
+
+class Plugin:
+    pass

@@ -1,0 +1,5 @@
+"""The project's tests and linter."""
+
+
+class Plugin:
+    pass

@@ -1,0 +1,5 @@
+"""The session's own events."""
+
+
+class Plugin:
+    pass

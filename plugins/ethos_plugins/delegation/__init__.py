@@ -1,0 +1,5 @@
+"""Child agents."""
+
+
+class Plugin:
+    pass

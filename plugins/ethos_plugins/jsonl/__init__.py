@@ -1,0 +1,5 @@
+"""Events as rotating JSON Lines files."""
+
+
+class Plugin:
+    pass

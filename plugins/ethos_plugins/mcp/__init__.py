@@ -1,0 +1,5 @@
+"""MCP, as a client and as a server."""
+
+
+class Plugin:
+    pass

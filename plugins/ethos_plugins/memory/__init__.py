@@ -1,0 +1,5 @@
+"""Notes, and search over past messages."""
+
+
+class Plugin:
+    pass

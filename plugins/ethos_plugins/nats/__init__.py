@@ -1,0 +1,5 @@
+"""Events to NATS JetStream."""
+
+
+class Plugin:
+    pass

@@ -1,0 +1,5 @@
+"""Events as OpenTelemetry spans."""
+
+
+class Plugin:
+    pass

@@ -1,0 +1,5 @@
+"""Sessions in PostgreSQL."""
+
+
+class Plugin:
+    pass

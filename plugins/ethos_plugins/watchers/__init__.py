@@ -1,0 +1,5 @@
+"""The bundled safety rules."""
+
+
+class Plugin:
+    pass

@@ -1,0 +1,5 @@
+"""Web search and page text."""
+
+
+class Plugin:
+    pass
