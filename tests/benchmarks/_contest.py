@@ -1,0 +1,50 @@
+"""Runs contestants. Each peer is installed on first use, in an environment of its own under .peers/."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+HERE = Path(__file__).parent
+PEERS = {
+    "agno": ["agno", "openai"],
+    "langgraph": ["langgraph", "langchain", "langchain-openai"],
+    "openai_agents": ["openai-agents"],
+    "pydantic_ai": ["pydantic-ai-slim[openai]", "pydantic-ai-harness[code-mode]"],
+}
+QUIET = {
+    "AGNO_TELEMETRY": "false",
+    "DO_NOT_TRACK": "1",
+    "LANGSMITH_TRACING": "false",
+    "OPENAI_AGENTS_DISABLE_TRACING": "true",
+    "PYDANTIC_AI_NO_BANNER": "1",
+    "PYDANTIC_AI_NO_VERSION_CHECK": "1",
+}
+
+
+def python_of(contestant):
+    if contestant not in PEERS:
+        return sys.executable
+    folder = HERE.parents[1] / ".peers" / contestant
+    if not (folder / ".installed").exists():
+        print(f"Installing {contestant} in {folder}", file=sys.stderr)
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run([folder / "bin/python", "-m", "pip", "install", "--quiet", *PEERS[contestant]], check=True)
+        (folder / ".installed").touch()
+    return folder / "bin/python"
+
+
+def version_of(peer):
+    code = f"from importlib.metadata import version; print(version({PEERS[peer][0].partition('[')[0]!r}))"
+    return subprocess.check_output([python_of(peer), "-c", code], text=True).strip()
+
+
+def run(contestant, job, url, *, env=None, cwd=None, **options):
+    """The figures of one job in driver.py. The contestant gets a new home and none of this shell's keys."""
+    command = [python_of(contestant), HERE / "_contestants/driver.py", contestant, job, url, json.dumps(options)]
+    with tempfile.TemporaryDirectory() as home:
+        passed = {name: value for name, value in os.environ.items() if name == "PATH" or name.startswith("DOCKER_")}
+        env = {**passed, **QUIET, "HOME": home, **(env or {})}
+        return json.loads(subprocess.check_output(command, env=env, cwd=cwd or home).splitlines()[-1])
