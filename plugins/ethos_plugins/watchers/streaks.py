@@ -1,0 +1,72 @@
+"""Ends a turn that is stuck: the same calls with the same results, or one failure after another.
+
+Each caller has its own streaks: the model for one turn, a script for one run. Calls made side by side count
+once, since their caller had not yet seen a result that it could have learned from.
+"""
+
+from attrs import define, field
+
+from ethos_runtime import ToolCall, ToolResult, Verdict
+
+from .settings import Settings
+
+# For a limit that is not set. Scripts then have none: their cap on calls ends a loop, which costs no tokens.
+_MODEL_LIMIT = 25
+_LONGEST_CYCLE = 4
+_CALLERS_KEPT = 32
+
+
+@define
+class _Streak:
+    # The latest distinct calls, each with its result, as hashes.
+    recent: dict[int, int] = field(factory=dict)
+    repeats: int = 0
+    failures: int = 0
+    counted: bool = False
+
+
+class StreakRule:
+    name = "streaks"
+
+    def __init__(self, settings: Settings) -> None:
+        limits = settings.max_identical_calls, settings.max_failures_in_a_row
+        self._for_model = [_MODEL_LIMIT if limit is None else limit for limit in limits]
+        self._for_scripts = [limit or 0 for limit in limits]
+
+    async def before_call(self, call: ToolCall) -> Verdict | None:
+        max_identical, max_failures = self._for_scripts if call.parent_id else self._for_model
+        if not (max_identical or max_failures):
+            return None
+        streak = self._streak(call)
+        streak.counted = False
+        if 0 < max_identical <= streak.repeats + 1 and _fingerprint(call) in streak.recent:
+            return Verdict.halt(
+                f"Stopped: {call.tool} was repeated after {max_identical} calls in a row brought nothing new "
+                "(max_identical_calls)"
+            )
+        if 0 < max_failures <= streak.failures:
+            return Verdict.halt(f"Stopped: {max_failures} tool calls failed in a row (max_failures_in_a_row)")
+        return None
+
+    async def after_call(self, call: ToolCall, result: ToolResult) -> None:
+        if call.parent_id and not any(self._for_scripts):
+            return
+        streak, asked, answered = self._streak(call), _fingerprint(call), hash(result.text)
+        step, streak.counted = 0 if streak.counted else 1, True
+        streak.repeats = streak.repeats + step if streak.recent.pop(asked, None) == answered else 0
+        streak.failures = streak.failures + step if result.is_error else 0
+        streak.recent[asked] = answered
+        if len(streak.recent) > _LONGEST_CYCLE:
+            del streak.recent[next(iter(streak.recent))]
+
+    def _streak(self, call: ToolCall) -> _Streak:
+        callers: dict[tuple[str, str | None], _Streak] = call.state.setdefault(self, {})
+        caller = call.turn, call.parent_id
+        streak = callers[caller] = callers.pop(caller, None) or _Streak()
+        if len(callers) > _CALLERS_KEPT:
+            del callers[next(iter(callers))]
+        return streak
+
+
+def _fingerprint(call: ToolCall) -> int:
+    return hash((call.tool, repr(sorted(call.args.items()))))
