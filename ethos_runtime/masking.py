@@ -16,8 +16,26 @@ _KEY_SHAPES = re.compile(
     r"|glpat-[\w-]{20,}|xox[abprs]-[A-Za-z0-9-]{10,}|(?:AKIA|ASIA)[A-Z0-9]{16}|AIza[\w-]{35}|hf_[A-Za-z0-9]{30,})"
     r"|-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[\sA-Za-z0-9+/=\\]*(?:-----END [A-Z ]{0,20}PRIVATE KEY-----)?"
 )
-_KEY_STARTS = re.compile(r"sk-|k_live_|gh[pousr]_|github_pat_|glpat-|xox|AKIA|ASIA|AIza|hf_|-----BEGIN")
-_OPEN_KEY = re.compile(rf"\b[sr]?(?:{_KEY_STARTS.pattern})[\w-]{{0,300}}\Z")
+_KEY_HINTS = (
+    "sk-",
+    "k_live_",
+    "ghp_",
+    "gho_",
+    "ghu_",
+    "ghs_",
+    "ghr_",
+    "github_pat_",
+    "glpat-",
+    "xox",
+    "AKIA",
+    "ASIA",
+    "AIza",
+    "hf_",
+    "-----BEGIN",
+)
+_SHORTEST_SHAPE = 15
+# The start of a key, at the very end of what has been streamed so far.
+_OPEN_KEY = re.compile(r"\b(?:sk-|[sr]k_live_|gh[pousr]_|github_pat_|glpat-|xox|AKIA|ASIA|AIza|hf_)[\w-]{0,300}\Z")
 
 
 @frozen(kw_only=True)
@@ -59,12 +77,15 @@ class Masker:
     def mask_event(self, text: str) -> str:
         """Also without anything shaped like a well-known key, since logs travel far."""
         text = self.mask(text)
-        return _KEY_SHAPES.sub(MASK, text) if _KEY_STARTS.search(text) else text
+        # Plain searches are several times quicker than the pattern, and nearly all text stops here.
+        if len(text) >= _SHORTEST_SHAPE and any(map(text.__contains__, _KEY_HINTS)):
+            return _KEY_SHAPES.sub(MASK, text)
+        return text
 
     def split_stream(self, text: str) -> tuple[str, str]:
         """What may be shown of streamed text, and a tail to hold back because a key may continue in it."""
         cut = len(text)
-        if _KEY_STARTS.search(text) and (start := _OPEN_KEY.search(text)):
+        if start := _OPEN_KEY.search(text, max(0, cut - 320)):
             cut = start.start()
         for value in self._values:
             index = text.find(value[0], max(0, len(text) - len(value) + 1))

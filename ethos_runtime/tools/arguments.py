@@ -16,20 +16,20 @@ _OPEN_ENDED = ("additionalProperties", "patternProperties", "allOf", "anyOf", "o
 
 class ArgumentChecker:
     def __init__(self, schema: Mapping[str, Any]) -> None:
-        self._schema = schema
+        self._schema = dict(schema)
 
     @cached_property
     def _validator(self) -> Any:
         import jsonschema_rs
 
-        return jsonschema_rs.validator_for(dict(self._schema), offline=True)
+        return jsonschema_rs.validator_for(self._schema, offline=True)
 
     def check(self, args: object) -> dict[str, Any]:
         """A checked copy with defaults filled in. Raises `invalid_input`."""
         if not isinstance(args, Mapping):
             raise ToolError("invalid_input", f"The arguments must be a JSON object, not {type(args).__name__}.")
         try:
-            given: dict[str, Any] = _adapt(args, self._schema, fill=False)
+            given: dict[str, Any] = _adapt(args, self._schema)
             to_json(given).encode()
         except UnicodeEncodeError:
             raise ToolError("invalid_input", "The arguments hold a lone surrogate, which is not Unicode.") from None
@@ -38,8 +38,8 @@ class ArgumentChecker:
         if not self._validator.is_valid(given):
             problems = [_explain(error) for error, _ in zip(self._validator.iter_errors(given), range(5), strict=False)]
             raise ToolError("invalid_input", "; ".join(problems))
-        filled: dict[str, Any] = _adapt(given, self._schema, fill=True)
-        return filled
+        _fill_defaults(given, self._schema)  # afterwards, so that a third party's faulty default fails no call
+        return given
 
 
 def _explain(error: Any) -> str:
@@ -49,13 +49,9 @@ def _explain(error: Any) -> str:
     return f"{where}: {message}" if where else message
 
 
-def _adapt(value: Any, schema: Any, *, fill: bool) -> Any:
-    if not isinstance(schema, Mapping):
+def _adapt(value: Any, schema: Any) -> Any:
+    if not isinstance(schema, dict):
         schema = {}
-    if isinstance(value, Mapping):
-        return _adapt_object(value, schema, fill=fill)
-    if isinstance(value, list | tuple):
-        return [_adapt(item, schema.get("items"), fill=fill) for item in value]
     if isinstance(value, str):
         types = _types(schema)
         if "string" in types:
@@ -68,10 +64,14 @@ def _adapt(value: Any, schema: Any, *, fill: bool) -> Any:
             return float(value)
     elif isinstance(value, float) and value.is_integer() and "integer" in _types(schema):
         return int(value)
+    elif isinstance(value, list | tuple):
+        return [_adapt(item, schema.get("items")) for item in value]
+    elif isinstance(value, Mapping):
+        return _adapt_object(value, schema)
     return value
 
 
-def _adapt_object(given: Mapping[Any, Any], schema: Mapping[str, Any], *, fill: bool) -> dict[str, Any]:
+def _adapt_object(given: Mapping[Any, Any], schema: Mapping[str, Any]) -> dict[str, Any]:
     properties = schema.get("properties", {})
     required = schema.get("required", ())
     adapted = {}
@@ -80,16 +80,26 @@ def _adapt_object(given: Mapping[Any, Any], schema: Mapping[str, Any], *, fill: 
             raise TypeError(f"the key {key!r} is not a string")
         if key in properties:
             if value is not None or key in required or "null" in _types(properties[key]):
-                adapted[key] = _adapt(value, properties[key], fill=fill)
+                adapted[key] = _adapt(value, properties[key])
         elif key in required or "properties" not in schema or any(_allows(schema, word) for word in _OPEN_ENDED):
-            adapted[key] = _adapt(value, schema.get("additionalProperties"), fill=fill)
+            adapted[key] = _adapt(value, schema.get("additionalProperties"))
         elif meant := _near_miss(key, properties, given):
             raise ToolError("invalid_input", f"Unknown argument {clip(key, 100)!r}. Did you mean {meant!r}?")
-    if fill:
-        for key, inner in properties.items():
-            if key not in adapted and isinstance(inner, Mapping) and inner.get("default") is not None:
-                adapted[key] = deepcopy(inner["default"])
     return adapted
+
+
+def _fill_defaults(value: Any, schema: Any) -> None:
+    if not isinstance(schema, dict):
+        return
+    if isinstance(value, list):
+        for item in value:
+            _fill_defaults(item, schema.get("items"))
+    elif isinstance(value, dict):
+        for key, inner in schema.get("properties", {}).items():
+            if key in value:
+                _fill_defaults(value[key], inner)
+            elif isinstance(inner, dict) and (default := inner.get("default")) is not None:
+                value[key] = deepcopy(default) if isinstance(default, dict | list) else default
 
 
 def _allows(schema: Mapping[str, Any], keyword: str) -> bool:
@@ -97,7 +107,7 @@ def _allows(schema: Mapping[str, Any], keyword: str) -> bool:
 
 
 def _types(schema: Any) -> list[str]:
-    if not isinstance(schema, Mapping):
+    if not isinstance(schema, dict):
         return []
     if (named := schema.get("type")) is not None:
         return [named] if isinstance(named, str) else list(named)

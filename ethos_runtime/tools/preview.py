@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..masking import Masker
-from ..text import clip, map_strings, to_json
+from ..text import TRUNCATED, clip, map_strings, to_json
 
 # Room for a whole script of ordinary length.
 _STRING_CHARS = 8_000
 _ARGS_CHARS = 16_000
 _RESULT_CHARS = 1_000
 # Masked before the cut, with this much to spare, so that no cut leaves half a key.
-_MARGIN = 4_000
+_SECRET_MARGIN, _SHAPE_MARGIN = 8_000, 100
 
 
 def preview_args(args: object, masker: Masker) -> dict[str, Any]:
@@ -30,4 +30,7 @@ def preview_result(text: str, masker: Masker) -> str:
 
 
 def _cut(text: str, limit: int, masker: Masker) -> str:
-    return clip(masker.mask_event(text[: limit + _MARGIN]), limit)
+    if len(text) <= limit:
+        return masker.mask_event(text)
+    head = masker.mask_event(masker.mask(text[: limit + _SECRET_MARGIN])[: limit + _SHAPE_MARGIN])
+    return head[: limit - len(TRUNCATED)] + TRUNCATED
