@@ -4,27 +4,36 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, Protocol
+from collections.abc import AsyncIterator, Awaitable, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import TYPE_CHECKING, Any, Protocol
 
 from ..concurrency import settle, stop
-from ..errors import describe
+from ..errors import ConfigError, EthosError, describe
 from .types import Event, audiences_within
 
 if TYPE_CHECKING:
     from ..masking import Masker
-    from ..store import Store
+    from ..store import Lease, Store
 
+# A session's id is printable, so no session can have a name that starts like this.
+_LEASE_PREFIX = "\x1fsink:"
+_WRITE_SECONDS = 60
 _DRAIN_SECONDS = 5
+_LAST_CLAIM_SECONDS = 0.5
+_FIRST_DELAY, _LONGEST_DELAY = 0.1, 10
 log = logging.getLogger("ethos_runtime")
 
 
 class Sink(Protocol):
-    """A consumer of stored events. An optional `audience` attribute narrows what it gets."""
+    """A consumer of stored events. An optional `audience` attribute narrows what it gets.
+
+    A sink with a `name` attribute is durable: it starts at the log's first event, resumes where it left off, and
+    is run by one process at a time. One without runs in every process, and gets what is stored while that is open.
+    """
 
     async def write(self, events: Sequence[Event]) -> None:
-        """Take a batch, in commit order. If this raises, the batch is offered again later."""
+        """Take a batch, in commit order. If this raises, takes a minute or is cut off, the batch comes again."""
 
 
 @asynccontextmanager
@@ -32,32 +41,97 @@ async def deliver(sinks: Sequence[Sink], store: Store, masker: Masker) -> AsyncI
     """Feed each sink what is stored while the block runs, and give it a moment to finish afterwards."""
     closing = asyncio.get_running_loop().create_future()
     start = await store.head() if sinks else None
-    tasks = [asyncio.create_task(_pump(sink, store, start, closing, masker)) for sink in sinks]
+    pumps = [_Pump(sink, store, start, closing) for sink in sinks]
+    names = [pump.name for pump in pumps if pump.name]
+    for name in names:
+        if names.count(name) > 1:
+            raise ConfigError(f"Two sinks are named {name!r}, so only one would ever run. Rename one.")
+    tasks = [asyncio.create_task(pump.run(masker)) for pump in pumps]
     try:
         yield
     finally:
         closing.set_result(None)
-        await settle(tasks, _DRAIN_SECONDS)
-        await stop(tasks, 1)
+        try:
+            await settle(tasks, _DRAIN_SECONDS)
+        finally:
+            await stop(tasks, 1)
 
 
-async def _pump(sink: Sink, store: Store, cursor: str | None, closing: asyncio.Future[None], masker: Masker) -> None:
-    visible = audiences_within(getattr(sink, "audience", "internal"))
-    delay = 0.1
-    while True:
-        last_chance = closing.done()
+class _Pump:
+    def __init__(self, sink: Sink, store: Store, cursor: str | None, closing: asyncio.Future[None]) -> None:
+        self.name: str | None = getattr(sink, "name", None)
+        self._label = self.name or type(sink).__name__
+        self._sink, self._store, self._cursor, self._closing = sink, store, cursor, closing
+        self._delay = _FIRST_DELAY
         try:
-            while page := await store.events(after=cursor):
-                if batch := [event for event in page if event.audience in visible]:
-                    await sink.write(batch)
-                cursor, delay = page[-1].cursor, 0.1
-            pause = asyncio.ensure_future(store.wait_for_events(cursor))
-        except Exception as error:
-            log.warning("The sink %s failed: %s", type(sink).__name__, masker.mask(describe(error)))
-            pause = asyncio.ensure_future(asyncio.sleep(delay := min(delay * 2, 30)))
+            self._visible = audiences_within(getattr(sink, "audience", "internal"))
+        except ValueError as error:
+            raise ConfigError(f"The sink {self._label} cannot be used. {error}") from None
+
+    async def run(self, masker: Masker) -> None:
+        while True:
+            last_chance = self._closing.done()
+            try:
+                return await (self._follow_under_lease() if self.name else self._follow(None))
+            except Exception as error:
+                log.warning("The sink %s failed: %s", self._label, masker.mask(describe(error)))
+            if last_chance:
+                return None
+            self._delay = min(self._delay * 2, _LONGEST_DELAY)
+            await asyncio.wait([self._closing], timeout=self._delay)
+
+    async def _follow_under_lease(self) -> None:
+        """The lease goes back after a failure too: another process may be able to reach what this one cannot."""
+        claim = asyncio.ensure_future(self._store.acquire(f"{_LEASE_PREFIX}{self.name}"))
         try:
+            await asyncio.wait([claim, self._closing], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([claim], timeout=_LAST_CLAIM_SECONDS)
+            if claim.done():
+                lease = claim.result()
+                self._cursor = lease.state.get("cursor")
+                await _first_of(self._follow(lease), self._until_lost(lease))
+        finally:
+            await stop([claim])
+            if not claim.cancelled() and not claim.exception():
+                with suppress(EthosError):  # the lease then runs out by itself
+                    await self._store.release(claim.result())
+
+    async def _until_lost(self, lease: Lease) -> None:
+        while True:
+            await self._store.receive(lease)
+
+    async def _follow(self, lease: Lease | None) -> None:
+        from ..store import Batch  # the store contract imports this package
+
+        while True:
+            last_chance = self._closing.done()
+            while page := await self._store.events(after=self._cursor):
+                if batch := [event for event in page if event.audience in self._visible]:
+                    await self._write(batch)
+                self._cursor, self._delay = page[-1].cursor, _FIRST_DELAY
+                if lease:
+                    await self._store.append(lease, Batch(state={"cursor": self._cursor}))
             if last_chance:
                 return
-            await asyncio.wait([pause, closing], return_when=asyncio.FIRST_COMPLETED)
+            await _first_of(self._store.wait_for_events(self._cursor), asyncio.wait([self._closing]))
+
+    async def _write(self, batch: Sequence[Event]) -> None:
+        """In a task of its own, so that a cancel which the sink leaks or swallows is not taken for ours."""
+        writing = asyncio.ensure_future(self._sink.write(batch))
+        try:
+            await asyncio.wait([writing], timeout=_WRITE_SECONDS)
+            if not writing.done() or writing.cancelled():
+                raise EthosError("it did not finish a batch, and will be given it again.")
+            writing.result()
         finally:
-            await stop([pause])
+            await stop([writing], 0.5)
+
+
+async def _first_of(*work: Awaitable[Any]) -> None:
+    """Wait for one to end or raise, and stop the others."""
+    tasks = [asyncio.ensure_future(one) for one in work]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        done.pop().result()
+    finally:
+        await stop(tasks)
