@@ -21,19 +21,27 @@ def find_engine() -> Address:
     config = Path(os.environ.get("DOCKER_CONFIG") or "~/.docker").expanduser()
     if url := os.environ.get("DOCKER_HOST"):
         verify = os.environ.get("DOCKER_TLS_VERIFY", "") != ""
-        folder = Path(os.environ.get("DOCKER_CERT_PATH") or config)
-        address = Address(url=url, certificates=folder if verify else None)
+        folder = Path(os.environ.get("DOCKER_CERT_PATH") or config).expanduser()
+        address = Address(url=url if "://" in url else f"tcp://{url}", certificates=folder if verify else None)
     else:
         address = _from_context(config) or _from_sockets(config)
     if address.url.startswith("unix://") and not os.path.exists(address.url.removeprefix("unix://")):
-        raise no_engine(address.url, "there is no such socket")
+        raise no_engine(address, "there is no such socket")
     return address
 
 
-def no_engine(url: str, cause: str) -> SandboxError:
+def no_engine(address: Address, cause: str) -> SandboxError:
+    if address.url.startswith("unix://"):
+        advice = "Start Docker or set DOCKER_HOST"
+    elif address.certificates is None:
+        advice = "Check DOCKER_HOST, and set DOCKER_TLS_VERIFY=1 if the engine speaks TLS"
+    elif "CERTIFICATE_VERIFY_FAILED" in cause:
+        advice = f"The engine's certificate must name this host and be signed by {address.certificates / 'ca.pem'}"
+    else:
+        # An engine that refuses a client's certificate may just hang up.
+        advice = f"Check that it is running, and that it accepts cert.pem in {address.certificates}"
     return SandboxError(
-        f"No Docker engine answers at {url} ({cause}). Start Docker or set DOCKER_HOST; "
-        "to run without it, use --sandbox embedded."
+        f"No Docker engine answers at {address.url} ({cause}). {advice}; to run without it, use --sandbox embedded."
     )
 
 

@@ -1,6 +1,7 @@
 """A connection to the Docker engine, on which nothing waits for ever."""
 
 import asyncio
+import re
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -17,7 +18,7 @@ ENGINE_ERRORS = (aiodocker.DockerError, aiohttp.ClientError, OSError, TimeoutErr
 
 class Engine:
     def __init__(self, address: Address) -> None:
-        self.url = address.url
+        self.url, self._address = address.url, address
         scheme, _, place = address.url.partition("://")
         # No limit on connections: each attach keeps one, and with the pool full even a kill would hang.
         self._connector: aiohttp.BaseConnector
@@ -25,6 +26,8 @@ class Engine:
             self._connector, url = aiohttp.UnixConnector(place, limit=0), "unix://localhost"
         elif scheme in ("tcp", "http", "https"):
             tls = _tls(address)
+            if scheme == "tcp" and not re.search(r":\d+(/|$)", place):
+                place = f"{place.rstrip('/')}:{2376 if tls else 2375}"
             self._connector = aiohttp.TCPConnector(limit=0, ssl=tls or True)
             url = f"{'https' if tls or scheme == 'https' else 'http'}://{place}"
         else:
@@ -49,10 +52,10 @@ class Engine:
                 yield
         except aiodocker.DockerError as error:
             if error.status == 900:  # aiodocker's own code for a failed connection
-                raise no_engine(self.url, error.message.partition("[")[2].removesuffix("]")) from None
+                raise no_engine(self._address, error.message.partition("[")[2].removesuffix("]")) from None
             raise SandboxError(f"Docker could not {action}: {error.message.strip()}") from None
         except ENGINE_ERRORS as error:
-            raise no_engine(self.url, f"{describe(error)} while trying to {action}") from None
+            raise no_engine(self._address, f"{describe(error)} while trying to {action}") from None
 
     async def version(self) -> str:
         async with self.attempt("report its version", timeout=5):
