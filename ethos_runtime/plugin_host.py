@@ -3,7 +3,7 @@
 import inspect
 import logging
 import typing
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -111,7 +111,7 @@ class PluginHost:
         for caller in self._manager.get_hookcallers(instance) or ():
             for hook in caller.get_hookimpls():
                 if hook.plugin is instance and (handed := self._call(plugin, hook)) is not None:
-                    many = isinstance(handed, list | tuple | set | Iterator)
+                    many = isinstance(handed, Iterable)
                     plugin.provides.setdefault(caller.name, []).extend(handed if many else [handed])
         takes_settings = any(name == plugin.name for name, _ in self._settings)
         if self._config.plugins.get(plugin.name) and not takes_settings:

@@ -1,7 +1,8 @@
 """Builds attrs classes from settings without coercing: `"false"` is never True, and a typo is never ignored."""
 
+import math
 import typing
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -31,38 +32,22 @@ def structure(table: Mapping[str, Any], cls: type[T], where: str = "") -> T:
 @cache
 def _converter() -> "cattrs.Converter":
     import cattrs
-    from cattrs.cols import is_mapping, is_sequence
+    from cattrs.cols import is_mapping, is_sequence, list_structure_factory
 
     converter = cattrs.Converter(forbid_extra_keys=True)
 
-    def guard(matches: Any, shape: Any, wanted: str) -> None:
-        """Check a container's own type, since cattrs would take a string for a list of characters."""
+    def table(cls: Any) -> Callable[[Any, Any], object]:
+        generate = converter.gen_structure_attrs_fromdict if attrs.has(cls) else converter.gen_structure_mapping
+        return _guarded(generate(cls), Mapping, "a table")
 
-        def build(cls: Any) -> Any:
-            inner: Any
-            if attrs.has(cls):
-                attrs.resolve_types(cls)
-                inner = converter.gen_structure_attrs_fromdict(cls)
-            elif shape is Mapping:
-                inner = converter.gen_structure_mapping(cls)
-            else:
-                items = converter.get_structure_hook(list[(typing.get_args(cls) or (Any,))[0]])  # type: ignore[misc]
-                build_as = list if (typing.get_origin(cls) or cls) is list else tuple
-                inner = lambda value, _: build_as(items(value, list))  # noqa: E731
+    def sequence(cls: Any) -> Callable[[Any, Any], object]:
+        items = list_structure_factory(cls, converter)
+        kind = list if (typing.get_origin(cls) or cls) is list else tuple
+        return _guarded(lambda value, _: kind(items(value, cls)), list | tuple, 'a list, such as ["a", "b"]')
 
-            def hook(value: object, _: object) -> object:
-                if not isinstance(value, shape):
-                    raise ValueError(f"must be {wanted}")
-                return inner(value, cls)
-
-            return hook
-
-        converter.register_structure_hook_factory(matches, build)
-
-    guard(lambda cls: attrs.has(cls) or is_mapping(cls), Mapping, "a table")
-    guard(is_sequence, list | tuple, 'a list, such as ["a", "b"]')
+    converter.register_structure_hook_factory(lambda cls: attrs.has(cls) or is_mapping(cls), table)
+    converter.register_structure_hook_factory(is_sequence, sequence)
     converter.register_structure_hook_func(_is_literal, _choice)
-    converter.register_structure_hook_func(lambda cls: cls in _KINDS, _scalar)
     converter.register_structure_hook(Path, lambda value, _: Path(_scalar(value, str)).expanduser())
     converter.register_structure_hook(Secret, _secret)
     for kind in _KINDS:
@@ -70,7 +55,20 @@ def _converter() -> "cattrs.Converter":
     return converter
 
 
+def _guarded(build: Callable[[Any, Any], object], shape: Any, wanted: str) -> Callable[[Any, Any], object]:
+    """Check a container's own type first, since cattrs would take a string for a list of characters."""
+
+    def hook(value: object, cls: object) -> object:
+        if not isinstance(value, shape):
+            raise ValueError(f"must be {wanted}")
+        return build(value, cls)
+
+    return hook
+
+
 def _scalar(value: Any, kind: Any) -> Any:
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError("must be a finite number")
     if type(value) is kind or (kind is float and type(value) is int):
         return kind(value)
     if kind is str and isinstance(value, Path):

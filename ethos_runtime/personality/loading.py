@@ -1,5 +1,6 @@
 """Finds and loads personality directories."""
 
+import logging
 import math
 import os
 from collections.abc import Callable
@@ -74,7 +75,10 @@ def _load(directory: Path) -> Personality:
     texts = {name: read_text(directory / name) for name in FILES if os.path.lexists(directory / name)}
     if not texts:
         raise ConfigError(f"{directory} is not a personality: it has none of {', '.join(FILES)}. Add a SOUL.md.")
-    notes = [] if "toolset.yaml" in texts else ["toolset.yaml: missing, so this personality has no tools"]
+    notes = []
+    if "toolset.yaml" not in texts:
+        notes.append("toolset.yaml: missing, so this personality has no tools")
+        logging.getLogger("ethos_runtime").warning("%s has no toolset.yaml, so it has no tools.", directory)
     fields: dict[str, Any] = {}
     for name, read in (("toolset.yaml", _read_toolset), ("config.yaml", partial(_read_config, notes=notes))):
         try:
@@ -126,6 +130,8 @@ def _text(value: Any) -> str:
 
 
 def _items(value: Any, separators: str = ",") -> list[str]:
+    if any(isinstance(item, str) and "\0" in item for item in value):
+        raise ValueError("free of NUL characters")
     if isinstance(value, str):
         for separator in separators:
             value = value.replace(separator, "\n")

@@ -42,3 +42,13 @@ def test_the_model_comes_from_argument_then_environment_then_personality_then_fi
     monkeypatch.setenv("ETHOS_MODEL", "openai:environment")
     assert Runtime(config=config, personality=workspace).model() == "openai:environment"
     assert Runtime(config=config, personality=workspace, model="openai:argument").model() == "openai:argument"
+
+
+def test_lists_and_tables_arrive_as_their_declared_types():
+    config = {
+        "safety": {"deny_rules": ["a"], "network_allow": []},
+        "providers": {"x": {"base_url": "u", "api_key": "k"}},
+    }
+    loaded = Runtime(config=config).config
+    assert (loaded.safety.deny_rules, loaded.safety.network_allow) == (("a",), ())
+    assert loaded.providers["x"].api_key.reveal() == "k"
