@@ -215,9 +215,9 @@ class Runtime:
         """A personality as its files stand now; by default, the runtime's own."""
         return self._services.personalities.get(personality or self._personality)
 
-    def model(self, personality: PersonalityChoice | None = None) -> str:
+    def model(self, personality: PersonalityChoice | None = None, *, model: str | Provider | None = None) -> str:
         """The model that a turn would use, as `provider:name`. Raises ConfigError if there is none."""
-        return self._services.choose_model(self.personality(personality)).id
+        return self._services.choose_model(self.personality(personality), model).id
 
     async def policy(self, personality: PersonalityChoice | None = None) -> Policy:
         """What a turn that started now could do."""

@@ -1,29 +1,50 @@
-"""The store contract, and the stores that need no server."""
+"""The store contract, what every store needs to keep it, and the stores that need no server."""
 
 from .contract import (
     Batch,
     Lease,
     LeaseLost,
+    MessageRecord,
     NoteKey,
+    NotePiece,
+    Record,
     SearchHit,
     SessionInfo,
+    SessionRecord,
     Signal,
     Store,
     StoreError,
     StoreOpener,
 )
+from .dumps import checked_dump, record_from_dict, record_to_dict
+from .erasure import erase_event, erase_state, revise_note, turns_to_erase
 from .memory import MemoryStore
+from .shared import search_words
+from .sqlite import SqliteStore
 
 __all__ = [
     "Batch",
     "Lease",
     "LeaseLost",
     "MemoryStore",
+    "MessageRecord",
     "NoteKey",
+    "NotePiece",
+    "Record",
     "SearchHit",
     "SessionInfo",
+    "SessionRecord",
     "Signal",
+    "SqliteStore",
     "Store",
     "StoreError",
     "StoreOpener",
+    "checked_dump",
+    "erase_event",
+    "erase_state",
+    "record_from_dict",
+    "record_to_dict",
+    "revise_note",
+    "search_words",
+    "turns_to_erase",
 ]

@@ -1,6 +1,6 @@
 """What a session store does. It is shaped for many processes that share one store."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Collection, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Protocol
 
@@ -79,7 +79,43 @@ class SearchHit:
     text: str
 
 
+@frozen(kw_only=True)
+class NotePiece:
+    """A stretch of a note, and the session that it came from. A note is its pieces, joined."""
+
+    key: NoteKey
+    text: str
+    session: str | None = None
+
+
+@frozen(kw_only=True)
+class SessionRecord:
+    """A session in a dump. One that is deleted has no `created`."""
+
+    id: str
+    tenant: str | None = None
+    parent: str | None = None
+    created: datetime | None = None
+    updated: datetime | None = None
+    state: Mapping[str, Any] = field(factory=dict)
+    keys: Mapping[str, str] = field(factory=dict)
+
+
+@frozen(kw_only=True)
+class MessageRecord:
+    session: str
+    message: Message
+
+
+Record = SessionRecord | MessageRecord | Event | NotePiece
+
+
 class Store(Protocol):
+    """Whatever goes wrong is a StoreError. `ethos_runtime.testing.store_contract` tests all that is promised here.
+
+    A name that is not printable, such as "\\x1fsink:nats", is no session: it has leases and state but no events.
+    """
+
     async def open(self) -> None: ...
 
     async def aclose(self) -> None: ...
@@ -88,6 +124,7 @@ class Store(Protocol):
         """Wait until nobody else holds the session. The store keeps the lease alive until it is released.
 
         The first acquire fixes `tenant` and `parent`; a later one with another tenant raises StoreError.
+        A holder that dies or freezes loses the session within seconds. A cancelled acquire holds nothing.
         """
 
     async def release(self, lease: Lease) -> None:
@@ -112,7 +149,8 @@ class Store(Protocol):
     ) -> list[Event]:
         """Events in commit order, each with its cursor. None ever appears before a cursor already given out.
 
-        `after_seq` and `turn` need `session`. A cursor that is not this store's kind raises StoreError.
+        `after_seq` and `turn` need `session`. A cursor is a rising decimal integer, perhaps with gaps, which only
+        stores may rely on; any other text raises StoreError.
         """
 
     async def head(self) -> str | None:
@@ -130,20 +168,54 @@ class Store(Protocol):
     async def turn_for_key(self, session: str, key: str) -> str | None: ...
 
     async def sessions(self, *, tenant: str | None = None, limit: int | None = None) -> list[SessionInfo]:
-        """Sessions that hold events, latest first. With no `tenant`, those of every tenant."""
+        """Sessions with a `turn_start` since they were last deleted, latest first. No `tenant` means every one.
+
+        `created` is the time of the first such event, and `updated` that of the session's last event.
+        """
+
+    async def abandoned(self) -> Mapping[str, str | None]:
+        """Each session that nobody holds and whose last event is not a `turn_end`, with its tenant."""
 
     async def read_note(self, key: NoteKey) -> str:
         """The note, or "" when there is none."""
 
     async def write_note(self, key: NoteKey, text: str, *, append: bool = False, session: str | None = None) -> None:
-        """Replace the note, or add to its end atomically. `session` is where the text came from."""
+        """Replace the note, or add to its end atomically. `session` is where the text came from.
+
+        When it is replaced, `revise_note` says where each line came from.
+        """
 
     async def search(
         self, query: str, *, tenant: str | None, session: str | None = None, limit: int = 10
     ) -> list[SearchHit]:
         """User and assistant messages of exactly that tenant with every word of the query, whatever the case.
 
-        The query is plain words: nothing in it is syntax.
+        The query is plain words, as `search_words` finds them: nothing in it is syntax.
+        """
+
+    async def delete_session(self, session: str) -> bool:
+        """Erase a session and its descendants, atomically. False if it was not among `sessions()`.
+
+        Messages, keys, state, index entries and the note pieces that came from them go. Each event stays where it
+        is, as `erase_event` leaves it. Whoever holds one of the sessions loses the lease.
+        """
+
+    async def forget_sender(self, sender: str, *, tenant: str | None = None) -> list[str]:
+        """Erase a sender from exactly that tenant, atomically, and give the sessions that they had written in.
+
+        Their own notes go. In each of those sessions `turns_to_erase` says which turns lose their messages (later
+        ones move up) and have their events erased, or else that the session is deleted. Either way its holder loses
+        the lease, its descendants are deleted, the note pieces from it go, and what is left of its state is what
+        `erase_state` gives.
+        """
+
+    def dump(self) -> AsyncIterator[Record]:
+        """One snapshot: whatever has events or state, the messages, all events in commit order, the notes."""
+
+    async def restore(self, records: AsyncIterable[Record]) -> None:
+        """Take in all of a dump or none of it. Raises StoreError if this store holds events or notes already.
+
+        Events keep their cursors, so readers and sinks resume where they were. Pass the records through `checked_dump`.
         """
 
 

@@ -1,0 +1,57 @@
+"""What erasing takes and what it leaves."""
+
+from collections.abc import Iterable, Mapping
+from itertools import groupby
+from typing import Any
+
+import attrs
+from attrs import evolve
+
+from ..events import Event, Steer, TurnStart
+from .contract import NotePiece
+
+ERASED = "[erased]"
+# These describe the run, not what was said in it. A text field that is not listed goes, so a new one is safe.
+_KEPT = frozenset(
+    {*attrs.fields_dict(Event), "blocked_by", "call_id", "cause", "code", "kind", "media_type", "model"}
+    | {"parent", "parent_id", "personality", "status", "tool"}
+)
+_PEOPLE = ("sender", "by")
+
+
+def erase_event(event: Event) -> Event:
+    """The event without its content. Its place in the log, its ids and its numbers stay."""
+    blanks: dict[str, Any] = {}
+    for name, value in attrs.asdict(event, recurse=False).items():
+        if name in _PEOPLE:
+            blanks[name] = None
+        elif name not in _KEPT and isinstance(value, str | dict | list):
+            blanks[name] = ERASED if isinstance(value, str) else type(value)()
+    return evolve(event, **blanks)
+
+
+def turns_to_erase(events: Iterable[Event], sender: str) -> set[str] | None:
+    """The turns of one session that the sender started or steered, or None if no other turn would be left.
+
+    Only the session's `turn_start` and `steer` events are needed.
+    """
+    said = [
+        event for event in events if isinstance(event, TurnStart | Steer) and (event.sender or event.text != ERASED)
+    ]
+    theirs = {event.turn for event in said if event.sender == sender}
+    return theirs if any(event.turn not in theirs for event in said) else None
+
+
+def erase_state(state: Mapping[str, Any], sender: str) -> dict[str, Any]:
+    """A session's state once a sender is forgotten. Totals stay, and a shared session stays shared; summaries go."""
+    kept: dict[str, Any] = {name: value for name, value in state.items() if isinstance(value, int | float)}
+    if "senders" in state:
+        kept["senders"] = [ERASED if name == sender else name for name in state["senders"]]
+    return kept
+
+
+def revise_note(old: Iterable[NotePiece], new: NotePiece) -> list[NotePiece]:
+    """The pieces of a note that is replaced by `new`. A line that it had already keeps its origin."""
+    origins = {line.strip(): piece.session for piece in old for line in piece.text.splitlines()}
+    runs = groupby(new.text.splitlines(keepends=True), lambda line: origins.get(line.strip(), new.session))
+    return [NotePiece(key=new.key, text="".join(lines), session=session) for session, lines in runs]

@@ -1,0 +1,149 @@
+"""Reads and writes of transcripts, events and notes."""
+
+import json
+from collections.abc import Collection, Sequence
+from datetime import UTC, datetime
+from sqlite3 import Connection
+from typing import Any
+
+import msgspec
+
+from ...events import Event, event_from_dict, event_to_dict
+from ...providers import Message, message_from_dict, message_to_dict
+from ...text import valid_unicode
+from ..contract import Batch, NoteKey, NotePiece, SessionInfo
+from ..erasure import revise_note
+
+_NOTE = "personality = ? AND tenant IS ? AND sender IS ?"
+
+
+def encode(value: object) -> str:
+    try:
+        return msgspec.json.encode(value).decode()
+    except UnicodeEncodeError:  # a lone surrogate survives only as an escape
+        return json.dumps(value)
+
+
+def stamp(time: datetime | None) -> str | None:
+    """Text that sorts as the times do."""
+    return time.astimezone(UTC).isoformat(timespec="microseconds") if time else None
+
+
+def append(db: Connection, session: str, batch: Batch) -> None:
+    if batch.messages:
+        (count,) = db.execute("SELECT message_count FROM sessions WHERE id = ?", [session]).fetchone()
+        db.executemany(
+            "INSERT INTO messages (session, position, turn, role, body) VALUES (?, ?, ?, ?, ?)",
+            [
+                (session, position, message.turn, message.role, encode(message_to_dict(message)))
+                for position, message in enumerate(batch.messages, count)
+            ],
+        )
+        db.execute("UPDATE sessions SET message_count = ? WHERE id = ?", [count + len(batch.messages), session])
+    if batch.events:
+        add_events(db, session, batch.events)
+        if started := next((event.time for event in batch.events if event.type == "turn_start"), None):
+            db.execute("UPDATE sessions SET created = ? WHERE id = ? AND created IS NULL", [stamp(started), session])
+    if batch.keys:
+        db.executemany("REPLACE INTO keys VALUES (?, ?, ?)", [(session, *pair) for pair in batch.keys.items()])
+    if batch.state is not None:
+        db.execute("UPDATE sessions SET state = ? WHERE id = ?", [encode(dict(batch.state)), session])
+
+
+def add_events(db: Connection, session: str, events: Sequence[Event], id: int | None = None) -> None:
+    """A single event may bring its own `id`, which is its cursor."""
+    db.executemany(
+        "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+        [
+            (id, session, e.seq, e.turn, e.type, e.audience, getattr(e, "sender", None), encode(event_to_dict(e)))
+            for e in events
+        ],
+    )
+    last = events[-1]
+    mid_turn = last.type != "turn_end"
+    db.execute("UPDATE sessions SET last_seq = ?, updated = ? WHERE id = ?", [last.seq, stamp(last.time), session])
+    # Apart from the rest, so that its index is written only when it changes.
+    db.execute("UPDATE sessions SET mid_turn = ? WHERE id = ? AND mid_turn != ?", [mid_turn, session, mid_turn])
+
+
+def messages(db: Connection, session: str, start: int) -> list[Message]:
+    rows = db.execute(
+        "SELECT body FROM messages WHERE session = ? AND position >= ? ORDER BY position", [session, start]
+    )
+    return [message_from_dict(json.loads(body)) for (body,) in rows.fetchall()]
+
+
+def events(
+    db: Connection,
+    *,
+    after: int = 0,
+    session: str | None = None,
+    after_seq: int = 0,
+    turn: str | None = None,
+    audiences: Collection[str] | None = None,
+    types: Collection[str] | None = None,
+    limit: int = -1,
+) -> list[Event]:
+    conditions = ["id > ?"]
+    values: list[Any] = [after]
+    if session is not None:
+        if after:  # a follower is near the end, so the cursor's `seq` is sought from there
+            seen = "SELECT seq FROM events WHERE session = ? AND +id <= ? ORDER BY seq DESC LIMIT 1"
+            after_seq = max([after_seq, *(db.execute(seen, [session, after]).fetchone() or ())])
+        conditions, values = ["+id > ? AND session = ? AND seq > ?"], [after, session, after_seq]
+    for column, choices in (("turn", None if turn is None else [turn]), ("audience", audiences), ("type", types)):
+        if choices is not None:
+            conditions.append(f"{column} IN ({', '.join('?' * len(choices))})")
+            values += choices
+    order = "id" if session is None else "seq"
+    query = f"SELECT id, body FROM events WHERE {' AND '.join(conditions)} ORDER BY {order} LIMIT ?"
+    rows = db.execute(query, [*values, limit]).fetchall()
+    return [event_from_dict(json.loads(body) | {"cursor": str(id)}) for id, body in rows]
+
+
+def head(db: Connection) -> int:
+    return db.execute("SELECT max(id) FROM events").fetchone()[0] or 0
+
+
+def turn_for_key(db: Connection, session: str, key: str) -> str | None:
+    row = db.execute("SELECT turn FROM keys WHERE session = ? AND key = ?", [session, key]).fetchone()
+    return row[0] if row else None
+
+
+def sessions(db: Connection, tenant: str | None, limit: int | None) -> list[SessionInfo]:
+    rows = db.execute(
+        "SELECT id, tenant, parent, created, updated, message_count FROM sessions "
+        "WHERE created IS NOT NULL AND (:tenant IS NULL OR tenant = :tenant) ORDER BY updated DESC LIMIT :limit",
+        {"tenant": tenant, "limit": -1 if limit is None else limit},
+    )
+    return [
+        SessionInfo(
+            id=id,
+            tenant=owner,
+            parent=parent,
+            created=datetime.fromisoformat(created),
+            updated=datetime.fromisoformat(updated),
+            message_count=count,
+        )
+        for id, owner, parent, created, updated, count in rows
+    ]
+
+
+def read_note(db: Connection, key: NoteKey) -> list[NotePiece]:
+    rows = db.execute(f"SELECT text, session FROM notes WHERE {_NOTE} ORDER BY id", _columns(key))
+    return [NotePiece(key=key, text=text, session=session) for text, session in rows]
+
+
+def write_note(db: Connection, new: NotePiece, append: bool) -> None:
+    pieces = [new]
+    if not append:
+        pieces = revise_note(read_note(db, new.key), new)
+        db.execute(f"DELETE FROM notes WHERE {_NOTE}", _columns(new.key))
+    db.executemany(
+        "INSERT INTO notes (personality, tenant, sender, session, text) VALUES (?, ?, ?, ?, ?)",
+        [(*_columns(new.key), piece.session, valid_unicode(piece.text)) for piece in pieces],
+    )
+
+
+def _columns(key: NoteKey) -> tuple[str | None, ...]:
+    return key.personality, key.tenant, key.sender

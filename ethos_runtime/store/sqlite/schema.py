@@ -1,0 +1,110 @@
+"""The file's format, and how a file is opened and brought up to date."""
+
+import os
+import sqlite3
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from ..contract import StoreError
+
+BUSY_SECONDS = 30
+_APPLICATION_ID = int.from_bytes(b"ETHS")
+_creating = threading.Lock()
+
+# A file's `user_version` is the number of these that it has had. Once released, one is never changed.
+MIGRATIONS = [
+    """
+    CREATE TABLE sessions (
+        id TEXT PRIMARY KEY, tenant TEXT, parent TEXT, created TEXT, updated TEXT,
+        token INTEGER NOT NULL DEFAULT 0, last_seq INTEGER NOT NULL DEFAULT 0,
+        message_count INTEGER NOT NULL DEFAULT 0, mid_turn INTEGER NOT NULL DEFAULT 0,
+        next_holder TEXT, next_until REAL, state TEXT NOT NULL DEFAULT '{}'
+    );
+    CREATE INDEX sessions_by_parent ON sessions (parent) WHERE parent IS NOT NULL;
+    CREATE INDEX sessions_mid_turn ON sessions (id) WHERE mid_turn;
+    CREATE TABLE leases (
+        session TEXT PRIMARY KEY, token INTEGER NOT NULL,
+        holder TEXT NOT NULL, machine TEXT NOT NULL, pid INTEGER NOT NULL, expires REAL NOT NULL
+    ) WITHOUT ROWID;
+    CREATE TABLE signals (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, session TEXT NOT NULL, kind TEXT NOT NULL, payload TEXT NOT NULL
+    );
+    CREATE TABLE events (
+        id INTEGER PRIMARY KEY, session TEXT NOT NULL, seq INTEGER NOT NULL, turn TEXT NOT NULL,
+        type TEXT NOT NULL, audience TEXT NOT NULL, sender TEXT, body TEXT NOT NULL
+    );
+    CREATE UNIQUE INDEX events_by_session ON events (session, seq);
+    CREATE INDEX events_by_sender ON events (sender) WHERE sender IS NOT NULL;
+    CREATE TABLE messages (
+        id INTEGER PRIMARY KEY, session TEXT NOT NULL, position INTEGER NOT NULL, turn TEXT,
+        role TEXT NOT NULL, body TEXT NOT NULL
+    );
+    CREATE INDEX messages_by_session ON messages (session, position);
+    CREATE TABLE keys (session TEXT, key TEXT, turn TEXT NOT NULL, PRIMARY KEY (session, key)) WITHOUT ROWID;
+    CREATE TABLE notes (
+        id INTEGER PRIMARY KEY, personality TEXT NOT NULL, tenant TEXT, sender TEXT, session TEXT, text TEXT NOT NULL
+    );
+    CREATE INDEX notes_by_key ON notes (personality, tenant, sender);
+    CREATE VIRTUAL TABLE search USING fts5 (words, tokenize = "ascii tokenchars '_'", detail = none);
+    CREATE TABLE search_progress (message INTEGER NOT NULL);
+    INSERT INTO search_progress VALUES (0)
+    """,
+]
+
+
+def connect(path: Path) -> sqlite3.Connection:
+    # Closing any descriptor of the file drops all of this process's locks on it, so nobody may connect meanwhile.
+    with _creating, suppress(FileExistsError):
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+    db = sqlite3.connect(path, timeout=BUSY_SECONDS, isolation_level=None)
+    try:
+        version = _version(db, path)
+        _use_wal(db)
+        for setting in ("synchronous = NORMAL", "secure_delete = ON", "journal_size_limit = 8388608"):
+            db.execute(f"PRAGMA {setting}")
+        if version < len(MIGRATIONS):
+            _migrate(db, path)
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+def _version(db: sqlite3.Connection, path: Path) -> int:
+    version, application, tables = db.execute(
+        "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_user_version, pragma_application_id"
+    ).fetchone()
+    if application != _APPLICATION_ID and (tables or version):
+        raise StoreError(f"{path} is another program's database. Name a different file with the `store` setting.")
+    if version > len(MIGRATIONS):
+        raise StoreError(
+            f"{path} has format {version}, and this version reads up to {len(MIGRATIONS)}. "
+            "It was left as it is. Upgrade ethos-runtime."
+        )
+    return int(version)
+
+
+def _use_wal(db: sqlite3.Connection) -> None:
+    """Unlike other statements, this one fails at once when another process is making the same change."""
+    deadline = time.monotonic() + BUSY_SECONDS
+    while True:
+        try:
+            db.execute("PRAGMA journal_mode = WAL").fetchone()
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+        time.sleep(0.01)
+
+
+def _migrate(db: sqlite3.Connection, path: Path) -> None:
+    db.execute("BEGIN IMMEDIATE")
+    for migration in MIGRATIONS[_version(db, path) :]:  # another process may have been first
+        for statement in migration.split(";"):
+            db.execute(statement)
+    db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+    db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+    db.execute("COMMIT")

@@ -1,0 +1,182 @@
+"""The event loop's side of the SQLite store."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterable, AsyncIterator, Collection
+from contextlib import suppress
+from pathlib import Path
+from sqlite3 import Connection
+from typing import TypeVar
+
+from ...events import Event
+from ...providers import Message
+from ..contract import Batch, Lease, NoteKey, NotePiece, Record, SearchHit, SessionInfo, Signal, StoreError
+from ..shared import lease_lost, position_of, search_words
+from . import erasing, leases, rows, search, transfer
+from .watch import POLL_SECONDS, Watch
+from .worker import Worker
+
+T = TypeVar("T")
+
+
+class SqliteStore:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).absolute()
+        self._workers: tuple[Worker, Worker] | None = None
+
+    async def open(self) -> None:
+        self._watch = Watch()
+        self._me = self._watch.holder
+        self._workers = Worker(self.path, self._watch.keep), Worker(self.path)
+        try:
+            await self._writer.run(rows.head)
+        except BaseException:
+            await self.aclose()
+            raise
+
+    async def aclose(self) -> None:
+        if self._workers:
+            for session, token in list(self._watch.inboxes):
+                with suppress(StoreError):
+                    await self.release(Lease(session=session, token=token))
+            await self._reader.aclose()
+            await self._writer.aclose()
+
+    async def acquire(self, session: str, *, tenant: str | None = None, parent: str | None = None) -> Lease:
+        pause = 0.005
+        while True:
+            attempt = self._writer.write(self._watch.take, session, tenant, parent)
+            try:
+                if lease := await asyncio.shield(attempt):
+                    return lease
+            except asyncio.CancelledError:
+                attempt.add_done_callback(self._give_back)
+                raise
+            await asyncio.sleep(pause := min(pause * 2, POLL_SECONDS))
+
+    async def release(self, lease: Lease) -> None:
+        await self._release(lease)
+
+    async def append(self, lease: Lease, batch: Batch) -> None:
+        self._watch.note_head(await self._writer.write(_append, lease, batch))
+
+    async def messages(self, session: str, start: int = 0) -> list[Message]:
+        return await self._reader.run(rows.messages, session, start)
+
+    async def events(
+        self,
+        *,
+        after: str | None = None,
+        session: str | None = None,
+        after_seq: int = 0,
+        turn: str | None = None,
+        audiences: Collection[str] | None = None,
+        types: Collection[str] | None = None,
+        limit: int = 500,
+    ) -> list[Event]:
+        return await self._reader.run(
+            rows.events,
+            after=position_of(after),
+            session=session,
+            after_seq=after_seq,
+            turn=turn,
+            audiences=audiences,
+            types=types,
+            limit=limit,
+        )
+
+    async def head(self) -> str | None:
+        head = await self._reader.run(rows.head)
+        return str(head) if head else None
+
+    async def wait_for_events(self, after: str | None) -> None:
+        position, watch = position_of(after), self._watch
+        watch.followers += 1
+        try:
+            if watch.head <= position:
+                watch.note_head(await self._writer.run(rows.head))  # which also starts the polling
+            while watch.head <= position:
+                watch.grew.clear()
+                await watch.grew.wait()
+        finally:
+            watch.followers -= 1
+
+    async def post(self, session: str, signal: Signal) -> bool:
+        posted = await self._writer.write(leases.post, self._me, session, signal)
+        await self._writer.run(self._watch.look)  # the holder may be this store
+        return posted
+
+    async def receive(self, lease: Lease) -> Signal:
+        inbox = self._watch.inboxes.get((lease.session, lease.token))
+        if inbox is None or (signal := await inbox.get()) is None:
+            raise lease_lost(lease.session)
+        return signal
+
+    async def turn_for_key(self, session: str, key: str) -> str | None:
+        return await self._reader.run(rows.turn_for_key, session, key)
+
+    async def sessions(self, *, tenant: str | None = None, limit: int | None = None) -> list[SessionInfo]:
+        return await self._reader.run(rows.sessions, tenant, limit)
+
+    async def abandoned(self) -> dict[str, str | None]:
+        return await self._writer.run(leases.abandoned, self._me)
+
+    async def read_note(self, key: NoteKey) -> str:
+        return "".join(piece.text for piece in await self._reader.run(rows.read_note, key))
+
+    async def write_note(self, key: NoteKey, text: str, *, append: bool = False, session: str | None = None) -> None:
+        await self._writer.write(rows.write_note, NotePiece(key=key, text=text, session=session), append)
+
+    async def search(
+        self, query: str, *, tenant: str | None, session: str | None = None, limit: int = 10
+    ) -> list[SearchHit]:
+        if not (words := search_words(query)):
+            return []
+        while await self._writer.write(search.index_more):
+            pass
+        return await self._reader.run(search.find, words, tenant, session, limit)
+
+    async def delete_session(self, session: str) -> bool:
+        return await self._scrub_after(self._writer.write(erasing.delete_session, session))
+
+    async def forget_sender(self, sender: str, *, tenant: str | None = None) -> list[str]:
+        return await self._scrub_after(self._writer.write(erasing.forget_sender, sender, tenant))
+
+    def dump(self) -> AsyncIterator[Record]:
+        return transfer.dump(self.path)
+
+    async def restore(self, records: AsyncIterable[Record]) -> None:
+        await transfer.restore(self.path, records)
+
+    @property
+    def _writer(self) -> Worker:
+        return self._opened()[0]
+
+    @property
+    def _reader(self) -> Worker:
+        """Reads have their own thread, so that they go on while a write waits for another process."""
+        return self._opened()[1]
+
+    def _opened(self) -> tuple[Worker, Worker]:
+        if self._workers is None:
+            raise StoreError("The store is not open. Use it inside `async with Runtime(...)`.")
+        return self._workers
+
+    async def _scrub_after(self, erasure: asyncio.Future[T]) -> T:
+        """All is queued at once, so a cancel cannot leave the content erased but still on disk."""
+        result, *_ = await asyncio.gather(erasure, self._writer.run(self._watch.look), self._writer.run(erasing.scrub))
+        return result
+
+    def _give_back(self, attempt: asyncio.Future[Lease | None]) -> None:
+        if not attempt.exception() and (lease := attempt.result()):
+            self._release(lease).add_done_callback(asyncio.Future.exception)
+
+    def _release(self, lease: Lease) -> asyncio.Future[None]:
+        self._watch.drop((lease.session, lease.token))
+        return self._writer.write(leases.release, lease)
+
+
+def _append(db: Connection, lease: Lease, batch: Batch) -> int:
+    leases.check(db, lease)
+    rows.append(db, lease.session, batch)
+    return rows.head(db)
