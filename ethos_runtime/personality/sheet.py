@@ -22,6 +22,12 @@ def character_sheet(personality: Personality, policy: Policy, model: str | None,
         return ", ".join(roots) or "nothing"
 
     gated = [name for name, tool in policy.tools.items() if tool.needs_approval is True]
+    sometimes = [name for name, tool in policy.tools.items() if callable(tool.needs_approval)]
+    approval = [
+        "- Approval: manual",
+        *([f"  - always: {', '.join(gated)}"] if gated else []),
+        *([f"  - depending on the call: {', '.join(sometimes)}"] if sometimes else []),
+    ]
     allowed = ", and also ".join(", ".join(hosts) or "no host" for hosts in policy.network.allow)
     sections = {
         "Model": [model or "none configured"],
@@ -33,7 +39,7 @@ def character_sheet(personality: Personality, policy: Policy, model: str | None,
             f"- Write: {reach(files.write_roots)}",
         ],
         "Safety": [
-            f"- Approval: manual (always for: {', '.join(gated) or 'none'})" if policy.approvals else "- Approval: off",
+            *(approval if policy.approvals else ["- Approval: off"]),
             *(f"- Deny rule: {rule}" for rule in policy.deny_rules),
             f"- Network allowed: {allowed or 'any public host'}",
             *(f"- Network denied: {host}" for host in policy.network.deny),

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import inspect
 import logging
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from attrs import field, frozen
 
-from ..concurrency import resolved
 from ..errors import describe
 
 if TYPE_CHECKING:
@@ -66,8 +66,8 @@ class Watcher(Protocol):
     only halt the turn.
     """
 
-    async def before_call(self, call: ToolCall) -> Verdict | None:
-        """None allows the call."""
+    def before_call(self, call: ToolCall) -> Awaitable[Verdict | None] | Verdict | None:
+        """None allows the call. A plain `def` runs on the event loop with no deadline, so it must not block."""
 
 
 class Watchers:
@@ -89,8 +89,9 @@ class Watchers:
         verdicts = []
         for name, function in self._methods[method]:
             try:
-                async with asyncio.timeout(self._timeout):
-                    verdict = await resolved(function(*args))
+                if inspect.isawaitable(verdict := function(*args)):
+                    async with asyncio.timeout(self._timeout):
+                        verdict = await verdict
                 if not isinstance(verdict, Verdict | None):
                     raise TypeError(f"{method} must return a Verdict or None")
             except (Exception, SystemExit, asyncio.CancelledError) as error:
