@@ -2,11 +2,15 @@
 
 import asyncio
 import sys
+import termios
+from textwrap import indent
 
 from ..events import Event, MessageEvent, Notice, ToolEnd, ToolProgress, ToolStart
-from ..text import to_json
 from ..tools import Approval, Approver, ToolCall
 from .output import note
+from .preview import preview
+from .stdin import Lines
+from .wording import failure, one_line, subject
 
 
 class Progress:
@@ -14,7 +18,8 @@ class Progress:
 
     def __init__(self, *, verbose: bool = False, chips: bool = True) -> None:
         self.verbose, self._chips = verbose, chips
-        self._labels: dict[str, str] = {}
+        # The label of each call that has started and not ended.
+        self.running: dict[str, str] = {}
 
     def show(self, event: Event) -> None:
         if line := self.line(event):
@@ -24,15 +29,15 @@ class Progress:
         if event.audience == "internal" and not self.verbose:
             return None
         match event:
-            case ToolStart(tool="run_code"):
-                self._labels[event.call_id] = f"run_code ({event.args.get('runtime', 'python')})"
-            case ToolEnd() if self._chips or event.parent_id:
-                label = self._labels.pop(event.call_id, event.tool)
-                indent = f"    #{event.call_id.rpartition('#')[2]} " if event.parent_id else "  "
-                outcome = "" if event.ok else f" {event.code}"
-                return f"{indent}{'✓' if event.ok else '✗'} {label} {event.duration_ms / 1000:.1f}s{outcome}"
+            case ToolStart():
+                tool, about = one_line(event.tool, 100), subject(event.tool, event.args, 48)
+                self.running[event.call_id] = f"{tool} ({about})" if about else tool
+            case ToolEnd():
+                label = self.running.pop(event.call_id, event.tool)
+                if self._chips or event.parent_id:
+                    return _chip(event, label)
             case ToolProgress():
-                return f"  · {event.tool}: {event.message}"
+                return f"  · {event.tool}: {one_line(event.message, 500)}"
             case MessageEvent(final=False):
                 return event.text
             case Notice():
@@ -40,21 +45,41 @@ class Progress:
         return None
 
 
+def _chip(end: ToolEnd, label: str) -> str:
+    margin = f"    #{end.call_id.rpartition('#')[2]} " if end.parent_id else "  "
+    chip = f"{margin}{'✓' if end.ok else '✗'} {label} {end.duration_ms / 1000:.1f}s"
+    if end.ok:
+        return chip
+    # The person who refused or cancelled a call needs no telling why, and a cut envelope is no sentence.
+    why = "" if end.code == "interrupted" or end.blocked_by == "approval" else failure(end)
+    return f"{chip} {end.code}: {one_line(why, 100)}" if why and why != end.result else f"{chip} {end.code}"
+
+
+def choices(call: ToolCall) -> str:
+    return f"[y]es, [n]o, [a]ll {one_line(call.tool)} calls this turn, or say what to do instead"
+
+
+def decision(typed: str) -> Approval:
+    """Anything but a plain yes refuses, and other words go to the model as the reason."""
+    word = typed.strip().lower()
+    if word in ("y", "yes", "a", "all"):
+        return Approval(True, by="terminal", scope="turn" if word.startswith("a") else "call")
+    message = None if word in ("", "n", "no") else f"the user said: {typed.strip()}"
+    return Approval(False, by="terminal", message=message)
+
+
 def approver(yes: bool) -> Approver | None:
     if yes:
         return lambda call, reason: Approval(True, by="--yes")
-    return _ask if sys.stdin.isatty() and sys.stderr.isatty() else None
+    if not (sys.stdin.isatty() and sys.stderr.isatty()):
+        return None
+    one_at_a_time = asyncio.Lock()  # delegated turns ask side by side
 
+    async def ask(call: ToolCall, reason: str) -> Approval:
+        async with one_at_a_time:
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed before the question is no answer to it
+            shown = [indent(part.text, "  │ ", lambda _: True) for part in preview(call)]
+            note("\n".join([f"  ? {reason}", *shown, f"  Allow? {choices(call)}"]))
+            return decision(await Lines().read() or "")
 
-async def _ask(call: ToolCall, reason: str) -> Approval:
-    note(f"{reason}: {to_json(call.args)}\nAllow? [y]es, [n]o, [a]ll {call.tool} calls this turn")
-    loop = asyncio.get_running_loop()
-    typed = asyncio.Event()
-    loop.add_reader(sys.stdin, typed.set)  # unlike input() in a thread, this can be cancelled
-    try:
-        await typed.wait()
-    finally:
-        loop.remove_reader(sys.stdin)
-    answer = sys.stdin.readline().strip().lower()
-    everything = answer in ("a", "all")
-    return Approval(everything or answer in ("y", "yes"), by="terminal", scope="turn" if everything else "call")
+    return ask

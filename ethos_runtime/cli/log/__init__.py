@@ -1,0 +1,138 @@
+"""ethos log"""
+
+import asyncio
+import json
+from collections import deque
+from collections.abc import AsyncIterator, Collection
+from pathlib import Path
+from typing import IO, Any
+
+import click
+
+from ...errors import ConfigError, did_you_mean
+from ...events import Audience, Event, audiences_within, event_to_dict
+from ...events.codec import EVENT_TYPES
+from ...events.reading import read_jsonl
+from ...events.schema import event_schema
+from ...runtime import Runtime
+from ...store import StoreError
+from ..options import options
+from ..output import note, say, say_json
+from .lines import readable
+from .timeline import Timeline, family_events
+
+_MAX_PAGE_EVENTS = 50_000
+
+
+@click.command()
+@click.option("-f", "--follow", is_flag=True, help="Keep printing events as they are stored.")
+@click.option("-s", "--session", metavar="ID", help="Only this session.")
+@click.option(
+    "--audience",
+    type=click.Choice(audiences_within("internal")),
+    default="internal",
+    help="Only what this audience sees. Default: internal, which sees everything.",
+)
+@click.option("-t", "--type", "types", metavar="TYPE", multiple=True, help="Only these types. Repeat, or use commas.")
+@click.option("--after", metavar="CURSOR", help="Start after the event with this cursor.")
+@click.option("--from", "file", type=click.File("rb"), help="Read JSON Lines (- for stdin) instead of the store.")
+@click.option("--html", metavar="FILE", help="Write a timeline as one self-contained page (- for stdout).")
+@click.option("--schema", is_flag=True, help="Print the JSON Schema of events.")
+@options("config json")
+async def command(
+    config: str | None,
+    as_json: bool,
+    file: IO[bytes] | None,
+    html: str | None,
+    schema: bool,
+    types: tuple[str, ...],
+    follow: bool,
+    **filters: Any,
+) -> None:
+    """Print stored events in the order of their commits. Each line starts with its cursor, which --after takes."""
+    if schema:
+        return say(json.dumps(event_schema(), indent=2))
+    if html and (follow or as_json):
+        raise click.UsageError("--html writes one finished page. Leave out --follow and --json.")
+    if file and (follow or filters["after"]):
+        raise click.UsageError("--follow and --after read the store. To follow a file, pipe `tail -F` to `--from -`.")
+    filters["types"] = _known_types(types)
+    if file:
+        events = _from_file(file, filters["session"], filters["audience"], filters["types"], family=bool(html))
+        return await (_write_page(events, html) if html else _print(events, as_json))
+
+    # Only the store is opened, so a reader starts no sink and no plugin's connections.
+    runtime = Runtime(config=config)
+    await runtime.store.open()
+    try:
+        await _check_cursor(runtime, filters["after"])
+        if html:
+            await _write_page(family_events(runtime, **filters), html)
+        else:
+            await _print(runtime.events(follow=follow, **filters), as_json)
+    except asyncio.CancelledError:
+        if not follow:  # Ctrl-C is how following ends
+            raise
+    finally:
+        await runtime.store.aclose()
+
+
+def _known_types(given: tuple[str, ...]) -> list[str] | None:
+    names = [name.strip() for group in given for name in group.split(",")]
+    for name in names:
+        if name not in EVENT_TYPES:
+            hint = did_you_mean(name, EVENT_TYPES) or f" Use {', '.join(EVENT_TYPES)}."
+            raise click.UsageError(f"There is no event type {name!r}.{hint}")
+    return names or None
+
+
+async def _check_cursor(runtime: Runtime, cursor: str | None) -> None:
+    """A mistyped cursor is a usage error, which a consumer must be able to tell from a store that is down."""
+    if cursor is not None:
+        await runtime.store.head()
+        try:
+            await runtime.store.events(after=cursor, limit=1)
+        except StoreError as error:
+            raise ConfigError(str(error)) from None
+
+
+async def _from_file(
+    file: IO[bytes], session: str | None, audience: Audience, types: Collection[str] | None, *, family: bool
+) -> AsyncIterator[Event]:
+    audiences = audiences_within(audience)
+    for event in read_jsonl(file):
+        ours = session in (None, event.session) or (family and event.session.startswith(f"{session}/"))
+        if ours and event.audience in audiences and (types is None or event.type in types):
+            yield event
+
+
+async def _print(events: AsyncIterator[Event], as_json: bool) -> None:
+    event = None
+    async for event in events:
+        if as_json:
+            say_json(event_to_dict(event))
+        else:
+            say(readable(event))
+    if event is None and not as_json:
+        note("No events match. `ethos sessions list` shows what is stored.")
+
+
+async def _write_page(events: AsyncIterator[Event], path: str) -> None:
+    from .page import page
+
+    latest: deque[Event] = deque(maxlen=_MAX_PAGE_EVENTS)
+    total = 0
+    async for event in events:
+        latest.append(event)
+        total += 1
+    timeline = Timeline(latest)
+    text = page(timeline, left_out=total - len(latest))
+    if path == "-":
+        say(text)
+        return
+    try:
+        Path(path).write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise ConfigError(f"Cannot write {path}: {error.strerror}. Name another file.") from None
+    cut = f" It has the latest {len(latest):,} of {total:,} events: narrow it with --session or --after."
+    note(f"Wrote {path}.{cut if total > len(latest) else '' if total else ' No events match, so it is empty.'}")

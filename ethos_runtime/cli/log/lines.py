@@ -1,0 +1,55 @@
+"""An event as one line for people. No text in it can start a second line or drive a terminal."""
+
+from ... import events
+from ...events import Event, event_to_dict
+from ...text import to_json
+from ..wording import count, dollars, duration, failure, one_line, subject
+
+_TEXT_CHARS = 200
+
+
+def readable(event: Event) -> str:
+    position = one_line(event.cursor or "-", 200)
+    time = event.time.astimezone().strftime("%Y-%m-%d %H:%M:%S")
+    about = one_line(summary(event), _TEXT_CHARS)
+    return f"{position:>5}  {time}  {one_line(event.session, 512)}  {one_line(event.type):<16}  {about}".rstrip()
+
+
+def summary(event: Event) -> str:
+    match event:
+        case events.TurnStart():
+            who = ", ".join(filter(None, [event.personality, event.model, event.sender and f"from {event.sender}"]))
+            return f"[{who}] {event.text}"
+        case events.MessageEvent() | events.Steer() | events.TextDelta() | events.ThinkingDelta():
+            return event.text
+        case events.ToolStart():
+            about = subject(event.tool, event.args, _TEXT_CHARS) or to_json(event.args)
+            return f"{_number(event)}{event.tool} {about}"
+        case events.ToolEnd():
+            outcome = count(event.result_chars, "character") if event.ok else f"{event.code}: {failure(event)}"
+            return f"{_number(event)}{'✓' if event.ok else '✗'} {event.tool} {duration(event.duration_ms)}, {outcome}"
+        case events.ToolProgress():
+            return f"{event.tool}: {event.message}"
+        case events.ApprovalRequest():
+            return f"{event.reason}: {subject(event.tool, event.args, _TEXT_CHARS) or to_json(event.args)}"
+        case events.ApprovalResult():
+            return f"{'approved' if event.approved else 'denied'} ({event.by or event.cause})"
+        case events.Question():
+            return f"{event.question} [{' / '.join(event.options)}]" if event.options else event.question
+        case events.Answer():
+            return f"none ({event.cause})" if event.text is None else event.text
+        case events.AttachmentEvent():
+            return f"{event.name or 'a file'} ({event.media_type}, {count(event.size, 'byte')})"
+        case events.UsageEvent():
+            cost = "" if event.cost_usd is None else f", {dollars(event.cost_usd)}"
+            tokens = f"{event.input_tokens:,} in, {event.output_tokens:,} out"
+            return f"{event.model} {duration(event.duration_ms)}, {tokens}{cost}"
+        case events.Notice():
+            return f"{event.kind}: {event.message}"
+        case events.TurnEnd():
+            return f"{event.status}: {event.reason}" if event.reason else event.status
+    return to_json(event.fields if isinstance(event, events.UnknownEvent) else event_to_dict(event))
+
+
+def _number(event: events.ToolStart | events.ToolEnd) -> str:
+    return f"#{event.call_id.rpartition('#')[2]} " if event.parent_id else ""

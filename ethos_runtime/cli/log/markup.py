@@ -1,0 +1,46 @@
+"""Builds HTML in which every plain string is escaped. Only what is made here counts as markup."""
+
+from collections.abc import Iterable
+from html import escape
+
+from markdown_it import MarkdownIt
+from pygments import highlight
+from pygments.formatters import HtmlFormatter
+from pygments.lexers import get_lexer_by_name
+
+from ...text import printable
+
+# No raw HTML, and no images: opening the page must not fetch an address that a model wrote.
+_MARKDOWN = MarkdownIt("commonmark", {"html": False, "breaks": True}).enable(["table", "strikethrough"])
+_MARKDOWN.disable("image")
+
+
+class Html(str):
+    """Text that is markup already."""
+
+
+Content = str | Iterable["Content"] | None
+
+
+def tag(name: str, *content: Content, **attributes: str) -> Html:
+    """`name` may carry classes, as in `div.row.failed`."""
+    element, *classes = name.split(".")
+    if classes:
+        attributes["class"] = " ".join(classes)
+    spelled = "".join(f' {key}="{escape(printable(value))}"' for key, value in attributes.items())
+    return Html(f"<{element}{spelled}>{_joined(content)}</{element}>")
+
+
+def markdown(text: str) -> Html:
+    return Html(printable(_MARKDOWN.render(printable(text))))
+
+
+def source(code: str, language: str) -> Html:
+    lexer = get_lexer_by_name(language if language in ("python", "js", "bash", "json") else "text")
+    return tag("pre.source", Html(highlight(printable(code), lexer, HtmlFormatter(nowrap=True))))
+
+
+def _joined(content: Content) -> str:
+    if isinstance(content, str):
+        return content if isinstance(content, Html) else escape(printable(content))
+    return "".join(map(_joined, content or ()))

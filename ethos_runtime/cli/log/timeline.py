@@ -1,0 +1,168 @@
+"""Puts events back together as turns, calls and totals. Any event may be missing: a filter or a crash leaves gaps."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Iterable
+from datetime import datetime, timedelta
+from typing import Any
+
+from attrs import define, field
+
+from ... import events
+from ...events import Event, ToolEnd, ToolStart, TurnEnd, TurnStart, UsageEvent
+from ...runtime import Runtime
+
+_MAX_DEPTH = 20
+
+
+@define(kw_only=True)
+class Call:
+    tool: str
+    began: datetime
+    depth: int
+    args: dict[str, Any] = field(factory=dict)
+    end: ToolEnd | None = None
+    inner: list[Call] = field(factory=list)
+    # Its progress, approvals, questions and attachments.
+    remarks: list[Event] = field(factory=list)
+    delegated: list[Turn] = field(factory=list)
+
+    @property
+    def inner_chars(self) -> int:
+        return sum(call.end.result_chars for call in self.inner if call.end)
+
+    @property
+    def kept_out_chars(self) -> int:
+        """What the inner calls returned, less what the script passed on to the model."""
+        return max(0, self.inner_chars - self.end.result_chars) if self.end else 0
+
+
+@define(kw_only=True)
+class Turn:
+    session: str
+    began: datetime
+    latest: datetime
+    depth: int = 0
+    start: TurnStart | None = None
+    end: TurnEnd | None = None
+    steps: list[Call | Event] = field(factory=list)
+
+    @property
+    def duration_ms(self) -> float:
+        return (self.latest - self.began) / timedelta(milliseconds=1)
+
+
+@define
+class Totals:
+    turns: int = 0
+    requests: int = 0
+    calls: int = 0
+    inner_calls: int = 0
+    failed_calls: int = 0
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    # Of the requests that have a price.
+    cost_usd: float = 0
+    unpriced_requests: int = 0
+    inner_chars: int = 0
+    kept_out_chars: int = 0
+
+
+class Timeline:
+    def __init__(self, source: Iterable[Event] = ()) -> None:
+        # A delegated turn is not here, but under the call that it worked for.
+        self.sessions: dict[str, list[Turn]] = {}
+        self.totals = Totals()
+        self._turns: dict[str, Turn] = {}
+        self._calls: dict[tuple[str, str], Call] = {}
+        for event in source:
+            self.add(event)
+
+    def add(self, event: Event) -> None:
+        turn = self._turns.get(event.turn) or self._open_turn(event)
+        turn.latest = max(turn.latest, event.time)
+        match event:
+            case TurnStart():
+                turn.start = event
+            case TurnEnd():
+                turn.end = event
+            case ToolStart():
+                self._open_call(turn, event, event.time).args = event.args
+            case ToolEnd():
+                self._close_call(turn, event)
+            case UsageEvent():
+                turn.began = min(turn.began, began(event))
+                turn.steps.append(event)
+                self._count_request(event)
+            case events.MessageEvent(final=True) | events.TextDelta() | events.ThinkingDelta():
+                pass  # the turn's end has the answer
+            case _:
+                call = self._calls.get((event.session, getattr(event, "call_id", "")))
+                (call.remarks if call else turn.steps).append(event)
+
+    def _open_turn(self, event: Event) -> Turn:
+        turn = self._turns[event.turn] = Turn(session=event.session, began=event.time, latest=event.time)
+        if (caller := self._caller(event)) and caller.depth < _MAX_DEPTH:
+            turn.depth = caller.depth + 1
+            caller.delegated.append(turn)
+        else:
+            self.sessions.setdefault(event.session, []).append(turn)
+            self.totals.turns += 1
+        return turn
+
+    def _caller(self, event: Event) -> Call | None:
+        """A delegated turn's session is its parent's, a slash and a name."""
+        session = event.session
+        while isinstance(event, TurnStart) and event.parent and (session := session.rpartition("/")[0]):
+            if call := self._calls.get((session, event.parent)):
+                return call
+        return None
+
+    def _open_call(self, turn: Turn, event: ToolStart | ToolEnd, time: datetime) -> Call:
+        script = self._calls.get((event.session, event.parent_id or ""))
+        call = self._calls[event.session, event.call_id] = Call(tool=event.tool, began=time, depth=turn.depth)
+        if script and script.depth < _MAX_DEPTH:
+            call.depth = script.depth + 1
+            script.inner.append(call)
+        else:
+            turn.steps.append(call)
+        turn.began = min(turn.began, time)
+        self.totals.calls += 1
+        self.totals.inner_calls += bool(event.parent_id)
+        return call
+
+    def _close_call(self, turn: Turn, end: ToolEnd) -> None:
+        call = self._calls.get((end.session, end.call_id))
+        if call is None or call.end:
+            call = self._open_call(turn, end, began(end))
+        call.end = end
+        self.totals.failed_calls += not end.ok
+        self.totals.inner_chars += call.inner_chars
+        self.totals.kept_out_chars += call.kept_out_chars
+
+    def _count_request(self, usage: UsageEvent) -> None:
+        totals = self.totals
+        totals.requests += 1
+        totals.input_tokens += usage.input_tokens
+        totals.cached_tokens += usage.cache_read_tokens
+        totals.output_tokens += usage.output_tokens
+        totals.cost_usd += usage.cost_usd or 0
+        totals.unpriced_requests += usage.cost_usd is None
+
+
+def began(event: ToolEnd | UsageEvent) -> datetime:
+    return event.time - timedelta(milliseconds=event.duration_ms)
+
+
+async def family_events(runtime: Runtime, session: str | None, **filters: Any) -> AsyncIterator[Event]:
+    """A session's events, then those of the sessions that it delegated to. With no session, every event."""
+    children: dict[str | None, list[str]] = {}
+    if session is not None:
+        for info in reversed(await runtime.store.sessions()):
+            children.setdefault(info.parent, []).append(info.id)
+    family = [session]
+    for member in family:
+        family += children.pop(member, ())
+        async for event in runtime.events(session=member, **filters):
+            yield event

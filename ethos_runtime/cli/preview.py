@@ -1,0 +1,73 @@
+"""What a person is shown before approving a call: the command, the diff or the arguments."""
+
+import difflib
+import json
+from typing import Any
+
+from attrs import frozen
+
+from ..text import printable
+from ..tools import ToolCall, ToolError
+from ..workspace.content import decode, read_bytes
+
+_MAX_COMPARED_BYTES = 200_000
+
+
+@frozen
+class Preview:
+    """`syntax` names a Pygments lexer. Nothing is left out of `text`: what is not shown cannot be approved."""
+
+    syntax: str
+    text: str = ""
+
+
+def preview(call: ToolCall) -> list[Preview]:
+    rest = dict(call.args)
+    match call.tool, call.args:
+        case "write_file", {"path": str(path), "content": str(content)}:
+            main, shown = Preview("diff", _replacement(call, path, content)), ["path", "content"]
+        case "edit_file", {"path": str(path), "old_string": str(), "new_string": str()}:
+            main, shown = Preview("diff", _edits(path, [rest])), ["path", "old_string", "new_string", "replace_all"]
+        case "multi_edit", {"path": str(path), "edits": [*edits]} if all(map(_is_edit, edits)):
+            main, shown = Preview("diff", _edits(path, edits)), ["path", "edits"]
+        case _, {"patch": str(patch)}:
+            main, shown = Preview("diff", patch), ["patch"]
+        case _, {"command": str(command)}:
+            main, shown = Preview("bash", f"$ {command}"), ["command"]
+        case "run_code", {"code": str(code)}:
+            main, shown = Preview(str(rest.get("runtime", "python")), code), ["code"]
+        case _:
+            main, shown = Preview("text"), []
+    others = [f"{name}: {json.dumps(value, ensure_ascii=False)}" for name, value in rest.items() if name not in shown]
+    parts = [main, Preview("text", "\n".join(others))]
+    return [Preview(part.syntax, printable(part.text).rstrip("\n")) for part in parts if part.text]
+
+
+def _is_edit(edit: object) -> bool:
+    return isinstance(edit, dict) and all(isinstance(edit.get(name), str) for name in ("old_string", "new_string"))
+
+
+def _replacement(call: ToolCall, path: str, content: str) -> str:
+    try:
+        old = decode(read_bytes(call.files.resolve(path), path, _MAX_COMPARED_BYTES), path).text
+    except ToolError as error:
+        state = "new file" if error.code == "not_found" else "replaces whatever is there"
+        return "\n".join([f"+++ {path} ({state})", *(f"+{line}" for line in _lines(content))])
+    return "\n".join([f"--- {path}", f"+++ {path}", *(_hunks(old, content) or ["(no line changes)"])])
+
+
+def _edits(path: str, edits: list[dict[str, Any]]) -> str:
+    lines = [f"--- {path}", f"+++ {path}"]
+    for edit in edits:
+        # Line numbers would be the snippet's and not the file's.
+        heading = "@@ every occurrence @@" if edit.get("replace_all") else "@@"
+        lines += [heading if line.startswith("@@") else line for line in _hunks(edit["old_string"], edit["new_string"])]
+    return "\n".join(lines)
+
+
+def _hunks(old: str, new: str) -> list[str]:
+    return list(difflib.unified_diff(_lines(old), _lines(new), lineterm=""))[2:]
+
+
+def _lines(text: str) -> list[str]:
+    return text.removesuffix("\n").split("\n") if text else []

@@ -1,0 +1,43 @@
+"""How calls, times and amounts are put into words, the same in the terminal and on the page."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..events import ToolEnd
+from ..text import from_json, printable
+
+# The argument that best says what a call is about, most telling first.
+_SUBJECTS = ("runtime", "command", "pattern", "query", "url", "path", "question", "prompt", "task", "name")
+
+
+def one_line(text: str, limit: int = 60) -> str:
+    line = printable(" ".join(text[: limit * 20].split()))
+    return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def subject(tool: str, args: Mapping[str, Any], limit: int = 60) -> str:
+    named = (args[name] for name in _SUBJECTS if isinstance(args.get(name), str))
+    return one_line(next(named, "python" if tool == "run_code" else ""), limit)
+
+
+def failure(end: ToolEnd) -> str:
+    """The message in a failed call's envelope. A preview that was cut is no longer JSON, and is given as it is."""
+    try:
+        return str(from_json(end.result)["message"])
+    except (ValueError, LookupError, TypeError):
+        return end.result
+
+
+def duration(milliseconds: float) -> str:
+    if milliseconds < 999.5:
+        return f"{milliseconds:.1f} ms" if milliseconds < 9.95 else f"{milliseconds:.0f} ms"
+    minutes, seconds = divmod(round(milliseconds / 1000), 60)
+    return f"{minutes} min {seconds} s" if minutes else f"{milliseconds / 1000:.1f} s"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def dollars(cost: float) -> str:
+    return f"${cost:,.2f}" if cost >= 1 or cost == 0 else f"${cost:.4f}"

@@ -1,0 +1,165 @@
+"""From events to spans, by OpenTelemetry's GenAI conventions.
+
+Ids are hashes of the runtime's own, so a span that is sent twice is the same span, and one process can finish
+a trace that another began.
+"""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+from attrs import evolve, field, frozen
+
+from ethos_runtime.events import Event, ToolEnd, ToolStart, TurnEnd, TurnStart, UsageEvent
+
+# A process that is killed leaves starts with no ends.
+_MAX_OPEN = 10_000
+_PROVIDERS = {"openai-chat": "openai", "openai-responses": "openai", "gemini": "gcp.gemini"}
+
+
+@frozen(kw_only=True)
+class Span:
+    name: str
+    trace: int
+    id: int
+    parent: int | None
+    start: datetime
+    end: datetime
+    attributes: dict[str, Any]
+    client: bool = False
+    error: str | None = None
+
+
+@frozen(kw_only=True)
+class _Open:
+    """What is known of a turn or a call before its end."""
+
+    trace: int
+    parent: int | None = None
+    start: datetime
+    attributes: dict[str, Any] = field(factory=dict)
+
+
+@frozen(kw_only=True)
+class Tracker:
+    content: bool
+    # By span id, oldest first.
+    open: dict[int, _Open] = field(factory=dict)
+
+    def after(self, events: Sequence[Event]) -> tuple["Tracker", list[Span]]:
+        """The spans that these events finish. This tracker is left as it was, in case they are offered again."""
+        later = evolve(self, open=dict(self.open))
+        spans = [span for event in events if (span := later._take(event))]
+        return evolve(later, open=dict(list(later.open.items())[-_MAX_OPEN:])), spans
+
+    def _take(self, event: Event) -> Span | None:
+        turn_id = _id("turn", event.turn)
+        turn = self.open.setdefault(turn_id, _Open(trace=_id(event.turn, size=16), start=event.time))
+        match event:
+            case TurnStart():
+                self.open[turn_id] = self._begin_turn(event, turn)
+            case ToolStart():
+                given = {"gen_ai.tool.call.arguments": json.dumps(event.args)} if self.content else {}
+                self.open[_id(event.session, event.call_id)] = evolve(turn, start=event.time, attributes=given)
+            case ToolEnd():
+                return self._tool_span(event, turn.trace, turn_id)
+            case UsageEvent():
+                return _request_span(event, turn.trace, turn_id)
+            case TurnEnd():
+                return self._turn_span(event, self.open.pop(turn_id), turn_id)
+        return None
+
+    def _begin_turn(self, event: TurnStart, turn: _Open) -> _Open:
+        attributes = {"gen_ai.agent.name": event.personality, **_model(event.model)}
+        if self.content and event.text:
+            attributes["gen_ai.input.messages"] = _messages("user", event.text)
+        # A delegated turn's session is its parent's, a slash and a name.
+        session = event.session
+        while event.parent and (session := session.rpartition("/")[0]):
+            if caller := self.open.get(call_id := _id(session, event.parent)):
+                return evolve(turn, trace=caller.trace, parent=call_id, attributes=attributes)
+        return evolve(turn, attributes=attributes)
+
+    def _turn_span(self, end: TurnEnd, turn: _Open, turn_id: int) -> Span:
+        attributes = _common("invoke_agent", end) | turn.attributes | {"ethos.turn.status": end.status}
+        if self.content and end.text:
+            finish = "stop" if end.status == "completed" else "error"
+            attributes["gen_ai.output.messages"] = _messages("assistant", end.text, finish_reason=finish)
+        if self.content:
+            attributes["ethos.turn.reason"] = end.reason
+        return Span(
+            name=f"invoke_agent {attributes.get('gen_ai.agent.name') or ''}".strip(),
+            trace=turn.trace,
+            id=turn_id,
+            parent=turn.parent,
+            start=turn.start,
+            end=end.time,
+            attributes=attributes,
+            error=end.status if end.status in ("failed", "halted") else None,
+        )
+
+    def _tool_span(self, end: ToolEnd, trace: int, turn_id: int) -> Span:
+        started = self.open.pop(span_id := _id(end.session, end.call_id), None)
+        attributes = {
+            "gen_ai.tool.name": end.tool,
+            "gen_ai.tool.type": "function",
+            "gen_ai.tool.call.id": end.call_id,
+            "gen_ai.tool.call.result": end.result if self.content else None,
+            "ethos.tool.result_chars": end.result_chars,
+            "ethos.tool.blocked_by": end.blocked_by,
+        }
+        return Span(
+            name=f"execute_tool {end.tool}",
+            trace=trace,
+            id=span_id,
+            parent=_id(end.session, end.parent_id) if end.parent_id else turn_id,
+            start=started.start if started else end.time - timedelta(milliseconds=end.duration_ms),
+            end=end.time,
+            attributes=_common("execute_tool", end) | attributes | (started.attributes if started else {}),
+            error=None if end.ok else end.code or "_OTHER",
+        )
+
+
+def _request_span(usage: UsageEvent, trace: int, turn_id: int) -> Span:
+    attributes = {
+        **_model(usage.model),
+        "gen_ai.usage.input_tokens": usage.input_tokens,
+        "gen_ai.usage.output_tokens": usage.output_tokens,
+        "gen_ai.usage.cache_read.input_tokens": usage.cache_read_tokens,
+        "gen_ai.usage.cache_creation.input_tokens": usage.cache_write_tokens,
+        "ethos.usage.cost_usd": usage.cost_usd,
+    }
+    return Span(
+        name=f"chat {attributes.get('gen_ai.request.model', '')}".strip(),
+        trace=trace,
+        id=_id(usage.turn, str(usage.seq)),
+        parent=turn_id,
+        start=usage.time - timedelta(milliseconds=usage.duration_ms),
+        end=usage.time,
+        attributes=_common("chat", usage) | attributes,
+        client=True,
+    )
+
+
+def _common(operation: str, event: Event) -> dict[str, Any]:
+    return {
+        "gen_ai.operation.name": operation,
+        "gen_ai.conversation.id": event.session,
+        "ethos.turn.id": event.turn,
+        "ethos.tenant": event.tenant,
+    }
+
+
+def _model(model: str | None) -> dict[str, Any]:
+    provider, _, name = (model or "").partition(":")
+    return {"gen_ai.provider.name": _PROVIDERS.get(provider, provider), "gen_ai.request.model": name} if name else {}
+
+
+def _messages(role: str, text: str, **more: str) -> str:
+    return json.dumps([{"role": role, "parts": [{"type": "text", "content": text}], **more}])
+
+
+def _id(*parts: str, size: int = 8) -> int:
+    return int.from_bytes(hashlib.blake2b(json.dumps(parts).encode(), digest_size=size).digest())
