@@ -1,0 +1,78 @@
+"""ethos serve"""
+
+import asyncio
+import ipaddress
+import os
+import resource
+import signal
+from contextlib import suppress
+from typing import Any
+from urllib.parse import urlsplit
+
+import click
+
+from ..config import find_home, load_config
+from ..runtime import Runtime
+from ..server.app import Server
+from ..server.settings import DEFAULT_TOKENS, TOKEN_VARIABLE
+from ..server.tokens import token_in_file
+from ..tools import wait_for_answer
+from .options import options
+from .output import note
+
+_WANTED_DESCRIPTORS = 10_240
+
+
+@click.command()
+@click.option("--host", metavar="ADDRESS", help="Default: 127.0.0.1.")
+@click.option("--port", type=click.IntRange(0, 65535), metavar="N", help="Default: 8765. 0 picks a free one.")
+@options("personality workspace model sandbox config yes")
+async def command(host: str | None, port: int | None, yes: bool, **arguments: Any) -> None:
+    """Serve sessions over HTTP, with their events as SSE. /openapi.json describes the routes.
+
+    Clients send the token in ETHOS_SERVER_TOKEN. If no token is set, one is made in $ETHOS_HOME/server-token.
+    SIGTERM or Ctrl-C lets running turns finish; a second one cancels them.
+    """
+    _provide_token(arguments["config"])
+    _allow_many_connections()
+    async with Runtime(**arguments) as runtime:
+        # A setup problem stops the server now, rather than failing every turn.
+        for personality in (None, *runtime.config.server.personalities):
+            runtime.model(personality)
+            await runtime.policy(personality)
+
+        server = Server(runtime, host=host, port=port, approve=(lambda *_: True) if yes else wait_for_answer)
+        stopping = asyncio.Event()
+
+        def on_signal() -> None:
+            if stopping.is_set():
+                server.api.turns.cancel_all()
+            stopping.set()
+
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, on_signal)
+        async with server:
+            if not ipaddress.ip_address(urlsplit(server.url).hostname or "").is_loopback:
+                note("ethos: this address is not loopback, and tokens travel in plain HTTP. Put TLS in front.")
+            note(f"ethos: listening on {server.url}")
+            await stopping.wait()
+            note(f"ethos: turns have {runtime.config.server.drain_s:g} s to finish. Signal again to cancel them.")
+
+
+def _provide_token(config: str | None) -> None:
+    """The made token goes into the environment before the runtime starts, so that it is masked like a given one."""
+    home = find_home(None)
+    tokens = load_config(config, home)[0].server.tokens
+    if tokens is DEFAULT_TOKENS and not any(token.secret.reveal() for token in tokens):
+        path = home / "server-token"
+        os.environ[TOKEN_VARIABLE] = token_in_file(path)
+        note(f"ethos: {TOKEN_VARIABLE} is not set, so the bearer token is the one in {path}")
+
+
+def _allow_many_connections() -> None:
+    """The usual soft limit on open files is below `max_streams`."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _WANTED_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _WANTED_DESCRIPTORS)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

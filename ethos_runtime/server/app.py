@@ -1,0 +1,92 @@
+"""The server's life: listen, check each caller, and drain."""
+
+import logging
+from typing import Self
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from ..errors import ConfigError, describe
+from ..runtime import Runtime
+from ..store import StoreError
+from ..tools import Approver, wait_for_answer
+from .api import Api
+from .call import Call
+from .refusal import Refusal
+from .routes import ROUTES
+from .tokens import Tokens
+
+log = logging.getLogger("ethos_runtime")
+
+# What streams get, after the last turn has ended, to send their last events.
+_FLUSH_S = 2
+_BACKLOG = 1024
+_ROUTES = {route.name: route for route in ROUTES}
+
+
+class Server:
+    """Listens inside `async with`, and drains on leaving."""
+
+    def __init__(
+        self, runtime: Runtime, *, host: str | None = None, port: int | None = None, approve: Approver = wait_for_answer
+    ) -> None:
+        self._settings = settings = runtime.config.server
+        self._host, self._port = host or settings.host, settings.port if port is None else port
+        self._tokens = Tokens(settings.tokens)
+        self.api = Api(runtime, approve)
+        app = web.Application(middlewares=[self._guard])
+        for route in ROUTES:
+            # The default pattern would refuse an id with braces.
+            path = route.path.replace("{session}", "{session:[^/]+}")
+            app.router.add_route(route.method, path, self._handle, name=route.name)
+        self._runner = web.AppRunner(
+            app, access_log=None, handler_cancellation=True, auto_decompress=False, shutdown_timeout=_FLUSH_S
+        )
+
+    @property
+    def url(self) -> str:
+        host, port = self._runner.addresses[0][:2]
+        return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+    async def __aenter__(self) -> Self:
+        await self._runner.setup()
+        try:
+            await web.TCPSite(self._runner, self._host, self._port, backlog=_BACKLOG).start()
+        except (OSError, UnicodeError) as error:
+            await self._runner.cleanup()
+            raise ConfigError(
+                f"The server cannot listen on {self._host}:{self._port}: {error}. Choose another --host or --port."
+            ) from None
+        return self
+
+    async def __aexit__(self, kind: object, *_: object) -> None:
+        """The server still listens while it drains, since a turn may be waiting for an answer."""
+        try:
+            await self.api.turns.drain(self._settings.drain_s if kind is None else 0)
+        finally:
+            self.api.drained.set_result(None)
+            await self._runner.cleanup()
+
+    async def _handle(self, request: web.Request) -> web.StreamResponse:
+        route = _ROUTES[request.match_info.route.name or ""]
+        clearance = "user" if route.public else self._tokens.audience_of(request.headers.get("Authorization", ""))
+        return await route.handle(self.api, Call(request, request.match_info.get("session"), clearance, self._settings))
+
+    @web.middleware
+    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        """Every failure leaves as the JSON envelope. What went wrong inside goes to the log, not to the client."""
+        try:
+            if unmatched := request.match_info.http_exception:
+                self._tokens.audience_of(request.headers.get("Authorization", ""))
+                if allowed := unmatched.headers.get("Allow"):
+                    raise Refusal(405, f"This route takes {allowed}, not {request.method}.", {"Allow": allowed})
+                raise Refusal(404, "There is no such route. /openapi.json lists them.")
+            return await handler(request)
+        except Refusal as refusal:
+            return refusal.response()
+        except StoreError as error:
+            log.error("%s", error)
+            return Refusal(503, "The server cannot use its store. Try again later.").response()
+        except Exception as error:
+            log.error("%s %s failed: %s", request.method, request.path, describe(error))
+            return Refusal(500, "The server has a fault. Its log has the cause.").response()

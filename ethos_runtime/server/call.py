@@ -1,0 +1,65 @@
+"""One request, read strictly."""
+
+import asyncio
+from typing import TypeVar
+
+import msgspec
+from aiohttp import web
+from attrs import frozen
+
+from ..events import Audience, audiences_within
+from .refusal import Refusal
+from .settings import ServerSettings
+
+Shape = TypeVar("Shape", bound=msgspec.Struct)
+
+
+@frozen
+class Call:
+    request: web.BaseRequest
+    session: str | None
+    # The widest audience that the caller's token may see.
+    clearance: Audience
+    settings: ServerSettings
+
+    def audience(self, wanted: Audience | None) -> Audience:
+        if wanted and wanted not in audiences_within(self.clearance):
+            raise Refusal(403, f"This token is limited to the {self.clearance} audience. Use a wider token.")
+        return wanted or self.clearance
+
+    def query(self, shape: type[Shape]) -> Shape:
+        given = self.request.query
+        if len(set(given)) < len(given):
+            raise Refusal(400, "A query parameter is given twice. Give each once.")
+        return _convert(dict(given), shape, "The query")
+
+    def headers(self, shape: type[Shape]) -> Shape:
+        given = self.request.headers
+        return _convert(
+            {name: given[name] for name in shape.__struct_encode_fields__ if given.get(name)}, shape, "A header"
+        )
+
+    async def body(self, shape: type[Shape]) -> Shape:
+        limit, seconds = self.settings.max_body_bytes, self.settings.client_timeout_s
+        too_large = f"The body is over {limit:,} bytes. Send less, or raise max_body_bytes under [server]."
+        if (self.request.content_length or 0) > limit:
+            raise Refusal(413, too_large)
+        data = bytearray()
+        try:
+            async with asyncio.timeout(seconds):
+                async for piece in self.request.content.iter_any():
+                    data += piece
+                    if len(data) > limit:
+                        raise Refusal(413, too_large)
+            return msgspec.json.decode(data, type=shape)
+        except TimeoutError:
+            raise Refusal(408, f"The body did not arrive within {seconds:g} s. Send it again.") from None
+        except (ValueError, web.RequestPayloadError) as error:
+            raise Refusal(400, f"The body is not the JSON that /openapi.json describes: {error}") from None
+
+
+def _convert(given: dict[str, str], shape: type[Shape], what: str) -> Shape:
+    try:
+        return msgspec.convert(given, shape, strict=False)
+    except ValueError as error:
+        raise Refusal(400, f"{what} is not as /openapi.json describes: {error}") from None

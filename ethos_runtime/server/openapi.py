@@ -1,0 +1,72 @@
+"""The OpenAPI document."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from . import shapes
+from .refusal import REFUSALS
+
+if TYPE_CHECKING:
+    from .routes import Route
+
+Json = dict[str, Any]
+_STREAM = "Server-sent events. `event` is the type, `data` the event as JSON, and `id` the cursor of a stored event."
+
+
+def document(routes: Sequence[Route]) -> Json:
+    schemas: Json = {}
+    paths: Json = {}
+    for route in routes:
+        paths.setdefault(route.path, {})[route.method.lower()] = _operation(route, schemas)
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "ethos serve", "version": version("ethos-runtime")},
+        "security": [{"token": []}],
+        "paths": paths,
+        "components": {"securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}, "schemas": schemas},
+    }
+
+
+def _operation(route: Route, schemas: Json) -> Json:
+    def content(shape: type) -> Json:
+        (schema,), named = msgspec.json.schema_components([shape], ref_template="#/components/schemas/{name}")
+        schemas.update(named)
+        return {"application/json": {"schema": schema}}
+
+    success: Json = {"description": "Done.", "content": content(route.returns) if route.returns else {}}
+    if route.streams:
+        success["content"]["text/event-stream"] = {"schema": {"type": "string", "description": _STREAM}}
+    operation: Json = {"operationId": route.name, "summary": route.summary, "responses": {"200": success}}
+    statuses = {503, *route.refusals}
+    if route.public:
+        operation["security"] = []
+    else:
+        statuses.add(401)
+    if parameters := list(_parameters(route)):
+        operation["parameters"] = parameters
+        statuses.add(400)
+    if route.body:
+        operation["requestBody"] = {"required": True, "content": content(route.body)}
+        statuses |= {408, 413}
+    for status in sorted(statuses):
+        operation["responses"][str(status)] = {"description": REFUSALS[status][1], "content": content(shapes.Error)}
+    return operation
+
+
+def _parameters(route: Route) -> Iterator[Json]:
+    if "{session}" in route.path:
+        description = "Any printable id, such as `telegram:42`. A session exists from its first message on."
+        schema = msgspec.json.schema(shapes.Name)
+        yield {"name": "session", "in": "path", "required": True, "description": description, "schema": schema}
+    for place, shape in (("query", route.query), ("header", route.headers)):
+        for field in msgspec.structs.fields(shape) if shape else ():
+            schema = msgspec.json.schema(field.type)
+            described = {"description": schema.pop("description")} if "description" in schema else {}
+            # A parameter can be left out, but it cannot be null.
+            schema = schema["anyOf"][0] if field.default is None else schema | {"default": field.default}
+            yield {"name": field.encode_name, "in": place, **described, "schema": schema}
