@@ -1,0 +1,65 @@
+import asyncio
+import signal
+import socket
+
+import pytest
+
+from tests.support.chat_server import ChatServer, calls_reply, text_reply
+from tests.support.serving import TOKENS, Client, serve_process, until
+
+COMMAND = calls_reply(("bash", {"command": "env > seen.txt"}))
+
+
+async def test_sigterm_refuses_new_turns_and_lets_a_waiting_one_be_approved_and_finish(workspace, home):
+    async with (
+        ChatServer(COMMAND, text_reply("Done.")) as model,
+        serve_process(workspace, "--sandbox", "embedded", env=model.env) as process,
+        Client(process.url, (home / "server-token").read_text().strip()) as client,
+        client.stream("GET", "/v1/events?follow=true") as followed,
+        client.message("s", "go") as events,
+    ):
+        asked = (await until(events, "approval_request"))[-1]
+        process.send_signal(signal.SIGTERM)
+        assert b"to finish" in await process.stderr.readline()
+
+        assert (await client.json("GET", "/health"))[0] == 503
+        assert (await client.post("t", "messages", text="more"))[0] == 503
+        assert (await client.post("s", "approve", call_id=asked["call_id"], approved=True))[0] == 200
+        end = (await until(events, "turn_end"))[-1]
+        assert (end["status"], end["text"]) == ("completed", "Done.")
+        assert [event async for event in followed][-1] == end
+        assert await process.wait() == 0
+
+    assert process.url.startswith("http://127.0.0.1:")
+    assert "server-token" in process.greeting
+    assert (home / "server-token").stat().st_mode & 0o777 == 0o600
+    assert "PATH=" in (workspace / "seen.txt").read_text()
+    assert client.token not in process.greeting + (workspace / "seen.txt").read_text()
+
+
+async def test_a_second_signal_cancels_the_turns_that_are_left(workspace, home):
+    async with (
+        ChatServer(COMMAND) as model,
+        serve_process(workspace, "--sandbox", "embedded", env=model.env | TOKENS) as process,
+        Client(process.url) as client,
+        client.message("s", "go") as events,
+    ):
+        await until(events, "approval_request")
+        process.send_signal(signal.SIGINT)
+        await process.stderr.readline()
+        process.send_signal(signal.SIGINT)
+        assert (await until(events, "turn_end"))[-1]["status"] == "cancelled"
+        assert await process.wait() == 0
+
+    assert not (workspace / "seen.txt").exists()
+    assert not (home / "server-token").exists()
+
+
+@pytest.mark.parametrize(("with_model", "advice"), [(False, "ETHOS_MODEL"), (True, "--port")])
+async def test_no_model_or_a_taken_port_stops_the_server_at_its_start(ethos, with_model, advice):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        async with ChatServer() as model:
+            arguments = ("serve", "--sandbox", "embedded", "--port", taken.getsockname()[1])
+            done = await asyncio.to_thread(ethos, *arguments, env=model.env if with_model else {})
+    assert done.returncode == 2
+    assert advice in done.stderr
