@@ -20,11 +20,13 @@ from ..providers import (
     Usage,
 )
 from ..providers.models import Model
-from ..text import from_json, map_strings, to_json
+from ..text import from_json, map_strings, to_json, valid_unicode
 from ..tools import ToolError
 
 # What every provider accepts as a call's id.
-_CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
+_WORDS = (TextChunk, ThinkingChunk)
 
 
 class Reply:
@@ -46,17 +48,11 @@ class Reply:
         self._thinking = False
         self._pieces: list[str] = []
         self._held = ""
+        self._bare_call: str | None = None
 
     def take(self, chunk: Chunk) -> None:
-        if isinstance(chunk, TextChunk | ThinkingChunk):
-            if (thinking := isinstance(chunk, ThinkingChunk)) != self._thinking:
-                self.end_part()
-                self._thinking = thinking
-            self._pieces.append(chunk.text)
-            ready, self._held = self._masker.split_stream(self._held + chunk.text)
-            self._display(ready)
-            if chunk.provider_data is not None:
-                self.end_part(chunk.provider_data)
+        if isinstance(chunk, _WORDS):
+            self._add_words(chunk)
         elif isinstance(chunk, ToolCallChunk):
             self.end_part()
             self._add_call(chunk)
@@ -65,14 +61,39 @@ class Reply:
         elif isinstance(chunk, Finish):
             self.finish = chunk.reason
 
+    def end(self) -> None:
+        """The stream is over, and it was whole."""
+        self.end_part()
+        self.usage = self.model.priced(self.usage)
+        if self.finish == "length" and self._bare_call:
+            # Its arguments may never have begun, so running it with none would be a guess.
+            message = "The reply reached its output limit before this call's arguments. Nothing ran; call again."
+            self.arguments[self._bare_call] = ToolError("invalid_input", message)
+
     def end_part(self, provider_data: Any = None) -> None:
         self._display(self._masker.mask_event(self._held))
         text, self._pieces, self._held = "".join(self._pieces), [], ""
         if text or provider_data is not None:
             # A signature covers the thinking's exact text.
             signed = self._thinking and provider_data is not None
-            text = text if signed else self._masker.mask(text)
-            self.parts.append((Thinking if self._thinking else Text)(text=text, provider_data=provider_data))
+            text = valid_unicode(text) if signed else self._masker.mask(text)
+            kind = Thinking if self._thinking else Text
+            self.parts.append(kind(text=text, provider_data=map_strings(provider_data, valid_unicode)))
+
+    def _add_words(self, chunk: TextChunk | ThinkingChunk) -> None:
+        if not chunk.text and chunk.provider_data is None:
+            return
+        if (thinking := isinstance(chunk, ThinkingChunk)) != self._thinking:
+            self.end_part()
+            self._thinking = thinking
+        self._pieces.append(chunk.text)
+        self._held += chunk.text
+        # Some servers cut a character between the halves of its surrogate pair.
+        if not "\ud800" <= self._held[-1:] <= "\udbff":
+            ready, self._held = self._masker.split_stream(self._held)
+            self._display(ready)
+        if chunk.provider_data is not None:
+            self.end_part(chunk.provider_data)
 
     def _display(self, text: str) -> None:
         if text:
@@ -83,12 +104,18 @@ class Reply:
         call_id = chunk.id
         if not _CALL_ID.fullmatch(call_id) or call_id in self._used_ids or call_id in self.arguments:
             call_id = f"call_{secrets.token_hex(8)}"
+        self._bare_call = call_id if isinstance(chunk.arguments, str) and not chunk.arguments.strip() else None
         try:
             text = chunk.arguments if isinstance(chunk.arguments, str) else to_json(dict(chunk.arguments))
             args = from_json(text.strip() or "{}")
         except (TypeError, ValueError) as error:
             args = ToolError("invalid_input", f"The arguments are not valid JSON ({error}). Nothing ran; call again.")
-        self.arguments[call_id] = args
         stored = map_strings(args, self._masker.mask) if isinstance(args, dict) else {}
-        name = self._masker.mask(chunk.name) or "unnamed"
-        self.parts.append(ToolUse(id=call_id, name=name, args=stored, provider_data=chunk.provider_data))
+        # A service refuses a history that holds an ill-formed name, even one that its own model made up.
+        given = self._masker.mask(chunk.name)
+        name = _NOT_IN_A_NAME.sub("_", given[:64]) or "unnamed"
+        if name != given:
+            args = ToolError("not_available", f"There is no tool named {given[:200]!r}.")
+        self.arguments[call_id] = args
+        provider_data = map_strings(chunk.provider_data, valid_unicode)
+        self.parts.append(ToolUse(id=call_id, name=name, args=stored, provider_data=provider_data))

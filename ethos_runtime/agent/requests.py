@@ -1,18 +1,24 @@
-"""Gets one whole reply from a model, trying again when that can help."""
+"""Gets one whole reply from a model: tries again when that can help, then turns to the fallback models."""
 
 import asyncio
 import random
 from collections.abc import Awaitable, Callable
-from itertools import count
+
+from attrs import evolve
 
 from ..events import Notice
-from ..providers import Provider, ProviderError, Request
+from ..providers import Image, Message, Part, Provider, ProviderError, Request, Text, ToolReply
 from ..providers.models import Model, Models
+from ..providers.settings import RetrySettings
 from .journal import Journal
 from .reply import Reply
 
 # A provider that never waits would otherwise starve the turn's readers.
 _CHUNKS_BETWEEN_YIELDS = 256
+# Prose and code run to about four characters a token. A server that counts under half of that has dropped some.
+_MOST_CHARS_PER_TOKEN = 8
+_SHORTEST_CUT_PROMPT = 8000
+_NO_IMAGES = "[An image was left out: this model takes none.]"
 
 
 async def request_reply(
@@ -23,27 +29,45 @@ async def request_reply(
     new_reply: Callable[[Model], Reply],
 ) -> Reply:
     """`build` makes the request for whichever model is tried, and `reply.model` is the one that answered."""
-    provider, settings, request = model.provider, models.retries, await build(model)
-    for attempt in count(1):
-        reply = new_reply(model)
-        try:
-            await _stream(provider, request, reply, settings.stall_timeout_s)
+    spares = [name for name in dict.fromkeys(models.fallbacks) if name != model.id]
+    while True:
+        request = await build(model)
+        if not model.settings.images:
+            request = evolve(request, messages=[_without_images(message) for message in request.messages])
+        for attempt in range(1, models.retries.attempts + 1):
+            reply = new_reply(model)
+            try:
+                await _stream(model.provider, request, reply, models.retries.stall_timeout_s)
+            except ProviderError as error:
+                error.model = model.id
+                if (delay := _delay(error, attempt, models.retries)) is not None:
+                    _announce(journal, "retry", f"{error} Trying again in {delay:.1f} s.", reply)
+                    await asyncio.sleep(delay)
+                    continue
+                if not (spares and (error.retryable or error.kind == "quota")):
+                    raise
+                model = models.resolve(spares.pop(0))
+                _announce(journal, "fallback", f"{error} Switching from {error.model} to {model.id}.", reply)
+                break
+            _notice_a_cut_prompt(request, reply, journal)
             return reply
-        except ProviderError as error:
-            delay = error.retry_after
-            if delay is None:
-                delay = min(
-                    settings.first_delay_s * 2 ** (attempt - 1) * random.uniform(0.75, 1),
-                    settings.max_delay_s,
-                )
-            if not error.retryable or attempt >= settings.attempts or delay > settings.max_delay_s:
-                raise
-            # Whoever saw the first try's text must be told that it is starting over.
-            restart = " The answer starts again." if reply.shown else ""
-            message = f"{error} Trying again in {delay:.1f} s.{restart}"
-            journal.emit(Notice, kind="retry", message=message, audience="user" if reply.shown else "dashboard")
-        await asyncio.sleep(delay)
-    raise AssertionError("unreachable")
+
+
+def _delay(error: ProviderError, attempt: int, settings: RetrySettings) -> float | None:
+    """How long to wait before the next try, or None when there is to be none."""
+    if not error.retryable or attempt >= settings.attempts:
+        return None
+    if error.retry_after is not None:
+        return error.retry_after if error.retry_after <= settings.max_delay_s else None
+    return min(settings.first_delay_s * 2.0 ** min(attempt - 1, 30), settings.max_delay_s) * random.uniform(0.75, 1)
+
+
+def _announce(journal: Journal, kind: str, message: str, failed: Reply) -> None:
+    """Whoever saw the failed try's text must be told that it is starting over."""
+    if failed.shown:
+        journal.emit(Notice, kind=kind, message=f"{message} The answer starts again.", audience="user")
+    else:
+        journal.emit(Notice, kind=kind, message=message, audience="dashboard")
 
 
 async def _stream(provider: Provider, request: Request, reply: Reply, stall_seconds: float) -> None:
@@ -66,4 +90,32 @@ async def _stream(provider: Provider, request: Request, reply: Reply, stall_seco
             await close()
     if reply.finish is None:
         raise ProviderError("incomplete", message="The model's reply was cut off before its end.")
-    reply.end_part()
+    reply.end()
+
+
+def _notice_a_cut_prompt(request: Request, reply: Reply, journal: Journal) -> None:
+    """Some servers drop what does not fit their window and say nothing. Each session is told once per model."""
+    counted, model = reply.usage.input_tokens, reply.model.id
+    if not counted or journal.state.get("prompt_cut_by") == model:
+        return
+    most = max(counted * _MOST_CHARS_PER_TOKEN, _SHORTEST_CUT_PROMPT)
+    texts = [request.instructions, request.context]
+    texts += [part.text for m in request.messages for part in m.parts if type(part) is Text or type(part) is ToolReply]
+    # Runs of white space take few tokens, so the second, slower count leaves them out.
+    if (sent := sum(map(len, texts))) > most and sum(len(" ".join(text.split())) for text in texts) > most:
+        message = (
+            f"{model} counted {counted:,} tokens in a prompt of {sent:,} characters, so the server has probably "
+            f'cut it. Raise the server\'s context size, or set context_window under [models."{model}"].'
+        )
+        journal.emit(Notice, kind="prompt_cut", message=message, audience="user")
+        journal.remember(prompt_cut_by=model)
+
+
+def _without_images(message: Message) -> Message:
+    def replace(part: Part) -> Part:
+        if isinstance(part, ToolReply) and part.images:
+            return evolve(part, text=f"{part.text}\n{_NO_IMAGES}", images=())
+        return Text(text=_NO_IMAGES) if isinstance(part, Image) else part
+
+    parts = tuple(map(replace, message.parts))
+    return message if parts == message.parts else evolve(message, parts=parts)

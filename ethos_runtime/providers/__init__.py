@@ -13,7 +13,10 @@ from .contract import (
     ToolSpec,
     Usage,
 )
+from .encoding import EncodingCache, encode_json
+from .failures import stream_error
 from .http import HttpClient
+from .http_provider import HttpProvider
 from .messages import (
     Image,
     Message,
@@ -25,18 +28,21 @@ from .messages import (
     message_from_dict,
     message_to_dict,
 )
-from .settings import Endpoint, ModelSettings
+from .settings import Endpoint, ModelSettings, Price
 
 __all__ = [
     "Chunk",
+    "EncodingCache",
     "Endpoint",
     "Finish",
     "HttpClient",
+    "HttpProvider",
     "Image",
     "Message",
     "ModelInfo",
     "ModelSettings",
     "Part",
+    "Price",
     "Provider",
     "ProviderError",
     "Request",
@@ -49,6 +55,8 @@ __all__ = [
     "ToolSpec",
     "ToolUse",
     "Usage",
+    "encode_json",
     "message_from_dict",
     "message_to_dict",
+    "stream_error",
 ]

@@ -7,7 +7,7 @@ from attrs import frozen
 
 from ..errors import EthosError
 from .messages import Message
-from .settings import ModelSettings
+from .settings import ModelSettings, Price
 
 
 @frozen(kw_only=True)
@@ -32,7 +32,10 @@ class Request:
 
 @frozen
 class TextChunk:
-    """More of the answer. A chunk with `provider_data` ends its part, and the part keeps that data."""
+    """More of the answer. A chunk with `provider_data` ends its part, and the part keeps that data.
+
+    An empty chunk only says that the model is still at work, which holds off the stall timeout.
+    """
 
     text: str
     provider_data: Any = None
@@ -91,21 +94,27 @@ Chunk = TextChunk | ThinkingChunk | ToolCallChunk | Usage | Finish
 
 @frozen(kw_only=True)
 class ModelInfo:
+    """`long_prices` replace `price` for a prompt of more than so many tokens, in rising order."""
+
     context_window: int | None = None
     max_output_tokens: int | None = None
+    price: Price | None = None
+    long_prices: tuple[tuple[int, Price], ...] = ()
 
 
 class ProviderError(EthosError):
     """A failed request.
 
-    The core retries the kinds `rate_limit`, `server`, `network`, `stall` and `incomplete`. Others, such as
-    `auth`, `bad_request` and `overflow`, would fail the same way again.
+    The core retries the kinds `rate_limit`, `server`, `network`, `stall` and `incomplete`, then turns to
+    the fallback models, as it does at once for `quota`. Others, such as `auth`, `bad_request` and `overflow`,
+    would fail the same way again. The core sets `model` to the id of the model that failed.
     """
 
     def __init__(self, kind: str, retry_after: float | None = None, *, message: str = "") -> None:
         super().__init__(message or f"The model request failed ({kind}).")
         self.kind = kind
         self.retry_after = retry_after
+        self.model: str | None = None
 
     @property
     def retryable(self) -> bool:

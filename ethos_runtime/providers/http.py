@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
+import asyncio
+import io
 import json
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Collection, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 from ..errors import describe
 from .contract import ProviderError
+from .failures import http_error, stream_error
 from .sse import SseParser
 
 if TYPE_CHECKING:
     import aiohttp
+
+MAX_STREAM_BYTES = 256 * 1024 * 1024
+_MAX_ERROR_BYTES = 16 * 1024
+_CLOSING_SECONDS = 0.5
 
 
 class HttpClient:
@@ -19,6 +28,7 @@ class HttpClient:
 
     def __init__(self) -> None:
         self._session: aiohttp.ClientSession | None = None
+        self._proxies: dict[str, str | None] = {}
 
     async def __aenter__(self) -> HttpClient:
         return self
@@ -29,11 +39,12 @@ class HttpClient:
             self._session = None
 
     async def events(
-        self, url: str, body: bytes, headers: Mapping[str, str], *, key_name: str
+        self, url: str, body: bytes, headers: Mapping[str, str], *, key_name: str, last: Collection[str] = ()
     ) -> AsyncGenerator[list[dict[str, Any]], None]:
         """POST JSON, and yield the reply's events in the groups in which they arrive.
 
-        `key_name` tells the user what to set when the server refuses the key.
+        `key_name` tells the user what to set when the server refuses the key. The stream ends at `[DONE]`, or
+        after an event whose `type` is in `last`.
         """
         import aiohttp
 
@@ -42,45 +53,125 @@ class HttpClient:
                 connector=aiohttp.TCPConnector(limit=0),
                 timeout=aiohttp.ClientTimeout(sock_connect=30),
                 cookie_jar=aiohttp.DummyCookieJar(),
+                headers={"Content-Type": "application/json", "Accept": "text/event-stream"},
             )
-        headers = {"Content-Type": "application/json", "Accept": "text/event-stream", **headers}
         try:
-            async with self._session.post(url, data=body, headers=headers, allow_redirects=False) as response:
+            if url not in self._proxies:
+                self._proxies[url] = _proxy_for(url)
+            # A redirect would carry the key to a host that the user never named.
+            async with self._session.post(
+                url, data=_payload(body), headers=headers, proxy=self._proxies[url], allow_redirects=False
+            ) as response:
                 if response.status != 200:
-                    raise await _refusal(response, key_name)
-                parser = SseParser()
-                async for received in response.content.iter_any():
-                    yield [_parse(data) for data in parser.feed(received) if data not in (b"[DONE]", b"")]
-        except (aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError):
-            raise ProviderError("config", message=f"{url} is not an HTTP address. Correct the base URL.") from None
+                    said = await _head(response)
+                    raise http_error(response.status, said, response.headers, host=_host(url), key_name=key_name)
+                stream = _EventStream(last)
+                while not stream.ended:
+                    if events := stream.feed(await response.content.readany()):
+                        yield events
+                if stream.stray.strip() and response.content_type != "text/event-stream":
+                    raise _not_a_stream(stream.stray, url)
+                if not response.content.at_eof():
+                    # Only a connection that was read to its end is used again.
+                    with suppress(TimeoutError, aiohttp.ClientError):
+                        async with asyncio.timeout(_CLOSING_SECONDS):
+                            await _head(response)
+        except (aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError, ValueError) as error:
+            # Its text is left out, as it may quote a password or a key.
+            message = (
+                f"The request to {_host(url)} cannot be sent ({type(error).__name__}). "
+                f"Check the base URL, the headers, the proxy variables and {key_name}."
+            )
+            raise ProviderError("config", message=message) from None
+        except aiohttp.ClientHttpProxyError as error:
+            message = f"The proxy answered {error.status} for {_host(url)}. Check HTTPS_PROXY and NO_PROXY."
+            raise ProviderError("network" if error.status >= 500 else "config", message=message) from None
         except (aiohttp.ClientError, TimeoutError) as error:
-            message = f"The connection to {url} failed ({describe(error)}). Check the address and the server."
+            message = f"The connection to {_host(url)} failed ({describe(error)}). Check the address and the server."
             raise ProviderError("network", message=message) from None
 
 
-def _parse(data: bytes) -> dict[str, Any]:
+class _EventStream:
+    """From bytes to JSON events. `stray` is the start of a body in which no event has been found."""
+
+    def __init__(self, last: Collection[str]) -> None:
+        import msgspec
+
+        self.ended = False
+        self.stray = b""
+        self._last, self._decode, self._parser = last, msgspec.json.decode, SseParser()
+        self._size = 0
+        self._found = False
+
+    def feed(self, received: bytes) -> list[dict[str, Any]]:
+        """No bytes means the end of the body, which also ends an event that lacks its blank line."""
+        self._size += len(received)
+        if self._size > MAX_STREAM_BYTES:
+            raise ProviderError("protocol", message=f"The server sent a reply of over {MAX_STREAM_BYTES:,} bytes.")
+        self.ended = not received
+        events = []
+        for data in self._parser.feed(received or b"\n\n"):
+            try:
+                event = self._decode(data)
+            except (ValueError, RecursionError):
+                if data.strip() == b"[DONE]":
+                    self.ended = True
+                    break
+                event = _lenient(data)
+            if type(event) is dict:
+                events.append(event)
+            elif received and data.strip():
+                raise ProviderError("server", message="The server sent an event that is not a JSON object.")
+        if self._last and any(str(event.get("type")) in self._last for event in events[-2:]):
+            self.ended = True
+        self._found = self._found or bool(events)
+        self.stray = b"" if self._found else (self.stray + received)[:_MAX_ERROR_BYTES]
+        return events
+
+
+def _lenient(data: bytes) -> Any:
+    """The slower parser takes what the fast one refuses: broken UTF-8 and lone surrogates."""
     try:
-        if isinstance(event := json.loads(data.decode(errors="replace")), dict):
-            return event
+        return json.loads(data.decode(errors="replace"))
     except (ValueError, RecursionError):
-        pass
-    raise ProviderError("server", message="The server sent an event that is not a JSON object.")
+        return None
 
 
-async def _refusal(response: aiohttp.ClientResponse, key_name: str) -> ProviderError:
-    detail = (await response.content.read(8192)).decode(errors="replace")
-    try:
-        detail = str(json.loads(detail)["error"]["message"])
-    except (ValueError, LookupError, TypeError):
-        detail = " ".join(detail.split())
-    status = response.status
-    said = f"{response.url.host} answered {status}: {detail.rstrip('.') or response.reason}."
-    if status in (401, 403):
-        return ProviderError("auth", message=f"{said} Set {key_name} to a valid key.")
-    if status == 404:
-        return ProviderError("bad_request", message=f"{said} Check the model's name and the base URL.")
-    if status == 429 or status == 408 or status >= 500:
-        wait = response.headers.get("Retry-After", "")
-        kind = "rate_limit" if status == 429 else "server"
-        return ProviderError(kind, float(wait) if wait.isdecimal() else None, message=said)
-    return ProviderError("bad_request", message=said)
+def _payload(body: bytes) -> Any:
+    """aiohttp wants a large body as a file, so that it can be written in pieces."""
+    return body if len(body) < 1024 * 1024 else io.BytesIO(body)
+
+
+async def _head(response: aiohttp.ClientResponse) -> bytes:
+    body = b""
+    while len(body) < _MAX_ERROR_BYTES and (received := await response.content.read(_MAX_ERROR_BYTES)):
+        body += received
+    return body
+
+
+def _not_a_stream(body: bytes, url: str) -> ProviderError:
+    if isinstance(said := _lenient(body), dict) and said.get("error"):
+        return stream_error(said["error"])
+    message = f"{_host(url)} did not answer with a stream of events. Check the base URL, and that the server streams."
+    return ProviderError("protocol", message=message)
+
+
+def _host(url: str) -> str:
+    """Without the password or the query that an address may hold."""
+    return url.partition("://")[2].partition("/")[0].partition("?")[0].rpartition("@")[2]
+
+
+def _proxy_for(url: str) -> str | None:
+    """Decided once per address. aiohttp's own `trust_env` costs two threads a request, and also reads ~/.netrc."""
+    from urllib import request
+
+    proxies = request.getproxies_environment()
+    proxy = proxies.get(urlsplit(url).scheme) or proxies.get("all")
+    if not proxy or request.proxy_bypass_environment(_host(url), proxies):  # type: ignore[attr-defined]
+        return None
+    if "://" not in proxy:
+        return f"http://{proxy}"
+    if not proxy.startswith(("http://", "https://")):
+        message = f"Only HTTP proxies are supported. Change the proxy variables, or add {_host(url)} to NO_PROXY."
+        raise ProviderError("config", message=message)
+    return proxy

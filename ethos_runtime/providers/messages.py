@@ -5,11 +5,15 @@ replayed only to the model that made it.
 """
 
 import base64
+import re
 from collections.abc import Mapping
 from typing import Any, Literal
 
 import attrs
 from attrs import field, frozen
+
+_IMAGE_FORMATS = re.compile(rb"(?P<png>\x89PNG)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8)|(?P<webp>RIFF.{4}WEBP)", re.DOTALL)
+_IMAGE_TYPES = {f"image/{name}" for name in _IMAGE_FORMATS.groupindex}
 
 
 @frozen(kw_only=True)
@@ -32,6 +36,16 @@ class Image:
     @property
     def base64(self) -> str:
         return base64.b64encode(self.data).decode()
+
+    def sendable(self, max_bytes: int) -> "Image | Text":
+        """The image under its true type, or a note in place of one that would get every later request refused."""
+        found = _IMAGE_FORMATS.match(self.data)
+        media_type = f"image/{found.lastgroup}" if found else self.media_type
+        if media_type not in _IMAGE_TYPES or not self.data:
+            return Text(text="[An image was left out: it is not a PNG, JPEG, GIF or WebP file.]")
+        if len(self.data) > max_bytes:
+            return Text(text=f"[An image was left out: it is over {max_bytes:,} bytes.]")
+        return Image(data=self.data, media_type=media_type)
 
 
 @frozen(kw_only=True)

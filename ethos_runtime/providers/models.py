@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from ..errors import ConfigError, did_you_mean
-from .contract import ModelInfo, Provider
+from .contract import ModelInfo, Provider, Usage
 from .settings import ModelSettings, RetrySettings
 
 
@@ -21,7 +21,40 @@ class Model:
 
     @property
     def info(self) -> ModelInfo:
-        return self.provider.info(self.name)
+        """What the provider knows of the model, with the operator's settings on top."""
+        info, own = self.provider.info(self.name), self.settings
+        if not (own.context_window or own.max_output_tokens or own.price):
+            return info
+        return ModelInfo(
+            context_window=own.context_window or info.context_window,
+            max_output_tokens=own.max_output_tokens or info.max_output_tokens,
+            price=own.price or info.price,
+            long_prices=() if own.price else info.long_prices,
+        )
+
+    @property
+    def has_price(self) -> bool:
+        return self.info.price is not None
+
+    def priced(self, usage: Usage) -> Usage:
+        """The operator's price comes first, then the cost that the service reported, then the listed price."""
+        if usage.cost_usd is not None and not self.settings.price:
+            return usage
+        info = self.info
+        price = info.price
+        if price is None or not (usage.input_tokens or usage.output_tokens):
+            return usage
+        for above, long_price in info.long_prices:
+            if usage.input_tokens > above:
+                price = long_price
+        fresh = max(0, usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens)
+        millionths = (
+            fresh * price.input
+            + usage.cache_read_tokens * (price.input if price.cache_read is None else price.cache_read)
+            + usage.cache_write_tokens * (price.input if price.cache_write is None else price.cache_write)
+            + usage.output_tokens * price.output
+        )
+        return evolve(usage, cost_usd=round(millionths / 1e6 + price.per_request, 12))
 
 
 @frozen(kw_only=True)
@@ -30,6 +63,17 @@ class Models:
     settings: Mapping[str, ModelSettings]
     retries: RetrySettings
     fallbacks: tuple[str, ...]
+
+    def __attrs_post_init__(self) -> None:
+        # Found now, and not in the middle of the outage that the fallback was meant for.
+        for name in self.fallbacks:
+            try:
+                self._find(name)
+            except ConfigError as error:
+                raise ConfigError(f"fallback_models: {error}") from None
+        for name in self.settings:
+            if ":" not in name:
+                raise ConfigError(f'[models.{name}] names no provider. Write it as [models."provider:{name}"].')
 
     def resolve(self, wanted: str | Provider | None) -> Model:
         if wanted is None:
@@ -55,6 +99,6 @@ class Models:
             if name := getattr(provider, "default_model", None):
                 return provider, name
         raise ConfigError(
-            "No model is configured. Set OPENAI_API_KEY, or name a model as provider:name with "
-            "--model, ETHOS_MODEL or `model` in ethos.toml."
+            "No model is configured. Set ANTHROPIC_API_KEY, OPENAI_API_KEY, GEMINI_API_KEY or OPENROUTER_API_KEY, "
+            "or name a model as provider:name with --model, ETHOS_MODEL or `model` in ethos.toml."
         )

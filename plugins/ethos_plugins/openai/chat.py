@@ -1,145 +1,122 @@
-"""The Chat Completions wire format."""
+"""Requests in the Chat Completions format."""
 
-import json
-from collections.abc import AsyncIterator, Iterator
-from contextlib import aclosing
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 from ethos_runtime.providers import (
     Chunk,
-    Endpoint,
-    Finish,
-    HttpClient,
+    EncodingCache,
+    HttpProvider,
     Image,
     Message,
-    ModelInfo,
-    ProviderError,
     Request,
     Text,
-    TextChunk,
-    ThinkingChunk,
-    ToolCallChunk,
+    Thinking,
     ToolReply,
-    Usage,
+    ToolSpec,
+    ToolUse,
+    encode_json,
 )
 
-_FINISH_REASONS = {"length": "length", "content_filter": "refusal"}
+from .chat_stream import ChatReader
+from .services import GEMINI_URL, OPENAI_URL, OPENROUTER_URL, cache_key, image_url
+
+# Gemini refuses a call without a signature. This is its documented stand-in for calls made by another model.
+_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
-class ChatCompletions:
-    def __init__(self, name: str, endpoint: Endpoint, http: HttpClient, *, official: bool) -> None:
-        self.name = name
-        self.secrets = [endpoint.api_key] if endpoint.api_key else []
-        self._key = endpoint.api_key.reveal() if endpoint.api_key else None
-        self._key_name = (endpoint.api_key and endpoint.api_key.env) or f"api_key under [providers.{name}]"
-        self._url = endpoint.base_url.rstrip("/") + "/chat/completions"
-        self._http, self._official = http, official
-        self.default_model = "gpt-5" if name == "openai" and self._key else None
+class ChatCompletions(HttpProvider):
+    def path(self) -> str:
+        return "/chat/completions"
 
-    def info(self, model: str) -> ModelInfo:
-        return ModelInfo()
+    def reader(self) -> Callable[[dict[str, Any] | None], Iterable[Chunk]]:
+        return ChatReader().read
 
-    async def stream(self, request: Request) -> AsyncIterator[Chunk]:
-        if self._official and not self._key:
-            raise ProviderError("auth", message=f"There is no API key. Set {self._key_name}.")
-        headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
-        body = json.dumps(self._body(request), separators=(",", ":")).encode()
-        calls, finish = _Calls(), None
-        async with aclosing(self._http.events(self._url, body, headers, key_name=self._key_name)) as groups:
-            async for events in groups:
-                for event in events:
-                    if error := event.get("error"):
-                        said = error.get("message") if isinstance(error, dict) else error
-                        raise ProviderError("server", message=f"The server reported an error: {said}")
-                    if usage := event.get("usage"):
-                        yield _usage(usage)
-                    for choice in event.get("choices") or ():
-                        delta = choice.get("delta") or {}
-                        if thinking := delta.get("reasoning_content"):
-                            yield ThinkingChunk(thinking)
-                        if text := delta.get("content") or delta.get("refusal"):
-                            yield TextChunk(text)
-                        for piece in delta.get("tool_calls") or ():
-                            calls.take(piece)
-                        finish = choice.get("finish_reason") or finish
-        if finish:
-            for call in calls.finished():
-                yield call
-            yield Finish(_FINISH_REASONS.get(finish, "stop"))
+    def body(self, request: Request) -> bytes:
+        settings, service = request.settings, self.endpoint.base_url.rstrip("/")
+        body: dict[str, Any] = {"model": request.model, "stream": True, "stream_options": {"include_usage": True}}
+        if settings.max_output_tokens:
+            body["max_completion_tokens" if service == OPENAI_URL else "max_tokens"] = settings.max_output_tokens
+        if settings.temperature is not None:
+            body["temperature"] = settings.temperature
+        if settings.reasoning and service == OPENROUTER_URL:
+            body["reasoning"] = {"effort": settings.reasoning}
+        elif settings.reasoning:
+            body["reasoning_effort"] = settings.reasoning
+        if service == OPENAI_URL and request.session:
+            body["prompt_cache_key"] = cache_key(request.session)
+        if service == OPENROUTER_URL and request.model.startswith("anthropic/"):
+            body["cache_control"] = {"type": "ephemeral"}
+        return encode_json(body | settings.extra, tools=self._tools(request.tools), messages=self._history(request))
 
-    def _body(self, request: Request) -> dict[str, Any]:
-        system = "\n\n".join(filter(None, (request.instructions, request.context)))
-        body: dict[str, Any] = {
-            "model": request.model,
-            "messages": [{"role": "system", "content": system}] * bool(system) + list(map(_message, request.messages)),
-            "stream": True,
-            "stream_options": {"include_usage": True},
-        }
-        if request.tools:
-            body["tools"] = [
-                {
-                    "type": "function",
-                    "function": {
-                        "name": tool.name,
-                        "description": tool.description,
-                        "parameters": tool.input_schema,
-                    },
-                }
-                for tool in request.tools
-            ]
-        if (limit := request.settings.max_output_tokens) is not None:
-            body["max_completion_tokens" if self._official else "max_tokens"] = limit
-        if request.settings.temperature is not None:
-            body["temperature"] = request.settings.temperature
-        return body
+    def _history(self, request: Request) -> Iterator[bytes]:
+        if system := "\n\n".join(filter(None, (request.instructions, request.context))):
+            yield encode_json({"role": "system", "content": system})
+        # A tool message cannot hold images, and nothing may come between the results of one reply's calls.
+        waiting: list[bytes] = []
+        for message, (encoded, images) in zip(request.messages, self._messages(request.messages), strict=True):
+            if waiting and message.role != "tool":
+                yield from waiting
+                waiting = []
+            yield encoded
+            if images:
+                waiting.append(images)
+        yield from waiting
+
+    @cached_property
+    def _tools(self) -> EncodingCache[ToolSpec, bytes]:
+        return EncodingCache(_tool)
+
+    @cached_property
+    def _messages(self) -> EncodingCache[Message, tuple[bytes, bytes]]:
+        gemini = self.name == "gemini" or self.endpoint.base_url.startswith(GEMINI_URL)
+        return EncodingCache(partial(_message, needs_signature=gemini))
 
 
-class _Calls:
-    """Joins the pieces of streamed calls. Servers differ on `index` and `id`, so a name is what starts a call."""
-
-    def __init__(self) -> None:
-        self._calls: list[tuple[str, str, list[str]]] = []
-        self._open: dict[object, list[str]] = {}
-
-    def take(self, piece: dict[str, Any]) -> None:
-        function, index = piece.get("function") or {}, piece.get("index")
-        if function.get("name") or index not in self._open:
-            self._open[index] = []
-            self._calls.append((piece.get("id") or "", function.get("name") or "", self._open[index]))
-        if arguments := function.get("arguments"):
-            self._open[index].append(arguments if isinstance(arguments, str) else json.dumps(arguments))
-
-    def finished(self) -> Iterator[ToolCallChunk]:
-        return (ToolCallChunk(id=id, name=name, arguments="".join(pieces)) for id, name, pieces in self._calls)
+def _tool(tool: ToolSpec) -> bytes:
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.input_schema}
+    return encode_json({"type": "function", "function": function})
 
 
-def _usage(usage: dict[str, Any]) -> Usage:
-    return Usage(
-        input_tokens=usage.get("prompt_tokens") or 0,
-        output_tokens=usage.get("completion_tokens") or 0,
-        cache_read_tokens=(usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0,
-    )
+def _message(message: Message, *, needs_signature: bool) -> tuple[bytes, bytes]:
+    """The message, and for a tool's result with images, a user message that shows them."""
+    if message.role == "assistant":
+        return encode_json(_assistant(message, needs_signature)), b""
+    if message.parts and isinstance(reply := message.parts[0], ToolReply):
+        result = encode_json({"role": "tool", "tool_call_id": reply.call_id, "content": reply.text or "(no output)"})
+        return result, _user([Text(text=f"Images from call {reply.call_id}:"), *reply.images]) if reply.images else b""
+    return _user([part for part in message.parts if isinstance(part, Text | Image)]), b""
 
 
-def _message(message: Message) -> dict[str, Any]:
-    if isinstance(reply := message.parts[0], ToolReply):
-        return {"role": "tool", "tool_call_id": reply.call_id, "content": reply.text}
-    wire: dict[str, Any] = {"role": message.role, "content": message.text or None}
-    if any(isinstance(part, Image) for part in message.parts):
-        wire["content"] = [_content(part) for part in message.parts if isinstance(part, Text | Image)]
-    if calls := message.calls:
-        wire["tool_calls"] = [
-            {
-                "id": call.id,
-                "type": "function",
-                "function": {"name": call.name, "arguments": json.dumps(call.args)},
-            }
-            for call in calls
+def _user(parts: Sequence[Text | Image]) -> bytes:
+    shown = [part if isinstance(part, Text) else image_url(part) for part in parts]
+    shown = [part for part in shown if isinstance(part, str) or part.text.strip()]
+    content: object = "\n\n".join(part.text for part in shown if isinstance(part, Text)) or "(empty)"
+    if any(isinstance(part, str) for part in shown):
+        content = [
+            {"type": "text", "text": part.text}
+            if isinstance(part, Text)
+            else {"type": "image_url", "image_url": {"url": part}}
+            for part in shown
         ]
+    return encode_json({"role": "user", "content": content})
+
+
+def _assistant(message: Message, needs_signature: bool) -> dict[str, Any]:
+    wire: dict[str, Any] = {"role": "assistant", "content": text if (text := message.text).strip() else None}
+    thoughts = [part for part in message.parts if isinstance(part, Thinking)]
+    kept = {key: value for part in thoughts for key, value in (part.provider_data or {}).items()}
+    wire |= kept.get("fields", {})
+    if "reasoning_details" not in wire and (reasoning := "".join(part.text for part in thoughts)):
+        wire[kept.get("field", "reasoning_content")] = reasoning
+    if calls := [_call(call) for call in message.calls]:
+        if needs_signature:
+            calls[0].setdefault("extra_content", _UNSIGNED)
+        wire["tool_calls"] = calls
     return wire
 
 
-def _content(part: Text | Image) -> dict[str, Any]:
-    if isinstance(part, Text):
-        return {"type": "text", "text": part.text}
-    return {"type": "image_url", "image_url": {"url": f"data:{part.media_type};base64,{part.base64}"}}
+def _call(call: ToolUse) -> dict[str, Any]:
+    function = {"name": call.name, "arguments": encode_json(call.args).decode()}
+    return {"id": call.id, "type": "function", "function": function, **(call.provider_data or {}).get("fields", {})}

@@ -1,0 +1,57 @@
+"""JSON for the wire. A history is sent again at every step, so each message is encoded only once."""
+
+import json
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
+from typing import Any, Generic, TypeVar
+
+from ..text import valid_unicode
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+def encode_json(value: object, **arrays: Iterable[bytes]) -> bytes:
+    """UTF-8 JSON. `arrays` adds keys to a non-empty object, each an array of items that are encoded already."""
+    try:
+        encoded = _encoder()(value)
+    except UnicodeEncodeError:
+        encoded = valid_unicode(json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_plain)).encode()
+    if not arrays:
+        return encoded
+    pieces = [encoded[:-1]]
+    for key, items in arrays.items():
+        if joined := b",".join(items):
+            pieces += b',"', key.encode(), b'":[', joined, b"]"
+    return b"".join([*pieces, b"}"])
+
+
+@cache
+def _encoder() -> Callable[[object], bytes]:
+    import msgspec
+
+    return msgspec.json.Encoder(enc_hook=_plain).encode
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise TypeError(f"A {type(value).__name__} cannot be sent as JSON.")
+
+
+class EncodingCache(Generic[K, V]):
+    """Remembers what `encode` made of each frozen record, by identity, for as long as the record lives."""
+
+    def __init__(self, encode: Callable[[K], V]) -> None:
+        self._encode = encode
+        self._known: dict[int, tuple[V, weakref.ref[Any]]] = {}
+
+    def __call__(self, records: Iterable[K]) -> list[V]:
+        known = self._known
+        return [(known.get(id(record)) or self._add(record))[0] for record in records]
+
+    def _add(self, record: K) -> tuple[V, object]:
+        known, key = self._known, id(record)
+        known[key] = entry = self._encode(record), weakref.ref(record, lambda _: known.pop(key, None))
+        return entry

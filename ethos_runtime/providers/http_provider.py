@@ -1,0 +1,87 @@
+"""What every provider of JSON events over HTTP has in common. A subclass adds one wire format."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import aclosing
+from typing import Any, ClassVar
+
+from attrs import evolve
+
+from ..errors import describe
+from .contract import Chunk, ModelInfo, ProviderError, Request
+from .http import HttpClient
+from .settings import Endpoint
+
+
+class HttpProvider(ABC):
+    """`preset` is the service that the name stands for, when `endpoint` may be a gateway to it or a stand-in."""
+
+    # The types of the events that end a stream.
+    last_events: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(
+        self,
+        name: str,
+        endpoint: Endpoint,
+        http: HttpClient,
+        *,
+        preset: Endpoint | None = None,
+        default_model: str | None = None,
+    ) -> None:
+        self.name, self._http = name, http
+        # A stand-in for a service often takes no key.
+        stand_in = preset is not None and preset.base_url != endpoint.base_url.rstrip("/")
+        self._needs_key = endpoint.api_key is not None or not stand_in
+        if preset and not endpoint.api_key:
+            endpoint = evolve(endpoint, api_key=preset.api_key)
+        self.endpoint = endpoint
+        self.secrets = [secret for secret in (endpoint.api_key, preset and preset.api_key) if secret]
+        self._key = endpoint.api_key.reveal() if endpoint.api_key else None
+        self._key_name = (endpoint.api_key and endpoint.api_key.env) or f"api_key under [providers.{name}]"
+        self._services = (endpoint.base_url, preset.base_url) if preset else (endpoint.base_url,)
+        self.default_model = default_model if self._key else None
+
+    @abstractmethod
+    def path(self) -> str:
+        """What follows the base URL."""
+
+    @abstractmethod
+    def body(self, request: Request) -> bytes: ...
+
+    @abstractmethod
+    def reader(self) -> Callable[[dict[str, Any] | None], Iterable[Chunk]]:
+        """A new function from each event of one stream to its chunks. It is given None when the stream ends."""
+
+    def headers(self, key: str | None) -> dict[str, str]:
+        return {"Authorization": f"Bearer {key}"} if key else {}
+
+    def info(self, model: str) -> ModelInfo:
+        from .prices import listed_info
+
+        return listed_info(self._services, model)
+
+    async def stream(self, request: Request) -> AsyncIterator[Chunk]:
+        if self._needs_key and self.endpoint.api_key and not self._key:
+            raise ProviderError("auth", message=f"There is no API key. Set {self._key_name}.")
+        if not self.endpoint.base_url.lower().startswith(("http://", "https://")):
+            message = f"The base URL of {self.name!r} does not start with http:// or https://. Correct it."
+            raise ProviderError("config", message=message)
+        base, mark, query = self.endpoint.base_url.partition("?")
+        url = f"{base.rstrip('/')}{self.path()}{mark}{query}"
+        headers, read = self.headers(self._key) | self.endpoint.headers, self.reader()
+        groups = self._http.events(url, self.body(request), headers, key_name=self._key_name, last=self.last_events)
+        try:
+            async with aclosing(groups):
+                async for events in groups:
+                    for event in events:
+                        for chunk in read(event):
+                            yield chunk
+            for chunk in read(None):
+                yield chunk
+        except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
+            message = f"The server sent an event of an unexpected shape ({describe(error)})."
+            raise ProviderError("server", message=message) from None
+        except ProviderError as error:
+            if error.kind == "auth" and self._key_name not in str(error):
+                raise ProviderError("auth", message=f"{error} Set {self._key_name} to a valid key.") from None
+            raise

@@ -1,0 +1,90 @@
+"""Reads a Messages stream."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from ethos_runtime.providers import Chunk, Finish, TextChunk, ThinkingChunk, ToolCallChunk, Usage, stream_error
+
+_FINISHES = {"max_tokens": "length", "model_context_window_exceeded": "length", "refusal": "refusal"}
+_STILL_WORKING = TextChunk("")
+
+
+class MessagesReader:
+    def __init__(self) -> None:
+        # By index: each open block, with the pieces of its arguments or of its signature.
+        self._open: dict[object, tuple[dict[str, Any], list[str]]] = {}
+        self._counts: dict[str, Any] = {}
+        self._finish: str | None = None
+
+    def read(self, event: dict[str, Any] | None) -> Iterator[Chunk]:
+        if event is None:
+            yield from self._end()
+            return
+        match event.get("type"):
+            case "content_block_delta":
+                yield self._delta(event.get("index"), event["delta"])
+            case "content_block_start":
+                yield from self._close(event.get("index"))
+                block = event["content_block"]
+                self._open[event.get("index")] = block, []
+                yield ThinkingChunk(str(block.get("thinking") or ""))
+                yield TextChunk(str(block.get("text") or ""))
+            case "content_block_stop":
+                yield from self._close(event.get("index"))
+            case "message_start":
+                self._count((event.get("message") or {}).get("usage"))
+            case "message_delta":
+                self._count(event.get("usage"))
+                if reason := (event.get("delta") or {}).get("stop_reason"):
+                    self._finish = _FINISHES.get(reason, "stop")
+            case kind if kind == "error" or event.get("error"):
+                raise stream_error(event.get("error") or event)
+
+    def _delta(self, index: object, delta: dict[str, Any]) -> Chunk:
+        match delta.get("type"):
+            case "text_delta":
+                return TextChunk(str(delta["text"] or ""))
+            case "thinking_delta":
+                return ThinkingChunk(str(delta["thinking"] or ""))
+            case "signature_delta":
+                self._open[index][1].append(delta["signature"])
+            case "input_json_delta":
+                piece = delta["partial_json"]
+                self._open[index][1].append(piece if isinstance(piece, str) else json.dumps(piece))
+        return _STILL_WORKING
+
+    def _close(self, index: object) -> Iterator[Chunk]:
+        block, pieces = self._open.pop(index, ({}, []))
+        joined = "".join(pieces)
+        match block.get("type"):
+            case "tool_use":
+                arguments = joined or (json.dumps(block["input"]) if block.get("input") else "")
+                yield ToolCallChunk(
+                    id=str(block.get("id") or ""), name=str(block.get("name") or ""), arguments=arguments
+                )
+            case "thinking" if signature := joined or block.get("signature"):
+                yield ThinkingChunk("", {"signature": signature})
+            case "redacted_thinking":
+                yield ThinkingChunk("", {"redacted": block["data"]})
+
+    def _count(self, usage: dict[str, Any] | None) -> None:
+        """Later counts are totals so far, and may leave out those that have not changed."""
+        self._counts |= {name: count for name, count in (usage or {}).items() if count}
+
+    def _end(self) -> Iterator[Chunk]:
+        if self._finish is None:
+            return
+        for index in list(self._open):
+            yield from self._close(index)
+        fresh, read, written, output = (
+            int(self._counts.get(f"{name}_tokens", 0))
+            for name in ("input", "cache_read_input", "cache_creation_input", "output")
+        )
+        yield Usage(
+            input_tokens=fresh + read + written,
+            output_tokens=output,
+            cache_read_tokens=read,
+            cache_write_tokens=written,
+        )
+        yield Finish(self._finish)

@@ -1,0 +1,135 @@
+"""Reads a Chat Completions stream, in all the ways that servers bend it."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from ethos_runtime.providers import Chunk, Finish, TextChunk, ThinkingChunk, ToolCallChunk, stream_error
+
+from .services import read_usage
+
+_FINISHES = {"length": "length", "model_length": "length", "max_tokens": "length", "content_filter": "refusal"}
+_FAILURES = ("error", "abort", "network_error", "insufficient_system_resource")
+_STILL_WORKING = TextChunk("")
+
+
+class ChatReader:
+    def __init__(self) -> None:
+        self._calls: list[_Call] = []
+        self._open: dict[object, _Call] = {}
+        self._finish: str | None = None
+        self._refused = False
+        self._named_the_field = False
+        # What the server wants back on the assistant's message, as it was given.
+        self._fields: dict[str, Any] = {}
+
+    def read(self, event: dict[str, Any] | None) -> Iterator[Chunk]:
+        if event is None:
+            yield from self._end()
+            return
+        if error := event.get("error"):
+            raise stream_error(error)
+        if usage := event.get("usage"):
+            yield read_usage(usage, "prompt_tokens", "completion_tokens")
+        for choice in event.get("choices") or ():
+            if delta := choice.get("delta"):
+                if len(delta) == 1 and type(text := delta.get("content")) is str:
+                    if text:
+                        yield TextChunk(text)
+                else:
+                    yield from self._delta(delta)
+            if reason := choice.get("finish_reason"):
+                if reason in _FAILURES:
+                    raise stream_error(choice.get("error") or f"the reply ended with {reason!r}")
+                self._finish = _FINISHES.get(reason, "stop")
+
+    def _delta(self, delta: dict[str, Any]) -> Iterator[Chunk]:
+        if thinking := delta.get("reasoning_content"):
+            yield ThinkingChunk(str(thinking))
+        elif thinking := delta.get("reasoning"):
+            if not self._named_the_field:
+                self._named_the_field = True
+                yield ThinkingChunk("", {"field": "reasoning"})
+            yield ThinkingChunk(str(thinking))
+        for detail in delta.get("reasoning_details") or ():
+            _join_detail(self._fields.setdefault("reasoning_details", []), detail)
+        if extra := delta.get("extra_content"):
+            self._fields["extra_content"] = extra
+        if isinstance(content := delta.get("content"), list):
+            for part in content:
+                yield ThinkingChunk("".join(piece.get("text", "") for piece in part.get("thinking", ())))
+                yield TextChunk(str(part.get("text") or ""))
+        elif content:
+            yield TextChunk(str(content))
+        if refusal := delta.get("refusal"):
+            self._refused = True
+            yield TextChunk(str(refusal))
+        for piece in delta.get("tool_calls") or ():
+            self._take_call(piece)
+            yield _STILL_WORKING
+
+    def _take_call(self, piece: dict[str, Any]) -> None:
+        """`index` and `id` may each be missing, blank or shared, so no one of them can be relied on."""
+        function, index, id = piece.get("function") or {}, piece.get("index"), str(piece.get("id") or "").strip()
+        name, arguments = str(function.get("name") or ""), function.get("arguments")
+        if not isinstance(arguments, str):
+            arguments = "" if arguments is None else json.dumps(arguments)
+        call = self._open.get((index, id) if id else index)
+        if call is None and not name:
+            call = self._open.get(index) or (self._calls[-1] if index is None and self._calls else None)
+        if call is None or call.is_followed_by(name, arguments):
+            call = _Call()
+            self._calls.append(call)
+        self._open[index] = self._open[index, id] = call
+        call.repeats_name |= bool(name and call.name)
+        call.id, call.name = call.id or id, call.name or name
+        call.arguments.append(arguments)
+        if extra := piece.get("extra_content"):
+            call.provider_data = {"fields": {"extra_content": extra}}
+
+    def _end(self) -> Iterator[Chunk]:
+        if self._finish is None:
+            return
+        if self._fields:
+            yield ThinkingChunk("", {"fields": self._fields})
+        for call in self._calls:
+            if (arguments := "".join(call.arguments)) or call.name:
+                yield ToolCallChunk(id=call.id, name=call.name, arguments=arguments, provider_data=call.provider_data)
+        yield Finish("refusal" if self._refused else self._finish)
+
+
+class _Call:
+    def __init__(self) -> None:
+        self.id = self.name = ""
+        self.arguments: list[str] = []
+        self.provider_data: Any = None
+        self.repeats_name = False
+
+    def is_followed_by(self, name: str, arguments: str) -> bool:
+        """Whether a piece starts another call. A name usually does, but some servers put it on every piece."""
+        if not (name and self.name):
+            return False
+        if name != self.name:
+            return True
+        if self.repeats_name:
+            return arguments.lstrip().startswith("{") and _is_json("".join(self.arguments))
+        return not arguments or (any(self.arguments) and arguments.lstrip().startswith("{"))
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _join_detail(details: list[dict[str, Any]], piece: dict[str, Any]) -> None:
+    """OpenRouter streams a reasoning block in pieces, with the signature on the last, and wants it back whole."""
+    key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(piece.get("type", ""))
+    last = details[-1] if details else {}
+    if key and not last.get("signature") and all(last.get(same) == piece.get(same) for same in ("type", "index")):
+        text = (last.get(key) or "") + (piece.get(key) or "")
+        last |= {name: value for name, value in piece.items() if value} | {key: text}
+    else:
+        details.append(dict(piece))
