@@ -3,6 +3,8 @@
 import asyncio
 import math
 import re
+import sys
+import threading
 from contextlib import AsyncExitStack
 from typing import Any
 
@@ -56,7 +58,9 @@ class EmbeddedSandbox:
         return Exit(status=0)
 
     async def aclose(self) -> None:
-        await self._resources.aclose()
+        if self._pool:
+            await self._resources.aclose()
+            await _native_threads_gone()
 
     async def _open(self) -> monty.AsyncMonty:
         async with self._opening:
@@ -66,6 +70,15 @@ class EmbeddedSandbox:
                 except Exception as error:
                     raise SandboxError(f"Monty cannot start: {describe(error)}. Reinstall pydantic-monty.") from None
         return self._pool
+
+
+async def _native_threads_gone() -> None:
+    """Monty wakes the loop from a native thread. If Python exits before that thread has left it, the process aborts."""
+    for _ in range(200):
+        await asyncio.sleep(0.005)
+        ours = {thread.ident for thread in threading.enumerate()}
+        if sys._current_frames().keys() <= ours:
+            return
 
 
 def _printer(host: ScriptHost) -> Any:

@@ -3,6 +3,8 @@
 import asyncio
 import json
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -124,3 +126,21 @@ async def test_a_script_sees_no_host_file_or_variable(open_runtime, workspace, s
 async def test_the_embedded_sandbox_says_what_js_needs(open_runtime):
     result = await (await open_runtime(sandbox="embedded")).run_script("1", runtime="js")
     assert (result.code, "need Docker" in result.error) == ("invalid_input", True)
+
+
+def test_a_process_that_ends_right_after_an_embedded_script_exits_cleanly():
+    """One core makes it likely that the exit overtakes a thread of Monty's."""
+    program = """
+import asyncio, os
+from unittest.mock import Mock
+from ethos_runtime.sandbox import Script
+from ethos_runtime.sandbox.embedded import EmbeddedSandbox
+if hasattr(os, "sched_setaffinity"):
+    os.sched_setaffinity(0, list(os.sched_getaffinity(0))[:1])
+async def main():
+    sandbox = EmbeddedSandbox()
+    await sandbox.run(Script(runtime="python", code="1", owner=()), Mock())
+    await sandbox.aclose()
+asyncio.run(main())
+"""
+    assert [subprocess.run([sys.executable, "-c", program]).returncode for _ in range(8)] == [0] * 8
