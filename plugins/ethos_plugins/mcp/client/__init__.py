@@ -1,0 +1,1 @@
+"""Other servers' tools, for our models and scripts."""

@@ -1,0 +1,68 @@
+"""A server's result as ours: marked as untrusted for a model, exact for a script."""
+
+import base64
+import binascii
+import json
+from typing import Any
+
+from mcp import types
+
+from ethos_runtime import ToolContext, ToolResult
+from ethos_runtime.providers import Image
+from ethos_runtime.tools import mark_untrusted
+
+# What every provider takes. An image that one refuses would stay in the history and fail each later request.
+_IMAGE_STARTS = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif", b"RIFF": "image/webp"}
+_MAX_IMAGE_BYTES = 3_750_000
+_MAX_IMAGES = 8
+_MAX_ERROR_BYTES = 2_000
+# Room for the mark and the note of a cut.
+_MARK_BYTES = 256
+
+
+def convert_result(result: types.CallToolResult, ctx: ToolContext[Any], source: str) -> ToolResult:
+    texts, images = [], list[Image]()
+    for block in result.content:
+        if isinstance(block, types.ImageContent) and len(images) < _MAX_IMAGES and (image := _image(block)):
+            images.append(image)
+        else:
+            texts.append(_text(block))
+    data = result.structured_content
+    value = "\n".join(texts) if texts or data is None else json.dumps(data, ensure_ascii=False)
+    if result.is_error:
+        message = value or "The tool failed, and its server gave no reason."
+        shown = message if ctx.parent_id else _marked(ctx.mask(message), source, _MAX_ERROR_BYTES)
+        return ToolResult.failure("execution_failed", shown)
+    room = ctx.files.options.max_output_bytes - _MARK_BYTES
+    return ToolResult(text=_marked(ctx.mask(value), source, room), value=value, data=data, images=tuple(images))
+
+
+def _marked(text: str, source: str, room: int) -> str:
+    """Cut here, since a later cut would take the closing tag off."""
+    encoded = text.encode()
+    room -= 3 * text.count("<", 0, room)  # each may be escaped
+    if len(encoded) <= room:
+        return mark_untrusted(text, source)
+    head = encoded[: max(room, 0)].decode(errors="ignore")
+    note = f"[... output truncated: {len(head.encode())} of {len(encoded)} bytes shown ...]"
+    return f"{mark_untrusted(head, source)}\n{note}"
+
+
+def _image(block: types.ImageContent) -> Image | None:
+    try:
+        data = base64.b64decode(block.data)
+    except (binascii.Error, ValueError):
+        return None
+    media_type = next((kind for start, kind in _IMAGE_STARTS.items() if data.startswith(start)), None)
+    return Image(data=data, media_type=media_type) if media_type and len(data) <= _MAX_IMAGE_BYTES else None
+
+
+def _text(block: types.ContentBlock) -> str:
+    match block:
+        case types.TextContent(text=text) | types.EmbeddedResource(resource=types.TextResourceContents(text=text)):
+            return text
+        case types.ResourceLink():
+            return f"[link: {block.name} {block.uri}]"
+        case types.EmbeddedResource():
+            return f"[binary resource left out: {block.resource.uri}]"
+    return f"[{block.type} left out: {block.mime_type}]"

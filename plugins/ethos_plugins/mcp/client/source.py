@@ -1,0 +1,76 @@
+"""One configured server as a source of tools.
+
+The tools are listed once and kept, in name order. So a reconnect, or a server that changes its mind, never
+changes the prompt's cached prefix, and never adds a tool that the operator has not seen.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from ethos_runtime import Tool, ToolError
+
+from ..sdk import load_sdk
+from ..settings import ServerSettings
+
+if TYPE_CHECKING:
+    from .link import Link
+
+# A server that hangs at start would otherwise hold up every turn for its whole deadline.
+_REST_AFTER_HANG_SECONDS = 60
+
+log = logging.getLogger("ethos_runtime.mcp")
+
+
+class ServerTools:
+    def __init__(self, name: str, settings: ServerSettings) -> None:
+        self.name, self.prefix = name, f"mcp__{name}__"
+        self._settings = settings
+        self._link: Link | None = None
+        self._listing: asyncio.Task[Sequence[Tool]] | None = None
+        self._retry_at = 0.0
+
+    async def tools(self) -> Sequence[Tool]:
+        """Turns that ask together share one attempt, which the cancel of any one of them leaves running."""
+        if self._listing is None or (self._failed(self._listing) and self._now() >= self._retry_at):
+            self._listing = asyncio.create_task(self._list())
+            self._listing.add_done_callback(self._report)
+        if not self._listing.done():
+            await asyncio.wait([self._listing])
+        if error := self._listing.exception():
+            raise error.with_traceback(None)
+        return self._listing.result()
+
+    async def aclose(self) -> None:
+        if self._listing and self._listing.cancel():
+            await asyncio.wait([self._listing])
+        if self._link:
+            await self._link.aclose()
+
+    async def _list(self) -> Sequence[Tool]:
+        await load_sdk()
+        from .link import Link
+        from .tools import wrap_tools
+
+        self._link = self._link or Link(self.name, self._settings)
+        try:
+            return wrap_tools(self.prefix, await self._link.list_tools(), self._link)
+        except ToolError as error:
+            if error.code == "timeout":
+                self._retry_at = self._now() + _REST_AFTER_HANG_SECONDS
+            raise
+
+    def _report(self, listing: asyncio.Task[Sequence[Tool]]) -> None:
+        if not listing.cancelled() and (error := listing.exception()):
+            log.warning("%s", error)
+
+    @staticmethod
+    def _failed(listing: asyncio.Task[Sequence[Tool]]) -> bool:
+        return listing.done() and (listing.cancelled() or listing.exception() is not None)
+
+    @staticmethod
+    def _now() -> float:
+        return asyncio.get_running_loop().time()

@@ -1,0 +1,88 @@
+"""A server's tools as ours."""
+
+import hashlib
+import logging
+import math
+import re
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import jsonschema_rs
+from mcp import types
+
+from ethos_runtime import Tool, ToolContext, ToolResult
+
+from .link import Link, Progress
+from .results import convert_result
+
+_MAX_NAME_CHARS = 64
+_MAX_DESCRIPTION_CHARS = 10_000
+_SECONDS_BETWEEN_PROGRESS = 0.5
+
+log = logging.getLogger("ethos_runtime.mcp")
+
+
+def wrap_tools(prefix: str, listed: Sequence[types.Tool], link: Link) -> list[Tool]:
+    tools = {}
+    for remote in listed:
+        # A provider refuses the whole request over one bad schema.
+        if _is_schema(remote.input_schema):
+            name = local_name(prefix, remote.name)
+            tools[name] = _wrap(name, remote, link)
+        else:
+            log.warning("Left out %.100r of the MCP server %s: its schema is not valid.", remote.name, link.name)
+    for setting in ("script_safe", "needs_approval"):
+        names = [*tools, *(remote.name for remote in listed)]
+        for pattern in getattr(link.settings, setting).unmatched(names):
+            log.warning("The MCP server %s has no tool %r. Correct its `%s`.", link.name, pattern, setting)
+    return [tools[name] for name in sorted(tools)]
+
+
+def local_name(prefix: str, remote: str) -> str:
+    """A name that every provider accepts. It depends on no other tool, so `a.b` never takes the place of `a_b`."""
+    name = prefix + re.sub(r"[^A-Za-z0-9_-]", "_", remote)
+    if name == prefix + remote and len(name) <= _MAX_NAME_CHARS:
+        return name
+    mark = "_" + hashlib.sha256(remote.encode(errors="replace")).hexdigest()[:8]
+    return name[: _MAX_NAME_CHARS - len(mark)] + mark
+
+
+def _wrap(name: str, remote: types.Tool, link: Link) -> Tool:
+    async def call(ctx: ToolContext[Any], args: dict[str, Any]) -> ToolResult:
+        return convert_result(await link.call(remote.name, args, _reporter(ctx)), ctx, f"MCP server {link.name}")
+
+    settings = link.settings
+    return Tool.from_schema(
+        name,
+        settings.mask(remote.description or remote.title or remote.name)[:_MAX_DESCRIPTION_CHARS],
+        remote.input_schema,
+        call,
+        data_schema=remote.output_schema if _is_schema(remote.output_schema) else None,
+        toolset="mcp",
+        read_only=bool(remote.annotations and remote.annotations.read_only_hint),
+        script_safe=settings.script_safe.includes(remote.name, name),
+        advertised=settings.advertised.includes(remote.name, name),
+        needs_approval=settings.needs_approval.includes(remote.name, name),
+        timeout=math.inf,  # the link keeps the deadlines, since only it knows whether the call was sent
+    )
+
+
+def _is_schema(schema: Any) -> bool:
+    try:
+        jsonschema_rs.validator_for(schema, offline=True)
+    except Exception:
+        return False
+    return True
+
+
+def _reporter(ctx: ToolContext[Any]) -> Progress:
+    next_at = 0.0
+
+    async def report(done: float, total: float | None, message: str | None) -> None:
+        nonlocal next_at
+        if time.monotonic() >= next_at:
+            next_at = time.monotonic() + _SECONDS_BETWEEN_PROGRESS
+            ctx.progress(ctx.mask(message) if message else f"{done:g} of {total:g}" if total else f"{done:g}")
+
+    return report

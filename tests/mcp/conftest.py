@@ -1,0 +1,21 @@
+import pytest
+
+from ethos_runtime import Personality
+from tests.support.mcp_server import FakeServer
+
+
+@pytest.fixture
+def fake(tmp_path):
+    return FakeServer(tmp_path / "fake")
+
+
+@pytest.fixture
+def open_with(open_runtime):
+    """Opens a runtime whose personality has run_code and every tool of these servers."""
+
+    async def open_with(model=None, sandbox="embedded", **servers):
+        personality = Personality(id="p", toolset=["run_code"], mcp_servers=list(servers))
+        config = {"plugins": {"mcp": {"servers": servers}}}
+        return await open_runtime(personality=personality, config=config, model=model, sandbox=sandbox)
+
+    return open_with

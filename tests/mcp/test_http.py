@@ -1,0 +1,106 @@
+"""Streamable HTTP, against the official SDK's server on loopback."""
+
+import asyncio
+import socket
+
+import pytest
+import uvicorn
+from mcp.server import MCPServer
+from starlette.responses import Response
+
+from tests.support.machine import eventually
+from tests.support.turns import printed
+
+TOKEN = "remote-0123456789"
+
+
+class Remote:
+    """With `legacy`, it refuses discovery as an older server does, and so keeps sessions."""
+
+    def __init__(self, legacy):
+        self.legacy, self.calls, self.port = legacy, [], 0
+        self.forget = self.drop = False
+
+    async def start(self):
+        server = MCPServer("remote", log_level="ERROR")
+
+        @server.tool()
+        async def square(n: int) -> dict[str, int]:
+            self.calls.append(n)
+            if self.drop:
+                for connection in list(self._server.server_state.connections):
+                    connection.transport.abort()
+            return {"square": n * n}
+
+        inner = server.streamable_http_app()
+
+        async def app(scope, receive, send):
+            headers, refusal = dict(scope.get("headers", ())), None
+            if scope["type"] != "http":
+                pass
+            elif (headers.get(b"authorization"), headers.get(b"x-team")) != (f"Bearer {TOKEN}".encode(), b"ops"):
+                refusal = 401
+            elif self.legacy and headers.get(b"mcp-method") == b"server/discover":
+                refusal = 400
+            elif self.forget and headers.get(b"mcp-session-id") and scope["method"] == "POST":
+                self.forget, refusal = False, 404
+            await (Response(status_code=refusal) if refusal else inner)(scope, receive, send)
+
+        listener = socket.create_server(("127.0.0.1", 0))
+        self.url = f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
+        self._server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none", timeout_graceful_shutdown=1))
+        self._task = asyncio.create_task(self._server._serve([listener]))  # `serve` would take over the signals
+        await eventually(lambda: self._server.started)
+
+    async def stop(self):
+        self._server.should_exit = True
+        await self._task
+
+    def settings(self, **more):
+        return {"url": self.url, "token": TOKEN, "headers": {"X-Team": "ops"}, **more}
+
+
+@pytest.fixture
+async def remote(request):
+    await (remote := Remote(legacy=request.param == "legacy")).start()
+    yield remote
+    await remote.stop()
+
+
+@pytest.mark.parametrize("remote", ["modern", "legacy"], indirect=True)
+async def test_a_script_loops_over_a_remote_tool(remote, open_with):
+    runtime = await open_with(web=remote.settings(script_safe=["square"]))
+    code = """
+        import ethos
+        print([r["data"]["square"] for r in ethos.call_many([("mcp__web__square", {"n": n}) for n in range(5)])])
+    """
+    assert await printed(runtime, code) == [0, 1, 4, 9, 16]
+
+
+@pytest.mark.parametrize("remote", ["modern"], indirect=True)
+async def test_a_refused_token_is_named(remote, open_with):
+    runtime = await open_with(web=remote.settings(token="wrong"))
+    assert "HTTP 401, so check `token`" in await runtime.character_sheet()
+
+
+@pytest.mark.parametrize("remote", ["modern", "legacy"], indirect=True)
+async def test_a_call_whose_connection_drops_is_not_repeated(remote, open_with):
+    runtime = await open_with(web=remote.settings())
+    remote.drop = True
+    assert (await runtime.call_tool("mcp__web__square", {"n": 2})).code == "interrupted"
+    remote.drop = False
+    assert (await runtime.call_tool("mcp__web__square", {"n": 3})).data == {"square": 9}
+    assert remote.calls == [2, 3]
+
+
+@pytest.mark.parametrize("remote", ["legacy"], indirect=True)
+async def test_a_forgotten_session_is_replaced_before_a_call_if_it_was_idle(remote, open_with, monkeypatch):
+    runtime = await open_with(web=remote.settings())
+    await runtime.policy()
+    remote.forget = True
+    assert (await runtime.call_tool("mcp__web__square", {"n": 1})).code == "unavailable"
+    monkeypatch.setattr("ethos_plugins.mcp.client.link._REMOTE_TRUST_SECONDS", 0)
+    for n in (2, 3):
+        assert (await runtime.call_tool("mcp__web__square", {"n": n})).data == {"square": n * n}
+        remote.forget = True
+    assert remote.calls == [2, 3]

@@ -1,0 +1,110 @@
+"""`ethos mcp serve`, through the official SDK's client."""
+
+import asyncio
+import json
+import os
+import sys
+
+import pytest
+from mcp import Client, StdioServerParameters, types
+
+from tests.support.machine import eventually
+
+BOTH_PROTOCOLS = pytest.mark.parametrize("mode", ["auto", "legacy"])
+WRITES = """
+import ethos
+ethos.call("mcp__fake__add", {"a": 1, "b": 1})
+print([ethos.call("mcp__fake__pid", {}).get("code") for _ in range(4)])
+"""
+
+
+@pytest.fixture
+def serve(fake, workspace, home):
+    (personality := home / "personalities/hub").mkdir(parents=True)
+    (personality / "toolset.yaml").write_text("[read_file, run_code, clarify]")
+    (personality / "config.yaml").write_text("mcp_servers: fake")
+    settings = fake.settings(script_safe=True, advertised=["wait"], needs_approval=["pid"])
+    table = "\n".join(f"{key} = {json.dumps(value)}" for key, value in settings.items())
+
+    def serve(*flags, config="", **options):
+        (home / "ethos.toml").write_text(f"{config}\n[plugins.mcp.servers.fake]\n{table}")
+        args = ["-m", "ethos_runtime", "mcp", "serve", "-p", "hub", "-w", str(workspace), *flags]
+        return Client(StdioServerParameters(command=sys.executable, args=args, env=dict(os.environ)), **options)
+
+    return serve
+
+
+def text(result):
+    return result.content[0].text.strip()
+
+
+async def test_a_client_runs_a_script_over_files_and_another_servers_tools(serve, fake, workspace):
+    (workspace / "numbers.txt").write_text("1 2 3")
+    code = """if True:
+        import ethos
+        numbers = ethos.call("read_file", {"path": "numbers.txt"})["value"].split()
+        print([ethos.call("mcp__fake__add", {"a": int(n), "b": 10})["data"]["sum"] for n in numbers])
+    """
+    async with serve() as client:
+        read_only = {tool.name: tool.annotations.read_only_hint for tool in (await client.list_tools()).tools}
+        assert list(read_only) == ["read_file", "run_code", "clarify", "mcp__fake__wait"]
+        assert (read_only["read_file"], read_only["run_code"]) == (True, False)
+        assert text(await client.call_tool("run_code", {"code": code})) == "[11, 12, 13]"
+
+        for name, args, error in [
+            ("write_file", {"path": "a", "content": ""}, "not_available"),
+            ("read_file", {"path": 1}, "invalid_input"),
+            ("mcp__fake__pid", {}, "tool_blocked"),
+        ]:
+            result = await client.call_tool(name, args)
+            assert (result.is_error, json.loads(text(result))["error"]) == (True, error)
+        assert "--yes" in text(result)
+
+        waiting = asyncio.create_task(client.call_tool("mcp__fake__wait"))
+        await eventually(lambda: "wait" in fake.logged("call"))
+        waiting.cancel()
+        await eventually(lambda: fake.logged("cancelled"))
+    assert fake.logged("call") == ["add"] * 3 + ["wait"]
+    await eventually(lambda: not fake.running())
+
+
+@BOTH_PROTOCOLS
+async def test_the_clients_user_is_asked_while_the_script_waits(serve, fake, mode):
+    asked = []
+    answers = [("decline", None), ("accept", {}), ("accept", {"all": True}), ("accept", {"answer": "blue"})]
+
+    async def on_form(context, form):
+        action, content = answers[len(asked)]
+        asked.append(form.message)
+        return types.ElicitResult(action=action, content=content)
+
+    async with serve("--sandbox", "embedded", mode=mode, elicitation_callback=on_form) as client:
+        assert text(await client.call_tool("run_code", {"code": WRITES})) == "['tool_blocked', None, None, None]"
+        assert "blue" in text(await client.call_tool("clarify", {"question": "Which colour?"}))
+    assert (len(asked), "mcp__fake__pid" in asked[0], asked[3]) == (4, True, "Which colour?")
+    assert fake.logged("call") == ["add", "pid", "pid", "pid"]
+
+
+async def test_an_answer_works_once_and_only_before_the_deadline(serve, fake):
+    async def unused(context, form): ...
+
+    yes = {"form": types.ElicitResult(action="accept")}
+    config = "sandbox = 'embedded'\n[limits]\napproval_timeout_s = 2"
+    async with serve("-s", "one", config=config, elicitation_callback=unused) as client:
+
+        def send(**more):
+            return client.session.call_tool("run_code", {"code": WRITES}, allow_input_required=True, **more)
+
+        first = await send()
+        second = await send(request_state=first.request_state, input_responses=yes)
+        again = await send(request_state=first.request_state, input_responses=yes)
+        await client.call_tool("mcp__fake__env")  # it waits for the session, and so for the deadline
+        late = await send(request_state=second.request_state, input_responses=yes)
+    assert [json.loads(text(result))["error"] for result in (again, late)] == ["interrupted"] * 2
+    assert fake.logged("call") == ["add", "pid", "env"]
+
+
+async def test_yes_approves_without_asking(serve, fake):
+    async with serve("--yes", "--sandbox", "embedded") as client:
+        assert not (await client.call_tool("mcp__fake__pid")).is_error
+    assert fake.logged("call") == ["pid"]
