@@ -40,7 +40,7 @@ def convert_result(result: types.CallToolResult, ctx: ToolContext[Any], source: 
 def _marked(text: str, source: str, room: int) -> str:
     """Cut here, since a later cut would take the closing tag off."""
     encoded = text.encode()
-    room -= 3 * text.count("<", 0, room)  # each may be escaped
+    room -= 3 * text[:room].lower().count("untrusted")  # a tag inside grows when it is escaped
     if len(encoded) <= room:
         return mark_untrusted(text, source)
     head = encoded[: max(room, 0)].decode(errors="ignore")
