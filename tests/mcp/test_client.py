@@ -154,7 +154,7 @@ async def test_each_kind_of_content_is_kept_or_named(open_with, fake):
 async def test_the_untrusted_mark_closes_once_however_long_the_text(open_with, fake, text, failed):
     result = await (await open_with(fake=fake.settings())).call_tool("mcp__fake__reply", said(text, isError=failed))
     assert (result.is_error, result.text.count("</untrusted>")) == (failed, 1)
-    assert len(result.text) < 60_000
+    assert "output truncated" in result.text
     assert failed or result.value == text
 
 

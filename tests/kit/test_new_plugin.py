@@ -1,0 +1,70 @@
+"""`ethos plugin new` and `ethos plugin list`."""
+
+import json
+import os
+import subprocess
+import sys
+import zipfile
+
+import pytest
+from click.testing import CliRunner
+
+from ethos_runtime import ConfigError
+from ethos_runtime.cli.plugin import command
+
+SCRIPT = (
+    "import ethos\nresult = ethos.call('my_shop_greet', {'name': 'Ada'})\nprint(result.get('value') or result['error'])"
+)
+
+
+def test_a_new_plugin_builds_passes_its_tests_and_joins_scripts_once_it_says_it_is_safe(ethos, workspace, tmp_path):
+    assert ethos("plugin", "new", "my-shop").stdout.strip() == str(folder := workspace / "my-shop")
+    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel"], cwd=folder, check=True)
+    with zipfile.ZipFile(next(folder.glob("dist/*.whl"))) as wheel:
+        wheel.extractall(site := tmp_path / "site")
+    env = {"PYTHONPATH": str(site)}
+
+    tests = subprocess.run([sys.executable, "-m", "pytest"], cwd=folder, env=os.environ | env, capture_output=True)
+    assert b"4 passed" in tests.stdout, tests.stdout.decode()
+    listing = ethos("plugin", "list", env=env).stdout
+    assert "my-shop (ethos-my-shop 0.1.0)\n  tools: my_shop_greet\n  watchers: BlockedNames\n" in listing
+
+    def run_script():
+        return ethos("script", "-", "-p", folder / "personality", "--sandbox", "embedded", input=SCRIPT, env=env).stdout
+
+    assert "excluded category: plugins" in run_script()
+    source = site / "ethos_my_shop/__init__.py"
+    source.write_text(source.read_text().replace("@tool\n", "@tool(script_safe=True)\n"))
+    assert run_script().strip() == "Hello, Ada!"
+
+
+@pytest.mark.parametrize("name", ["../up", "Caps", "9lives", "a" * 41, "ethos-", "mcp", "ethos-runtime", "taken"])
+def test_a_name_that_cannot_work_writes_nothing(workspace, monkeypatch, name):
+    monkeypatch.chdir(workspace)
+    (workspace / "taken").mkdir()
+    result = CliRunner().invoke(command, ["new", name])
+    assert result.exit_code == 2 or isinstance(result.exception, ConfigError)
+    assert [path.name for path in workspace.parent.rglob("*")] == ["work", "taken"]
+
+
+def test_the_list_says_why_a_plugin_failed_even_if_the_default_personality_needs_it(ethos, tmp_path, home):
+    (info := tmp_path / "site/shaky-1.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text("Name: shaky\nVersion: 1")
+    (info / "entry_points.txt").write_text("[ethos_runtime]\nshaky = shaky")
+    (info.parent / "shaky.py").write_text("import missing_library")
+    (engineer := home / "personalities/engineer").mkdir(parents=True)
+    (engineer / "config.yaml").write_text("plugins: shaky")
+    done = ethos("plugin", "list", "--json", env={"PYTHONPATH": str(info.parent)})
+    rows = {row["name"]: row for row in json.loads(done.stdout)}
+    assert rows["shaky"]["error"] == "ModuleNotFoundError: No module named 'missing_library'"
+    assert ("read_file" in rows["workspace"]["adds"]["tools"], rows["mcp"]["adds"]) == (True, {"commands": ["mcp"]})
+
+
+def test_the_scripted_model_needs_no_pytest_and_a_suite_says_how_to_get_it():
+    code = (
+        "import sys; sys.modules['pytest'] = None\n"
+        "from ethos_runtime.testing import ScriptedModel; print('fine')\n"
+        "from ethos_runtime.testing import SandboxContract"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (done.stdout, "pip install 'ethos-runtime[testing]'" in done.stderr) == ("fine\n", True)
