@@ -21,6 +21,17 @@ from ..sandbox import Exit, Sandbox, Script
 from ..tools import tool
 
 _PATIENCE_SECONDS = 60
+_WHOLE_API = r"""
+import ethos, json
+text = "é\r\n😀" * 10000
+print(json.dumps([
+    ethos.call("echo", {"text": text})["value"] == text,
+    ethos.tools("echo")[0]["name"],
+    ethos.describe("echo")["name"],
+    ethos.call("other", {})["code"],
+    ethos.call("echo", {"text": len})["ok"],
+]))
+"""
 
 
 class _Run:
@@ -147,15 +158,10 @@ class SandboxContract:
             """Give the text back."""
             return text
 
-        code = (
-            "import ethos, json\ntext = 'é\\r\\n😀' * 10000\n"
-            "print(json.dumps([ethos.call('echo', {'text': text})['value'] == text, ethos.tools('echo')[0]['name'], "
-            "ethos.describe('echo')['name'], ethos.call('other', {})['code'], ethos.call('echo', {'text': len})['ok']]))"
-        )
         personality = Personality(id="contract", toolset=["echo", "run_code"])
         async with Runtime(
             sandbox=sandbox, tools=[echo], personality=personality, home=tmp_path, config={}, store="memory"
         ) as runtime:
-            result = await runtime.run_script(code)
+            result = await runtime.run_script(_WHOLE_API)
         assert not result.is_error, result.text
         assert json.loads(result.value) == [True, "echo", "echo", "not_available", False]

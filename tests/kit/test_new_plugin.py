@@ -18,7 +18,8 @@ SCRIPT = (
 
 
 def test_a_new_plugin_builds_passes_its_tests_and_joins_scripts_once_it_says_it_is_safe(ethos, workspace, tmp_path):
-    assert ethos("plugin", "new", "my-shop").stdout.strip() == str(folder := workspace / "my-shop")
+    folder = workspace / "my-shop"
+    assert ethos("plugin", "new", "my-shop").stdout.strip() == str(folder)
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel"], cwd=folder, check=True)
     with zipfile.ZipFile(next(folder.glob("dist/*.whl"))) as wheel:
         wheel.extractall(site := tmp_path / "site")

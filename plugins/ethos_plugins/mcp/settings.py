@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from attrs import Converter, field, frozen
+from attrs import field, frozen
 from attrs.validators import gt
 
 from ethos_runtime import Secret
@@ -29,12 +29,12 @@ class ToolChoice:
         return [pattern for pattern in self.patterns if not ToolChoice((pattern,)).includes(*names)]
 
 
-def _tool_choice(given: object, setting: Any) -> ToolChoice:
+def _tool_choice(given: object) -> ToolChoice:
     if isinstance(given, bool):
         return ToolChoice(("*",) if given else ())
     if isinstance(given, list | tuple) and all(isinstance(item, str) for item in given):
         return ToolChoice(tuple(given))
-    raise ValueError(f'{setting.name} must be true, false or a list of tool names, such as ["search", "get_*"]')
+    raise ValueError(f'tools are chosen by true, false or a list such as ["search", "get_*"], not by {given!r}')
 
 
 def _variables(given: Mapping[str, Any]) -> dict[str, str | Secret]:
@@ -53,9 +53,6 @@ def _variables(given: Mapping[str, Any]) -> dict[str, str | Secret]:
     return variables
 
 
-_CHOICE = Converter(_tool_choice, takes_field=True)
-
-
 @frozen(kw_only=True)
 class ServerSettings:
     command: str | None = None
@@ -68,9 +65,9 @@ class ServerSettings:
     headers: dict[str, Secret] = field(factory=dict)
 
     # Each becomes a ToolChoice.
-    script_safe: Any = field(default=False, converter=_CHOICE)
-    advertised: Any = field(default=True, converter=_CHOICE)
-    needs_approval: Any = field(default=False, converter=_CHOICE)
+    script_safe: Any = field(default=False, converter=_tool_choice)
+    advertised: Any = field(default=True, converter=_tool_choice)
+    needs_approval: Any = field(default=False, converter=_tool_choice)
 
     timeout_s: float = field(default=120, validator=gt(0))
     connect_timeout_s: float = field(default=30, validator=gt(0))

@@ -45,7 +45,8 @@ class Connection:
     async def client(self) -> Client:
         """Waits for the handshake. Raises ConnectionError."""
         if not self._ready.done():
-            await asyncio.wait([self._ready, self.task], return_when=asyncio.FIRST_COMPLETED)
+            endings: list[asyncio.Future[Any]] = [self._ready, self.task]
+            await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
         if not self._ready.done():
             raise ConnectionError("the connection closed")
         return self._ready.result()

@@ -93,8 +93,9 @@ class _LiveCall:
 
     async def next_form(self) -> types.ElicitRequestFormParams | None:
         """None when the call has ended."""
+        endings: list[asyncio.Future[Any]] = [self._form, self.task]
         try:
-            await asyncio.wait([self._form, self.task], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
         except asyncio.CancelledError:
             self.task.cancel()
             raise
