@@ -12,7 +12,7 @@ from typing import Any
 from mcp import types
 from mcp.server import ServerRequestContext
 
-from ethos_runtime import Approval, ToolCall, ToolError, ToolResult
+from ethos_runtime import Approval, ToolCall, ToolResult
 
 Ask = Callable[[types.ElicitRequestFormParams], Awaitable[types.ElicitResult]]
 Call = Callable[[Ask | None], Coroutine[Any, Any, ToolResult]]
@@ -36,11 +36,10 @@ class Person:
 
     async def clarify(self, question: str, options: Sequence[str]) -> str:
         assert self._ask
-        field = {"type": "string", "title": "Answer"} | ({"enum": list(options)} if options else {})
+        # Not an enum, since the user may give an answer that was not offered.
+        field = {"type": "string", "title": "Answer", "description": " / ".join(options)}
         answer = await self._ask(_form(question, {"answer": field}))
-        if answer.action != "accept":
-            raise ToolError("declined", "The user chose not to answer.")
-        return str((answer.content or {}).get("answer") or "")
+        return str((answer.content or {}).get("answer") or "") if answer.action == "accept" else ""
 
 
 class Rounds:
