@@ -182,7 +182,10 @@ async def test_the_operator_can_gate_tools_and_is_told_of_a_name_that_matches_no
         ({"a": {"url": "example"}}, "must start with http"),
         ({"a": {"command": "x", "token": "t"}}, "go with `url`"),
         ({"a": {"command": "x", "scriptsafe": True}}, "Did you mean 'script_safe'"),
-        ({"a": {"command": "x", "script_safe": "all"}}, "servers.a: tools are chosen by true, false or a list.*not by 'all'"),
+        (
+            {"a": {"command": "x", "script_safe": "all"}},
+            "servers.a: tools are chosen by true, false or a list.*not by 'all'",
+        ),
         ({"a": {"command": "x", "env": {"PORT": 1}}}, "env.PORT must be text"),
         ({"a__b": {"command": "x"}}, "'a__b' cannot name a server"),
     ],
