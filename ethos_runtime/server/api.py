@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from typing import Any
 
 import msgspec
 from aiohttp import web
@@ -10,7 +11,7 @@ from aiohttp import web
 from ..agent.session import Session
 from ..agent.turn import TurnResult
 from ..errors import ConfigError, did_you_mean
-from ..events import Answer, ApprovalRequest, ApprovalResult, Audience, Event, Question, TurnEnd
+from ..events import Answer, ApprovalRequest, ApprovalResult, Audience, Event, Question, TurnEnd, UnknownEvent
 from ..events.codec import EVENT_TYPES
 from ..runtime import Runtime
 from ..store import StoreError
@@ -134,13 +135,11 @@ class Api:
             raise Refusal(400, str(error)) from None
 
     async def _check_cursor(self, cursor: str | None) -> None:
-        """Done before a stream starts, while there is still a status to send."""
-        if cursor is None:
-            return
+        """Done before a stream starts, while there is still a status to send. It also finds a store that is down."""
         try:
             await self._runtime.store.events(after=cursor, limit=1)
         except StoreError:
-            await self._runtime.store.head()  # raises if the fault is the store's
+            await self._runtime.store.events(limit=1)  # raises if the fault is the store's
             raise Refusal(400, f"{cursor!r} is not a cursor. Use the `id` of an event from this server.") from None
 
 
@@ -152,13 +151,14 @@ def _check_message(message: shapes.MessageBody) -> None:
             raise Refusal(400, f"Only images can be attached, not {file.media_type}. Send other content as text.")
 
 
-async def _with_files(delivery: Delivery, audience: Audience, after: str | None) -> AsyncGenerator[Event | shapes.File]:
+async def _with_files(delivery: Delivery, audience: Audience, after: str | None) -> AsyncGenerator[Event]:
     """Files that tools sent are not stored, so they go to the client that posted, just before the turn's end."""
     async with aclosing(delivery.events(audience, after)) as events:
         async for event in events:
             if isinstance(event, TurnEnd) and event.turn == delivery.turn.id:
                 for file in _files(await asyncio.shield(delivery.ended)):
-                    yield file
+                    header: dict[str, Any] = {"session": event.session, "turn": event.turn, "tenant": event.tenant}
+                    yield UnknownEvent(type="file", **header, fields=msgspec.to_builtins(file))
             yield event
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from ..events.schema import event_schema
 from . import shapes
 from .refusal import REFUSALS
 
@@ -15,11 +16,26 @@ if TYPE_CHECKING:
     from .routes import Route
 
 Json = dict[str, Any]
-_STREAM = "Server-sent events. `event` is the type, `data` the event as JSON, and `id` the cursor of a stored event."
+_SCHEMAS = "#/components/schemas/"
+_FRAME = {
+    "description": "One server-sent event.",
+    "type": "object",
+    "required": ["event", "data"],
+    "properties": {
+        "id": {"type": "string", "description": "The cursor of a stored event. Deltas have none."},
+        "event": {"type": "string", "description": "The event's type."},
+        "data": {
+            "type": "string",
+            "contentMediaType": "application/json",
+            "contentSchema": {"$ref": f"{_SCHEMAS}Event"},
+        },
+    },
+}
 
 
 def document(routes: Sequence[Route]) -> Json:
-    schemas: Json = {}
+    schemas: Json = {f"Event_{name}": schema for name, schema in event_schema()["$defs"].items()}
+    schemas["Event"] = {"oneOf": [{"$ref": _SCHEMAS + name} for name in schemas]}
     paths: Json = {}
     for route in routes:
         paths.setdefault(route.path, {})[route.method.lower()] = _operation(route, schemas)
@@ -34,13 +50,13 @@ def document(routes: Sequence[Route]) -> Json:
 
 def _operation(route: Route, schemas: Json) -> Json:
     def content(shape: type) -> Json:
-        (schema,), named = msgspec.json.schema_components([shape], ref_template="#/components/schemas/{name}")
+        (schema,), named = msgspec.json.schema_components([shape], ref_template=_SCHEMAS + "{name}")
         schemas.update(named)
         return {"application/json": {"schema": schema}}
 
     success: Json = {"description": "Done.", "content": content(route.returns) if route.returns else {}}
     if route.streams:
-        success["content"]["text/event-stream"] = {"schema": {"type": "string", "description": _STREAM}}
+        success["content"]["text/event-stream"] = {"schema": _FRAME}
     operation: Json = {"operationId": route.name, "summary": route.summary, "responses": {"200": success}}
     statuses = {503, *route.refusals}
     if route.public:

@@ -30,7 +30,8 @@ async def logged_events(
     """Stored events. When `follow_until` is done, what was stored by then is still sent."""
     while True:
         last_pass, head = follow_until is None or follow_until.done(), await runtime.store.head()
-        async for event in runtime.events(after=after, session=session, audience=audience, types=types):
+        start, after = after, head  # where to go on from if nothing matches
+        async for event in runtime.events(after=start, session=session, audience=audience, types=types):
             yield event
             after = event.cursor
         if last_pass or follow_until is None:

@@ -5,7 +5,6 @@ import logging
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager, suppress
 
-import msgspec
 from aiohttp import web
 
 from ..concurrency import stop
@@ -14,7 +13,6 @@ from ..events import Event, event_to_dict
 from ..text import to_json, valid_unicode
 from .refusal import Refusal
 from .settings import ServerSettings
-from .shapes import File
 
 log = logging.getLogger("ethos_runtime")
 
@@ -26,17 +24,12 @@ _LINE_BREAKS = {"\x85": "\\u0085", "\u2028": "\\u2028", "\u2029": "\\u2029"}
 _FRAMES_BETWEEN_YIELDS = 64
 
 
-def frame(item: Event | File) -> bytes:
-    if isinstance(item, File):
-        head, record = "event: file\n", {"type": "file", **msgspec.to_builtins(item)}
-    else:
-        head, record = f"event: {item.type}\n", event_to_dict(item)
-        if item.cursor:
-            head = f"id: {item.cursor}\n{head}"
-    data = valid_unicode(to_json(record))
+def frame(event: Event) -> bytes:
+    data = valid_unicode(to_json(event_to_dict(event)))
     for character, escape in _LINE_BREAKS.items():
         data = data.replace(character, escape)
-    return f"{head}data: {data}\n\n".encode()
+    id_line = f"id: {event.cursor}\n" if event.cursor else ""
+    return f"{id_line}event: {event.type}\ndata: {data}\n\n".encode()
 
 
 class Streams:
@@ -55,28 +48,31 @@ class Streams:
         finally:
             self.open -= 1
 
-    async def send(self, request: web.BaseRequest, items: AsyncGenerator[Event | File]) -> web.StreamResponse:
-        response = web.StreamResponse(headers=_HEADERS)
+    async def send(self, request: web.BaseRequest, events: AsyncGenerator[Event]) -> web.StreamResponse:
+        response, whole = web.StreamResponse(headers=_HEADERS), False
         try:
             await response.prepare(request)
-            await self._pump(response, items)
+            await self._pump(response, events)
             async with asyncio.timeout(self._settings.client_timeout_s):
                 await response.write_eof()
+            whole = True
+        except (TimeoutError, ConnectionError):
+            pass  # the client stopped reading, or left
         except Exception as error:
-            if not isinstance(error, TimeoutError | ConnectionError):
-                log.error("A stream failed: %s", describe(error))
+            log.error("A stream failed: %s", describe(error))
+        finally:
             # Cut rather than ended, so that the client knows to resume.
-            if request.transport:
+            if not whole and request.transport:
                 request.transport.abort()
         return response
 
-    async def _pump(self, response: web.StreamResponse, items: AsyncGenerator[Event | File]) -> None:
+    async def _pump(self, response: web.StreamResponse, events: AsyncGenerator[Event]) -> None:
         keep_alive, sent = asyncio.create_task(self._keep_alive(response)), 0
         try:
-            async with aclosing(items):
-                async for item in items:
+            async with aclosing(events):
+                async for event in events:
                     async with asyncio.timeout(self._settings.client_timeout_s):
-                        await response.write(frame(item))
+                        await response.write(frame(event))
                     if (sent := sent + 1) % _FRAMES_BETWEEN_YIELDS == 0:
                         await asyncio.sleep(0)
         finally:

@@ -162,7 +162,7 @@ async def test_images_go_in_and_files_come_out(serve):
     _, result = await client.post("s", "messages", text="more", stream=False)
 
     assert Image(data=b"\xff\xd8", media_type="image/jpeg") in client.model.requests[0].messages[0].parts
-    assert events[-2] == {"type": "file", **file}
+    assert events[-2].items() >= {"type": "file", "session": "s", **file}.items()
     assert (result["status"], result["text"], result["files"]) == ("completed", "Again.", [file])
 
 

@@ -3,9 +3,10 @@
 import asyncio
 import json
 import os
+import socket
 import sys
-from contextlib import asynccontextmanager
-from urllib.parse import quote
+from contextlib import asynccontextmanager, contextmanager
+from urllib.parse import quote, urlsplit
 
 import aiohttp
 
@@ -95,6 +96,18 @@ class Client:
 
 def path_of(session, route):
     return f"/v1/sessions/{quote(session, safe='')}/{route}"
+
+
+@contextmanager
+def never_reading(client, request_line, body=""):
+    """Send a request, and hold the connection open without reading from it."""
+    address = urlsplit(client.url)
+    with socket.socket() as connection:
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        connection.connect((address.hostname, address.port))
+        headers = f"Host: test\r\nAuthorization: Bearer {TOKEN}\r\nContent-Length: {len(body)}"
+        connection.sendall(f"{request_line} HTTP/1.1\r\n{headers}\r\n\r\n{body}".encode())
+        yield
 
 
 @asynccontextmanager

@@ -1,0 +1,221 @@
+import asyncio
+import json
+import random
+
+import jsonschema_rs
+import pytest
+
+from ethos_runtime import ConfigError, ToolContext, tool
+from ethos_runtime.providers import ThinkingChunk
+from ethos_runtime.server.routes import ROUTES
+from ethos_runtime.store import StoreError
+from ethos_runtime.testing import call
+from tests.support.machine import eventually
+from tests.support.serving import TOKEN, USER_TOKEN, path_of, stored, until
+
+MESSAGES = path_of("s", "messages")
+
+
+def endless(_):
+    return asyncio.Future()
+
+
+async def test_without_the_token_every_route_but_health_is_refused(serve):
+    client = await serve("Unused.")
+    _, document = await client.json("GET", "/openapi.json")
+    routes = [(method, path.format(session="s")) for path, methods in document["paths"].items() for method in methods]
+    assert len(routes) == len(ROUTES)
+
+    for method, path in [*routes, ("get", "/nowhere"), ("delete", "/v1/sessions")]:
+        for token in (None, "wrong", TOKEN[:-1], TOKEN + "0", TOKEN.upper(), "é"):
+            status, body = await client.json(method, path, token=token, json={"text": "go"})
+            assert (status, body.get("error")) == ((200, None) if path == "/health" else (401, "unauthorized")), path
+    assert client.model.requests == []
+    assert (await client.json("GET", "/nowhere"))[0] == 404
+    assert (await client.json("DELETE", "/v1/sessions"))[0] == 405
+
+
+async def test_a_user_token_sees_only_user_events_by_every_way_of_reading(serve):
+    @tool(script_safe=True)
+    async def lookup(ctx: ToolContext) -> str:
+        """Look."""
+        ctx.progress("inner-progress")
+        return "inner-result"
+
+    script = call("run_code", runtime="python", code="ethos.call('lookup', {})")
+    client = await serve(
+        [ThinkingChunk("inner-thought"), script], "Done.", tools=[lookup], toolset=["lookup", "run_code"]
+    )
+    live = await client.turn("s", "go", key="m1", token=USER_TOKEN)
+    everything = await client.log()
+    for_user = [event for event in everything if event["audience"] == "user"]
+
+    assert "inner-result" in json.dumps(everything)
+    assert {event["audience"] for event in everything} == {"user", "dashboard", "internal"}
+    assert {event["audience"] for event in live} == {"user"}
+    assert "inner-" not in json.dumps(live)
+    assert stored(live) == for_user
+    assert await client.turn("s", "go", key="m1", token=USER_TOKEN) == for_user
+    assert await client.log(token=USER_TOKEN) == await client.log("s", token=USER_TOKEN) == for_user
+    assert await client.log(params={"audience": "user"}) == for_user
+    assert await client.log(params={"types": "usage,turn_start,tool_progress"}, token=USER_TOKEN) == []
+    for method, path in [("GET", "/v1/events"), ("GET", path_of("s", "events")), ("POST", MESSAGES)]:
+        for wider in ("dashboard", "internal"):
+            status, _ = await client.json(method, f"{path}?audience={wider}", token=USER_TOKEN, json={"text": "go"})
+            assert status == 403
+
+
+async def test_a_client_can_choose_only_among_the_personalities_that_the_operator_offers(serve, tmp_path):
+    for name in ("clerk", "hidden"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "SOUL.md").write_text(f"You are the {name}.")
+        (tmp_path / name / "toolset.yaml").write_text("[]")
+    client = await serve("Hello.", settings={"personalities": [str(tmp_path / "clerk")]})
+
+    for name in ("engineer", "hidden", str(tmp_path / "hidden"), str(tmp_path / "clerk"), "."):
+        assert (await client.post("s", "messages", text="go", personality=name))[0] == 403
+    for name in ("workspace", "model", "instructions", "approve", "toolset"):
+        assert (await client.post("s", "messages", text="go", **{name: "x"}))[0] == 400
+    await client.turn("s", "go", body={"personality": "clerk"})
+    assert ["You are the clerk." in request.instructions for request in client.model.requests] == [True]
+
+
+@pytest.mark.parametrize(
+    ("tokens", "cause"),
+    [
+        ([], "needs a token"),
+        ([{"secret": {"env": "ETHOS_UNSET"}}], "ETHOS_UNSET is not set"),
+        ([{"secret": "short"}], "16 to"),
+        ([{"secret": TOKEN}, {"secret": TOKEN, "audience": "user"}], "another audience"),
+    ],
+)
+async def test_a_server_with_no_sound_token_does_not_start(serve, tokens, cause):
+    with pytest.raises(ConfigError, match=cause):
+        await serve(settings={"tokens": tokens})
+
+
+async def test_listed_tokens_replace_those_of_the_environment_and_are_masked(serve):
+    listed = "dashboard-token-0123456789"
+    client = await serve("Hello.", settings={"tokens": [{"secret": listed, "audience": "dashboard"}]})
+    assert (await client.json("GET", "/v1/sessions"))[0] == 401
+    assert (await client.turn("s", f"Is it {listed}?", token=listed))[0]["text"] == "Is it [masked]?"
+
+
+async def test_a_body_over_the_limit_gets_413_whether_or_not_it_states_its_length(serve):
+    client = await serve("Hello.", settings={"max_body_bytes": 100})
+    body = b'{"text": "go", "stream": false}'.ljust(100)
+
+    async def in_pieces():
+        yield body
+        yield b" "
+
+    for data in (body + b" ", in_pieces()):
+        status, refusal = await client.json("POST", MESSAGES, data=data)
+        assert (status, "max_body_bytes" in refusal["message"]) == (413, True)
+    assert (await client.json("POST", MESSAGES, data=body))[1]["text"] == "Hello."
+
+
+async def test_a_body_that_never_ends_gets_408(serve):
+    async def stalling():
+        yield b"{"
+        await asyncio.Future()
+
+    client = await serve(settings={"client_timeout_s": 0.05})
+    assert (await client.json("POST", MESSAGES, data=stalling()))[0] == 408
+
+
+@pytest.mark.parametrize(
+    ("limit", "second_session"),
+    [
+        ({"config": {"sessions": {"max_queued_turns": 0}}}, "s"),
+        ({"settings": {"max_turns": 1}}, "t"),
+        ({"settings": {"max_streams": 1}}, "t"),
+    ],
+)
+async def test_past_a_limit_a_message_gets_429_and_starts_nothing_until_there_is_room(serve, limit, second_session):
+    client = await serve(endless, "Room again.", **limit)
+    async with client.message("s", "go") as events:
+        await eventually(lambda: client.model.requests)
+        async with client.request("POST", path_of(second_session, "messages"), json={"text": "more"}) as response:
+            assert (response.status, response.headers["Retry-After"]) == (429, "1")
+        await client.post("s", "cancel")
+        await until(events, "turn_end")
+    await eventually(lambda: client.server.api.streams.open == 0)
+    assert (await client.turn(second_session, "more"))[-1]["text"] == "Room again."
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "arguments", "cause"),
+    [
+        ("POST", MESSAGES, {"data": b"go"}, "malformed"),
+        ("POST", MESSAGES, {"data": b'{"text": "\xff"}'}, "UTF-8"),
+        ("POST", MESSAGES, {"json": {"text": " "}}, "empty"),
+        ("POST", MESSAGES, {"json": {"text": "go", "sendr": "u"}}, "sendr"),
+        ("POST", MESSAGES, {"json": {"text": "", "attachments": [{"media_type": "a/b", "data": ""}]}}, "images"),
+        ("POST", MESSAGES, {"json": {"text": "go"}, "last": "1"}, "Idempotency-Key"),
+        ("POST", MESSAGES, {"json": {"text": "go"}, "key": "k" * 256}, "255"),
+        ("POST", MESSAGES, {"json": {"text": "go"}, "key": "k", "last": "x"}, "not a cursor"),
+        ("POST", path_of("a\nb", "messages"), {"json": {"text": "go"}}, "printable"),
+        ("POST", path_of("s", "approve"), {"json": {"call_id": "c", "approved": "no"}}, "bool"),
+        ("GET", "/v1/events?after=yesterday", {}, "not a cursor"),
+        ("GET", "/v1/events?types=turn_ned", {}, "'turn_end'"),
+        ("GET", "/v1/events?audience=user&audience=internal", {}, "twice"),
+        ("GET", "/v1/sessions?limit=0", {}, "limit"),
+    ],
+)
+async def test_bad_input_gets_400_with_its_cause_and_starts_nothing(serve, method, path, arguments, cause):
+    client = await serve("Unused.")
+    status, refusal = await client.json(method, path, **arguments)
+    assert (status, refusal["error"]) == (400, "invalid_input")
+    assert cause in refusal["message"]
+    assert await client.log() == []
+
+
+async def test_odd_values_anywhere_get_a_response_that_the_openapi_document_describes(serve):
+    """The quick relative of the schemathesis run in tests/benchmarks."""
+    client, rng = await serve(*["Fine."] * 400), random.Random(1)
+    _, document = await client.json("GET", "/openapi.json")
+    words = ["a", "user", "1", "true", "null", "9" * 40, "-1", "é😀", "%", "x" * 600, "'; --"]
+    values = [*words, "", "\0", "\ud800", None, True, False, 1.5, [], {}, [{"media_type": "image/png", "data": "AA=="}]]
+
+    def check(schema, value):
+        jsonschema_rs.validate({**schema, "components": document["components"]}, value)
+
+    statuses = set()
+    for route in rng.choices([route for route in ROUTES if "v1" in route.path], k=400):
+        operation = document["paths"][route.path][route.method.lower()]
+        names = [one["name"] for one in operation["parameters"] if one["in"] == "query" and one["name"] != "follow"]
+        body = {
+            name: rng.choice(words if name in ("text", "call_id") and rng.random() < 0.8 else values)
+            for name in (route.body.__struct_fields__ if route.body else ())
+            if name in ("text", "call_id", "approved") or rng.random() < 0.2
+        }
+        async with client.request(
+            route.method,
+            path_of(rng.choice(words), route.path.rpartition("/")[2]) if "{" in route.path else route.path,
+            params={name: rng.choice(words) for name in names if rng.random() < 0.2},
+            json=body,
+            **{name: rng.choice(words) for name in ("key", "last") if rng.random() < 0.2},
+        ) as response:
+            text = await response.text()
+        assert response.status < 500, (route.name, response.url, body, text)
+        statuses.add(response.status)
+        schema = operation["responses"][str(response.status)]["content"][response.content_type]["schema"]
+        if response.content_type == "application/json":
+            check(schema, json.loads(text))
+        elif lines := [line for line in text.splitlines() if line.startswith("data: ")]:
+            check(schema["properties"]["data"]["contentSchema"], json.loads(rng.choice(lines).removeprefix("data: ")))
+    assert statuses >= {200, 400, 409}
+
+
+async def test_a_store_that_fails_gives_503_and_keeps_its_details_from_the_client(serve, monkeypatch, caplog):
+    async def down(*_, **__):
+        raise StoreError("db.internal is down")
+
+    client = await serve()
+    for name in ("head", "events", "sessions"):
+        monkeypatch.setattr(client.runtime.store, name, down)
+    for path in ("/health", "/v1/sessions", "/v1/events?after=1", "/v1/events"):
+        status, refusal = await client.json("GET", path)
+        assert (status, "db.internal" in refusal["message"]) == (503, False)
+    assert "db.internal is down" in caplog.text
