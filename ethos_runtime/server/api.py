@@ -53,9 +53,9 @@ class Api:
         audience = call.audience(call.query(shapes.AudienceQuery).audience)
         headers, message = call.headers(shapes.MessageHeaders), await call.body(shapes.MessageBody)
         _check_message(message)
-        if headers.after and not headers.key:
+        if (after := headers.after or None) and not headers.key:
             raise Refusal(400, "Without an Idempotency-Key this would run again. Resume from the session's events.")
-        await self._check_cursor(headers.after)
+        await self._check_cursor(after)
         session = self._session(call, message.personality, message.tenant)
         turn = session.turn(
             message.text,
@@ -71,7 +71,7 @@ class Api:
         with self.streams.place():
             ended = await self.turns.start(turn)
             delivery = Delivery(store=self._runtime.store, session=session.id, key=headers.key, turn=turn, ended=ended)
-            return await self.streams.send(call.request, _with_files(delivery, audience, headers.after))
+            return await self.streams.send(call.request, _with_files(delivery, audience, after))
 
     async def read_events(self, call: Call) -> web.StreamResponse:
         query = call.query(shapes.EventsQuery)

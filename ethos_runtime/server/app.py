@@ -40,7 +40,12 @@ class Server:
             path = route.path.replace("{session}", "{session:[^/]+}")
             app.router.add_route(route.method, path, self._handle, name=route.name)
         self._runner = web.AppRunner(
-            app, access_log=None, handler_cancellation=True, auto_decompress=False, shutdown_timeout=_FLUSH_S
+            app,
+            logger=log,
+            access_log=None,
+            handler_cancellation=True,
+            auto_decompress=False,
+            shutdown_timeout=_FLUSH_S,
         )
 
     @property

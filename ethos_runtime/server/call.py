@@ -36,7 +36,7 @@ class Call:
     def headers(self, shape: type[Shape]) -> Shape:
         given = self.request.headers
         return _convert(
-            {name: given[name] for name in shape.__struct_encode_fields__ if given.get(name)}, shape, "A header"
+            {name: given[name] for name in shape.__struct_encode_fields__ if name in given}, shape, "A header"
         )
 
     async def body(self, shape: type[Shape]) -> Shape:

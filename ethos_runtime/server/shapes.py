@@ -10,6 +10,7 @@ from ..events import Audience, Status
 Name = Annotated[str, Meta(min_length=1, max_length=512, pattern=r"^[^\x00-\x1f\x7f]*$")]
 Text = Annotated[str, Meta(pattern=r"\S")]
 Opaque = Annotated[str, Meta(min_length=1, max_length=255, pattern=r"^[ -~]*$")]
+LastEventId = Annotated[str, Meta(max_length=255, pattern=r"^[ -~]*$", description="The last `id` received, if any.")]
 
 
 class Strict(Struct, forbid_unknown_fields=True):
@@ -65,9 +66,7 @@ class SessionsQuery(Strict):
 
 
 class ResumeHeaders(Struct):
-    after: Annotated[Opaque | None, Meta(description="The `id` of the last event received.")] = field(
-        default=None, name="Last-Event-ID"
-    )
+    after: LastEventId = field(default="", name="Last-Event-ID")
 
 
 class MessageHeaders(ResumeHeaders):
