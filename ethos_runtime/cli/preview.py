@@ -11,6 +11,7 @@ from ..tools import ToolCall, ToolError
 from ..workspace.content import decode, read_bytes
 
 _MAX_COMPARED_BYTES = 200_000
+_SHELL_DEFAULTS = {"cwd": ".", "timeout_ms": 0}
 
 
 @frozen
@@ -34,6 +35,7 @@ def preview(call: ToolCall) -> list[Preview]:
             main, shown = Preview("diff", patch), ["patch"]
         case _, {"command": str(command)}:
             main, shown = Preview("bash", f"$ {command}"), ["command"]
+            shown += [name for name, default in _SHELL_DEFAULTS.items() if rest.get(name) == default]
         case "run_code", {"code": str(code)}:
             main, shown = Preview(str(rest.get("runtime", "python")), code), ["code"]
         case _:

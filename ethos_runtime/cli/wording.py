@@ -17,7 +17,7 @@ def one_line(text: str, limit: int = 60) -> str:
 
 def subject(tool: str, args: Mapping[str, Any], limit: int = 60) -> str:
     named = (args[name] for name in _SUBJECTS if isinstance(args.get(name), str))
-    return one_line(next(named, "python" if tool == "run_code" else ""), limit)
+    return one_line(next(named, "python" if tool == "run_code" else "").strip().replace("\n", " ↵ "), limit)
 
 
 def failure(end: ToolEnd) -> str:

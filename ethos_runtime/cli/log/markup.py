@@ -3,16 +3,12 @@
 from collections.abc import Iterable
 from html import escape
 
-from markdown_it import MarkdownIt
 from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 
 from ...text import printable
-
-# No raw HTML, and no images: opening the page must not fetch an address that a model wrote.
-_MARKDOWN = MarkdownIt("commonmark", {"html": False, "breaks": True}).enable(["table", "strikethrough"])
-_MARKDOWN.disable("image")
+from ..markdown import PARSER
 
 
 class Html(str):
@@ -32,7 +28,7 @@ def tag(name: str, *content: Content, **attributes: str) -> Html:
 
 
 def markdown(text: str) -> Html:
-    return Html(printable(_MARKDOWN.render(printable(text))))
+    return Html(printable(PARSER.render(printable(text))))
 
 
 def source(code: str, language: str) -> Html:

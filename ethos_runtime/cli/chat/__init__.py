@@ -1,0 +1,54 @@
+"""ethos chat"""
+
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from ...config import find_home
+from ...runtime import Runtime
+from ..options import options
+from .bookmark import Bookmark
+from .conversation import Conversation
+from .screen import Plain, Screen
+
+
+@click.command()
+@click.option("-c", "--continue", "resume", is_flag=True, help="Go on with the latest chat in this workspace.")
+@click.option("-v", "--verbose", is_flag=True, help="Also show the tool calls that scripts make.")
+@options("personality workspace model session sandbox config yes")
+async def command(
+    personality: str | None,
+    workspace: str,
+    model: str | None,
+    session: str | None,
+    sandbox: str | None,
+    config: str | None,
+    yes: bool,
+    resume: bool,
+    verbose: bool,
+) -> int:
+    """Hold a conversation. /help lists its commands and keys. From a pipe, each line is one message."""
+    if resume and session:
+        raise click.UsageError("--continue and --session each choose the session. Give one of them.")
+    folder = find_home(None) / "chat"
+    bookmark = Bookmark(folder, Path(workspace))
+    if resume and (earlier := bookmark.read()):
+        session, personality, model = earlier.session, personality or earlier.personality, model or earlier.model
+
+    async with Runtime(personality=personality, workspace=workspace, sandbox=sandbox, config=config) as runtime:
+        # A setup problem is exit status 2, and is told before anyone has typed a message.
+        runtime.model(model=model)
+        await runtime.policy()
+        screen: Screen
+        if interactive := sys.stdin.isatty() and sys.stdout.isatty() and os.environ.get("TERM") != "dumb":
+            from .terminal import Terminal
+
+            screen = Terminal(folder / "history")
+        else:
+            screen = Plain()
+        chat = Conversation(runtime, screen, bookmark, session=session, personality=personality, model=model, yes=yes)
+        chat.progress.verbose = verbose
+        await chat.run(expects_earlier=resume)
+    return 1 if chat.had_failure and not interactive else 0

@@ -1,0 +1,142 @@
+"""The chat's slash commands."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
+
+from attrs import frozen
+
+from ...errors import ConfigError, did_you_mean
+from ...personality.loading import Personalities
+from ..log.timeline import Timeline, family_events
+from ..wording import count, dollars
+from .screen import Completions
+
+if TYPE_CHECKING:
+    from .conversation import Conversation
+
+# One word only, so that a message may start with a path such as /etc/hosts.
+_COMMAND = re.compile(r"\s*(/[a-z]+)(?:[ \t]+(.*?))?\s*")
+_KEYS = [
+    ("Alt-Enter", "A new line. So is \\ and then Enter."),
+    ("Tab", "Complete a command or a path."),
+    ("Up, Ctrl-R", "Go back through earlier messages, or search them."),
+    ("Ctrl-C", "Cancel the turn, or clear the line."),
+    ("Ctrl-D", "Leave."),
+]
+
+
+@frozen
+class Command:
+    run: Callable[[Conversation, str], Awaitable[None]]
+    description: str
+    argument: str = ""
+
+
+def is_command(text: str) -> bool:
+    return _COMMAND.fullmatch(text) is not None
+
+
+async def run(chat: Conversation, text: str) -> None:
+    name, argument = [*text.split(maxsplit=1), ""][:2]
+    if not (command := _COMMANDS.get("/exit" if name == "/quit" else name)):
+        raise ConfigError(f"There is no command {name}.{did_you_mean(name, _COMMANDS)} /help lists them.")
+    if argument and not command.argument:
+        raise ConfigError(f"{name} takes nothing after it.")
+    await command.run(chat, argument.strip())
+
+
+def completions(chat: Conversation) -> Completions:
+    config = chat.runtime.config
+    models = {chat.runtime.model(model=chat.model), config.model, *config.fallback_models, *config.models}
+    choices = {
+        "/personality": list(Personalities(chat.runtime.home).directories()),
+        "/model": sorted(filter(None, models)),
+    }
+    return {name: (command.description, choices.get(name, ())) for name, command in _COMMANDS.items()}
+
+
+async def _help(chat: Conversation, _: str) -> None:
+    rows = [(f"{name} {command.argument}".strip(), command.description) for name, command in _COMMANDS.items()]
+    chat.screen.table([*rows, ("", ""), *_KEYS])
+
+
+async def _new(chat: Conversation, _: str) -> None:
+    earlier, chat.session_id = chat.session_id, chat.runtime.session().id
+    chat.screen.tell(f"New session {chat.session_id}. `ethos chat -s {earlier}` goes back to the last one.")
+
+
+async def _personality(chat: Conversation, name: str) -> None:
+    if name:
+        chat.runtime.model(name, model=chat.model)
+        await chat.runtime.policy(name)
+        chat.personality = name
+        chat.screen.tell(chat.title)
+        return
+    current, rows = chat.runtime.personality(chat.personality), []
+    for known in dict.fromkeys([*Personalities(chat.runtime.home).directories(), current.id]):
+        try:
+            description = (current if known == current.id else chat.runtime.personality(known)).description
+        except ConfigError as error:
+            description = f"broken: {error}"
+        rows.append((f"{'*' if known == current.id else ' '} {known}", description))
+    chat.screen.table(rows)
+
+
+async def _model(chat: Conversation, name: str) -> None:
+    if name:
+        chat.model = chat.runtime.model(chat.personality, model=name)
+    chat.screen.tell(chat.title)
+
+
+async def _usage(chat: Conversation, _: str) -> None:
+    timeline = Timeline()
+    async for event in family_events(chat.runtime, chat.session_id):
+        timeline.add(event)
+    totals = timeline.totals
+    cost = dollars(totals.cost_usd)
+    if totals.unpriced_requests:
+        unpriced = f"{count(totals.unpriced_requests, 'request')} with no price"
+        cost = f"unknown: {unpriced}" if totals.unpriced_requests == totals.requests else f"{cost}, and {unpriced}"
+    rows = [
+        ("Turns", f"{totals.turns:,}, with {count(totals.requests, 'model request')}"),
+        ("Tokens", f"{totals.input_tokens:,} in ({totals.cached_tokens:,} cached), {totals.output_tokens:,} out"),
+        ("Cost", cost),
+        ("Tool calls", f"{totals.calls:,} ({totals.inner_calls:,} in scripts)"),
+    ]
+    if totals.inner_chars:
+        rows.append(
+            ("Kept out", f"{totals.kept_out_chars:,} of the {totals.inner_chars:,} characters that scripts read")
+        )
+    chat.screen.table(rows)
+
+
+async def _compact(chat: Conversation, _: str) -> None:
+    result = await chat.attend(chat.session.compact(model=chat.model))
+    if result:
+        chat.screen.tell(result.text)
+
+
+async def _verbose(chat: Conversation, setting: str) -> None:
+    if setting not in ("", "on", "off"):
+        raise ConfigError("Use /verbose, /verbose on or /verbose off.")
+    chat.progress.verbose = setting == "on" if setting else not chat.progress.verbose
+    chat.screen.tell(f"The calls that scripts make are now {'shown' if chat.progress.verbose else 'hidden'}.")
+
+
+async def _exit(chat: Conversation, _: str) -> None:
+    chat.leaving = True
+
+
+_COMMANDS = {
+    "/help": Command(_help, "Show this list."),
+    "/new": Command(_new, "Start a new session."),
+    "/personality": Command(_personality, "List the personalities, or switch to one.", "[ID]"),
+    "/model": Command(_model, "Show the model, or switch to another.", "[PROVIDER:NAME]"),
+    "/usage": Command(_usage, "Show this session's tokens, cost and calls."),
+    "/compact": Command(_compact, "Summarise the conversation so far, to free context."),
+    "/verbose": Command(_verbose, "Show or hide the calls that scripts make.", "[on|off]"),
+    "/exit": Command(_exit, "Leave."),
+}

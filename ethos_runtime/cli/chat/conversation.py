@@ -1,0 +1,136 @@
+"""The chat's loop: read a message or a command, and run it."""
+
+import asyncio
+import os
+import signal
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+from typing import Any
+
+from ...agent.session import Session
+from ...agent.turn import TurnResult
+from ...config.files import MAX_BYTES
+from ...errors import EthosError
+from ...events import TurnEnd, TurnStart
+from ...runtime import Runtime
+from ..progress import Progress, approver
+from ..wording import count
+from . import commands
+from .bookmark import Bookmark, Mark
+from .screen import Screen
+
+
+class Conversation:
+    def __init__(
+        self,
+        runtime: Runtime,
+        screen: Screen,
+        bookmark: Bookmark,
+        *,
+        session: str | None,
+        personality: str | None,
+        model: str | None,
+        yes: bool,
+    ) -> None:
+        self.runtime, self.screen, self.progress = runtime, screen, Progress()
+        self.session_id, self.personality, self.model = runtime.session(session).id, personality, model
+        self.had_failure = self.leaving = False
+        self._bookmark = bookmark
+        self._approver = approver(yes) if yes else screen.approver
+
+    @property
+    def session(self) -> Session:
+        return self.runtime.session(self.session_id, personality=self.personality)
+
+    @property
+    def title(self) -> str:
+        model = self.runtime.model(self.personality, model=self.model)
+        return f"{self.runtime.personality(self.personality).id} · {model} · session {self.session_id}"
+
+    async def run(self, *, expects_earlier: bool) -> None:
+        self.screen.greet(self.title, commands.completions(self), str(self.runtime.workspace))
+        if not await self._recall() and expects_earlier:
+            self.screen.tell("There is no earlier chat in this workspace, so this is a new one.")
+        while not self.leaving and (text := await self.screen.read()) is not None:
+            try:
+                if commands.is_command(text):
+                    await commands.run(self, text)
+                elif text.strip():
+                    await self._send(text)
+            except EthosError as error:
+                self.fail(str(error))
+
+    def fail(self, reason: str) -> None:
+        self.had_failure = True
+        self.screen.tell(reason, problem=True)
+
+    def keep_place(self) -> None:
+        """A personality given as a path is made absolute, as --continue may run from another folder."""
+        chosen = self.personality
+        if chosen and "/" in chosen:
+            chosen = os.path.abspath(os.path.expanduser(chosen))
+        self._bookmark.write(Mark(session=self.session_id, personality=chosen, model=self.model))
+
+    async def attend(
+        self, work: Coroutine[Any, Any, TurnResult], cancel: Callable[[], object] | None = None
+    ) -> TurnResult | None:
+        """Wait for a turn while Ctrl-C can cancel it. If it does not complete, say why and give None."""
+        task = asyncio.create_task(work)
+        cancel = cancel or task.cancel
+        loop, before = asyncio.get_running_loop(), signal.getsignal(signal.SIGINT)
+        if os.isatty(0):  # otherwise nobody is there to go on, and Ctrl-C ends the whole run
+            loop.add_signal_handler(signal.SIGINT, cancel)
+        try:
+            async with self.screen.working(self.progress, cancel):
+                await asyncio.wait([task])
+        finally:
+            task.cancel()
+            if loop.remove_signal_handler(signal.SIGINT):
+                signal.signal(signal.SIGINT, before)
+        if task.cancelled() or (result := task.result()).status == "cancelled":
+            self.had_failure = True
+            self.screen.tell("Cancelled.")
+        elif result.status != "completed":
+            self.fail(result.reason or f"The turn {result.status}.")
+        else:
+            return result
+        return None
+
+    async def _send(self, text: str) -> None:
+        if len(text) > MAX_BYTES:
+            raise EthosError(f"The message is over {MAX_BYTES:,} characters. Put long text in a file in the workspace.")
+        self.keep_place()
+        turn = self.session.turn(text, model=self.model, approve=self._approver, clarify=self.screen.clarifier)
+
+        async def watch() -> TurnResult:
+            async for event in turn:
+                await self.screen.show(event, self.progress)
+            return turn.result
+
+        async with turn:
+            await self.attend(watch(), turn.cancel)
+        self._save_attachments(turn.result)
+
+    def _save_attachments(self, result: TurnResult) -> None:
+        folder = self.runtime.home / "chat" / "files" / result.turn
+        for number, file in enumerate(result.attachments, 1):
+            path = folder / f"{number}-{Path(file.name or 'file').name[-60:]}"
+            try:
+                folder.mkdir(0o700, parents=True, exist_ok=True)
+                path.write_bytes(file.data)
+            except (OSError, ValueError) as error:
+                self.fail(f"Cannot save the attachment {path}: {error}")
+            else:
+                self.screen.tell(f"Saved {path}")
+
+    async def _recall(self) -> bool:
+        turns, asked, answered = 0, "", ""
+        async for event in self.runtime.events(session=self.session_id, types=("turn_start", "turn_end")):
+            if isinstance(event, TurnStart) and event.text:
+                turns, asked, answered = turns + 1, event.text, ""
+            elif isinstance(event, TurnEnd):
+                answered = answered or event.text
+        if turns:
+            self.screen.tell(f"Continuing after {count(turns, 'turn')}.")
+            self.screen.recall(asked, answered)
+        return turns > 0
