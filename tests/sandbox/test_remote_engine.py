@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import json
+import shlex
 import shutil
 import ssl
 import subprocess
@@ -22,12 +23,12 @@ def issue_certificates(folder):
     """An authority, a client and a server, in files named as Docker names them."""
 
     def issue(certificate, key, *options):
-        command = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1", "-nodes", "-days", "1"]
+        command = shlex.split("openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 1")
         command += ["-subj", f"/CN={certificate}", "-out", certificate, "-keyout", key, *options]
         subprocess.run(command, cwd=folder, check=True, capture_output=True)
 
     issue("ca.pem", "ca-key.pem")
-    signed = ["-CA", "ca.pem", "-CAkey", "ca-key.pem", "-addext", "basicConstraints=CA:FALSE", "-addext"]
+    signed = shlex.split("-CA ca.pem -CAkey ca-key.pem -addext basicConstraints=CA:FALSE -addext")
     issue("cert.pem", "key.pem", *signed, "extendedKeyUsage=clientAuth")
     issue("server.pem", "server-key.pem", *signed, "subjectAltName=IP:127.0.0.1")
     return folder

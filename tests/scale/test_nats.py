@@ -14,12 +14,6 @@ from tests.support.servers import Nats
 
 
 @pytest.fixture
-def nats():
-    with Nats() as server:
-        yield server
-
-
-@pytest.fixture
 def open_publisher(open_runtime):
     def open_publisher(server, *replies, store=None, **settings):
         config = {"plugins": {"nats": {"url": server.url, **settings}}}

@@ -3,6 +3,7 @@
 import os
 import pwd
 import secrets
+import shlex
 import shutil
 import signal
 import socket
@@ -90,7 +91,7 @@ class Postgres(Server):
             os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
         (self.folder / "password").write_text(self.password)
         (self.folder / "password").chmod(0o644)
-        options = ["-D", "data", "-U", "ethos", "-A", "password", "--pwfile", "password", "-E", "UTF8", "--no-locale", "--no-sync"]
+        options = shlex.split("-D data -U ethos -A password --pwfile password -E UTF8 --no-locale --no-sync")
         subprocess.run([self.bin / "initdb", *options], cwd=self.folder, check=True, capture_output=True, **self.run_as)
         options = f"-D data -h 127.0.0.1 -p {self.port} --unix_socket_directories= --fsync={self.fsync}".split()
         self.command = [self.bin / "postgres", *options]

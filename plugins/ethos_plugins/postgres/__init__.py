@@ -1,5 +1,29 @@
 """Sessions in PostgreSQL."""
 
+from importlib.util import find_spec
+
+from attrs import frozen
+
+from ethos_runtime import ConfigError, hookimpl
+from ethos_runtime.store import Store, StoreOpener
+
+from .settings import PostgresSettings
+
+
+@frozen
+class _Opener:
+    name: str
+    settings: PostgresSettings
+
+    def __call__(self, url: str) -> Store:
+        if not find_spec("asyncpg"):
+            raise ConfigError("A PostgreSQL store needs asyncpg. Run: pip install 'ethos-runtime[postgres]'")
+        from .store import PostgresStore
+
+        return PostgresStore(url, self.settings)
+
 
 class Plugin:
-    pass
+    @hookimpl
+    def ethos_stores(self, settings: PostgresSettings) -> list[StoreOpener]:
+        return [_Opener(scheme, settings) for scheme in ("postgresql", "postgres")]

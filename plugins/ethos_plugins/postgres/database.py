@@ -1,0 +1,160 @@
+"""Connections to PostgreSQL, which ride out a restart.
+
+Everything that a turn does is one statement that is safe to repeat. So no lock is held while the server waits for
+this process, and a frozen worker blocks nobody.
+"""
+
+import asyncio
+import json
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+import asyncpg
+
+from ethos_runtime import ConfigError
+from ethos_runtime.store import StoreError
+
+from .settings import PostgresSettings
+
+Connection = Any  # asyncpg's is generic only in its stubs
+Row = dict[str, Any]
+Fetch = Callable[..., Awaitable[list[Row]]]
+
+_CONNECT_SECONDS = 10
+_STATEMENT_SECONDS = 30
+_ERRORS = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
+# SQLSTATEs that may pass: connection trouble, a rollback, no free connection, a shutdown, a standby not yet promoted.
+_PASSING = ("08", "40", "53300", "57P", "25006")
+# PostgreSQL text holds no NUL and no lone surrogate. Each is kept as U+FDD0, a noncharacter, and four hex digits.
+_UNSTORABLE = re.compile("[\0\ud800-\udfff\ufdd0]")
+_ESCAPED = re.compile("\ufdd0([0-9a-f]{4})")
+
+
+class Unreachable(StoreError):
+    """The same statement may succeed later."""
+
+
+class Database:
+    def __init__(self, url: str, settings: PostgresSettings) -> None:
+        self._settings = settings
+        self._options: dict[str, Any] = {
+            "dsn": url,
+            "password": settings.password.reveal(),
+            "timeout": _CONNECT_SECONDS,
+            "server_settings": {"application_name": "ethos", "default_transaction_isolation": "read committed"},
+        }
+        try:
+            parts = urlsplit(url)
+            # A password with a delimiter in it would be read as the host, and then shown.
+            options = [name for name, _ in parse_qsl(parts.query, keep_blank_values=True)]
+            if "@" in "".join([parts.path, parts.fragment, *options]) or parts.netloc.count("@") > 1:
+                raise ValueError
+        except ValueError:
+            raise _bad_url() from None
+        if parts.password or "password" in options:
+            del self._options["password"]
+        self.place = parts.netloc.rpartition("@")[2] + parts.path
+        self._pool: Any = None
+
+    async def open(self) -> None:
+        # One connection is left for the listener. Nothing leaves state on a connection, so none needs a reset.
+        size = self._settings.max_connections - 1
+        self._pool = await asyncpg.create_pool(min_size=0, max_size=size, reset=_keep, **self._options)
+
+    async def aclose(self) -> None:
+        if pool := self._pool:
+            self._pool = None
+            pool.terminate()
+            await asyncio.sleep(0)  # sockets close on the loop's next pass
+
+    async def connect(self) -> Connection:
+        """A connection outside the pool."""
+        with self.explained():
+            try:
+                return await asyncpg.connect(**self._options)
+            except ValueError:  # its message may quote a piece of the password
+                raise _bad_url() from None
+
+    async def fetch(self, statement: str, *arguments: object, patience: float | None = None) -> list[Row]:
+        """Run one statement, and again for up to `patience` seconds while the server is away."""
+        loop = asyncio.get_running_loop()
+        deadline, delay = loop.time() + (self._settings.retry_s if patience is None else patience), 0.02
+        while True:
+            try:
+                async with self._borrowed() as connection:
+                    return await self.fetch_on(connection, statement, *arguments)
+            except Unreachable:
+                if loop.time() >= deadline:
+                    raise
+                await asyncio.sleep(delay := min(delay * 2, 0.5))
+
+    async def fetch_on(
+        self, connection: Connection, statement: str, *arguments: object, timeout: float | None = _STATEMENT_SECONDS
+    ) -> list[Row]:
+        """Run one statement once. A dict is sent as JSON."""
+        sent = [to_json(_escape(one)) if isinstance(one, dict) else _escape(one) for one in arguments]
+        with self.explained():
+            try:
+                rows = await connection.fetch(statement, *sent, timeout=timeout)
+            except TimeoutError:
+                connection.terminate()
+                raise
+        return [{name: _unescape(value) for name, value in row.items()} for row in rows]
+
+    @asynccontextmanager
+    async def transaction(self, *, slow: bool = False, **options: Any) -> AsyncIterator[Connection]:
+        """For an operator's tasks, never for a turn. Unless it is `slow`, the server ends it if we freeze."""
+        async with self._borrowed() as connection, connection.transaction(**options):
+            limit = 0 if slow else max(self._settings.lease_s, 5) * 1000
+            await connection.execute(f"SET LOCAL idle_in_transaction_session_timeout = {limit:.0f}")
+            yield connection
+
+    @asynccontextmanager
+    async def _borrowed(self) -> AsyncIterator[Connection]:
+        if (pool := self._pool) is None:
+            raise StoreError("The store is closed. Use it inside `async with Runtime(...)`.")
+        with self.explained():
+            async with pool.acquire(timeout=_STATEMENT_SECONDS) as connection:
+                yield connection
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        try:
+            yield
+        except _ERRORS as error:
+            cause = (str(error) or type(error).__name__).splitlines()[0].rstrip(".")
+            if isinstance(error, asyncpg.PostgresError) and not str(error.sqlstate).startswith(_PASSING):
+                raise StoreError(f"PostgreSQL at {self.place} refused: {cause}. Check `store` and its role.") from None
+            raise Unreachable(f"PostgreSQL at {self.place} cannot be reached: {cause}. Check that it runs.") from None
+
+
+def to_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def _escape(value: Any) -> Any:
+    if isinstance(value, str):
+        return _UNSTORABLE.sub(lambda match: f"\ufdd0{ord(match[0]):04x}", value)
+    if isinstance(value, Mapping):
+        return {name: _escape(item) for name, item in value.items()}
+    return [_escape(item) for item in value] if isinstance(value, list) else value
+
+
+def _unescape(value: Any) -> Any:
+    if isinstance(value, str) and "\ufdd0" in value:
+        return _ESCAPED.sub(lambda match: chr(int(match[1], 16)), value)
+    return [_unescape(item) for item in value] if isinstance(value, list) else value
+
+
+def _bad_url() -> ConfigError:
+    return ConfigError(
+        "The `store` URL cannot be read. Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
+        "with any @, /, ? or # in the password percent-encoded."
+    )
+
+
+async def _keep(connection: Connection) -> None:
+    pass

@@ -1,0 +1,71 @@
+"""Takes content out of the tables. Each erasure is one transaction, during which other writers wait."""
+
+import json
+from collections.abc import Collection
+
+from ethos_runtime.store import erase_event, erase_state, turns_to_erase
+
+from . import rows
+from .database import Fetch, to_json
+
+_CHOSEN = "session = $1 AND ($2::text[] IS NULL OR turn = ANY($2))"
+_THEIRS = "left(sender, 200) = left($1, 200) AND sender = $1 AND tenant IS NOT DISTINCT FROM $2"
+
+
+async def delete_session(fetch: Fetch, session: str) -> bool:
+    await fetch("SELECT ethos.lock_log()")
+    listed = await fetch("SELECT 1 FROM ethos.sessions WHERE id = $1 AND created IS NOT NULL", session)
+    await _erase(fetch, session)
+    return bool(listed)
+
+
+async def forget_sender(fetch: Fetch, sender: str, tenant: str | None) -> list[str]:
+    await fetch("SELECT ethos.lock_log()")
+    found = await fetch(
+        f"SELECT DISTINCT number, id FROM ethos.events JOIN ethos.sessions ON number = session WHERE {_THEIRS}",
+        sender,
+        tenant,
+    )
+    for session in found:
+        said = await fetch(
+            "SELECT position, body FROM ethos.events WHERE session = $1 AND type IN ('turn_start', 'steer')",
+            session["number"],
+        )
+        await _erase(fetch, session["id"], turns_to_erase(map(rows.read_event, said), sender), sender)
+    await fetch(f"DELETE FROM ethos.notes WHERE {_THEIRS}", sender, tenant)
+    return [session["id"] for session in found]
+
+
+async def _erase(fetch: Fetch, session: str, turns: Collection[str] | None = None, sender: str = "") -> None:
+    """Erase those turns, or with None the whole session."""
+    await fetch("DELETE FROM ethos.notes WHERE session = $1", session)
+    for row in await fetch("SELECT number, state FROM ethos.sessions WHERE id = $1", session):
+        number, chosen = row["number"], None if turns is None else list(turns)
+        await fetch("SELECT ethos.revoke($1)", number)
+        await _blank_events(fetch, number, chosen)
+        await fetch(f"DELETE FROM ethos.messages WHERE {_CHOSEN}", number, chosen)
+        if turns is None:
+            await fetch("DELETE FROM ethos.keys WHERE session = $1", number)
+            await fetch("UPDATE ethos.sessions SET created = NULL WHERE number = $1", number)
+        await fetch(
+            "UPDATE ethos.sessions "
+            "SET state = $2, message_count = (SELECT count(*) FROM ethos.messages WHERE session = $1) "
+            "WHERE number = $1",
+            number,
+            to_json({} if turns is None else erase_state(json.loads(row["state"]), sender)),
+        )
+    for child in await fetch("SELECT id FROM ethos.sessions WHERE parent = $1", session):
+        await _erase(fetch, child["id"])
+
+
+async def _blank_events(fetch: Fetch, number: int, turns: list[str] | None) -> None:
+    query = f"SELECT position, seq, body FROM ethos.events WHERE {_CHOSEN} AND seq > $3 ORDER BY seq LIMIT 1000"
+    seq = 0
+    while page := await fetch(query, number, turns, seq):
+        seq = page[-1]["seq"]
+        await fetch(
+            "UPDATE ethos.events SET sender = NULL, body = blank "
+            "FROM unnest($1::bigint[], $2::text[]) AS blanks (place, blank) WHERE position = place",
+            [row["position"] for row in page],
+            [rows.event_body(erase_event(rows.read_event(row))) for row in page],
+        )

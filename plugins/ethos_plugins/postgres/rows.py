@@ -1,0 +1,73 @@
+"""Records as the rows that the database's functions take, and back. `session` is a session's row number."""
+
+import hashlib
+import json
+import uuid
+from collections.abc import Mapping
+
+import attrs
+
+from ethos_runtime.events import Event, event_from_dict, event_to_dict
+from ethos_runtime.providers import Message, message_from_dict, message_to_dict
+from ethos_runtime.store import Batch, NoteKey, NotePiece, search_words
+
+from .database import Row, to_json
+
+
+def digest(*values: str | None) -> str:
+    """A short stand-in for text of any length, which an index could not hold."""
+    return str(uuid.UUID(bytes=hashlib.sha256(json.dumps(values).encode()).digest()[:16]))
+
+
+def note_digest(key: NoteKey) -> str:
+    return digest(key.personality, key.tenant, key.sender)
+
+
+def index_words(text: str, tenant: str | None) -> list[str] | None:
+    """The tenant counts as one more word, so that a search never has to look at another tenant's rows."""
+    words = search_words(text)
+    return [f" {digest(tenant)[:8]}", *words] if words else None
+
+
+def batch_row(batch: Batch, session: int, tenant: str | None) -> Row:
+    return {
+        "session": session,
+        "events": [event_row(event, session) for event in batch.events],
+        "messages": [message_row(message, session, tenant) for message in batch.messages],
+        "keys": key_rows(batch.keys, session),
+        "state": None if batch.state is None else to_json(dict(batch.state)),
+        "created": next((event.time.isoformat() for event in batch.events if event.type == "turn_start"), None),
+        "updated": batch.events[-1].time.isoformat() if batch.events else None,
+    }
+
+
+def event_row(event: Event, session: int) -> Row:
+    row = {name: getattr(event, name, None) for name in ("seq", "turn", "type", "audience", "sender")}
+    return row | {"session": session, "body": event_body(event)}
+
+
+def event_body(event: Event) -> str:
+    record = event_to_dict(event)
+    record.pop("cursor", None)
+    return to_json(record)
+
+
+def message_row(message: Message, session: int, tenant: str | None) -> Row:
+    words = None if message.role == "tool" else index_words(message.text, tenant)
+    return {"session": session, "turn": message.turn, "words": words, "body": to_json(message_to_dict(message))}
+
+
+def key_rows(keys: Mapping[str, str], session: int) -> list[Row]:
+    return [{"session": session, "digest": digest(key), "key": key, "turn": turn} for key, turn in keys.items()]
+
+
+def note_row(piece: NotePiece) -> Row:
+    return attrs.asdict(piece.key) | {"digest": note_digest(piece.key), "session": piece.session, "text": piece.text}
+
+
+def read_event(row: Row) -> Event:
+    return event_from_dict(json.loads(row["body"]) | {"cursor": str(row["position"])})
+
+
+def read_message(row: Row) -> Message:
+    return message_from_dict(json.loads(row["body"]))

@@ -1,0 +1,197 @@
+"""The store contract on PostgreSQL."""
+
+import re
+import uuid
+from collections.abc import AsyncIterable, AsyncIterator, Collection
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any
+
+from ethos_runtime.events import Event
+from ethos_runtime.providers import Message
+from ethos_runtime.store import (
+    Batch,
+    Lease,
+    NoteKey,
+    NotePiece,
+    Record,
+    SearchHit,
+    SessionInfo,
+    Signal,
+    StoreError,
+    revise_note,
+)
+
+from . import erasing, rows, transfer
+from .database import Database, Fetch
+from .leases import Leases, lost
+from .listener import Listener
+from .schema import migrate
+from .settings import PostgresSettings
+from .writer import Writer
+
+_NUMBER = "(SELECT number FROM ethos.sessions WHERE id = $1)"
+
+
+class PostgresStore:
+    def __init__(self, url: str, settings: PostgresSettings) -> None:
+        self._lease_seconds = settings.lease_s
+        self._database = Database(url, settings)
+        self._fetch = self._database.fetch
+        self._leases = Leases(self._database, settings.lease_s)
+        self._listener = Listener(self._database, self._leases, settings.lease_s / 4)
+        self._writer = Writer(self._database)
+
+    async def open(self) -> None:
+        try:
+            await self._database.open()
+            await self._listener.connect()
+            await migrate(self._database)
+        except BaseException:
+            await self.aclose()
+            raise
+        self._listener.start()
+
+    async def aclose(self) -> None:
+        try:
+            await self._leases.release_all()
+        finally:
+            await self._listener.aclose()
+            await self._database.aclose()
+            await self._writer.aclose()
+
+    async def acquire(self, session: str, *, tenant: str | None = None, parent: str | None = None) -> Lease:
+        return await self._leases.acquire(session, tenant, parent)
+
+    async def release(self, lease: Lease) -> None:
+        await self._leases.release(lease)
+
+    async def append(self, lease: Lease, batch: Batch) -> None:
+        hold = self._leases.held(lease)
+        hold.writes += 1
+        try:
+            row = rows.batch_row(batch, hold.number, hold.tenant)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise StoreError(f"Only JSON can be stored: {error}.") from None
+        if not await self._writer.write(row | {"claim": str(hold.claim), "write": hold.writes}):
+            raise lost(lease)
+
+    async def post(self, session: str, signal: Signal) -> bool:
+        return await self._leases.post(session, signal)
+
+    async def receive(self, lease: Lease) -> Signal:
+        return await self._leases.receive(lease)
+
+    async def messages(self, session: str, start: int = 0) -> list[Message]:
+        query = f"SELECT body FROM ethos.messages WHERE session = {_NUMBER} ORDER BY id OFFSET $2"
+        return [rows.read_message(row) for row in await self._fetch(query, session, start)]
+
+    async def events(
+        self,
+        *,
+        after: str | None = None,
+        session: str | None = None,
+        after_seq: int = 0,
+        turn: str | None = None,
+        audiences: Collection[str] | None = None,
+        types: Collection[str] | None = None,
+        limit: int = 500,
+    ) -> list[Event]:
+        position = _position(after)
+        values: list[object] = [position]
+        where, order = "position > $1", "position"
+        if session is not None:
+            values, order = [session, after_seq], "seq"
+            where = f"session = {_NUMBER} AND seq > $2"
+            if position:
+                # A follower is near the end, so the cursor's `seq` is sought from there.
+                seen = f"SELECT seq FROM ethos.events WHERE session = {_NUMBER} AND position + 0 <= $3"
+                where += f" AND seq > coalesce(({seen} ORDER BY seq DESC LIMIT 1), 0)"
+                values.append(position)
+        for column, choices in (("turn", None if turn is None else [turn]), ("audience", audiences), ("type", types)):
+            if choices is not None:
+                values.append(list(choices))
+                where += f" AND {column} = ANY(${len(values)})"
+        query = f"SELECT position, body FROM ethos.events WHERE {where} ORDER BY {order} LIMIT ${len(values) + 1}"
+        return [rows.read_event(row) for row in await self._fetch(query, *values, limit)]
+
+    async def head(self) -> str | None:
+        (row,) = await self._fetch("SELECT ethos.head()")
+        return str(row["head"]) if row["head"] else None
+
+    async def wait_for_events(self, after: str | None) -> None:
+        await self._listener.wait_past(_position(after))
+
+    async def turn_for_key(self, session: str, key: str) -> str | None:
+        query = f"SELECT turn FROM ethos.keys WHERE session = {_NUMBER} AND digest = $2"
+        return next((row["turn"] for row in await self._fetch(query, session, rows.digest(key))), None)
+
+    async def sessions(self, *, tenant: str | None = None, limit: int | None = None) -> list[SessionInfo]:
+        theirs = "$1::text IS NULL" if tenant is None else "left(tenant, 200) = left($1, 200) AND tenant = $1"
+        query = (
+            "SELECT id, tenant, parent, created, updated, message_count FROM ethos.sessions "
+            f"WHERE created IS NOT NULL AND {theirs} ORDER BY updated DESC LIMIT $2"
+        )
+        return [SessionInfo(**row) for row in await self._fetch(query, tenant, limit)]
+
+    async def abandoned(self) -> dict[str, str | None]:
+        query = "SELECT id, tenant FROM ethos.sessions WHERE mid_turn AND NOT ethos.is_held(sessions, $1)"
+        return {row["id"]: row["tenant"] for row in await self._fetch(query, self._lease_seconds)}
+
+    async def read_note(self, key: NoteKey) -> str:
+        return "".join(piece.text for piece in await self._pieces(key))
+
+    async def write_note(self, key: NoteKey, text: str, *, append: bool = False, session: str | None = None) -> None:
+        new = NotePiece(key=key, text=text, session=session)
+        pieces = [new] if append else revise_note(await self._pieces(key), new)
+        document = {"notes": [rows.note_row(piece) for piece in pieces]}
+        await self._fetch(
+            "SELECT ethos.write_note($1, $2, $3, $4)", rows.note_digest(key), uuid.uuid4(), document, append
+        )
+
+    async def search(
+        self, query: str, *, tenant: str | None, session: str | None = None, limit: int = 10
+    ) -> list[SearchHit]:
+        theirs = "$1::text IS NULL" if session is None else "sessions.id = $1"
+        found = await self._fetch(
+            "SELECT sessions.id, body FROM ethos.messages JOIN ethos.sessions ON number = session "
+            f"WHERE {theirs} AND words @> $2 AND tenant IS NOT DISTINCT FROM $3 ORDER BY messages.id DESC LIMIT $4",
+            session,
+            rows.index_words(query, tenant),
+            tenant,
+            limit,
+        )
+        said = [(row["id"], rows.read_message(row)) for row in found]
+        return [SearchHit(session=id, turn=message.turn, role=message.role, text=message.text) for id, message in said]
+
+    async def delete_session(self, session: str) -> bool:
+        async with self._transaction() as fetch:
+            return await erasing.delete_session(fetch, session)
+
+    async def forget_sender(self, sender: str, *, tenant: str | None = None) -> list[str]:
+        async with self._transaction() as fetch:
+            return await erasing.forget_sender(fetch, sender, tenant)
+
+    async def dump(self) -> AsyncIterator[Record]:
+        async with self._transaction(slow=True, isolation="repeatable_read", readonly=True) as fetch:
+            async for record in transfer.dump(fetch):
+                yield record
+
+    async def restore(self, records: AsyncIterable[Record]) -> None:
+        async with self._transaction(slow=True) as fetch:
+            await transfer.restore(fetch, records)
+
+    async def _pieces(self, key: NoteKey) -> list[NotePiece]:
+        query = "SELECT text, session FROM ethos.notes WHERE digest = $1 ORDER BY id"
+        return [NotePiece(key=key, **row) for row in await self._fetch(query, rows.note_digest(key))]
+
+    @asynccontextmanager
+    async def _transaction(self, **options: Any) -> AsyncIterator[Fetch]:
+        async with self._database.transaction(**options) as connection:
+            yield partial(self._database.fetch_on, connection, timeout=None)
+
+
+def _position(cursor: str | None) -> int:
+    if cursor is not None and not re.fullmatch("[0-9]{1,18}", cursor):
+        raise StoreError(f"{cursor[:100]!r} is not a cursor. Use the `cursor` of an event from this store.")
+    return int(cursor or 0)
