@@ -1,0 +1,142 @@
+"""`ethos sessions export` and `import`: a whole store as JSON Lines, to move it or to back it up.
+
+The first line names the format and the last counts the records, so a file that was cut short is never taken for
+a whole one.
+"""
+
+import json
+import os
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import aclosing, asynccontextmanager, contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO, cast
+
+import click
+
+from ..errors import EthosError
+from ..events import Event
+from ..runtime import Runtime
+from ..store import Record, SessionRecord, Store, StoreError, record_from_dict, record_to_dict
+from .options import options
+from .output import note
+
+_HEADER = {"format": "ethos-sessions", "version": 1}
+_MAX_LINE_BYTES = 256 * 2**20
+
+_store_option = click.option("--store", metavar="URL", help="Default: the `store` setting.")
+
+
+@click.command("export")
+@click.argument("file", default="-", type=click.Path(dir_okay=False, allow_dash=True))
+@_store_option
+@options("config")
+async def export(file: str, store: str | None, config: str | None) -> None:
+    """Write the whole store to FILE, or to standard output."""
+    counts = Counter[str]()
+    async with _opened(config, store) as source, aclosing(cast(AsyncGenerator[Record, None], source.dump())) as records:
+        with _output(file) as output:
+            output.write(_line(_HEADER))
+            async for record in records:
+                output.write(_line(record_to_dict(record)))
+                _count(record, counts)
+            output.write(_line({"end": counts["records"]}))
+    note(f"Exported {_summary(counts)}.")
+
+
+@click.command("import")
+@click.argument("file", default="-", type=click.File("rb"))
+@_store_option
+@options("config")
+async def import_(file: BinaryIO, store: str | None, config: str | None) -> None:
+    """Read an export from FILE, or from standard input, into an empty store."""
+    reader = _Reader(file)
+    async with _opened(config, store) as target:
+        await target.restore(reader.records())
+    note(f"Imported {_summary(reader.counts)}.")
+
+
+class _Reader:
+    def __init__(self, file: BinaryIO) -> None:
+        self.counts = Counter[str]()
+        self._file, self._number = file, 0
+
+    async def records(self) -> AsyncIterator[Record]:
+        if self._next() != _HEADER:
+            raise self._refusal("it is not the start of an export that this version reads.")
+        while "end" not in (line := self._next()):
+            yield (record := self._parse(line))
+            _count(record, self.counts)
+        if line["end"] != self.counts["records"] or self._file.read(1024).strip():
+            raise self._refusal("lines were added to the export or taken out.")
+
+    def _parse(self, line: dict[str, Any]) -> Record:
+        try:
+            return record_from_dict(line)
+        except StoreError as error:
+            raise self._refusal(str(error)) from None
+
+    def _next(self) -> dict[str, Any]:
+        self._number += 1
+        if not (line := self._file.readline(_MAX_LINE_BYTES)):
+            raise self._refusal("the export ends early.")
+        try:
+            if isinstance(value := json.loads(line), dict):
+                return value
+        except (ValueError, RecursionError):
+            pass
+        raise self._refusal("it is not a JSON object of at most 256 MiB.")
+
+    def _refusal(self, problem: str) -> EthosError:
+        return EthosError(f"Line {self._number}: {problem} Nothing was imported. Run `ethos sessions export` again.")
+
+
+@asynccontextmanager
+async def _opened(config: str | None, url: str | None) -> AsyncIterator[Store]:
+    """The store alone: an open Runtime would run sinks and close abandoned turns, and so change it."""
+    store = Runtime(config=config, store=url).store
+    await store.open()
+    try:
+        yield store
+    finally:
+        await store.aclose()
+
+
+@contextmanager
+def _output(file: str) -> Iterator[BinaryIO]:
+    """A file is private to its owner, and replaces an earlier export only once it is whole."""
+    try:
+        if file == "-":
+            yield sys.stdout.buffer
+            sys.stdout.flush()
+        elif os.path.exists(file) and not os.path.isfile(file):  # a pipe or a device
+            with open(file, "wb") as output:
+                yield output
+        else:
+            path = Path(file).resolve()
+            with tempfile.TemporaryDirectory(dir=path.parent) as folder, open(Path(folder, "export"), "wb") as output:
+                os.fchmod(output.fileno(), 0o600)
+                yield output
+                output.flush()
+                os.fsync(output.fileno())
+                os.replace(output.name, path)
+    except OSError as error:
+        raise EthosError(f"Cannot write the export to {file}: {error.strerror}. Name another place.") from None
+
+
+def _count(record: Record, counts: Counter[str]) -> None:
+    counts["records"] += 1
+    counts["sessions"] += isinstance(record, SessionRecord) and record.created is not None
+    counts["events"] += isinstance(record, Event)
+
+
+def _summary(counts: Counter[str]) -> str:
+    return " and ".join(
+        f"{counts[kind]:,} {kind[:-1] if counts[kind] == 1 else kind}" for kind in ("sessions", "events")
+    )
+
+
+def _line(value: object) -> bytes:
+    return json.dumps(value, separators=(",", ":")).encode() + b"\n"
