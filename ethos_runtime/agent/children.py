@@ -1,17 +1,25 @@
-"""Turns that work for a call of another turn."""
+"""Turns that work for a call of another turn. Delegating is never a way around a limit, a watcher or a rule."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Collection
+from fnmatch import fnmatchcase
+from typing import Any
 
-from attrs import evolve
+from attrs import evolve, frozen
 
-from ..tools.policy import Policy
-from ..tools.scope import Scope
+from ..errors import did_you_mean
+from ..events import Answer, ApprovalRequest, ApprovalResult, AttachmentEvent, Event, Question
+from ..personality.model import Personality
+from ..tools import NetworkRules, Policy, ToolError
+from ..tools.scope import Recorder, Scope
+from ..workspace.files import Workspace, within
 from .running import Parent, RunningTurn
-from .services import PersonalityChoice
 from .turn import Turn, TurnOptions, TurnResult
 from .work import Conversation
+
+# The user reads and answers the outermost turn, so these belong there.
+_FOR_THE_USER = (ApprovalRequest, ApprovalResult, Question, Answer, AttachmentEvent)
 
 
 async def run_child(
@@ -19,15 +27,105 @@ async def run_child(
     scope: Scope,
     *,
     call_id: str,
-    name: str,
+    session: str,
     prompt: str,
-    personality: PersonalityChoice | None,
-    narrow: Callable[[Policy], Policy],
+    personality: Personality | str | None,
+    extra_tools: Collection[str],
 ) -> TurnResult:
     """The child has a session of its own, and its parent's budget, deps, approver and cancel."""
-    place = evolve(outer.place, session=f"{scope.session}/{name}", personality=personality or outer.place.personality)
+    chosen = _find(outer, personality)
+    wanted = await outer.services.policies.derive(chosen, outer.place.workspace)
+    # Narrowed before the child's own policy is derived, so that run_code describes only what the child has.
+    toolset = [
+        name
+        for name in wanted.tools
+        if name in scope.policy.tools or any(fnmatchcase(name, pattern) for pattern in extra_tools)
+    ]
+    place = evolve(
+        outer.place,
+        session=session,
+        personality=evolve(chosen, toolset=toolset, plugins=(), mcp_servers=()),
+    )
     options = TurnOptions(deps=scope.deps, sender=scope.sender, approve=scope.approve, clarify=scope.clarify)
     options["model"] = outer.options.get("model")
-    parent = Parent(scope=scope, call_id=call_id, narrow=narrow)
-    async with Turn(lambda: RunningTurn(outer.services, place, Conversation(prompt), options, parent)) as turn:
+    parent = Parent(scope=scope, call_id=call_id, narrow=lambda policy: policy)
+    async with Turn(lambda: _Child(outer.services, place, Conversation(prompt), options, parent)) as turn:
         return await turn.wait()
+
+
+class _Child(RunningTurn):
+    async def _open_scope(self, personality: Personality) -> Scope:
+        assert self.parent
+        return _adopt(self.parent.scope, await super()._open_scope(personality))
+
+
+def _find(outer: RunningTurn, wanted: Personality | str | None) -> Personality:
+    personalities = outer.services.personalities
+    own = personalities.get(outer.place.personality)
+    if isinstance(wanted, Personality):
+        return wanted
+    if wanted is None or wanted == own.id:
+        return own
+    # By id alone: a path could name a folder that the model has just written.
+    if wanted not in (known := personalities.directories()):
+        message = f"There is no personality {wanted[:100]!r}.{did_you_mean(wanted, known)} Known: {', '.join(known)}."
+        raise ToolError("not_found", message)
+    return personalities.get(known[wanted])
+
+
+def _adopt(parent: Scope, child: Scope) -> Scope:
+    return evolve(
+        child,
+        policy=_stricter(parent.policy, child.policy),
+        recorder=_ChildRecorder(child.recorder, parent.recorder),
+        depth=parent.depth + 1,
+        budget=parent.budget,
+        state=parent.state,
+        senders=parent.senders,
+        halted=parent.halted,
+        waiting=parent.waiting,
+        granted=parent.granted,
+        asking=parent.asking,
+        attachments=parent.attachments,
+    )
+
+
+@frozen
+class _ChildRecorder:
+    own: Recorder
+    parent: Recorder
+
+    def emit(self, kind: type[Event], /, **fields: Any) -> None:
+        (self.parent if kind in _FOR_THE_USER else self.own).emit(kind, **fields)
+
+    async def commit(self) -> None:
+        await self.parent.commit()
+        await self.own.commit()
+
+
+def _stricter(parent: Policy, child: Policy) -> Policy:
+    ours, theirs = parent.files, child.files
+    return evolve(
+        child,
+        files=evolve(
+            ours,
+            read_roots=_overlap(_reach(ours, ours.read_roots), _reach(theirs, theirs.read_roots)),
+            write_roots=_overlap(_reach(ours, ours.write_roots), _reach(theirs, theirs.write_roots)),
+            unwritable=(*ours.unwritable, *theirs.unwritable),
+        ),
+        deny_rules=(*parent.deny_rules, *child.deny_rules),
+        approvals=parent.approvals or child.approvals,
+        network=NetworkRules(
+            allow=(*parent.network.allow, *child.network.allow), deny=(*parent.network.deny, *child.network.deny)
+        ),
+    )
+
+
+def _reach(files: Workspace, roots: tuple[str, ...] | None) -> tuple[str, ...]:
+    if roots is not None:
+        return roots
+    return (files.real_root if files.options.confine_to_workspace else "/",)
+
+
+def _overlap(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple({max(a, b, key=len): None for a in first for b in second if within(a, b) or within(b, a)})

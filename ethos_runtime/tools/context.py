@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 import asyncio
+import secrets
+from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypeVar
 
-from ..events import AttachmentEvent, Audience, Event, ToolProgress
+from ..events import Answer, AttachmentEvent, Audience, Event, Question, ToolProgress
+from .approval import first_answer
 from .result import Attachment, ToolError
 
 if TYPE_CHECKING:
+    from ..agent.turn import TurnResult
+    from ..personality.model import Personality
+    from ..store import NoteKey, SearchHit, Store
     from ..workspace.files import Workspace
     from .policy import Policy
     from .scope import Scope
 
 Deps = TypeVar("Deps")
+NoteOwner = Literal["sender", "shared"]
+_ANSWER_CHARS = 16_000
 
 
 class ToolContext(Generic[Deps]):
@@ -65,6 +73,94 @@ class ToolContext(Generic[Deps]):
         file = data if isinstance(data, Attachment) else Attachment(data, media_type, name)
         self._scope.attachments.append(file)
         self._emit(AttachmentEvent, name=file.name, media_type=file.media_type, size=len(file.data))
+
+    async def clarify(self, question: str, options: Sequence[str] = (), *, timeout: float = 300) -> str | None:
+        """Ask the user. None if no answer comes, and at once if there is nobody to ask or a script made the call."""
+        scope = self._scope
+        if (ask := scope.clarify) is None or self.parent_id:
+            return None
+        question, choices = self.mask(question), [self.mask(option) for option in options]
+        async with scope.asking:  # one prompt at a time, approvals included
+            self._emit(Question, question=question, options=[scope.masker.mask_event(one) for one in choices])
+            text, cause = None, "cancelled"
+            try:
+                answer = await first_answer(scope, self.call_id, lambda: ask(question, choices), timeout)
+                text, cause = (
+                    (self.mask(answer)[:_ANSWER_CHARS], "answered") if isinstance(answer, str) else (None, "error")
+                )
+            except Exception as error:
+                cause = "timeout" if isinstance(error, TimeoutError) else "error"
+            finally:
+                scope.recorder.emit(Answer, call_id=self.call_id, text=text, cause=cause)
+        return text
+
+    @property
+    def has_sender_note(self) -> bool:
+        """False with no sender, and in a session with several, where the others would see what the note holds."""
+        return self.sender is not None and len(self._scope.senders) < 2
+
+    async def read_note(self, owner: NoteOwner) -> str:
+        """This personality's note in this tenant: the sender's own, or the one that all senders share."""
+        return await self._store.read_note(self._note_key(owner))
+
+    async def write_note(self, owner: NoteOwner, text: str, *, append: bool = False) -> None:
+        await self._store.write_note(self._note_key(owner), self.mask(text), append=append, session=self.session)
+
+    async def search(self, query: str, *, whole_tenant: bool = False, limit: int = 10) -> list[SearchHit]:
+        """Stored messages that hold every word of the query, in this session or in all those of its tenant."""
+        session = None if whole_tenant else self.session
+        return await self._store.search(query, tenant=self.tenant, session=session, limit=limit)
+
+    async def events(self, *, after_seq: int = 0, types: Collection[str] | None = None) -> AsyncIterator[Event]:
+        """This session's stored events, for every audience, oldest first."""
+        await self._scope.recorder.commit()
+        while page := await self._store.events(session=self.session, after_seq=after_seq, types=types):
+            for event in page:
+                yield event
+            after_seq = page[-1].seq or 0
+
+    async def delegate(
+        self,
+        prompt: str,
+        *,
+        personality: Personality | str | None = None,
+        extra_tools: Collection[str] = (),
+        max_depth: int = 2,
+    ) -> tuple[str, TurnResult]:
+        """Run a child turn in a new session, and give that session's id and the result.
+
+        `personality` is an id, never a path; by default it is this turn's. The child gets those of its tools that
+        this turn has too or that match a pattern in `extra_tools`, under the stricter of the two policies.
+        """
+        scope = self._scope
+        if scope.run_child is None or self.parent_id:
+            raise ToolError("not_available", "Only a direct call in a Runtime's turn can delegate.")
+        if scope.depth >= max_depth:
+            raise ToolError("depth_limit", f"Delegation may go {max_depth} deep. Do this task yourself.")
+        session = f"{self.session}/{secrets.token_hex(4)}"
+        return session, await scope.run_child(
+            scope,
+            call_id=self.call_id,
+            session=session,
+            prompt=prompt,
+            personality=personality,
+            extra_tools=extra_tools,
+        )
+
+    @property
+    def _store(self) -> Store:
+        if self._scope.store is None:
+            raise ToolError("not_available", "This needs a session store. Call the tool through a Runtime.")
+        return self._scope.store
+
+    def _note_key(self, owner: NoteOwner) -> NoteKey:
+        from ..store import NoteKey
+
+        if owner != "shared" and not self.has_sender_note:
+            why = "This turn has no sender" if self.sender is None else "This session has several senders"
+            raise ToolError("not_available", f"{why}, so sender notes are off. Only the shared note is available.")
+        sender = None if owner == "shared" else self.sender
+        return NoteKey(personality=self.policy.personality, tenant=self.tenant, sender=sender)
 
     def _emit(self, kind: type[Event], **fields: Any) -> None:
         def emit() -> None:

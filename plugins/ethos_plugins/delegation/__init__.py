@@ -1,5 +1,109 @@
-"""Child agents."""
+"""`delegate_task` and `dispatch_team`: work handed to child turns."""
+
+import asyncio
+from typing import Annotated, Any
+
+from attrs import evolve, field, frozen
+from attrs.validators import ge, gt
+from msgspec import Meta
+
+from ethos_runtime import EthosError, Tool, ToolContext, ToolError, ToolResult, hookimpl, tool
+
+Brief = Annotated[str, Meta(min_length=1, max_length=50_000)]
+Name = Annotated[str, Meta(min_length=1, max_length=200)]
+_MAX_TEAM = 8
+
+
+@frozen(kw_only=True)
+class Settings:
+    max_depth: int = field(default=2, validator=ge(0))
+    timeout_s: float = field(default=1800, validator=gt(0))
+    # None allows every installed personality.
+    personalities: tuple[str, ...] | None = None
+    # Patterns for the tools that a child may have although its parent does not.
+    extra_tools: tuple[str, ...] = ()
+
+
+@frozen(kw_only=True)
+class Assignment:
+    task: Brief
+    personality: Name | None = None
+
+
+@frozen(kw_only=True)
+class Report:
+    personality: str
+    status: str
+    text: str = ""
+    reason: str | None = None
+    session: str | None = None
 
 
 class Plugin:
-    pass
+    @hookimpl
+    def ethos_tools(self, settings: Settings) -> list[Tool]:
+        self._settings = settings
+        choices = f" Personalities: {', '.join(settings.personalities)}." if settings.personalities else ""
+        # A member that runs late is reported with the others, so the call's own limit is only a backstop.
+        return [
+            evolve(one, description=one.description + choices, timeout=settings.timeout_s + 60)
+            for one in (self.delegate_task, self.dispatch_team)
+        ]
+
+    @tool(toolset="delegation", data=Report)
+    async def delegate_task(self, ctx: ToolContext[Any], task: Brief, personality: Name | None = None) -> ToolResult:
+        """Hand a task to another agent and get its final answer. Its tool calls count against your budget.
+
+        Args:
+            task: Everything that it needs to know: it cannot see this conversation.
+            personality: The id of the personality to use. By default, your own.
+        """
+        report = await self._run(ctx, Assignment(task=task, personality=personality))
+        if report.status != "completed":
+            message = f"The delegated turn did not complete ({report.status}): {report.reason}"
+            raise ToolError("delegation_failed", message, session=report.session, partial_text=report.text[:4000])
+        return ToolResult(text=report.text or "(no answer)", data=report)
+
+    @tool(toolset="delegation", data=list[Report])
+    async def dispatch_team(
+        self, ctx: ToolContext[Any], tasks: Annotated[list[Assignment], Meta(min_length=1, max_length=_MAX_TEAM)]
+    ) -> ToolResult:
+        """Run several agents side by side, one per task, and get every answer. None can see this conversation."""
+
+        async def member(assignment: Assignment) -> Report:
+            try:
+                return await self._run(ctx, assignment)
+            except EthosError as error:
+                name = assignment.personality or ctx.policy.personality
+                return Report(personality=name, status="failed", reason=str(error))
+
+        async with asyncio.TaskGroup() as team:
+            running = [team.create_task(member(assignment)) for assignment in tasks]
+        reports = [task.result() for task in running]
+        # Equal shares, so that one long answer cannot push the others out of the result.
+        share = ctx.files.options.max_output_bytes // len(reports) - 100
+        text = "\n\n".join(_section(ctx, number, report, share) for number, report in enumerate(reports, 1))
+        if not any(report.status == "completed" for report in reports):
+            raise ToolError("delegation_failed", f"No task was completed.\n{text}")
+        return ToolResult(text=text, data=reports)
+
+    async def _run(self, ctx: ToolContext[Any], assignment: Assignment) -> Report:
+        settings, name = self._settings, assignment.personality or ctx.policy.personality
+        if settings.personalities is not None and name not in (ctx.policy.personality, *settings.personalities):
+            allowed = ", ".join(dict.fromkeys((*settings.personalities, ctx.policy.personality)))
+            raise ToolError("not_available", f"Tasks cannot be delegated to {name!r}. Choose from: {allowed}.")
+        try:
+            async with asyncio.timeout(settings.timeout_s):
+                session, end = await ctx.delegate(
+                    assignment.task, personality=name, extra_tools=settings.extra_tools, max_depth=settings.max_depth
+                )
+        except TimeoutError:
+            message = f"The task for {name} was cancelled after {settings.timeout_s:g} s. It may be partly done."
+            raise ToolError("timeout", message) from None
+        return Report(personality=name, status=end.status, text=end.text, reason=end.reason, session=session)
+
+
+def _section(ctx: ToolContext[Any], number: int, report: Report, share: int) -> str:
+    lines = (f"## {number}. {report.personality} ({report.status})", report.reason, report.text)
+    whole = ctx.mask("\n".join(filter(None, lines))).encode()
+    return whole[: max(share, 0)].decode(errors="ignore") + ("[truncated]" if len(whole) > share else "")

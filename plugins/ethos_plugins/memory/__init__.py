@@ -1,5 +1,19 @@
-"""Notes, and search over past messages."""
+"""Markdown notes that outlast a session, and search over what was said."""
+
+from ethos_runtime import Tool, hookimpl
+from ethos_runtime.tools import ContextContributor
+
+from .notes import Notes
+from .search import SessionSearch
+from .settings import Settings
 
 
 class Plugin:
-    pass
+    @hookimpl
+    def ethos_tools(self, settings: Settings) -> list[Tool]:
+        notes = Notes(settings)
+        return [notes.memory_read, notes.memory_write, SessionSearch(settings).session_search]
+
+    @hookimpl
+    def ethos_context(self, settings: Settings) -> list[ContextContributor]:
+        return [Notes(settings)]

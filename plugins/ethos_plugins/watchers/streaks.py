@@ -62,7 +62,7 @@ class StreakRule:
     def _streak(self, call: ToolCall) -> _Streak:
         callers: dict[tuple[str, str | None], _Streak] = call.state.setdefault(self, {})
         caller = call.turn, call.parent_id
-        streak = callers[caller] = callers.pop(caller, None) or _Streak()
+        streak = callers[caller] = callers.pop(caller) if caller in callers else _Streak()
         if len(callers) > _CALLERS_KEPT:
             del callers[next(iter(callers))]
         return streak

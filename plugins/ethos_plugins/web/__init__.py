@@ -1,5 +1,21 @@
-"""Web search and page text."""
+"""`web_search` and `web_extract`."""
+
+from ethos_runtime import Tool, hookimpl
+
+from .extract import WebExtract
+from .reader import Reader
+from .search import WebSearch
+from .settings import Settings
 
 
 class Plugin:
-    pass
+    def __init__(self) -> None:
+        self._reader = Reader()
+
+    @hookimpl
+    def ethos_tools(self, settings: Settings) -> list[Tool]:
+        return [WebSearch(settings).web_search, WebExtract(settings, self._reader).web_extract]
+
+    @hookimpl
+    def ethos_lifespan(self) -> Reader:
+        return self._reader
