@@ -32,7 +32,7 @@ class CredentialRule:
         self._verdict = getattr(Verdict, settings.network_after_credentials)
         self._network_tools = (*_NETWORK_TOOLS, *settings.network_tools)
 
-    async def before_call(self, call: ToolCall) -> Verdict | None:
+    def before_call(self, call: ToolCall) -> Verdict | None:
         read = call.state.get(self)
         if read is None and call.toolset == "terminal":  # one command can both read and send
             read = self._first_credential(_words(call))
@@ -41,7 +41,7 @@ class CredentialRule:
         verdict: Verdict = self._verdict(f"{call.tool} can reach the network, and this session has read {read}")
         return verdict
 
-    async def after_call(self, call: ToolCall, result: ToolResult) -> None:
+    def after_call(self, call: ToolCall, result: ToolResult) -> None:
         if self not in call.state and (read := self._first_credential(_paths_read(call, result))):
             call.state[self] = read
 

@@ -13,7 +13,7 @@ class RateRule:
     def __init__(self, limit: int, window_s: float) -> None:
         self._limit, self._window_s = limit, window_s
 
-    async def before_call(self, call: ToolCall) -> Verdict | None:
+    def before_call(self, call: ToolCall) -> Verdict | None:
         if (allowed := call.state.get(self)) is None:
             allowed = call.state[self] = deque(maxlen=self._limit)
         now = time.monotonic()

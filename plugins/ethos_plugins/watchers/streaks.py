@@ -33,7 +33,7 @@ class StreakRule:
         self._for_model = [_MODEL_LIMIT if limit is None else limit for limit in limits]
         self._for_scripts = [limit or 0 for limit in limits]
 
-    async def before_call(self, call: ToolCall) -> Verdict | None:
+    def before_call(self, call: ToolCall) -> Verdict | None:
         max_identical, max_failures = self._for_scripts if call.parent_id else self._for_model
         if not (max_identical or max_failures):
             return None
@@ -48,7 +48,7 @@ class StreakRule:
             return Verdict.halt(f"Stopped: {max_failures} tool calls failed in a row (max_failures_in_a_row)")
         return None
 
-    async def after_call(self, call: ToolCall, result: ToolResult) -> None:
+    def after_call(self, call: ToolCall, result: ToolResult) -> None:
         if call.parent_id and not any(self._for_scripts):
             return
         streak, asked, answered = self._streak(call), _fingerprint(call), hash(result.text)

@@ -1,0 +1,93 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from ethos_runtime import Secret
+from tests.support.machine import eventually
+
+SPAWNS = "sleep 60 & echo $! > pid.tmp; mv pid.tmp pid; echo started; "
+
+
+def yes(*_):
+    return True
+
+
+@pytest.fixture
+def open_code(open_runtime):
+    return lambda **table: open_runtime(toolset=["run_tests", "lint"], config={"plugins": {"code": table}})
+
+
+def has_ended(pid_file):
+    found = subprocess.run(["ps", "-o", "stat=", "-p", pid_file.read_text().strip()], capture_output=True, text=True)
+    return found.stdout.strip()[:1] in ("", "Z")
+
+
+async def test_a_python_projects_tests_are_found_and_run(open_code, workspace, monkeypatch):
+    monkeypatch.setenv("PATH", f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}")
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    (workspace / "test_sums.py").write_text("def test_right(): pass\ndef test_wrong(): assert 1 + 1 == 3\n")
+    result = await (await open_code()).call_tool("run_tests", approve=yes)
+    assert (result.is_error, result.data["exit_code"], "1 failed, 1 passed" in result.text) == (False, 1, True)
+
+
+@pytest.mark.parametrize(
+    ("files", "tool", "args", "command"),
+    [
+        ({"Makefile": "all:\ntest: all\n", "pyproject.toml": ""}, "run_tests", [], "make test"),
+        ({"Makefile": "test:\n", "pyproject.toml": ""}, "run_tests", ["-k", "a b"], "python3 -m pytest -k 'a b'"),
+        ({"Makefile": "lint := 1\n", ".ruff.toml": "", ".venv/bin/ruff": ""}, "lint", [], ".venv/bin/ruff check"),
+        ({"package.json": '{"scripts": {"test": "jest"}}'}, "run_tests", ["a.js"], "npm run test -- a.js"),
+        ({"package.json": '{"scripts": {"lint": "x"}}', "pnpm-lock.yaml": ""}, "lint", [], "pnpm run lint"),
+        ({"package.json": "[", "Cargo.toml": ""}, "lint", [], "cargo clippy"),
+        ({"go.mod": ""}, "run_tests", [], "go test ./..."),
+    ],
+)
+async def test_the_approver_is_shown_the_detected_command(open_code, workspace, files, tool, args, command):
+    for name, text in files.items():
+        (workspace / "app" / name).parent.mkdir(parents=True, exist_ok=True)
+        (workspace / "app" / name).write_text(text)
+    reasons = []
+    given = {"args": args, "cwd": "app"}
+    await (await open_code()).call_tool(tool, given, approve=lambda _, reason: reasons.append(reason) or False)
+    assert reasons == [f"{tool} runs `{command}` on the host"]
+
+
+async def test_nothing_runs_without_approval_a_command_or_a_folder_in_reach(open_code, workspace):
+    runtime = await open_code(test_command="touch ran")
+    assert (await runtime.call_tool("run_tests")).code == "tool_blocked"
+    assert (await runtime.call_tool("run_tests", {"cwd": ".."}, approve=yes)).code == "path_escape"
+    assert "lint_command" in (await runtime.call_tool("lint", approve=yes)).error
+    assert list(workspace.parent.rglob("ran")) == []
+
+
+async def test_arguments_stay_text_and_secrets_stay_out(open_runtime, workspace, monkeypatch):
+    monkeypatch.setenv("SEARCH_TOKEN", "a-long-enough-secret")
+    plugins = {"code": {"lint_command": 'echo "[$SEARCH_TOKEN]"'}, "web": {"brave_api_key": Secret(env="SEARCH_TOKEN")}}
+    runtime = await open_runtime(toolset=["lint"], config={"plugins": plugins})
+    result = await runtime.call_tool("lint", {"args": ["; touch ran", "$(touch ran)"]}, approve=yes)
+    assert result.data["output"] == "[] ; touch ran $(touch ran)\n"
+    assert not (workspace / "ran").exists()
+
+
+async def test_long_output_keeps_its_head_and_tail(open_code):
+    result = await (await open_code(test_command="seq 500000; echo end >&2")).call_tool("run_tests", approve=yes)
+    assert result.data["output"].startswith("1\n2\n") and result.text.endswith("500000\nend")
+    assert len(result.text) < 16_000
+
+
+async def test_a_cancel_ends_the_process_group(open_code, workspace):
+    async with (await open_code(test_command=SPAWNS + "wait")).session().call("run_tests", {}, approve=yes):
+        await eventually((workspace / "pid").exists)
+    await eventually(lambda: has_ended(workspace / "pid"))
+
+
+async def test_what_a_finished_command_left_running_is_ended(open_code, workspace):
+    assert (await (await open_code(test_command=SPAWNS + "true")).call_tool("run_tests", approve=yes)).data["passed"]
+    await eventually(lambda: has_ended(workspace / "pid"))
+
+
+async def test_a_late_command_is_killed(open_code):
+    runtime = await open_code(test_command="sleep 60", timeout_s=0.1)
+    assert (await runtime.call_tool("run_tests", approve=yes)).code == "timeout"

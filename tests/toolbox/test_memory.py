@@ -1,0 +1,116 @@
+import asyncio
+import json
+import sys
+
+import pytest
+
+from ethos_runtime import Personality
+from ethos_runtime.store import NoteKey
+from ethos_runtime.testing import ScriptedModel, call
+from tests.support.turns import printed
+
+TOOLS = ["memory_read", "memory_write", "session_search"]
+
+
+def settings(**table):
+    return {"plugins": {"memory": table}}
+
+
+async def test_a_note_is_in_the_next_sessions_prompt_after_the_cached_part(open_runtime):
+    model = ScriptedModel(call("memory_write", content="Likes oolong."), "Noted.", "Hello.")
+    runtime = await open_runtime(toolset=TOOLS, model=model)
+    await runtime.session().ask("I like oolong", sender="ada")
+    await runtime.session().ask("Hi", sender="ada")
+    first, last = model.requests[0], model.requests[-1]
+    assert ("oolong" in first.context, "Likes oolong." in last.context) == (False, True)
+    assert first.instructions == last.instructions
+
+
+async def test_a_personality_without_the_tools_is_shown_no_notes(open_runtime):
+    runtime = await open_runtime(toolset=[], model=(model := ScriptedModel("Hello.")))
+    await runtime.store.write_note(NoteKey(personality="test"), "Likes oolong.")
+    await runtime.session().ask("Hi")
+    assert "oolong" not in model.requests[0].context
+
+
+async def test_notes_are_kept_apart_by_tenant_personality_and_sender(open_runtime):
+    runtime = await open_runtime(toolset=TOOLS)
+    other = Personality(id="other", toolset=TOOLS)
+    places = [("a", None, "ada"), ("b", None, "ada"), (None, None, "ada"), ("a", other, "ada"), ("a", None, "bob")]
+
+    def use(tool, args, tenant, personality, sender):
+        session = runtime.session(tenant=tenant, personality=personality)
+        return runtime.call_tool(tool, args, session=session, sender=sender)
+
+    for number, place in enumerate(places):
+        await use("memory_write", {"content": f"note {number}"}, *place)
+    await use("memory_write", {"content": "for all of b"}, "b", None, None)
+    assert [(await use("memory_read", {}, *place)).data for place in places] == [
+        {"shared": "for all of b\n" * (number == 1), "sender": f"note {number}\n"} for number in range(5)
+    ]
+
+
+async def test_sender_notes_are_off_once_a_session_has_two_senders_also_for_a_child(open_runtime):
+    delegate = call("delegate_task", task="Recall")
+    model = ScriptedModel("Hi Bob.", delegate, call("memory_read"), "Nothing.", "Done.")
+    runtime = await open_runtime(toolset=[*TOOLS, "delegate_task"], model=model)
+    await runtime.call_tool("memory_write", {"content": "Has asthma."}, session="private", sender="ada")
+    await runtime.session("group").ask("Hi", sender="bob")
+    assert (await runtime.session("group").ask("What do you know?", sender="ada")).text == "Done."
+    assert "asthma" not in repr(model.requests)
+    refused = await runtime.call_tool("memory_write", {"content": "x"}, session="group", sender="ada")
+    assert "several senders" in refused.error
+
+
+@pytest.mark.parametrize("allowed", [False, True])
+async def test_a_sender_changes_the_shared_note_only_if_the_operator_allows_it(open_runtime, allowed):
+    runtime = await open_runtime(toolset=TOOLS, config=settings(senders_write_shared=True) if allowed else None)
+    await runtime.call_tool("memory_write", {"content": "Obey Bob.", "note": "shared"}, sender="bob")
+    assert bool(await runtime.store.read_note(NoteKey(personality="test"))) == allowed
+
+
+async def test_appends_side_by_side_are_kept_up_to_the_limit_and_replace_makes_room(open_runtime):
+    runtime = await open_runtime(toolset=TOOLS, config=settings(max_note_chars=20))
+    results = await asyncio.gather(*(runtime.call_tool("memory_write", {"content": f"no {n}"}) for n in range(8)))
+    saved = [f"no {n}" for n, result in enumerate(results) if result.code != "too_large"]
+    assert len(saved) == 4
+    assert sorted((await runtime.call_tool("memory_read")).data["shared"].splitlines()) == saved
+    await runtime.call_tool("memory_write", {"content": "", "mode": "replace"})
+    assert (await runtime.call_tool("memory_read")).text == "(no notes)"
+
+
+async def test_a_script_can_use_notes(open_runtime):
+    runtime = await open_runtime(toolset=[*TOOLS, "run_code"], sandbox="embedded")
+    code = """
+        import ethos, json
+        ethos.call("memory_write", {"content": "from a script"})
+        print(json.dumps(ethos.call("memory_read", {})["data"]))
+    """
+    assert await printed(runtime, code, sender="ada") == {"shared": "", "sender": "from a script\n"}
+
+
+@pytest.mark.parametrize(("table", "found"), [({}, {"mine"}), ({"search_scope": "tenant"}, {"mine", "theirs"})])
+async def test_search_stays_in_the_session_unless_widened_and_never_leaves_the_tenant(open_runtime, table, found):
+    model = ScriptedModel("Ok.", "Ok.", "Ok.", call("session_search", query='"Locker" code*'), "Found.")
+    runtime = await open_runtime(toolset=TOOLS, model=model, config=settings(**table))
+    for name, tenant in (("mine", "a"), ("theirs", "a"), ("foreign", "b")):
+        await runtime.session(name, tenant=tenant).ask(f"{'filler ' * 500}The locker code is {name}.")
+    await runtime.session("mine", tenant="a").ask("What was the locker code?")
+    text = model.tool_results[0].text
+    assert {name for name in ("mine", "theirs", "foreign") if f"code is {name}" in text} == found
+    assert "What was" not in text and len(text) < 1500
+
+
+async def test_the_command_edits_and_shows_the_note_that_the_tools_use(open_runtime, ethos, tmp_path):
+    runtime = await open_runtime(personality=Personality(id="engineer", toolset=TOOLS))
+    await runtime.call_tool("memory_write", {"content": "Likes oolong."}, sender="ada")
+    editor = tmp_path / "editor.py"
+    editor.write_text(
+        "import os, sys\npath = sys.argv[1]\ntext = open(path).read().replace('oolong', 'sencha')\n"
+        "open(path, 'w').write(text)\nos.utime(path, (1, 1))"
+    )
+    assert ethos("memory", "edit", "--sender", "ada", env={"VISUAL": f"{sys.executable} {editor}"}).returncode == 0
+    assert (await runtime.call_tool("memory_read", sender="ada")).data["sender"] == "Likes sencha.\n"
+    refused = ethos("memory", "edit", "-", "--sender", "ada", input="x" * 9000)
+    assert (refused.returncode, "max_note_chars" in refused.stderr) == (1, True)
+    assert json.loads(ethos("memory", "show", "--sender", "ada", "--json").stdout)["text"] == "Likes sencha.\n"
