@@ -14,7 +14,9 @@ from tests.support.machine import docker_problem, require
 def home(tmp_path, monkeypatch):
     """No test sees the developer's settings or keys, so none can reach a real model."""
     for name in list(os.environ):
-        if name.startswith(("ETHOS_", "OPENAI_", "ANTHROPIC_")) or name.endswith("_API_KEY"):
+        if name.startswith(("ETHOS_", "OPENAI_", "ANTHROPIC_", "SEARXNG_", "OLLAMA_", "OTEL_")) or name.endswith(
+            "_API_KEY"
+        ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("ETHOS_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "xdg"))

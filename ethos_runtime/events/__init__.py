@@ -1,6 +1,8 @@
 """Events: their classes, their JSON form and their consumers."""
 
 from .codec import event_from_dict, event_to_dict
+from .reading import read_jsonl
+from .schema import event_schema
 from .sinks import Sink
 from .types import (
     Answer,
@@ -50,5 +52,7 @@ __all__ = [
     "UsageEvent",
     "audiences_within",
     "event_from_dict",
+    "event_schema",
     "event_to_dict",
+    "read_jsonl",
 ]

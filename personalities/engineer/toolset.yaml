@@ -2,4 +2,10 @@
 - write_file
 - glob
 - bash
+- run_tests
+- lint
 - run_code
+- clarify
+- delegate_task
+- memory_read
+- memory_write

@@ -1,4 +1,12 @@
+- web_search
+- web_extract
 - read_file
 - write_file
 - glob
 - run_code
+- clarify
+- delegate_task
+- dispatch_team
+- memory_read
+- memory_write
+- session_search
