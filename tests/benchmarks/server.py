@@ -32,8 +32,10 @@ SCHEMATHESIS_SETTINGS = '[parameters]\n"query.follow" = false\n'
 async def serving(answer):
     with tempfile.TemporaryDirectory() as folder:
         (Path(folder) / "work").mkdir()
+        # So that a subscriber that never reads stays for the whole run.
+        (Path(folder) / "ethos.toml").write_text("[server]\nclient_timeout_s = 3600\n")
         async with ChatServer(*[text_reply(answer)] * 100_000) as model:
-            env = model.env | TOKENS | {"ETHOS_HOME": f"{folder}/home", "ETHOS_CONFIG": ""}
+            env = model.env | TOKENS | {"ETHOS_HOME": f"{folder}/home", "ETHOS_CONFIG": f"{folder}/ethos.toml"}
             async with (
                 serve_process(f"{folder}/work", "--sandbox", "embedded", env=env) as process,
                 Client(process.url) as client,
@@ -81,18 +83,13 @@ async def stalled_subscribers():
             with ExitStack() as stack:
                 for _ in range(subscribers):
                     stack.enter_context(never_reading(client, "GET /v1/events?follow=true"))
-                # Enough to fill the sockets' buffers, and the runtime's cache of sessions.
-                for _ in range(400):
-                    await turn()
-                before = resident_mb(process)
-                return await median_ms(turn, 600), before, resident_mb(process)
+                return await median_ms(turn, 2000), resident_mb(process)
 
-    alone, *memory_alone = await measure(0)
-    stalled, *memory_stalled = await measure(SUBSCRIBERS)
-    show("a turn, with no subscriber", alone)
-    show(f"a turn, with {SUBSCRIBERS} that never read", stalled, alone, target=1.2)
-    for label, (before, after) in (("no subscriber", memory_alone), (f"{SUBSCRIBERS} that never read", memory_stalled)):
-        show(f"memory after 30 MB more of events, with {label}", after, before, target=1.1, unit="MB")
+    (time_alone, memory_alone), (time_stalled, memory_stalled) = await measure(0), await measure(SUBSCRIBERS)
+    show("a turn, with no subscriber", time_alone)
+    show(f"a turn, with {SUBSCRIBERS} that never read", time_stalled, time_alone, target=1.2)
+    show("memory after 100 MB of events, with no subscriber", memory_alone, unit="MB")
+    show(f"the same, with {SUBSCRIBERS} that never read", memory_stalled, memory_alone, target=1.2, unit="MB")
 
 
 async def fuzzed():
