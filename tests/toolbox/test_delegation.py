@@ -178,3 +178,10 @@ async def test_a_child_that_fails_or_runs_late_is_an_error_result(open_runtime):
     model = ScriptedModel(lambda _: asyncio.sleep(60))
     runtime = await open_runtime(toolset=["delegate_task"], model=model, config=settings(timeout_s=0.1))
     assert (await runtime.call_tool("delegate_task", {"task": "x"})).code == "timeout"
+
+
+async def test_each_personality_that_the_model_is_told_of_takes_a_task(open_runtime):
+    runtime = await open_runtime(toolset=["dispatch_team"], model=ScriptedModel(*["Done."] * 8))
+    told = (await runtime.policy()).tools["dispatch_team"].description.partition("include: ")[2].rstrip(".")
+    tasks = [{"task": "Go", "personality": name} for name in told.split(", ")]
+    assert {one["status"] for one in (await runtime.call_tool("dispatch_team", {"tasks": tasks})).data} == {"completed"}

@@ -12,6 +12,7 @@ from ethos_runtime import EthosError, Tool, ToolContext, ToolError, ToolResult, 
 Brief = Annotated[str, Meta(min_length=1, max_length=50_000)]
 Name = Annotated[str, Meta(min_length=1, max_length=200)]
 _MAX_TEAM = 8
+_BUNDLED = ("engineer", "researcher", "reviewer")
 
 
 @frozen(kw_only=True)
@@ -43,7 +44,8 @@ class Plugin:
     @hookimpl
     def ethos_tools(self, settings: Settings) -> list[Tool]:
         self._settings = settings
-        choices = f" Personalities: {', '.join(settings.personalities)}." if settings.personalities else ""
+        names = _BUNDLED if settings.personalities is None else settings.personalities
+        choices = f" Personalities include: {', '.join(names)}." if names else ""
         # A member that runs late is reported with the others, so the call's own limit is only a backstop.
         return [
             evolve(one, description=one.description + choices, timeout=settings.timeout_s + 60)

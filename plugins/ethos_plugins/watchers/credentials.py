@@ -20,6 +20,7 @@ _FILES = (
 _TEMPLATES = (".example", ".sample", ".template", ".dist")
 _NETWORK_TOOLS = ("web_search", "web_extract", "mcp__*")
 _NETWORK_PROGRAMS = {"curl", "wget", "nc", "ncat", "socat", "telnet", "ssh", "scp", "sftp", "rsync", "ftp"}
+_SHOW_NO_CONTENT = {"write_file", "remove", "mkdir", "list_dir", "file_stat", "tree", "glob"}
 # A copy or a move counts as a read, since the new name would tell nothing.
 _PATH_ARGUMENTS = ("path", "paths", "source", "from", "to")
 
@@ -35,7 +36,7 @@ class CredentialRule:
     def before_call(self, call: ToolCall) -> Verdict | None:
         read = call.state.get(self)
         if read is None and call.toolset == "terminal":  # one command can both read and send
-            read = self._first_credential(_words(call))
+            read = self._first_credential(_paths_named(call))
         if read is None or not self._uses_network(call):
             return None
         verdict: Verdict = self._verdict(f"{call.tool} can reach the network, and this session has read {read}")
@@ -67,10 +68,19 @@ def _words(call: ToolCall) -> Iterator[str]:
     return iter(re.findall(r"""[^\s"'`;&|<>()=@]+""", str(call.args.get("command", ""))))
 
 
+def _paths_named(call: ToolCall) -> Iterator[str]:
+    """The words of a command, but for code such as `process.env` or `row.key` that only looks like a file."""
+    for word in _words(call):
+        if not re.fullmatch(r"[^/]*(\w\.env|\.key|environ)", word) or os.path.exists(
+            os.path.join(call.files.root, word)
+        ):
+            yield word
+
+
 def _paths_read(call: ToolCall, result: ToolResult) -> Iterator[str]:
     if call.toolset == "terminal":  # a command that failed may still have printed the file
-        yield from _words(call)
-    if result.is_error or call.tool == "write_file":
+        yield from _paths_named(call)
+    if result.is_error or call.tool in _SHOW_NO_CONTENT:
         return
     for name in _PATH_ARGUMENTS:
         given = call.args.get(name)
@@ -80,4 +90,4 @@ def _paths_read(call: ToolCall, result: ToolResult) -> Iterator[str]:
                 if os.path.islink(absolute := os.path.join(call.files.root, path)):
                     yield os.path.realpath(absolute)
     if call.tool == "grep":
-        yield from set(re.findall(r"(?m)^(.{1,500}?):\d+:", result.text))
+        yield from set(re.findall(r"(?m)^(.{1,500}?):\d+:", result.value))
