@@ -2,19 +2,21 @@
 
 import codecs
 import os
+import re
 import stat
-
-from attrs import frozen
+from typing import NamedTuple
 
 from ..tools.result import ToolError
-from .files import os_errors
+from .files import tool_error
 
+BOM = "\ufeff"
 _SNIFFED_BYTES = 8000
+_UTF16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 
 
-@frozen(kw_only=True)
-class TextFile:
-    """`text` is the file as it is, byte-order mark and line endings included. `lossy` means it was not UTF-8."""
+class TextFile(NamedTuple):
+    """`text` is the file as it is, byte-order mark and line endings included. `lossy` means it had invalid bytes."""
 
     text: str
     encoding: str
@@ -22,36 +24,70 @@ class TextFile:
 
     @property
     def normalised(self) -> str:
-        return self.text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+        return with_lf(self.text.removeprefix(BOM))
 
 
-def read_bytes(absolute: str, path: str, limit: int) -> bytes:
-    with os_errors(path):
+def read_bytes(absolute: str, path: str, limit: int, *, head_only: bool = False) -> bytes:
+    """A regular file's bytes. Past `limit` it is `too_large`, or with `head_only` just cut."""
+    try:
         # Without O_NONBLOCK, opening a FIFO would wait for a writer.
         descriptor = os.open(absolute, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
         try:
             status = os.fstat(descriptor)
             if not stat.S_ISREG(status.st_mode):
-                raise ToolError("not_a_file", f"{path} is not a regular file.", path=path)
-            if status.st_size > limit:
-                message = f"{path} has {status.st_size} bytes, over the limit of {limit}."
-                raise ToolError("too_large", message, path=path, size=status.st_size, limit=limit)
-            with open(descriptor, "rb", buffering=0, closefd=False) as file:
-                return file.readall()
+                raise not_a_file(path, status.st_mode)
+            if head_only:
+                return os.read(descriptor, limit)
+            if (size := status.st_size) <= limit:
+                raw = os.read(descriptor, size + 1)
+                # A file that grows, or one under /proc, is not the size that it claimed.
+                while len(raw) != size and len(raw) <= limit and (more := os.read(descriptor, 1 << 20)):
+                    raw += more
+                if (size := len(raw)) <= limit:
+                    return raw
         finally:
             os.close(descriptor)
+    except OSError as error:
+        raise tool_error(error, path) from None
+    raise ToolError(
+        "too_large", f"{path} has {size} bytes, over the limit of {limit}.", path=path, size=size, limit=limit
+    )
 
 
-def decode(raw: bytes, path: str) -> TextFile:
-    encoding = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}.get(raw[:2], "utf-8")
-    if encoding == "utf-8" and (b"\0" in raw[:_SNIFFED_BYTES] or b"\0" in raw[-_SNIFFED_BYTES:]):
-        raise ToolError("is_binary", f"{path} is a binary file.", path=path)
+def not_a_file(path: str, mode: int) -> ToolError:
+    return ToolError(
+        "not_a_file", f"{path} is {'a directory' if stat.S_ISDIR(mode) else 'not a regular file'}.", path=path
+    )
+
+
+def is_binary(raw: bytes) -> bool:
+    return (raw.find(0, 0, _SNIFFED_BYTES) >= 0 or raw.find(0, -_SNIFFED_BYTES) >= 0) and raw[:2] not in _UTF16
+
+
+def load_text(absolute: str, path: str, limit: int, errors: str = "replace") -> TextFile:
+    """`errors` says what stands for bytes that are not UTF-8."""
+    raw = read_bytes(absolute, path, limit)
+    if is_binary(raw):
+        raise ToolError("is_binary", f"{path} is a binary file, or UTF-16 with no byte-order mark.", path=path)
+    encoding = _UTF16.get(raw[:2], "utf-8")
     try:
-        return TextFile(text=raw.decode(encoding), encoding=encoding, lossy=False)
+        return TextFile(raw.decode(encoding), encoding, False)
     except UnicodeDecodeError:
-        return TextFile(text=raw.decode(encoding, "replace"), encoding=encoding, lossy=True)
+        return TextFile(raw.decode(encoding, errors if encoding == "utf-8" else "replace"), encoding, True)
+
+
+def with_lf(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def split_lines(normalised: str) -> list[str]:
     """Only LF breaks a line, and a final one starts no new line."""
     return normalised.removesuffix("\n").split("\n") if normalised else []
+
+
+def count_lines(normalised: str) -> int:
+    return normalised.count("\n") + (normalised[-1:] not in ("\n", ""))
+
+
+def lines_with_endings(text: str) -> list[str]:
+    return _LINE.findall(text)

@@ -9,10 +9,14 @@ from pathlib import Path
 
 from attrs import frozen
 
+from ..text import valid_unicode
 from ..tools.result import ToolError
 from .options import WorkspaceOptions
 
 STATE_DIRECTORY = ".ethos-state"
+TEMP_PREFIX = ".ethos-tmp-"
+_MAX_PATH_CHARS = 4096
+_CODES = {errno.ENOENT: "not_found", errno.EISDIR: "not_a_file", errno.ENOTDIR: "not_a_file"}
 
 
 @frozen(kw_only=True)
@@ -35,18 +39,43 @@ class Workspace:
     def state_directory(self) -> str:
         return os.path.join(self.real_root, STATE_DIRECTORY)
 
+    @cached_property
+    def ripgrep(self) -> str | None:
+        """Where `rg` is. A relative entry of PATH does not count, since a tool could have written there."""
+        import shutil
+
+        return shutil.which("rg", path=os.pathsep.join(filter(os.path.isabs, os.get_exec_path())))
+
     def absolute(self, path: str) -> str:
-        if "\0" in path:
-            raise ToolError("invalid_input", "A path cannot hold a NUL character.")
-        return os.path.normpath(os.path.join(self.root, path))
+        if "\0" in path or len(path) > _MAX_PATH_CHARS:
+            raise ToolError("invalid_input", f"A path cannot hold a NUL or be over {_MAX_PATH_CHARS} characters.")
+        absolute = os.path.normpath(os.path.join(self.root, path))
+        return absolute[1:] if absolute.startswith("//") else absolute
+
+    def real(self, absolute: str) -> str:
+        """As `real_path`, but in the usual case it looks only at the part below the root."""
+        root = str(self.root)
+        if not within(absolute, root):
+            return real_path(absolute)
+        real = self.real_root.rstrip("/")
+        for name in filter(None, absolute[len(root) :].split("/")):
+            real = f"{real}/{name}"
+            if os.path.islink(real):
+                return real_path(absolute)
+        return real or "/"
+
+    def confine(self, path: str, *, write: bool = False, from_script: bool = False) -> str:
+        """The absolute path, or `path_escape` if the rules forbid it."""
+        absolute = self.absolute(path)
+        if refusal := self.refusal(self.real(absolute), write=write, from_script=from_script):
+            raise ToolError("path_escape", f"{path} {refusal}.", path=path)
+        return absolute
 
     def resolve(self, path: str, *, write: bool = False, from_script: bool = False) -> str:
-        """The absolute path, or `path_escape` if the rules forbid it. A write may not go to a link."""
-        absolute = self.absolute(path)
-        if refusal := self.refusal(real_path(absolute), write=write, from_script=from_script):
-            raise ToolError("path_escape", f"{path} {refusal}.", path=path)
-        if write and os.path.islink(absolute):
-            raise ToolError("invalid_input", f"{path} is a symbolic link. Name its target instead.", path=path)
+        """As `confine`, and a write may not go to a link."""
+        absolute = self.confine(path, write=write, from_script=from_script)
+        if write:
+            refuse_link(absolute, path)
         return absolute
 
     def refusal(self, real: str, *, write: bool = False, from_script: bool = False) -> str | None:
@@ -69,8 +98,8 @@ class Workspace:
     def display(self, absolute: str) -> str:
         for root in (str(self.root), self.real_root):
             if within(absolute, root):
-                return absolute[len(root) :].lstrip("/") or "."
-        return absolute
+                return valid_unicode(absolute[len(root) :].lstrip("/") or ".")
+        return valid_unicode(absolute)
 
 
 def within(path: str, folder: str) -> bool:
@@ -86,14 +115,22 @@ def real_path(absolute: str) -> str:
     return os.path.normpath(os.path.realpath(existing).rstrip("/") + rest or "/")
 
 
+def refuse_link(absolute: str, path: str) -> None:
+    if os.path.islink(absolute):
+        raise ToolError("invalid_input", f"{path} is a symbolic link. Name its target instead.", path=path)
+
+
+def tool_error(error: OSError, path: str) -> ToolError:
+    return ToolError(_CODES.get(error.errno or 0, "io_error"), f"{path}: {error.strerror or error}.", path=path)
+
+
 @contextmanager
 def os_errors(path: str) -> Iterator[None]:
     """Report an OSError under the tools' own codes."""
     try:
         yield
     except OSError as error:
-        codes = {errno.ENOENT: "not_found", errno.EISDIR: "not_a_file", errno.ENOTDIR: "not_a_file"}
-        raise ToolError(codes.get(error.errno or 0, "io_error"), f"{path}: {error.strerror}.", path=path) from None
+        raise tool_error(error, path) from None
 
 
 def require_directory(absolute: str, path: str) -> None:

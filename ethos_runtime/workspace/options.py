@@ -15,6 +15,7 @@ class WorkspaceOptions:
     bash_timeout_max_ms: int = field(default=600_000, validator=ge(1))
     monitor_ready_timeout_ms: int = field(default=30_000, validator=ge(1))
     max_monitors: int = field(default=32, validator=ge(1))
+    regex_timeout_ms: int = field(default=5_000, validator=ge(1))
 
     def __attrs_post_init__(self) -> None:
         if self.bash_timeout_max_ms < self.bash_timeout_ms:

@@ -1,13 +1,30 @@
-"""Hands the workspace tools to the runtime, as any plugin would."""
+"""Hands the workspace tools to the runtime, as any plugin would.
+
+This is imported at every start, so the modules that define tools import their heavier parts on first use.
+"""
 
 from ..hookspecs import hookimpl
 from ..tools import Tool
-from .finding import glob
-from .reading import read_file
-from .shell import bash
-from .writing import write_file
+from .changes.moving import copy, mkdir, move, remove
+from .changes.patching import apply_patch
+from .changes.replacing import replace
+from .changes.writing import edit_file, multi_edit, write_file
+from .inspecting import diff, file_stat, read_image
+from .reading import read_file, read_files
+from .search.grep import grep
+from .search.listing import glob, list_dir, tree
+from .shell.bash import bash
+from .shell.monitors import monitor_list, monitor_poll, monitor_start, monitor_stop
+from .syntax.parsing import is_installed
+from .syntax.tools import check_syntax, outline
 
 
 @hookimpl
 def ethos_tools() -> list[Tool]:
-    return [read_file, glob, write_file, bash]
+    return [
+        *(read_file, read_files, read_image, file_stat, diff),
+        *(list_dir, tree, glob, grep),
+        *((outline, check_syntax) if is_installed() else ()),
+        *(write_file, edit_file, multi_edit, apply_patch, replace, move, copy, mkdir, remove),
+        *(bash, monitor_start, monitor_poll, monitor_stop, monitor_list),
+    ]

@@ -1,0 +1,131 @@
+"""apply_patch."""
+
+from __future__ import annotations
+
+import os
+import stat
+from typing import TYPE_CHECKING, Literal, TypedDict
+
+from ...tools import ToolError, ToolResult, tool
+from ..arguments import Context, counted, editable, readable
+from ..files import os_errors
+from ..syntax.parsing import syntax_warnings
+from .approval import touches_git
+from .atomic import Change, commit, locked
+from .moving import require_file
+from .rewriting import encode_edited, load_for_editing
+from .writing import changed
+
+if TYPE_CHECKING:
+    from .patch_format import Block
+
+
+class PatchedFile(TypedDict):
+    status: Literal["M", "A", "D", "R"]
+    path: str
+    old_path: str | None
+    added: int
+    removed: int
+
+
+class Patched(TypedDict):
+    files: list[PatchedFile]
+    warnings: list[str]
+
+
+@tool(toolset="file", needs_approval=touches_git, data=Patched)
+def apply_patch(ctx: Context, patch: str) -> ToolResult:
+    """Apply a unified diff to any number of files: all of it, or none.
+
+    Args:
+        patch: As `git diff` prints it. /dev/null as the old name creates a file, as the new name deletes it;
+            two different names rename it. Context must match exactly, and each hunk's counts must be right.
+    """
+    from .patch_format import parse_patch
+
+    blocks = parse_patch(patch)
+    paths = _resolve(ctx, blocks)
+    changes: list[Change] = []
+    files, texts = [], []
+    with locked(ctx, *paths.values()):
+        for block in blocks:
+            planned, text = _plan(ctx, block, paths)
+            changes += planned
+            files.append(_describe(ctx, block, paths))
+            if text:
+                texts.append((files[-1]["path"], text))
+        commit(ctx, changes)
+    warnings = syntax_warnings(texts)
+    summary = [f"Applied the patch to {counted(len(files), 'file')}:", *map(_row, files)]
+    return changed(summary, Patched(files=files, warnings=warnings), warnings)
+
+
+def _resolve(ctx: Context, blocks: list[Block]) -> dict[str, str]:
+    """The absolute path of each name in the patch."""
+    paths, taken = {}, set[str]()
+    for block in blocks:
+        if block.copies and block.old:
+            paths[block.old] = readable(ctx, block.old)
+        written = {name: editable(ctx, name) for name in (None if block.copies else block.old, block.new) if name}
+        reals = {ctx.files.real(absolute): name for name, absolute in written.items()}
+        for real in taken.intersection(reals):
+            message = f"{reals[real]} is in two blocks of the patch. Put all its hunks under one header."
+            raise ToolError("invalid_input", message, path=reals[real])
+        taken.update(reals)
+        paths.update(written)
+        if len(reals) < len(written):
+            block.old = block.new  # two spellings of one path are no rename
+    return paths
+
+
+def _plan(ctx: Context, block: Block, paths: dict[str, str]) -> tuple[list[Change], str | None]:
+    """One block's changes, and the file's new text if that changes."""
+    from .patch_format import apply_hunks
+
+    old, new, content, text = block.old, block.new, None, None
+    if old:
+        require_file(paths[old], old)
+    if new and new != old and os.path.lexists(paths[new]):
+        raise ToolError("invalid_input", f"{new} exists already, so the patch cannot create it.", path=new)
+    if old is None:
+        text = apply_hunks("", block, ctx.check_cancelled)
+        content = text.encode()
+    elif block.hunks or new is None:
+        file = load_for_editing(ctx, paths[old], old)
+        text = apply_hunks(file.normalised, block, ctx.check_cancelled)
+        if new is None and text:
+            message = f"The patch deletes {old} without removing all its lines. List them all, or use remove."
+            raise ToolError("invalid_input", message, path=old)
+        content = encode_edited(ctx, file, text, old)
+
+    source = old and paths[old]
+    changes = [Change(paths[new], content, source, _mode(block, source))] if new else []
+    if source and old != new and not block.copies:
+        changes.append(Change(source))
+    return changes, text
+
+
+def _mode(block: Block, source: str | None) -> int | None:
+    if source is None or block.executable is None:
+        return 0o755 if block.executable else None
+    with os_errors(block.old or source):
+        mode = stat.S_IMODE(os.stat(source).st_mode)
+    return mode | (mode & 0o444) >> 2 if block.executable else mode & ~0o111
+
+
+def _describe(ctx: Context, block: Block, paths: dict[str, str]) -> PatchedFile:
+    old, new = (name and ctx.files.display(paths[name]) for name in (block.old, block.new))
+    return PatchedFile(
+        status="A" if not old or block.copies else "D" if not new else "M" if old == new else "R",
+        path=new or old or "",
+        old_path=old if new and old != new else None,
+        added=block.added,
+        removed=block.removed,
+    )
+
+
+def _row(file: PatchedFile) -> str:
+    counts = f" (+{file['added']} -{file['removed']})"
+    if file["status"] == "R":
+        return f"  R {file['old_path']} -> {file['path']}{counts if file['added'] or file['removed'] else ''}"
+    return f"  {file['status']} {file['path']}{counts}"

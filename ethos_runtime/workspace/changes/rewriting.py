@@ -1,0 +1,50 @@
+"""Loads a file for editing, and turns its edited text back into bytes in the file's own style."""
+
+import re
+from collections import Counter
+
+from ...tools import ToolError
+from ..arguments import Context
+from ..content import BOM, TextFile, lines_with_endings, load_text, with_lf
+from ..diffs import common_lines
+
+_ENDING = r"\r\n|\r|\n"
+_VALID_NON_ASCII = "[^\x00-\x7f\udc80-\udcff]"
+
+
+def load_for_editing(ctx: Context, absolute: str, path: str) -> TextFile:
+    """Bytes that are not UTF-8 are held as lone surrogates, so they are written back as they were."""
+    file = load_text(absolute, path, ctx.files.options.max_file_bytes, "surrogateescape")
+    if file.encoding != "utf-8":
+        message = f"{path} is UTF-16, which cannot be edited. Convert it to UTF-8, or replace it with write_file."
+        raise ToolError("is_binary", message, path=path)
+    return file
+
+
+def encode_edited(ctx: Context, file: TextFile, edited: str, path: str) -> bytes:
+    """`edited` is the file's normalised text after a change."""
+    if file.lossy and re.search(_VALID_NON_ASCII, edited) and not re.search(_VALID_NON_ASCII, file.text):
+        raise ToolError(
+            "invalid_input",
+            f"{path} is not UTF-8 (it may be Windows-1252), so adding non-ASCII text would mix two encodings. "
+            "Add only ASCII, or convert the file to UTF-8 first.",
+            path=path,
+        )
+    mark = BOM if file.text.startswith(BOM) else ""
+    return (mark + _with_endings(ctx, file.text[len(mark) :], edited)).encode(errors="surrogateescape")
+
+
+def _with_endings(ctx: Context, original: str, edited: str) -> str:
+    if "\r" not in original:
+        return edited
+    (usual, _), *others = Counter(re.findall(_ENDING, original)).most_common()
+    if not others:
+        return edited.replace("\n", usual)
+    old, new = lines_with_endings(original), lines_with_endings(edited)
+    lines = [line.replace("\n", usual) for line in new]
+    for old_at, new_at in common_lines([with_lf(line) for line in old], new, ctx.check_cancelled):
+        lines[new_at] = old[old_at]
+    for at in range(1, len(lines)):
+        if lines[at] == "\n" and lines[at - 1].endswith("\r"):
+            lines[at] = "\r\n"  # or else the two endings would read as one
+    return "".join(lines)

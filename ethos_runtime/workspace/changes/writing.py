@@ -1,0 +1,117 @@
+"""write_file, edit_file and multi_edit."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Annotated, NotRequired, TypedDict
+
+from msgspec import Meta
+
+from ...tools import ToolError, ToolResult, tool
+from ..arguments import Context, counted, editable, readable
+from ..content import BOM, with_lf
+from ..diffs import unified_diff
+from ..syntax.parsing import syntax_warnings
+from .approval import touches_git
+from .atomic import Change, commit, file_exists, locked
+from .rewriting import encode_edited, load_for_editing
+
+
+class Written(TypedDict):
+    path: str
+    bytes: int
+    created: bool
+    warnings: list[str]
+
+
+class Edit(TypedDict):
+    old_string: str
+    new_string: str
+    replace_all: NotRequired[Annotated[bool, Meta(extra_json_schema={"default": False})]]
+
+
+class Edits(TypedDict):
+    path: str
+    replacements: int
+    tolerant: int
+    warnings: list[str]
+
+
+@tool(toolset="file", needs_approval=touches_git, data=Written)
+def write_file(ctx: Context, path: str, content: str) -> ToolResult:
+    """Create or replace a file with exactly this text, as UTF-8. Missing folders are made."""
+    absolute = ctx.files.resolve(path, write=True)
+    shown, raw, diff = ctx.files.display(absolute), content.encode(), ""
+    normalised = with_lf(content.removeprefix(BOM))
+    warnings = syntax_warnings([(shown, normalised)])
+    with locked(ctx, absolute):
+        if exists := file_exists(absolute, path):
+            with suppress(ToolError):  # what cannot be read can still be replaced
+                if not (old := load_for_editing(ctx, readable(ctx, path), path)).lossy:
+                    diff = unified_diff(old.normalised, normalised, shown, shown, ctx.check_cancelled)
+        commit(ctx, [Change(absolute, raw)])
+    summary = f"Wrote {counted(len(raw), 'byte')} to {shown} ({'overwritten' if exists else 'created'})."
+    return changed(
+        [summary], Written(path=shown, bytes=len(raw), created=not exists, warnings=warnings), warnings, diff
+    )
+
+
+@tool(toolset="file", needs_approval=touches_git, data=Edits)
+def edit_file(
+    ctx: Context, path: str, old_string: Annotated[str, Meta(min_length=1)], new_string: str, replace_all: bool = False
+) -> ToolResult:
+    """Replace literal text in a file. Line endings are kept.
+
+    Args:
+        old_string: The text as it is in the file, without read_file's line numbers. It must occur once.
+        replace_all: Replace every occurrence instead.
+    """
+    data, diff = _edit(ctx, path, [Edit(old_string=old_string, new_string=new_string, replace_all=replace_all)], False)
+    summary = f"Replaced {counted(data['replacements'], 'occurrence')} in {data['path']}."
+    return changed([summary], data, data["warnings"], diff)
+
+
+@tool(toolset="file", needs_approval=touches_git, data=Edits)
+def multi_edit(ctx: Context, path: str, edits: Annotated[list[Edit], Meta(min_length=1)]) -> ToolResult:
+    """Make several edits to one file, each as edit_file would on the result of the last. All apply, or none."""
+    data, diff = _edit(ctx, path, edits, True)
+    tolerant = f" ({data['tolerant']} tolerant)" if data["tolerant"] else ""
+    return changed(
+        [f"Applied {counted(len(edits), 'edit')} to {data['path']}{tolerant}."], data, data["warnings"], diff
+    )
+
+
+def changed(summary: Sequence[str], data: object, warnings: Sequence[str], diff: str = "") -> ToolResult:
+    text = "\n".join([*summary, *(f"warning: {warning}" for warning in warnings)])
+    return ToolResult(text=text, data=data, meta={"diff": diff} if diff else {})
+
+
+def _edit(ctx: Context, path: str, edits: Sequence[Edit], numbered: bool) -> tuple[Edits, str]:
+    from .matching import apply_edit
+
+    absolute = editable(ctx, path)
+    shown, replacements, warnings = ctx.files.display(absolute), 0, []
+    with locked(ctx, absolute):
+        file = load_for_editing(ctx, absolute, path)
+        text = before = file.normalised
+        for index, edit in enumerate(edits):
+            ctx.check_cancelled()
+            try:
+                text, count, warning = apply_edit(
+                    text,
+                    edit["old_string"],
+                    edit["new_string"],
+                    edit.get("replace_all", False),
+                    path,
+                    ctx.check_cancelled,
+                )
+            except ToolError as error:
+                if not numbered:
+                    raise
+                raise ToolError(error.code, f"edits[{index}]: {error.message}", **error.details, index=index) from None
+            replacements += count
+            if warning:
+                warnings.append(f"edits[{index}]: {warning}" if numbered else warning)
+        diff = unified_diff(before, text, shown, shown, ctx.check_cancelled)
+        commit(ctx, [Change(absolute, encode_edited(ctx, file, text, path))])
+    every_warning = warnings + syntax_warnings([(shown, text)])
+    return Edits(path=shown, replacements=replacements, tolerant=len(warnings), warnings=every_warning), diff

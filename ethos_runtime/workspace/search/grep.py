@@ -1,0 +1,69 @@
+"""grep."""
+
+from typing import Literal, NotRequired, TypedDict
+
+from ...tools import ToolResult, tool
+from ..arguments import Context, Count, readable
+
+Mode = Literal["files_with_matches", "content", "count"]
+
+
+class Match(TypedDict):
+    path: str
+    line: int
+    text: str
+    before: NotRequired[list[str]]
+    after: NotRequired[list[str]]
+
+
+class Found(TypedDict):
+    paths: list[str]
+    matches: NotRequired[list[Match]]
+    counts: NotRequired[dict[str, int]]
+    # None when the search stopped early.
+    total: int | None
+    next_offset: int | None
+    skipped: NotRequired[str]
+
+
+@tool(toolset="file", read_only=True, bounds_itself=True, data=Found)
+def grep(
+    ctx: Context,
+    pattern: str,
+    path: str = ".",
+    glob: str | None = None,
+    output_mode: Mode = "files_with_matches",
+    ignore_case: bool = False,
+    multiline: bool = False,
+    context: Count = 0,
+    before_context: Count | None = None,
+    after_context: Count | None = None,
+    head_limit: Count = 0,
+    offset: Count = 0,
+) -> ToolResult:
+    """Search files for a regex, line by line. Ignored and binary files are skipped.
+
+    Args:
+        path: A folder, or one file.
+        glob: Only files like this, such as `*.py` or `src/**/*.ts`.
+        output_mode: The files' paths, the matching lines, or how many lines match in each file.
+        multiline: A match may span lines, and `.` matches newlines.
+        context: Lines to show on each side of a match, in content mode.
+        head_limit: At most this many results. 0 means all.
+        offset: Skip this many results.
+    """
+    from .lines import line_finder
+    from .page import Page
+    from .regexes import Regex
+    from .sources import Sources
+
+    top = readable(ctx, path)
+    regex = Regex(ctx, pattern, ignore_case=ignore_case, dot_all=multiline)
+    before, after = (context if side is None else side for side in (before_context, after_context))
+    page = Page(ctx, output_mode, offset, head_limit, before, after)
+    find, sources = line_finder(regex, multiline), Sources(ctx, top, path, glob)
+    for shown, text in sources.texts(None if multiline else regex):
+        page.add(shown, text, find(text))
+        if page.stopped:
+            break
+    return page.result(sources.skipped)

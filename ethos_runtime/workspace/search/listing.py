@@ -1,0 +1,155 @@
+"""list_dir, tree and glob."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections import defaultdict
+from typing import TYPE_CHECKING, Literal, TypedDict
+
+from ...text import valid_unicode
+from ...tools import ToolError, ToolResult, tool
+from ..arguments import Context, Count, readable
+from ..files import require_directory
+
+if TYPE_CHECKING:
+    from .globs import Rule
+    from .walk import Folder
+
+_DEFAULT_DEPTH = 4
+_MAX_DEPTH = 20
+
+
+class Listed(TypedDict):
+    name: str
+    path: str
+    type: Literal["file", "directory", "symlink"]
+    size: int
+
+
+class Listing(TypedDict):
+    entries: list[Listed]
+
+
+class Paths(TypedDict):
+    paths: list[str]
+
+
+@tool(toolset="file", read_only=True, data=Listing)
+def list_dir(ctx: Context, path: str = ".") -> ToolResult:
+    """List one folder: its folders, then its files with their sizes in bytes. Nothing is ignored."""
+    from .walk import Folder, Walker
+
+    top = _folder(ctx, path)
+    folders, others = Walker(ctx).read(Folder(top, ctx.files.real(top)))
+    entries = _sorted([_listed(ctx, one.path, follow_links=True) for one in (*folders, *others)])  # type: ignore[attr-defined]
+    text = "\n".join(map(_label, entries)) or "(empty directory)"
+    return ToolResult(text=text, value="\n".join(entry["name"] for entry in entries), data=Listing(entries=entries))
+
+
+@tool(toolset="file", read_only=True, data=Listing)
+def tree(ctx: Context, path: str = ".", depth: Count = _DEFAULT_DEPTH, respect_gitignore: bool = True) -> ToolResult:
+    """Draw a folder as a tree, with file sizes in bytes.
+
+    Args:
+        depth: How many levels, at most 20. 1 shows only the folder's own entries.
+    """
+    from .walk import Walker
+
+    top, walker = _folder(ctx, path), Walker(ctx)
+    rows: list[str] = []
+    entries: list[Listed] = []
+
+    def draw(folder: Folder, indent: str, levels: int) -> None:
+        folders, others = walker.read(folder)
+        children: list[tuple[str, Folder | None]] = [
+            (inner.path, inner) for inner in sorted(folders, key=lambda one: one.path)
+        ]
+        children += ((name, None) for name in sorted(entry.path for entry in others))
+        for number, (absolute, inner) in enumerate(children, 1):
+            entries.append(_listed(ctx, absolute, follow_links=False))
+            branch, below = ("└── ", "    ") if number == len(children) else ("├── ", "│   ")
+            rows.append(indent + branch + _label(entries[-1]))
+            if inner and levels > 1:
+                draw(inner, indent + below, levels - 1)
+
+    if start := walker.start(top, respect_gitignore):
+        draw(start, "", min(depth or _DEFAULT_DEPTH, _MAX_DEPTH))
+    text = "\n".join([ctx.files.display(top), *(rows or ["(no entries)"])])
+    return ToolResult(text=text, value="\n".join(entry["path"] for entry in entries), data=Listing(entries=entries))
+
+
+@tool(toolset="file", read_only=True, data=Paths)
+def glob(ctx: Context, pattern: str, path: str = ".", respect_gitignore: bool = True) -> ToolResult:
+    """List the files that match a pattern, newest first.
+
+    Args:
+        pattern: Such as `src/**/*.{py,md}`. `*` stays within one folder; `**/` spans any number.
+        path: The folder to search.
+    """
+    from .globs import Matcher
+    from .walk import shown_names, walk_files
+
+    times: dict[str, int] = {}
+    for top, rules in _rules_by_folder(ctx, _folder(ctx, path), pattern).items():
+        for folder, entries in walk_files(ctx, top, Matcher(rules), respect_gitignore):
+            for name, entry in zip(shown_names(ctx, folder, entries), entries, strict=True):
+                try:
+                    times[name] = os.stat(entry.path).st_mtime_ns
+                except OSError:
+                    continue  # it has just gone
+    paths = sorted(sorted(times), key=times.__getitem__, reverse=True)
+    value = "\n".join(paths)
+    return ToolResult(text=value or "(no matches)", value=value, data=Paths(paths=paths))
+
+
+def _rules_by_folder(ctx: Context, folder: str, pattern: str) -> dict[str, list[Rule]]:
+    """A pattern that climbs out of the searched folder starts from another, which is confined like any path."""
+    from .globs import Rule, alternatives, escape, is_literal
+
+    if not pattern:
+        raise ToolError("invalid_input", "The pattern is empty. Use **/* for every file.")
+    rules = defaultdict(list)
+    for one in filter(None, alternatives(pattern)):
+        full = os.path.normpath(os.path.join(folder, one))
+        top, parts = folder, os.path.relpath(full, folder).split("/")
+        if parts[0] == "..":
+            while parts and is_literal(parts[0]) and (parts[0] == ".." or len(parts) > 1):
+                top = os.path.normpath(os.path.join(top, parts.pop(0)))
+            top = readable(ctx, top)
+        rest = "/".join(parts)
+        rules[top].append(Rule.of(f"{escape(rest)}/**" if os.path.isdir(full) else rest))
+        if not is_literal(rest) and os.path.isfile(full):
+            rules[top].append(Rule.of(escape(rest)))  # a name such as [id].tsx
+    return rules
+
+
+def _folder(ctx: Context, path: str) -> str:
+    absolute = readable(ctx, path)
+    require_directory(absolute, path)
+    return absolute
+
+
+def _listed(ctx: Context, absolute: str, *, follow_links: bool) -> Listed:
+    entry = Listed(
+        name=valid_unicode(os.path.basename(absolute)), path=ctx.files.display(absolute), type="file", size=0
+    )
+    try:
+        status = os.stat(absolute, follow_symlinks=follow_links)
+    except OSError:
+        return entry
+    if stat.S_ISDIR(status.st_mode):
+        entry["type"] = "directory"
+    elif stat.S_ISLNK(status.st_mode):
+        entry["type"] = "symlink"
+    else:
+        entry["size"] = status.st_size
+    return entry
+
+
+def _sorted(entries: list[Listed]) -> list[Listed]:
+    return sorted(entries, key=lambda entry: (entry["type"] != "directory", entry["name"]))
+
+
+def _label(entry: Listed) -> str:
+    return entry["name"] + {"directory": "/", "symlink": "@"}.get(entry["type"], f"\t{entry['size']}")

@@ -1,0 +1,103 @@
+"""Collects one page of grep's results, as rows for a model and as data for a script."""
+
+import sys
+from collections.abc import Iterator
+
+from ...text import bound_bytes, head_bytes
+from ...tools import ToolResult
+from ..arguments import Context, counted
+from ..content import split_lines
+from .grep import Found, Match, Mode
+from .lines import Span
+
+# A script does not read the text, so the output limit is not its limit. This one only bounds the memory.
+_SCRIPT_BYTES = 2_000_000
+
+
+class Page:
+    def __init__(self, ctx: Context, mode: Mode, offset: int, limit: int, before: int, after: int) -> None:
+        self._ctx, self._mode, self._before, self._after = ctx, mode, before, after
+        self._first, self._end = offset, offset + limit if limit else sys.maxsize
+        self._room = self._budget = ctx.files.options.max_output_bytes if ctx.parent_id is None else _SCRIPT_BYTES
+        self._total = 0
+        self._rows: list[str] = []
+        self._counts: dict[str, int] = {}
+        self._matches: list[Match] = []
+        self.stopped = False
+
+    def add(self, path: str, text: str, spans: Iterator[Span]) -> None:
+        """Take one file's results. Those that are not on the page are only counted."""
+        if self._mode == "content":
+            self._add_lines(path, text, spans)
+        elif next(spans, None):
+            if self._first <= self._total < self._end:
+                self._counts[path] = count = 1 + (sum(1 for _ in spans) if self._mode == "count" else 0)
+                self._rows.append(f"{path}:{count}" if self._mode == "count" else path)
+            self._total += 1
+
+    def _add_lines(self, path: str, text: str, spans: Iterator[Span]) -> None:
+        lines: list[str] = []
+        # `shown` is the first line not yet printed, and `owed` where the last match's context ends.
+        shown = owed = 0
+        for first, last in spans:
+            if self._first <= self._total < self._end:
+                if self._room < 0:
+                    self.stopped = True
+                    break
+                is_first, lines = not lines, lines or split_lines(text)
+                start = max(0, first - self._before)
+                self._add_context(path, lines, shown, min(owed, first))
+                shown = max(shown, min(owed, first))
+                if (self._before or self._after) and self._rows and (is_first or start > shown):
+                    self._add_row("--")
+                self._add_context(path, lines, max(start, shown), first)
+                match = Match(path=path, line=first + 1, text="\n".join(lines[first : last + 1]))
+                self._add_row(f"{path}:{first + 1}:{match['text']}")
+                shown, owed = last + 1, min(len(lines), last + 1 + self._after)
+                if self._before or self._after:
+                    match["before"], match["after"] = lines[start:first], lines[shown:owed]
+                self._matches.append(match)
+                self._counts[path] = 1
+            self._total += 1
+        self._add_context(path, lines, shown, owed)
+
+    def _add_context(self, path: str, lines: list[str], start: int, end: int) -> None:
+        for at in range(start, end):
+            self._add_row(f"{path}-{at + 1}-{lines[at]}")
+
+    def _add_row(self, row: str) -> None:
+        self._rows.append(row)
+        self._room -= len(row.encode()) + bool(len(self._rows) > 1)
+
+    def result(self, skipped: str | None) -> ToolResult:
+        more = not self.stopped and self._end < self._total
+        data = Found(
+            paths=list(self._counts),
+            total=None if self.stopped else self._total,
+            next_offset=self._end if more else None,
+        )
+        if self._mode == "content":
+            data["matches"] = self._matches
+        elif self._mode == "count":
+            data["counts"] = self._counts
+        value = "\n".join(self._rows)
+        text = self._text(self._ctx.mask(value), more)
+        if skipped:
+            data["skipped"] = skipped
+            text += f"\n[the path was skipped: {skipped}]"
+        return ToolResult(text=text, value=value, data=data)
+
+    def _text(self, rows: str, more: bool) -> str:
+        if not self._total:
+            return "(no matches)"
+        if not rows:
+            return f"(no results at offset {self._first}; there are {counted(self._total, 'result')} in total)"
+        if len(rows.encode()) > self._budget:
+            # A path or a count that is cut short would read as another one.
+            whole_rows = head_bytes(rows, self._budget + 1).rpartition("\n")[0]
+            kept = self._budget if self._mode == "content" else len(whole_rows.encode())
+            cause = "the search is incomplete" if self.stopped else "the page is over the output limit"
+            return f"{bound_bytes(rows, kept)}\n[{cause}: lower head_limit, or narrow the pattern, path or glob]"
+        if more:
+            return f"{rows}\n[results {self._first + 1}-{self._end} of {self._total}; continue with offset={self._end}]"
+        return rows

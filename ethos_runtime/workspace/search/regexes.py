@@ -1,0 +1,118 @@
+"""Callers' regexes: checked, and matched under a time limit and without the GIL."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import regex
+
+from ...text import clip
+from ...tools import ToolError
+from ..arguments import Context
+
+_MAX_PATTERN_CHARS = 10_000
+# The engine writes counted repeats out in full, so nested ones can fill the memory while it compiles.
+_MAX_EXPANDED_SIZE = 100_000
+_TOKEN = re.compile(
+    r"""
+      (?P<set> \[ \^? \]? (?: \[:\^?\w+:\] | \\. | [^]\\] )*+ \] | \. | \\[dDsSwWtnrfv]
+             | \\[pPN]\{[^}]*\} | \\[pP]\w | \\x[0-9a-fA-F]{2} | \\u[0-9a-fA-F]{4} )
+    | (?P<anchor> [$^] | \\[bB] )
+    | (?P<repeat> (?: [*+?] | \{ (?: \d+ (?:,\d*)? | ,\d+ ) \} ) (?: \? | (?P<possessive>\+) )? )
+    | (?P<open> \( (?: \?: | \?P?<\w+> | (?![?*]) ) )
+    | (?P<close> \) )
+    | (?P<or> \| )
+    | (?P<other> \([?*] | \\[a-zA-Z0-9] )
+    | (?P<literal> \\?. )
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+_REFERENCE = re.compile(r"\$([1-9&$])")
+
+
+class Token(NamedTuple):
+    kind: str
+    text: str
+
+
+class Regex:
+    """`tokens` is the pattern in pieces, or None if it has one (such as a look-behind) whose effect is not local."""
+
+    def __init__(
+        self, ctx: Context, pattern: str, *, ignore_case: bool = False, dot_all: bool = False, line_anchors: bool = True
+    ) -> None:
+        if len(pattern) > _MAX_PATTERN_CHARS:
+            raise ToolError("invalid_input", f"The pattern is over {_MAX_PATTERN_CHARS} characters. Shorten it.")
+        self._ctx, self._pattern = ctx, pattern
+        self._seconds = ctx.files.options.regex_timeout_ms / 1000
+        self.ignore_case = ignore_case or pattern.startswith("(?i)")
+        found = _TOKEN.finditer(pattern.removeprefix("(?i)"))
+        tokens = [Token("other" if one["possessive"] else one.lastgroup or "", one[0]) for one in found]
+        self.tokens = None if any(token.kind == "other" for token in tokens) else tokens
+        self._flags = regex.V0 | regex.I * self.ignore_case | regex.S * dot_all | regex.M * line_anchors
+        # A lone brace would start the engine's fuzzy matching, and its `$` also matches before a final newline.
+        respelled = {"{": r"\{"} | ({} if line_anchors or re.search(r"\(\?\w*m", pattern) else {"$": r"\Z"})
+        try:
+            _check_size(tokens)
+            self._compiled = regex.compile("".join(respelled.get(text, text) for _, text in tokens), self._flags)
+        except (regex.error, ValueError, OverflowError, RecursionError, KeyError) as error:
+            raise ToolError("invalid_input", f"{clip(pattern, 200)!r} is not a valid regex: {error}.") from None
+
+    def members(self, token: Token, characters: str) -> list[str]:
+        """Which of the characters a set or a literal matches."""
+        return regex.findall(
+            token.text if token.kind == "set" else regex.escape(token.text[-1]), characters, self._flags
+        )
+
+    def search(self, text: str, start: int = 0) -> regex.Match[str] | None:
+        self._ctx.check_cancelled()
+        try:
+            return self._compiled.search(text, start, concurrent=True, timeout=self._seconds)
+        except (TimeoutError, MemoryError):
+            raise ToolError(
+                "timeout",
+                f"The regex {clip(self._pattern, 200)!r} ran for over {self._seconds:g} s on one text. "
+                "Simplify it: repeats inside repeats are the usual cause.",
+            ) from None
+
+    def matches(self, text: str) -> Iterator[regex.Match[str]]:
+        start = 0
+        while start <= len(text) and (found := self.search(text, start)):
+            yield found
+            start = max(found.end(), found.start() + 1, start + 1)
+
+    def substitute(self, text: str, template: str, max_chars: int) -> tuple[str, int]:
+        """The text with every match replaced, and the number of matches."""
+        # Literal text and references alternate.
+        parts = _REFERENCE.split(template)
+        pieces: list[str] = []
+        done, size, count = 0, len(text), 0
+        for found in self.matches(text):
+            new = "".join(_expanded(found, part) if at % 2 else part for at, part in enumerate(parts))
+            pieces += (text[done : found.start()], new)
+            done, size, count = found.end(), size + len(new), count + 1
+            if size > max_chars:
+                raise ToolError("too_large", "The changed files are too large for one call. Narrow `path` or `glob`.")
+        return "".join([*pieces, text[done:]]), count
+
+
+def _expanded(found: regex.Match[str], reference: str) -> str:
+    if reference == "$":
+        return "$"
+    group = 0 if reference == "&" else int(reference)
+    return (found[group] or "") if group <= found.re.groups else f"${reference}"
+
+
+def _check_size(tokens: list[Token]) -> None:
+    sizes, last = [0], 0
+    for _, text in tokens:
+        if text[0] == "(":
+            sizes.append(0)
+            continue
+        if count := re.match(r"\{(\d+)", text):
+            sizes[-1] += last * max(0, int(count[1]) - 1)
+        else:
+            last = sizes.pop() if text == ")" and len(sizes) > 1 else 1
+            sizes[-1] += last
+        if sizes[-1] > _MAX_EXPANDED_SIZE:
+            raise ValueError("its counted repeats are too large")

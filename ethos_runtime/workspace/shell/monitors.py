@@ -1,0 +1,140 @@
+"""monitor_start, monitor_poll, monitor_stop and monitor_list."""
+
+from __future__ import annotations
+
+import codecs
+import math
+import time
+from typing import TYPE_CHECKING, Any
+
+from ...tools import ToolError, tool
+from ..arguments import Context, Count
+from ..changes.atomic import locked
+from ..content import with_lf
+from ..files import os_errors
+from .launching import escaped_size, working_folder
+
+if TYPE_CHECKING:
+    from ..search.regexes import Regex
+    from .background import Monitor
+
+_POLL_SECONDS = 0.075
+
+
+@tool(toolset="terminal", needs_approval=True, timeout=math.inf, bounds_itself=True)
+def monitor_start(
+    ctx: Context, command: str, cwd: str = ".", ready_when: str | None = None, ready_timeout_ms: Count = 0
+) -> Any:
+    """Start a command in the background on the host, such as a server. Follow it with monitor_poll.
+
+    Args:
+        ready_when: A regex. Wait until the output matches it.
+        ready_timeout_ms: How long to wait for that. 0 means the default, 30 seconds.
+    """
+    from .background import Monitor
+
+    files, folder, regex = ctx.files, working_folder(ctx, command, cwd), _regex(ctx, ready_when)
+    with locked(ctx, files.state_directory), os_errors("The monitor"):
+        if sum(monitor.running for monitor in Monitor.all(files)) >= (limit := files.options.max_monitors):
+            raise ToolError("too_many_monitors", f"{limit} monitors are running. Stop one first.", limit=limit)
+        ctx.check_cancelled()
+        monitor = Monitor.start(files, command, folder, ctx.environment())
+    if regex is None:
+        return {"id": monitor.id, "running": True, "ready": None, "output": "", "next_offset": 0}
+    try:
+        with os_errors(monitor.id):
+            ready = _wait(ctx, monitor, regex, (ready_timeout_ms or files.options.monitor_ready_timeout_ms) / 1000)
+            running = monitor.running
+            output, end, note = _read(ctx, monitor, 0, running, whole_lines=False)
+    except ToolError:
+        monitor.stop()  # the caller never learns its id
+        raise
+    return {"id": monitor.id, "running": running, "ready": ready, "output": output + note, "next_offset": end}
+
+
+@tool(toolset="terminal", bounds_itself=True)
+def monitor_poll(ctx: Context, id: str, offset: Count = 0, match: str | None = None) -> Any:
+    """Read a background command's output, and see whether it has ended.
+
+    Args:
+        offset: In bytes. Pass the last next_offset to get only what is new.
+        match: A regex. Give only the lines that match it.
+    """
+    from .background import Monitor
+
+    monitor, regex = Monitor.find(ctx.files, id), _regex(ctx, match)
+    running = monitor.running  # before the log is read, so that "ended" means nothing more can come
+    with os_errors(id):
+        output, end, note = _read(ctx, monitor, offset, running, whole_lines=running)
+    if regex:
+        lines = output.removesuffix("\n").split("\n") if output else []
+        output = "\n".join(line for line in lines if regex.search(line.removesuffix("\r")))
+    return {
+        "running": running,
+        "output": output + note,
+        "next_offset": end,
+        "exit_code": None if running else monitor.exit_code,
+    }
+
+
+@tool(toolset="terminal")
+def monitor_stop(ctx: Context, id: str) -> Any:
+    """Stop a background command and its children, and delete its output."""
+    from .background import Monitor
+
+    with os_errors(id):
+        Monitor.find(ctx.files, id).stop()
+    return {"stopped": True, "id": id}
+
+
+@tool(toolset="terminal")
+def monitor_list(ctx: Context) -> Any:
+    """List the background commands, newest first."""
+    from .background import Monitor
+
+    monitors = [
+        {
+            "id": one.id,
+            "command": one.record["command"],
+            "running": one.running,
+            "started_at": one.record["started_ns"] // 1_000_000,
+            "cwd": one.record["cwd"],
+        }
+        for one in Monitor.all(ctx.files)
+    ]
+    return {"monitors": monitors}
+
+
+def _regex(ctx: Context, pattern: str | None) -> Regex | None:
+    from ..search.regexes import Regex
+
+    return Regex(ctx, pattern) if pattern else None
+
+
+def _wait(ctx: Context, monitor: Monitor, regex: Regex, seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while True:
+        is_last_look = not monitor.running or time.monotonic() >= deadline
+        if regex.search(with_lf(monitor.read(0, ctx.files.options.max_output_bytes).decode(errors="replace"))):
+            return True
+        if is_last_look:
+            return False
+        time.sleep(_POLL_SECONDS)
+
+
+def _read(ctx: Context, monitor: Monitor, offset: int, running: bool, *, whole_lines: bool) -> tuple[str, int, str]:
+    """Output from `offset` that fits the limit, where it ends, and a note if more is waiting."""
+    budget = ctx.files.options.max_output_bytes
+    waiting = monitor.read(offset, budget + 1)
+    raw = waiting[:budget]
+    while (size := escaped_size(raw.decode(errors="replace"))) > budget:
+        raw = raw[: len(raw) * budget // size]
+    more = len(raw) < len(waiting)
+    if (more or whole_lines) and b"\n" in raw:
+        raw = raw[: raw.rindex(b"\n") + 1]
+    elif whole_lines and not more and offset and monitor.read(offset - 1, 1) == b"\n":
+        raw = b""
+    # Unless it is told that the input is final, the decoder leaves a split character unread.
+    text, used = codecs.utf_8_decode(raw, "replace", not (more or running))
+    end = offset + used
+    return ctx.mask(text), end, f"\n[more output is waiting; continue with offset={end}]" if more else ""

@@ -1,0 +1,1 @@
+"""Tools that parse source code. They need the `syntax` extra."""
