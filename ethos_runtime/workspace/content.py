@@ -65,8 +65,11 @@ def is_binary(raw: bytes) -> bool:
 
 
 def load_text(absolute: str, path: str, limit: int, errors: str = "replace") -> TextFile:
+    return decode(read_bytes(absolute, path, limit), path, errors)
+
+
+def decode(raw: bytes, path: str, errors: str = "replace") -> TextFile:
     """`errors` says what stands for bytes that are not UTF-8."""
-    raw = read_bytes(absolute, path, limit)
     if is_binary(raw):
         raise ToolError("is_binary", f"{path} is a binary file, or UTF-16 with no byte-order mark.", path=path)
     encoding = _UTF16.get(raw[:2], "utf-8")
