@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from .providers import ProviderError as ProviderError
     from .providers import Usage as Usage
     from .runtime import Runtime as Runtime
+    from .standalone import AgentTools as AgentTools
+    from .standalone import create_agent_tools as create_agent_tools
     from .tools import Approval as Approval
     from .tools import Attachment as Attachment
     from .tools import Tool as Tool
@@ -42,6 +44,7 @@ _MODULES = {
     "personality.model": "Personality",
     "providers": "Provider ProviderError Usage",
     "runtime": "Runtime",
+    "standalone": "AgentTools create_agent_tools",
     "tools": "Approval Attachment Tool ToolCall ToolContext ToolError ToolResult Verdict tool wait_for_answer",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}

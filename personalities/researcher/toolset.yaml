@@ -1,8 +1,12 @@
 - web_search
 - web_extract
 - read_file
-- write_file
+- read_files
+- read_image
+- list_dir
 - glob
+- grep
+- write_file
 - run_code
 - clarify
 - delegate_task

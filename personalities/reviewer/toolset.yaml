@@ -1,3 +1,10 @@
 - read_file
+- read_files
+- read_image
+- list_dir
+- tree
 - glob
+- grep
+- diff
+- file_stat
 - run_code
