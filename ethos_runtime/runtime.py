@@ -8,9 +8,11 @@ from itertools import count
 from pathlib import Path
 from typing import Any, Self, Unpack
 
+from .agent.erasure import erase
 from .agent.lanes import Lanes
+from .agent.recovery import close_abandoned_turns
 from .agent.services import PersonalityChoice, Place, Services
-from .agent.session import Session
+from .agent.session import Session, check_name
 from .agent.turn import TurnOptions
 from .config import find_home, load_config
 from .errors import ConfigError, EthosError, describe
@@ -28,7 +30,7 @@ from .providers.models import Models
 from .sandbox import Sandbox
 from .sandbox.choice import SandboxChoice
 from .script import run_code
-from .store import Store
+from .store import SessionInfo, Store
 from .store.choice import choose_store
 from .text import valid_unicode
 from .tools import Tool, ToolResult, Watcher
@@ -130,6 +132,7 @@ class Runtime:
                 deliver(self._host.provided("ethos_sinks"), services.store, services.masker)
             )
             resources.push_async_callback(services.sandbox.aclose)
+            await close_abandoned_turns(services.store)
             self._resources = resources.pop_all()
         return self
 
@@ -162,6 +165,7 @@ class Runtime:
         id = secrets.token_hex(6) if id is None else id
         if not (isinstance(id, str) and 0 < len(id) <= _MAX_ID_CHARS and id.isprintable() and id == valid_unicode(id)):
             raise ConfigError(f"A session id must be a printable string of 1 to {_MAX_ID_CHARS} characters.")
+        check_name("tenant", tenant)
         place = Place(
             session=id,
             personality=personality or self._personality,
@@ -169,6 +173,28 @@ class Runtime:
             tenant=tenant,
         )
         return Session(self._services, place)
+
+    async def sessions(self, *, tenant: str | None = None, limit: int | None = None) -> list[SessionInfo]:
+        """Stored sessions, latest first. With no `tenant`, those of every tenant."""
+        return await self.store.sessions(tenant=tenant, limit=limit)
+
+    async def session_info(self, id: str) -> SessionInfo | None:
+        return next(iter(await self.store.sessions(id=self.session(id).id)), None)
+
+    async def delete_session(self, id: str) -> bool:
+        """Erase a session's content and its children's, stopping their turns. False if there is no such session."""
+        id = self.session(id).id
+        return await erase(self._services, lambda turn: turn.place.session == id, lambda: self.store.delete_session(id))
+
+    async def forget_sender(self, sender: str, *, tenant: str | None = None) -> list[str]:
+        """Erase a sender's notes and every turn that they started or steered. Gives the sessions concerned."""
+        if not isinstance(sender, str):
+            raise TypeError(f"A sender must be a string, not {type(sender).__name__}.")
+        return await erase(
+            self._services,
+            lambda turn: (turn.options.get("sender"), turn.place.tenant) == (sender, tenant),
+            lambda: self.store.forget_sender(sender, tenant=tenant),
+        )
 
     async def call_tool(
         self,

@@ -48,15 +48,9 @@ async def run_child(
     )
     options = TurnOptions(deps=scope.deps, sender=scope.sender, approve=scope.approve, clarify=scope.clarify)
     options["model"] = outer.options.get("model")
-    parent = Parent(scope=scope, call_id=call_id, narrow=lambda policy: policy)
-    async with Turn(lambda: _Child(outer.services, place, Conversation(prompt), options, parent)) as turn:
+    parent = Parent(turn=outer, call_id=call_id, adopt=lambda child: _adopt(scope, child))
+    async with Turn(lambda: RunningTurn(outer.services, place, Conversation(prompt), options, parent)) as turn:
         return await turn.wait()
-
-
-class _Child(RunningTurn):
-    async def _open_scope(self, personality: Personality) -> Scope:
-        assert self.parent
-        return _adopt(self.parent.scope, await super()._open_scope(personality))
 
 
 def _find(outer: RunningTurn, wanted: Personality | str | None) -> Personality:

@@ -1,14 +1,17 @@
 """A turn's event bus: numbers each event, shows it to the turn's readers, and writes it to the store in order."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..events import Event, TextDelta, ThinkingDelta
+from ..events import ApprovalRequest, Event, Question, TextDelta, ThinkingDelta
 from ..events.feed import Feed
 from ..masking import Masker
 from ..providers import Message
 from ..store import Batch, Lease, Store
+
+# How long a write that nobody waits for is held back, so that others can share its commit.
+_LINGER_SECONDS = 0.025
 
 
 class Journal:
@@ -24,18 +27,23 @@ class Journal:
         self._keys: dict[str, str] = {}
         self._state_changed = False
         self._writer: asyncio.Task[None] | None = None
-        self._failure: Exception | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._due = self._closed = False
+        self.failure: Exception | None = None
 
-    def open(self, lease: Lease) -> None:
+    def open(self, lease: Lease, on_failure: Callable[[Exception], object]) -> None:
+        self._on_failure = on_failure
         self._lease, self._seq, self.state = lease, lease.last_seq, dict(lease.state)
 
     @property
     def is_open(self) -> bool:
-        return self._lease is not None
+        return self._lease is not None and not self._closed
 
     def emit(self, kind: type[Event], /, **fields: Any) -> None:
-        if self._lease:  # a tool that could not be stopped may outlive its turn
+        if self._lease and not self._closed:  # a tool that could not be stopped may outlive its turn
             self.feed.publish(self.record(kind, **fields))
+            if kind is ApprovalRequest or kind is Question:  # the answer may come from another process
+                self._write_now()
 
     def emit_delta(self, kind: type[TextDelta | ThinkingDelta], masked_text: str) -> None:
         self.feed.publish(kind(text=masked_text, **self._header))
@@ -69,34 +77,46 @@ class Journal:
 
     async def commit(self) -> None:
         """Return once everything so far is stored. After one failed write, every commit raises."""
-        if self._writer:
-            await asyncio.shield(self._writer)
-        if self._failure:
-            raise self._failure
+        await self._flush()
+        if self.failure:
+            raise self.failure
 
     async def close(self) -> None:
-        try:
-            await self.commit()
-        finally:
-            self._lease = None
+        self._closed = True
+        await self.commit()
+
+    async def _flush(self) -> None:
+        if self._timer:
+            self._write_now()
+        if self._writer:
+            await asyncio.shield(self._writer)
 
     def _write_soon(self) -> None:
-        if self._writer is None and self._failure is None:
+        if self._timer is None and not self._closed:
+            self._timer = asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._write_now)
+
+    def _write_now(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer, self._due = None, True
+        if self._writer is None and self.failure is None:
             self._writer = asyncio.create_task(self._write())
 
     async def _write(self) -> None:
         try:
-            while self._lease and (self._messages or self._events or self._keys or self._state_changed):
+            while self._lease and self._due:
                 state = self.state if self._state_changed else None
                 batch = Batch(messages=self._messages, events=self._events, state=state, keys=self._keys)
-                self._messages, self._events, self._keys, self._state_changed = [], [], {}, False
-                await self._store.append(self._lease, batch)
+                self._messages, self._events, self._keys = [], [], {}
+                self._state_changed = self._due = False
+                if batch.events or batch.messages or batch.keys or state is not None:
+                    await self._store.append(self._lease, batch)
         except Exception as error:
-            self._failure = error  # a later write would leave a gap in `seq`
+            self.failure = error  # a later write would leave a gap in `seq`
+            self._on_failure(error)
         finally:
             self._writer = None
 
     async def _read_stored(self, after_seq: int) -> Sequence[Event]:
-        if self._writer:
-            await asyncio.shield(self._writer)
+        await self._flush()
         return await self._store.events(session=self._header["session"], after_seq=after_seq)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections import OrderedDict
+from collections.abc import Coroutine
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
@@ -11,11 +12,14 @@ from attrs import define, field
 
 from ..concurrency import settle
 from ..errors import SessionBusy
-from ..providers import Message
+from .history import History
 from .settings import SessionSettings
 
 if TYPE_CHECKING:
     from .running import RunningTurn
+
+# What the objects of a message take, besides its content.
+_BYTES_PER_MESSAGE = 400
 
 # The turns that the current task is working for, outermost first.
 enclosing_turns: ContextVar[tuple[RunningTurn, ...]] = ContextVar("enclosing_turns", default=())
@@ -23,11 +27,15 @@ enclosing_turns: ContextVar[tuple[RunningTurn, ...]] = ContextVar("enclosing_tur
 
 @define
 class Memory:
-    """What is kept of a session between turns. `transcript` is current if nobody has held a lease since `token`."""
+    """What is kept of a session between turns. `history` is current if nobody has held a lease since `token`."""
 
-    token: int = -1
-    transcript: list[Message] | None = None
+    token: int | None = None
+    history: History | None = None
     watcher_state: dict[Any, Any] = field(factory=dict)
+
+    @property
+    def weight(self) -> int:
+        return self.history.weight + len(self.history.messages) * _BYTES_PER_MESSAGE if self.history else 0
 
 
 @define
@@ -41,15 +49,20 @@ class Lanes:
         self._settings = settings
         self._busy: dict[str, Lane] = {}
         self._recent: OrderedDict[str, Memory] = OrderedDict()
-        self._closed = False
+        self._weight = 0
+        self._errands: set[asyncio.Task[bool]] = set()
+        self.closed = False
 
     def turns(self, session: str) -> list[RunningTurn]:
         """The running turn first, then those that wait."""
         return self._busy[session].turns if session in self._busy else []
 
+    def all_turns(self) -> list[RunningTurn]:
+        return [turn for lane in self._busy.values() for turn in lane.turns]
+
     def join(self, session: str, turn: RunningTurn) -> asyncio.Lock:
         ahead, enclosing = self.turns(session), enclosing_turns.get()
-        if self._closed and not any(outer.result is None for outer in enclosing):
+        if self.closed and not any(outer.result is None for outer in enclosing):
             raise SessionBusy("The runtime is closed, and takes no new turns.")
         if any(outer in ahead for outer in enclosing):
             raise SessionBusy(f"A turn of {session!r} cannot wait for its own session. Use another session.")
@@ -67,20 +80,40 @@ class Lanes:
         if not self._busy[session].turns:
             del self._busy[session]
 
-    def memory(self, session: str) -> Memory:
-        memory = self._recent[session] = self._recent.pop(session, Memory())
-        if len(self._recent) > self._settings.max_cached:
-            self._recent.popitem(last=False)
+    def take_memory(self, session: str) -> Memory:
+        memory = self._recent.pop(session, None) or Memory()
+        self._weight -= memory.weight
         return memory
+
+    def keep_memory(self, session: str, memory: Memory) -> None:
+        self.take_memory(session)
+        most = self._settings.max_cached_mb * 2**20
+        if memory.weight > most:
+            memory.history = None
+        self._recent[session] = memory
+        self._weight += memory.weight
+        while len(self._recent) > self._settings.max_cached or self._weight > most:
+            self.take_memory(next(iter(self._recent)))
+
+    def drop_histories(self) -> None:
+        for memory in self._recent.values():
+            memory.history = None
+        self._weight = 0
+
+    def start(self, errand: Coroutine[Any, Any, bool]) -> asyncio.Task[bool]:
+        """Run something short that uses the store. Closing waits for it."""
+        self._errands.add(task := asyncio.create_task(errand))
+        task.add_done_callback(self._errands.discard)
+        return task
 
     async def aclose(self, grace: float) -> None:
         """Refuse new turns, let the others run for `grace` seconds, then cancel them."""
-        self._closed = True
+        self.closed = True
         try:
-            if tasks := [turn.task for lane in self._busy.values() for turn in lane.turns]:
+            if tasks := [turn.task for turn in self.all_turns()]:
                 await asyncio.wait(tasks, timeout=grace)
         finally:
-            turns = [turn for lane in self._busy.values() for turn in lane.turns]
+            turns = self.all_turns()
             for turn in turns:
                 turn.cancel("The runtime was closed.")
-            await settle(turn.task for turn in turns)
+            await settle([*(turn.task for turn in turns), *self._errands])

@@ -1,28 +1,29 @@
 """The agent loop: ask the model, run its calls, and repeat until it answers."""
 
 import asyncio
-import time
 from collections.abc import Sequence
 from typing import Any
 
-import attrs
 from attrs import define, field
 
 from ..concurrency import stop
 from ..errors import EthosError
-from ..events import MessageEvent, UsageEvent
-from ..providers import Message, Request, ToolSpec, ToolUse, Usage
-from ..providers.models import Model, Models
+from ..events import MessageEvent, Notice
+from ..providers import Message, ProviderError, Request, Text, ToolSpec, ToolUse
+from ..providers.models import Model
 from ..tools.dispatcher import INTERRUPTED, Dispatcher
 from ..tools.scope import Scope
-from .history import for_model, reply_message
+from .compaction import Compactor
+from .history import reply_message
 from .journal import Journal
+from .output import Output
 from .reply import Reply
-from .requests import request_reply
+from .spending import Halt
 
-
-class Halt(EthosError):
-    """A limit or a watcher ends the turn. The message is the reason."""
+_UNFINISHED = {
+    "length": "Stopped: the model reached its output limit before it finished",
+    "refusal": "Stopped: the model refused to answer",
+}
 
 
 @define(kw_only=True)
@@ -30,19 +31,20 @@ class Loop:
     scope: Scope
     journal: Journal
     dispatcher: Dispatcher
+    compactor: Compactor
     model: Model
-    models: Models
     instructions: str
     context: str
-    transcript: list[Message]
     # Messages from `session.steer` that the model has not seen yet.
     steers: list[Message]
-    usage: Usage = Usage()
-    text: str = ""
-    _call_ids: set[str] = field(factory=set, init=False)
+    shape: Output | None
+    text: str = field(default="", init=False)
+    output: Any = field(default=None, init=False)
+    _tools: Sequence[ToolSpec] = field(default=(), init=False)
+    _bad_answers: int = field(default=0, init=False)
 
     async def run(self, prompt: Message) -> None:
-        self._call_ids = {call.id for message in self.transcript for call in message.calls}
+        self._describe_tools()
         self.add(prompt)
         for _ in range(self.scope.policy.max_steps):
             self.take_steers()
@@ -50,56 +52,77 @@ class Loop:
             message = Message(role="assistant", parts=tuple(reply.parts), model=reply.model.id, turn=self.scope.turn)
             self.add(message)
             self.text, calls = message.text, message.calls
-            final = not calls and not self.steers
+            unfinished = None if calls else _UNFINISHED.get(reply.finish or "")
+            final = not (calls or self.steers or unfinished) and self._accept_answer()
             if final or self.text.strip():
-                self.journal.emit(MessageEvent, text=self.text, final=final and reply.finish != "length")
-            if reply.finish == "length" and not calls:
-                raise Halt("Stopped: the model reached its output limit before it finished")
+                self.journal.emit(MessageEvent, text=self.text, final=final)
             if final:
                 return
             await self._run_calls(calls, reply.arguments)
-            if reason := self.scope.stop_reason:
+            if reason := unfinished or self.scope.stop_reason:
                 raise Halt(reason)
         raise Halt(f"Stopped: hit {self.scope.policy.max_steps}-step limit for this turn")
 
     def add(self, message: Message) -> None:
-        self.transcript.append(message)
+        self.compactor.history.add(message)
         self.journal.add(message)
 
     def take_steers(self) -> None:
         while self.steers:
             self.add(self.steers.pop(0))
 
-    async def _build_request(self, model: Model) -> Request:
-        tools = self.scope.policy.tools.values()
-        request = Request(
-            model=model.name,
-            messages=for_model(self.transcript, model.id),
-            instructions=self.instructions,
-            context=self.context,
-            tools=[
-                ToolSpec(name=tool.name, description=tool.description, input_schema=tool.input_schema)
-                for tool in tools
-                if tool.advertised
-            ],
-            settings=model.settings,
-            session=self.scope.session,
-        )
-        for _, verdict in await self.dispatcher.watchers.consult("before_request", request):
-            raise Halt(verdict.reason)
-        return request
+    def _describe_tools(self) -> None:
+        self._tools = [
+            ToolSpec(name=tool.name, description=tool.description, input_schema=tool.input_schema)
+            for tool in self.scope.policy.tools.values()
+            if tool.advertised
+        ]
+        described = sum(len(tool.description) + len(str(tool.input_schema)) for tool in self._tools)
+        self.compactor.overhead = len(self.instructions) + len(self.context) + described
 
     async def _ask_model(self) -> Reply:
-        def new_reply(model: Model) -> Reply:
-            return Reply(model, self.scope.masker, self.journal.emit_delta, self._call_ids)
+        compactor, tried = self.compactor, self.model
 
-        started = time.perf_counter()
-        reply = await request_reply(self.models, self.model, self._build_request, self.journal, new_reply)
-        duration = round((time.perf_counter() - started) * 1000, 3)
-        self.journal.emit(UsageEvent, model=reply.model.id, duration_ms=duration, **attrs.asdict(reply.usage))
-        self.usage += reply.usage
-        self._call_ids.update(reply.arguments)
+        async def build(model: Model) -> Request:
+            nonlocal tried
+            await compactor.make_room(tried := model)
+            return Request(
+                model=model.name,
+                messages=compactor.history.for_model(model.id),
+                instructions=self.instructions,
+                context=self.context,
+                tools=self._tools,
+                settings=model.settings,
+                session=self.scope.session,
+            )
+
+        try:
+            reply = await compactor.asker.ask(tried, build, compactor.history.call_ids)
+        except ProviderError as error:
+            if error.kind == "bad_request":
+                compactor.drop_refused_images()
+            if not (error.kind == "overflow" and await compactor.recover_from_overflow(tried)):
+                raise
+            reply = await compactor.asker.ask(tried, build, compactor.history.call_ids)
+        self.model = reply.model  # a turn that fell back does not wait for the failed model at every step
+        compactor.note_count(reply.usage.input_tokens, reply.model)
         return reply
+
+    def _accept_answer(self) -> bool:
+        """False when the answer does not fit `output=`, and the model has been asked for another."""
+        try:
+            self.output = self.shape.parse(self.text) if self.shape else None
+        except ValueError as error:
+            problem = self.scope.masker.mask(str(error))
+        else:
+            return True
+        self._bad_answers += 1
+        if self._bad_answers > self.compactor.settings.output_retries:
+            raise EthosError(f"The model's answer does not fit the output type: {problem}")
+        self.journal.emit(Notice, kind="output", message=f"Asking for another answer: {problem}", audience="dashboard")
+        correction = f"That answer does not fit the schema: {problem}. Answer again, with the JSON alone."
+        self.add(Message(role="user", parts=(Text(text=correction),), turn=self.scope.turn))
+        return False
 
     async def _run_calls(self, calls: Sequence[ToolUse], arguments: dict[str, Any]) -> None:
         async def run(call: ToolUse) -> None:

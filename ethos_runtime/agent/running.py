@@ -3,36 +3,33 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 import secrets
-import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Protocol
 
-import attrs
 from attrs import evolve, frozen
 
 from ..concurrency import stop
-from ..errors import EthosError, describe
-from ..events import Notice, Status, Steer, TurnEnd, TurnStart, UsageEvent
+from ..events import Notice, Status, Steer, TurnStart
 from ..personality.model import Personality
-from ..providers import Message, Text, Usage
+from ..providers import Message, Text
 from ..store import Lease, Signal, StoreError
 from ..tools import Approval
-from ..tools.policy import Policy
 from ..tools.scope import Budget, Scope
 from .journal import Journal
 from .lanes import Memory, enclosing_turns
-from .loop import Halt
+from .outcome import explain, not_stored, recall, record_end
+from .recovery import close_abandoned_turns, close_open_turn
 from .services import Place, Services
+from .spending import Spending
 from .turn import TurnOptions, TurnResult
 
-log = logging.getLogger("ethos_runtime")
+_MAX_UNREAD_STEERS = 100
 
 
 class Work(Protocol):
-    """What a turn does. `text`, `usage` and `output` are read however it ends."""
+    """What a turn does. `text` and `output` are read however it ends."""
 
     prompt: str
     steerable: bool
@@ -41,10 +38,10 @@ class Work(Protocol):
     def text(self) -> str: ...
 
     @property
-    def usage(self) -> Usage: ...
-
-    @property
     def output(self) -> object: ...
+
+    def recall_output(self, text: str) -> object:
+        """The output of an earlier turn that ended with this text."""
 
     def choose_model(self, turn: RunningTurn, personality: Personality) -> str | None: ...
 
@@ -53,11 +50,11 @@ class Work(Protocol):
 
 @frozen(kw_only=True)
 class Parent:
-    """The call that a child turn works for. `narrow` takes from the child's policy what it may not have."""
+    """The call that a child turn works for. `adopt` binds the child's scope to its parent's."""
 
-    scope: Scope
+    turn: RunningTurn
     call_id: str
-    narrow: Callable[[Policy], Policy]
+    adopt: Callable[[Scope], Scope]
 
 
 class RunningTurn:
@@ -69,6 +66,7 @@ class RunningTurn:
         self.journal = Journal(
             services.store, services.masker, session=place.session, turn=self.id, tenant=place.tenant
         )
+        self.spending: Spending = Spending(self.journal, parent.turn.spending if parent else None)
         self.result: TurnResult | None = None
         self.memory = Memory()
         # None whenever the model could no longer see a steer.
@@ -76,6 +74,7 @@ class RunningTurn:
         self._work = work
         self._scope: Scope | None = None
         self._lease: Lease | None = None
+        self._listener: asyncio.Task[None] | None = None
         self._started = False
         self._interruption: tuple[Status, str] | None = None
         self._lock = services.lanes.join(place.session, self)
@@ -85,8 +84,12 @@ class RunningTurn:
         self.task = asyncio.create_task(self._supervise())
 
     @property
-    def waits_for_another_process(self) -> bool:
+    def waits_for_lease(self) -> bool:
         return self._locked and self._lease is None
+
+    @property
+    def has_history(self) -> bool:
+        return bool(self._lease and self._lease.message_count)
 
     def cancel(self, reason: str = "The turn was cancelled.", status: Status = "cancelled") -> bool:
         if self._interruption or self._body.done():
@@ -99,7 +102,9 @@ class RunningTurn:
         payload = signal.payload
         if signal.kind == "cancel":
             return self.cancel()
-        if signal.kind == "steer" and self.steers is not None and not (self._body.done() or self._interruption):
+        if self._body.done() or self._interruption:
+            return False
+        if signal.kind == "steer" and self.steers is not None and len(self.steers) < _MAX_UNREAD_STEERS:
             text, sender = self.services.masker.mask(payload["text"]), payload.get("sender")
             self.steers.append(Message(role="user", parts=(Text(text=text),), sender=sender, turn=self.id))
             if self._started:
@@ -116,41 +121,46 @@ class RunningTurn:
         """Returns the first result when the message's key has been seen before."""
         enclosing_turns.set((*enclosing_turns.get(), self))
         services, place = self.services, self.place
-        self._locked = await self._lock.acquire()
-        parent = self.parent.scope.session if self.parent else None
-        lease = self._lease = await services.store.acquire(place.session, tenant=place.tenant, parent=parent)
-        self.memory = services.lanes.memory(place.session)
-        if self.memory.token != lease.token - 1:
-            self.memory.transcript = None
-        self.memory.token = lease.token
-        if (key := self.options.get("key")) and (earlier := await self._recall(key)):
-            return earlier
+        lease = await self._hold_session()
+        if (key := self.options.get("key")) and (earlier := await recall(services.store, place.session, key)):
+            end, result = earlier
+            self.journal.feed.publish(end)
+            return evolve(result, output=self._work.recall_output(end.text) if end.status == "completed" else None)
 
-        self.journal.open(lease)
+        self.journal.open(lease, lambda error: self.cancel(not_stored(error), "failed"))
         if key:
             self.journal.remember_key(key)
-        listener = asyncio.create_task(self._listen(lease))
-        try:
-            personality = services.personalities.get(place.personality)
-            self._record_start(personality.id, self._work.choose_model(self, personality))
-            self._scope = await self._open_scope(personality)
-            await self._work.run(self, personality, self._scope)
-        finally:
-            self.steers = None
-            await stop([listener])
+        self._listener = asyncio.create_task(self._listen(lease))
+        personality = services.personalities.get(place.personality)
+        self._record_start(personality.id, self._work.choose_model(self, personality))
+        self._scope = await self._open_scope(personality)
+        self.spending.cap = self._scope.policy.max_cost_usd
+        await self._work.run(self, personality, self._scope)
         return None
 
+    async def _hold_session(self) -> Lease:
+        store, place = self.services.store, self.place
+        self._locked = await self._lock.acquire()
+        parent = self.parent.turn.place.session if self.parent else None
+        lease = self._lease = await store.acquire(place.session, tenant=place.tenant, parent=parent)
+        memory = self.memory = self.services.lanes.take_memory(place.session)
+        if memory.token != lease.token - 1:
+            memory.history = None
+            if (lease := await close_open_turn(store, lease)) is not self._lease:
+                await close_abandoned_turns(store)  # its children were cut off with it
+        memory.token = lease.token
+        return lease
+
     async def _open_scope(self, personality: Personality) -> Scope:
-        services, options, parent = self.services, self.options, self.parent
+        services, options = self.services, self.options
         policy = await services.policies.derive(personality, self.place.workspace)
         if notice := services.sandbox.take_notice():
             self.journal.emit(Notice, kind="sandbox", message=notice, audience="dashboard")
-        return Scope(
-            policy=parent.narrow(policy) if parent else policy,
+        scope = Scope(
+            policy=policy,
             recorder=self.journal,
             masker=services.masker,
-            budget=parent.scope.budget if parent else Budget(policy.max_tool_calls),
-            depth=parent.scope.depth + 1 if parent else 0,
+            budget=Budget(policy.max_tool_calls),
             session=self.place.session,
             turn=self.id,
             tenant=self.place.tenant,
@@ -159,11 +169,11 @@ class RunningTurn:
             deps=options.get("deps"),
             approve=options.get("approve"),
             clarify=options.get("clarify"),
-            # Shared with the parent, so that delegating is no way around a watcher.
-            state=parent.scope.state if parent else self.memory.watcher_state,
+            state=self.memory.watcher_state,
             run_child=self._run_child,
             store=services.store,
         )
+        return self.parent.adopt(scope) if self.parent else scope
 
     async def _run_child(self, scope: Scope, **child: Any) -> TurnResult:
         from .children import run_child
@@ -201,36 +211,37 @@ class RunningTurn:
         try:
             while True:
                 self.signal(await self.services.store.receive(lease))
-        except StoreError as error:
-            self.cancel(str(error), "failed")
-
-    async def _recall(self, key: str) -> TurnResult | None:
-        store, session = self.services.store, self.place.session
-        if (turn := await store.turn_for_key(session, key)) is None:
-            return None
-        events = await store.events(session=session, turn=turn, types=("usage", "turn_end"), limit=100_000)
-        if not events or not isinstance(end := events[-1], TurnEnd):
-            return None
-        self.journal.feed.publish(end)
-        usage = sum((_usage_of(event) for event in events if isinstance(event, UsageEvent)), Usage())
-        return TurnResult(turn=turn, status=end.status, text=end.text, reason=end.reason, usage=usage)
+        except Exception as error:
+            self.cancel(not_stored(error), "failed")
 
     async def _supervise(self) -> None:
         try:
             await asyncio.wait([self._body])
+            if self._listener:
+                await stop([self._listener])
             earlier = None if self._body.cancelled() or self._body.exception() else self._body.result()
-            self.result = earlier or await self._record_end(self._outcome())
+            if self.journal.is_open and not self._started:
+                self._record_start(None, None)
+            self.result = earlier or await record_end(self.journal, self._outcome(), self.services.masker)
         finally:
             self._body.cancel()
-            try:
-                if self._lease:
-                    with suppress(StoreError):  # the lease then runs out by itself
-                        await self.services.store.release(self._lease)
-            finally:
-                if self._locked:
-                    self._lock.release()
-                self.services.lanes.leave(self.place.session, self)
-                self.journal.feed.close()
+            await self._let_go()
+
+    async def _let_go(self) -> None:
+        lanes, session = self.services.lanes, self.place.session
+        try:
+            if self._lease:
+                if self.journal.failure or self.result is None:  # the store lacks some of what we remember
+                    self.memory.token, self.memory.history = None, None
+                if not self.parent:  # a child's session has only the one turn
+                    lanes.keep_memory(session, self.memory)
+                with suppress(StoreError):  # the lease then runs out by itself
+                    await self.services.store.release(self._lease)
+        finally:
+            if self._locked:
+                self._lock.release()
+            lanes.leave(session, self)
+            self.journal.feed.close()
 
     def _outcome(self) -> TurnResult:
         status: Status = "completed"
@@ -238,41 +249,13 @@ class RunningTurn:
         if self._body.cancelled():
             status, reason = self._interruption or ("cancelled", "The turn was cancelled.")
         elif error := self._body.exception():
-            status, reason = "halted" if isinstance(error, Halt) else "failed", describe(error)
-            if not isinstance(error, EthosError):
-                log.debug(
-                    "The turn failed:\n%s",
-                    self.services.masker.mask("".join(traceback.format_exception(error))),
-                )
+            status, reason = explain(error, self.services.masker)
         return TurnResult(
             turn=self.id,
             status=status,
             reason=reason and self.services.masker.mask(reason),
             text=self._work.text,
-            usage=self._work.usage,
+            usage=self.spending.usage,
             output=self._work.output,
             attachments=self._scope.attachments if self._scope else (),
         )
-
-    async def _record_end(self, result: TurnResult) -> TurnResult:
-        """`turn_end` is shown only once it is stored. One that could not be stored has no `seq`."""
-        journal = self.journal
-        if journal.is_open:
-            if not self._started:
-                self._record_start(None, None)
-            end = journal.record(TurnEnd, status=result.status, text=result.text, reason=result.reason)
-            try:
-                await journal.close()
-            except Exception as error:
-                self.memory.transcript = None
-                reason = self.services.masker.mask(f"The turn could not be stored: {describe(error)}")
-                result = evolve(result, status="failed", reason=reason)
-            else:
-                journal.feed.publish(end)
-                return result
-        journal.feed.publish(journal.unstored(TurnEnd, status=result.status, text=result.text, reason=result.reason))
-        return result
-
-
-def _usage_of(event: UsageEvent) -> Usage:
-    return Usage(**{name: getattr(event, name) for name in attrs.fields_dict(Usage)})

@@ -5,13 +5,19 @@ from typing import Any, Unpack
 
 import attrs
 
-from ..errors import did_you_mean
+from ..errors import ConfigError, did_you_mean
+from ..providers import Message, Provider
 from ..store import Signal
+from ..store.shared import wrong_tenant
+from ..text import valid_unicode
 from ..tools import Approval
 from .running import RunningTurn, Work
 from .services import Place, Services
+from .signals import send
 from .turn import Turn, TurnOptions, TurnResult
-from .work import Conversation, SingleCall
+from .work import Compaction, Conversation, SingleCall
+
+_MAX_NAME_CHARS = 512
 
 
 class Session:
@@ -24,9 +30,7 @@ class Session:
 
     def turn(self, text: str, **options: Unpack[TurnOptions]) -> Turn:
         """A turn to enter with `async with`. It starts once the session's earlier turns have ended."""
-        if not isinstance(text, str):
-            raise TypeError(f"A message must be a string, not {type(text).__name__}.")
-        return self._turn(Conversation(text), options)
+        return self._turn(Conversation(self._checked(text), options.get("output")), options)
 
     async def ask(self, text: str, **options: Unpack[TurnOptions]) -> TurnResult:
         """Run a turn to its end. A failed turn is a result, not an exception."""
@@ -37,6 +41,18 @@ class Session:
         """A turn that makes one call with no model. The call's result is in `turn.result.output`."""
         return self._turn(SingleCall(tool, args), options)
 
+    async def compact(self, *, model: str | Provider | None = None) -> TurnResult:
+        """Put a summary in the place of all that the model sees. It is a turn, and its text says what was saved."""
+        async with self._turn(Compaction(), {"model": model}) as turn:
+            return await turn.wait()
+
+    async def messages(self) -> list[Message]:
+        """The whole stored transcript, which compaction never shortens."""
+        store, tenant = self._services.store, self._place.tenant
+        if any(tenant not in (None, info.tenant) for info in await store.sessions(id=self.id)):
+            raise wrong_tenant(self.id)
+        return await store.messages(self.id)
+
     # These three act at once, in whichever process runs the turn. Await one to learn whether a turn took it.
 
     def cancel(self) -> asyncio.Future[bool]:
@@ -45,24 +61,42 @@ class Session:
 
     def steer(self, text: str, *, sender: str | None = None) -> asyncio.Future[bool]:
         """Add a message to the running turn, which the model sees at its next step."""
-        return self._signal("steer", text=text, sender=sender)
+        if not self._checked(text).strip():
+            raise ConfigError("The message is empty. Steer with some text.")
+        check_name("sender", sender)
+        return self._signal("steer", text=self._services.masker.mask(text), sender=sender)
 
     def answer(self, call_id: str, answer: bool | Approval | str) -> asyncio.Future[bool]:
         """Answer an `approval_request` or a `question`."""
-        plain = attrs.asdict(answer) if isinstance(answer, Approval) else answer
-        return self._signal("answer", call_id=call_id, answer=plain)
+        if isinstance(answer, Approval):
+            return self._signal("answer", call_id=call_id, answer=attrs.asdict(answer))
+        return self._signal("answer", call_id=call_id, answer=answer if type(answer) is bool else self._checked(answer))
 
     def _turn(self, work: Work, options: TurnOptions) -> Turn:
         known = TurnOptions.__annotations__
         for name in options.keys() - known.keys():
             raise TypeError(f"A turn has no option {name!r}.{did_you_mean(name, known)}")
+        check_name("sender", options.get("sender"))
+        check_name("key", options.get("key"))
         return Turn(lambda: RunningTurn(self._services, self._place, work, options))
 
     def _signal(self, kind: str, **payload: Any) -> asyncio.Future[bool]:
-        signal = Signal(kind=kind, payload=payload)
-        turns = self._services.lanes.turns(self.id)
-        if not turns or turns[0].waits_for_another_process:
-            return asyncio.ensure_future(self._services.store.post(self.id, signal))
-        taken: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
-        taken.set_result(turns[0].signal(signal))
-        return taken
+        return send(self._services, self._place, Signal(kind=kind, payload=payload))
+
+    def _checked(self, text: object) -> str:
+        if not isinstance(text, str):
+            raise TypeError(f"A message must be a string, not {type(text).__name__}.")
+        if len(text) > (most := self._services.config.sessions.max_message_chars):
+            raise ConfigError(
+                f"The message has {len(text):,} characters, and the limit is {most:,}. "
+                "Put the text in a file in the workspace, or raise max_message_chars under [sessions]."
+            )
+        return text
+
+
+def check_name(what: str, name: object) -> None:
+    """Every store must be able to keep a name and find it again exactly."""
+    if name is None:
+        return
+    if not isinstance(name, str) or len(name) > _MAX_NAME_CHARS or "\0" in name or name != valid_unicode(name):
+        raise ConfigError(f"A {what} must be a string of at most {_MAX_NAME_CHARS} characters: valid Unicode, no NUL.")

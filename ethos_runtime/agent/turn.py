@@ -27,11 +27,12 @@ class TurnOptions(TypedDict, total=False):
     key: str | None
     model: str | Provider | None
     instructions: str | None
+    output: Any
 
 
 @frozen(kw_only=True)
 class TurnResult:
-    """`reason` says why a turn did not complete."""
+    """`reason` says why a turn did not complete. `usage` includes that of its child turns."""
 
     turn: str
     status: Status

@@ -167,10 +167,12 @@ class Store(Protocol):
 
     async def turn_for_key(self, session: str, key: str) -> str | None: ...
 
-    async def sessions(self, *, tenant: str | None = None, limit: int | None = None) -> list[SessionInfo]:
+    async def sessions(
+        self, *, id: str | None = None, tenant: str | None = None, limit: int | None = None
+    ) -> list[SessionInfo]:
         """Sessions with a `turn_start` since they were last deleted, latest first. No `tenant` means every one.
 
-        `created` is the time of the first such event, and `updated` that of the session's last event.
+        With an `id`, only that one. `created` is the time of the first such event, `updated` that of the last.
         """
 
     async def abandoned(self) -> Mapping[str, str | None]:

@@ -149,7 +149,9 @@ class MemoryStore:
     async def turn_for_key(self, session: str, key: str) -> str | None:
         return self._sessions[session].keys.get(key) if session in self._sessions else None
 
-    async def sessions(self, *, tenant: str | None = None, limit: int | None = None) -> list[SessionInfo]:
+    async def sessions(
+        self, *, id: str | None = None, tenant: str | None = None, limit: int | None = None
+    ) -> list[SessionInfo]:
         found = [
             SessionInfo(
                 id=session,
@@ -160,7 +162,7 @@ class MemoryStore:
                 message_count=len(record.messages),
             )
             for session, record in self._sessions.items()
-            if record.created and tenant in (None, record.tenant)
+            if record.created and id in (None, session) and tenant in (None, record.tenant)
         ]
         return sorted(found, key=lambda info: info.updated, reverse=True)[:limit]
 

@@ -195,6 +195,7 @@ class StoreContract:
         ]
         assert a.created < b.created <= b.updated < a.updated
         assert await store.sessions(tenant="t") == await store.sessions(limit=1) == [a]
+        assert (await store.sessions(id="b"), await store.sessions(id="b", tenant="t")) == ([b], [])
 
     async def test_a_turn_with_no_end_and_no_holder_is_abandoned(self, store: Store) -> None:
         await add_turn(store, "finished", "x")

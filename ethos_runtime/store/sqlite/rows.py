@@ -110,11 +110,12 @@ def turn_for_key(db: Connection, session: str, key: str) -> str | None:
     return row[0] if row else None
 
 
-def sessions(db: Connection, tenant: str | None, limit: int | None) -> list[SessionInfo]:
+def sessions(db: Connection, only: str | None, tenant: str | None, limit: int | None) -> list[SessionInfo]:
     rows = db.execute(
         "SELECT id, tenant, parent, created, updated, message_count FROM sessions "
-        "WHERE created IS NOT NULL AND (:tenant IS NULL OR tenant = :tenant) ORDER BY updated DESC LIMIT :limit",
-        {"tenant": tenant, "limit": -1 if limit is None else limit},
+        f"WHERE {'created IS NOT NULL' if only is None else 'created IS NOT NULL AND id = :id'} "
+        "AND (:tenant IS NULL OR tenant = :tenant) ORDER BY updated DESC LIMIT :limit",
+        {"id": only, "tenant": tenant, "limit": -1 if limit is None else limit},
     )
     return [
         SessionInfo(

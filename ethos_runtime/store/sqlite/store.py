@@ -115,8 +115,10 @@ class SqliteStore:
     async def turn_for_key(self, session: str, key: str) -> str | None:
         return await self._reader.run(rows.turn_for_key, session, key)
 
-    async def sessions(self, *, tenant: str | None = None, limit: int | None = None) -> list[SessionInfo]:
-        return await self._reader.run(rows.sessions, tenant, limit)
+    async def sessions(
+        self, *, id: str | None = None, tenant: str | None = None, limit: int | None = None
+    ) -> list[SessionInfo]:
+        return await self._reader.run(rows.sessions, id, tenant, limit)
 
     async def abandoned(self) -> dict[str, str | None]:
         return await self._writer.run(leases.abandoned, self._me)

@@ -1,0 +1,151 @@
+"""Keeps a history inside the model's window: old tool results go first, then a summary replaces what is old."""
+
+import attrs
+from attrs import define, evolve, field
+
+from ..events import Audience, Notice
+from ..providers import ProviderError
+from ..providers.models import Model
+from .asking import Asker
+from .history import BYTES_PER_TOKEN, Compacted, History, images_in, size_of
+from .lanes import Memory
+from .settings import SessionSettings
+from .summary import excerpt, shorten, summarize
+
+_KEPT_OF_AN_OLD_RESULT = 200
+_SMALLEST_ROOM, _SMALLEST_SUMMARY = 2000, 500
+
+
+@define(kw_only=True)
+class Compactor:
+    asker: Asker
+    settings: SessionSettings
+    memory: Memory
+    history: History
+    session: str
+    turn: str
+    # The bytes of a request besides its messages.
+    overhead: int = 0
+    _limits: dict[str, int] = field(factory=dict, init=False)
+
+    @property
+    def tokens(self) -> int:
+        """An estimate for the next request, which builds on the model's own count of the last one."""
+        size, tokens = self.history.counted
+        now = self.overhead + self.history.size
+        return max(now // BYTES_PER_TOKEN, tokens + (now - size) // BYTES_PER_TOKEN)
+
+    def note_count(self, tokens: int, model: Model) -> None:
+        """A count that is far over the window, of a request that was accepted, is not believed."""
+        size = self.overhead + self.history.size
+        self.history.counted = size, tokens if tokens <= max(size, 2 * self._limit(model)) else 0
+
+    async def make_room(self, model: Model) -> None:
+        if self.tokens > (limit := self._limit(model)):
+            await self._shrink(model, limit, refused=False)
+
+    async def recover_from_overflow(self, model: Model) -> bool:
+        """The estimate or the window was wrong, so go by the size that was refused. False if nothing can go."""
+        return await self._shrink(model, min(self._limit(model), self.tokens * 2 // 3), refused=True)
+
+    async def summarize_all(self, model: Model) -> str:
+        history, before = self.history, self.tokens
+        if not history.messages:
+            return "There is nothing to compact."
+        reads = self._bytes(self._limit(model))
+        summary = await self._summarize(model, len(history.messages), reads, reads // 4)
+        self._apply(Compacted(start=history.compacted.start + len(history.messages), summary=summary))
+        return self._announce("Replaced the conversation with a summary", before)
+
+    def drop_refused_images(self) -> None:
+        """A service that cannot read an image would refuse every later request too. New ones are suspected first."""
+        messages, compacted = self.history.messages, self.history.compacted
+        answered = max((index for index, message in enumerate(messages) if message.role == "assistant"), default=-1)
+        pictured = [index for index, message in enumerate(messages) if images_in(message)]
+        if suspects := [index for index in pictured if index > answered] or pictured:
+            indexes = [*compacted.without_images, *(compacted.start + index for index in suspects)]
+            self._apply(evolve(compacted, without_images=indexes))
+            message = "The request was refused, so its images will be left out of later ones."
+            self.asker.journal.emit(Notice, kind="images", message=message)
+
+    async def _shrink(self, model: Model, limit: int, *, refused: bool) -> bool:
+        """Aim for half of the limit, so that the prompt's start then stays the same, and cached, for a long while."""
+        history, before, reads = self.history, self.tokens, self._bytes(limit)
+        room = max(reads // 2 - self.overhead, reads // 8)
+        old = self._count_old(room // 2)
+        start, messages = history.compacted.start, history.messages
+        recent_size = sum(map(size_of, messages[old:]))
+        compacted, did = history.compacted.trimmed(start + old, _KEPT_OF_AN_OLD_RESULT), "Cleared old tool results"
+
+        # The latest results have not been read yet, so they are cut only when they cannot fit at all.
+        results = sum(message.role == "tool" for message in messages[old:])
+        if results and recent_size > (most := max(reads - self.overhead - room, room)):
+            compacted = compacted.trimmed(start + len(messages), max(most // results, _KEPT_OF_AN_OLD_RESULT))
+            did = "Shortened tool results"
+
+        old_size = sum(map(size_of, history.cut_down(compacted).messages[:old]))
+        # A summary is not worth a request when the fault lies with the tools or the latest message.
+        if (
+            old
+            and old_size + len(compacted.summary) > room * 0.7
+            and (refused or old_size > max(reads // 10, _SMALLEST_SUMMARY))
+        ):
+            summary, did = await self._stand_in(model, old, reads, room // 2)
+            compacted = evolve(compacted, start=start + old, summary=summary)
+        elif history.cut_down(compacted).size >= history.size:
+            return False
+        self._apply(compacted)
+        self._announce(did, before, "dashboard")
+        return True
+
+    async def _stand_in(self, model: Model, old: int, reads: int, writes: int) -> tuple[str, str]:
+        """The text that replaces the first `old` messages, and what to tell of it."""
+        dropped, kept = self.history.messages[:old], self.history.messages[old:]
+        try:
+            text, did = await self._summarize(model, old, reads, writes), "Replaced older messages with a summary"
+        except ProviderError as error:
+            if error.retryable or error.kind in ("auth", "quota"):
+                raise  # it can be tried again later, and nothing is lost by waiting
+            text = excerpt(self.history.compacted.summary, dropped, writes)
+            did = f"Replaced older messages with an excerpt ({error})"
+        asked = [message.text for message in dropped if message.role == "user" and message.turn == self.turn]
+        if asked and kept:
+            text += "\n\nThe request that is being worked on:\n" + shorten("\n".join(asked), writes)
+        return text, did
+
+    async def _summarize(self, model: Model, count: int, reads: int, writes: int) -> str:
+        earlier, messages = self.history.compacted.summary, self.history.messages[:count]
+        reads, writes = max(reads, _SMALLEST_ROOM), max(writes, _SMALLEST_SUMMARY)
+        return await summarize(self.asker, model, self.session, earlier, messages, reads=reads, writes=writes)
+
+    def _count_old(self, room: int) -> int:
+        """The messages before those that fit in `room`. The last step always stays, and no call loses its result."""
+        messages = self.history.messages
+        old, size = len(messages), 0
+        for index in reversed(range(len(messages))):
+            size += size_of(messages[index])
+            if size > room and old < len(messages):
+                break
+            if messages[index].role != "tool":
+                old = index
+        return old
+
+    def _limit(self, model: Model) -> int:
+        if model.id not in self._limits:
+            window = model.info.context_window or self.settings.assumed_context_window
+            after_reply = max(window - (model.settings.max_output_tokens or 0), window // 2)
+            self._limits[model.id] = min(int(window * self.settings.compact_at), after_reply)
+        return self._limits[model.id]
+
+    def _bytes(self, tokens: int) -> int:
+        """How much of this conversation's kind of text makes that many tokens."""
+        return tokens * (self.overhead + self.history.size) // max(self.tokens, 1)
+
+    def _apply(self, compacted: Compacted) -> None:
+        self.history = self.memory.history = self.history.cut_down(compacted)
+        self.asker.journal.remember(compacted=attrs.asdict(compacted))
+
+    def _announce(self, did: str, before: int, audience: Audience = "user") -> str:
+        message = f"{did}: from about {before:,} tokens to {self.tokens:,}."
+        self.asker.journal.emit(Notice, kind="compaction", message=message, audience=audience)
+        return message

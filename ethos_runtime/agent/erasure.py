@@ -1,0 +1,26 @@
+"""Erases through the store, and sees to the turns and the caches that it affects."""
+
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from ..concurrency import settle
+from .lanes import enclosing_turns
+from .recovery import close_abandoned_turns
+from .running import RunningTurn
+from .services import Services
+
+T = TypeVar("T")
+
+
+async def erase(services: Services, concerns: Callable[[RunningTurn], bool], erasure: Callable[[], Awaitable[T]]) -> T:
+    """Our own turns are stopped first, so that their tools leave nothing behind. Others lose their leases."""
+    turns = [turn for turn in services.lanes.all_turns() if concerns(turn) and turn not in enclosing_turns.get()]
+    for turn in turns:
+        turn.cancel("The turn was cancelled because its content is being erased.")
+    await settle(turn.task for turn in turns)
+    try:
+        result = await erasure()
+    finally:
+        services.lanes.drop_histories()
+    await close_abandoned_turns(services.store)
+    return result

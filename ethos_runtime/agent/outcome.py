@@ -1,0 +1,57 @@
+"""How a turn's result is recorded, and read back when its message is delivered again."""
+
+import logging
+import traceback
+
+import attrs
+from attrs import evolve
+
+from ..errors import EthosError, describe
+from ..events import Status, TurnEnd, UsageEvent
+from ..masking import Masker
+from ..providers import Usage
+from ..store import Store
+from .journal import Journal
+from .spending import Halt
+from .turn import TurnResult
+
+log = logging.getLogger("ethos_runtime")
+
+
+def explain(error: BaseException, masker: Masker) -> tuple[Status, str]:
+    if not isinstance(error, EthosError):
+        log.debug("The turn failed:\n%s", masker.mask("".join(traceback.format_exception(error))))
+    return "halted" if isinstance(error, Halt) else "failed", describe(error)
+
+
+def not_stored(error: BaseException) -> str:
+    return f"The turn could not be stored: {describe(error)}"
+
+
+async def record_end(journal: Journal, result: TurnResult, masker: Masker) -> TurnResult:
+    """`turn_end` is shown only once it is stored. One that could not be stored has no `seq`."""
+    if journal.is_open:
+        end = journal.record(TurnEnd, status=result.status, text=result.text, reason=result.reason)
+        try:
+            await journal.close()
+        except Exception as error:
+            result = evolve(result, status="failed", reason=masker.mask(not_stored(error)))
+        else:
+            journal.feed.publish(end)
+            return result
+    journal.feed.publish(journal.unstored(TurnEnd, status=result.status, text=result.text, reason=result.reason))
+    return result
+
+
+async def recall(store: Store, session: str, key: str) -> tuple[TurnEnd, TurnResult] | None:
+    if (turn := await store.turn_for_key(session, key)) is None:
+        return None
+    events = await store.events(session=session, turn=turn, types=("usage", "turn_end"), limit=100_000)
+    if not events or not isinstance(end := events[-1], TurnEnd):
+        return None
+    usage = sum((usage_of(event) for event in events if isinstance(event, UsageEvent)), Usage())
+    return end, TurnResult(turn=turn, status=end.status, text=end.text, reason=end.reason, usage=usage)
+
+
+def usage_of(event: UsageEvent) -> Usage:
+    return Usage(**{name: getattr(event, name) for name in attrs.fields_dict(Usage)})

@@ -1,0 +1,73 @@
+"""Ends, in the log, a turn whose process died or could not write. Nothing is run again."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from typing import Any
+
+from attrs import evolve
+
+from ..events import Answer, ApprovalRequest, ApprovalResult, Event, Question, ToolEnd, ToolStart, TurnEnd
+from ..store import Batch, Lease, Store, StoreError
+from ..tools.dispatcher import INTERRUPTED
+
+_REASON = "The turn was cut off: its process died, or could no longer write to the session."
+_WAIT_SECONDS = 3
+log = logging.getLogger("ethos_runtime")
+
+
+async def close_abandoned_turns(store: Store) -> None:
+    for session, tenant in (await store.abandoned()).items():
+        try:
+            with suppress(TimeoutError):  # whoever was faster closes it
+                async with asyncio.timeout(_WAIT_SECONDS):
+                    lease = await store.acquire(session, tenant=tenant)
+                try:
+                    await close_open_turn(store, lease)
+                finally:
+                    await store.release(lease)
+        except StoreError as error:
+            log.warning("The cut-off turn of %r stays open until its next turn: %s", session, error)
+
+
+async def close_open_turn(store: Store, lease: Lease) -> Lease:
+    """Give every start of the session's last turn an end. Returns the lease with the session's new `last_seq`."""
+    last = await store.events(session=lease.session, after_seq=lease.last_seq - 1, limit=1) if lease.last_seq else []
+    if not last or isinstance(last[0], TurnEnd):
+        return lease
+    header: dict[str, Any] = {"session": lease.session, "turn": last[0].turn, "tenant": last[0].tenant}
+    owed: dict[tuple[type[Event], str], Event] = {}
+    seen = 0
+    while page := await store.events(session=lease.session, turn=last[0].turn, after_seq=seen):
+        for event in page:
+            if end := _end_of(event, header):
+                owed[type(end), end.call_id] = end
+            elif isinstance(event, ToolEnd | ApprovalResult | Answer):
+                owed.pop((type(event), event.call_id), None)
+        seen = page[-1].seq or lease.last_seq
+    ends = [*reversed(owed.values()), TurnEnd(status="failed", text="", reason=_REASON, **header)]
+    now = ends[-1].time
+    numbered = [evolve(end, seq=seq, time=now) for seq, end in enumerate(ends, lease.last_seq + 1)]
+    await store.append(lease, Batch(events=numbered))
+    return evolve(lease, last_seq=lease.last_seq + len(ends))
+
+
+def _end_of(start: Event, header: dict[str, Any]) -> ToolEnd | ApprovalResult | Answer | None:
+    if isinstance(start, ToolStart):
+        return ToolEnd(
+            call_id=start.call_id,
+            parent_id=start.parent_id,
+            tool=start.tool,
+            audience=start.audience,
+            ok=False,
+            code=INTERRUPTED.code,
+            duration_ms=0,
+            result=INTERRUPTED.text,
+            result_chars=len(INTERRUPTED.text),
+            **header,
+        )
+    if isinstance(start, ApprovalRequest):
+        return ApprovalResult(call_id=start.call_id, approved=False, cause="interrupted", **header)
+    if isinstance(start, Question):
+        return Answer(call_id=start.call_id, text=None, cause="interrupted", **header)
+    return None

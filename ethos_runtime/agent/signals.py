@@ -1,0 +1,64 @@
+"""Gets a cancel, a steer or an answer to a session's running turn, in this process or another."""
+
+import asyncio
+from contextlib import suppress
+
+from ..events import Answer, ApprovalResult, Event, Steer, TurnEnd
+from ..store import Signal
+from .services import Place, Services
+
+_CONFIRM_SECONDS = 5
+# The turn that just ended may have been followed by one that took the signal.
+_AFTER_END_SECONDS = 0.5
+
+
+def send(services: Services, place: Place, signal: Signal) -> asyncio.Future[bool]:
+    """It acts whether or not anyone awaits the result, which says if a turn took the signal."""
+    turns = services.lanes.turns(place.session)
+    if (not turns or turns[0].waits_for_lease) and not services.lanes.closed:
+        return services.lanes.start(_send_through_store(services, place, signal))
+    taken: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+    taken.set_result(_give(services, place, signal))
+    return taken
+
+
+def _give(services: Services, place: Place, signal: Signal) -> bool:
+    turns = services.lanes.turns(place.session)
+    return bool(turns) and place.tenant in (None, turns[0].place.tenant) and turns[0].signal(signal)
+
+
+async def _send_through_store(services: Services, place: Place, signal: Signal) -> bool:
+    store = services.store
+    if place.tenant is not None and any(info.tenant != place.tenant for info in await store.sessions(id=place.session)):
+        return False
+    if signal.kind == "cancel":
+        return await store.post(place.session, signal) or _give(services, place, signal)
+    cursor = await store.head()
+    if not await store.post(place.session, signal):
+        return _give(services, place, signal)
+    # The holder may be past its last step, and a user's words must not vanish: only the log can say.
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_CONFIRM_SECONDS) as deadline:
+            while True:
+                head = await store.head()
+                while page := await store.events(after=cursor, session=place.session):
+                    if any(_confirms(event, signal, services) for event in page):
+                        return True
+                    if isinstance(page[-1], TurnEnd):
+                        deadline.reschedule(asyncio.get_running_loop().time() + _AFTER_END_SECONDS)
+                    cursor = page[-1].cursor
+                await store.wait_for_events(head)
+    return False
+
+
+def _confirms(event: Event, signal: Signal, services: Services) -> bool:
+    payload = signal.payload
+    if signal.kind == "steer":
+        return isinstance(event, Steer) and event.text == services.masker.mask_event(payload["text"])
+    if not isinstance(event, ApprovalResult | Answer) or (event.call_id, event.cause) != (
+        payload["call_id"],
+        "answered",
+    ):
+        return False
+    answer = payload["answer"]  # someone else may have answered first
+    return isinstance(event, Answer) or event.approved == (answer["approved"] if isinstance(answer, dict) else answer)

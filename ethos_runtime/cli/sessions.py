@@ -1,0 +1,119 @@
+"""ethos sessions"""
+
+from typing import Any
+
+import attrs
+import click
+
+from ..agent.outcome import usage_of
+from ..errors import EthosError
+from ..events import UsageEvent
+from ..providers import Image, Message, Text, ToolReply, ToolUse, Usage, message_to_dict
+from ..runtime import Runtime
+from ..store import SessionInfo
+from ..text import clip, to_json
+from .options import with_runtime
+from .output import note, say, say_json
+from .transfer import export, import_
+
+_SHOWN_CHARS = 300
+
+
+@click.group()
+def command() -> None:
+    """List, show, delete and move sessions."""
+
+
+@command.command("list")
+@click.option("--tenant", help="Only this tenant's.")
+@click.option("-n", "--limit", type=click.IntRange(1, 10**9), help="Only the latest few.")
+@with_runtime("config json")
+async def list_(runtime: Runtime, tenant: str | None, limit: int | None, as_json: bool) -> None:
+    """List sessions, latest first."""
+    found = await runtime.sessions(tenant=tenant, limit=limit)
+    if as_json:
+        say_json([_facts(info) for info in found])
+        return
+    if not found:
+        note("There are no sessions. Start one with `ethos chat` or `ethos run`.")
+    width = min(max((len(info.id) for info in found), default=0), 48)
+    for info in found:
+        extras = "".join(f"  {name} {value}" for name in ("tenant", "parent") if (value := getattr(info, name)))
+        say(f"{info.id:<{width}}  {info.updated.astimezone():%Y-%m-%d %H:%M}  {info.message_count:>5} messages{extras}")
+
+
+@command.command()
+@click.argument("id")
+@click.option("--full", is_flag=True, help="Do not shorten tool calls and results.")
+@with_runtime("config json")
+async def show(runtime: Runtime, id: str, full: bool, as_json: bool) -> None:
+    """Print the transcript of session ID, and what it has used."""
+    if (info := await runtime.session_info(id)) is None:
+        raise _no_such(id)
+    messages, usage = await runtime.session(id).messages(), Usage()
+    async for event in runtime.events(session=id, types=["usage"]):
+        if isinstance(event, UsageEvent):
+            usage += usage_of(event)
+    if as_json:
+        say_json(_facts(info) | {"usage": attrs.asdict(usage), "messages": list(map(message_to_dict, messages))})
+        return
+    for message in messages:
+        for line in _lines(message, full):
+            say(line.replace("\n", "\n    "))
+    cost = "cost unknown" if usage.cost_usd is None else f"${usage.cost_usd:.4f}"
+    note(f"{len(messages)} messages, {usage.input_tokens:,} tokens in, {usage.output_tokens:,} out, {cost}")
+
+
+@command.command()
+@click.argument("ids", nargs=-1, required=True, metavar="ID...")
+@with_runtime("config")
+async def delete(runtime: Runtime, ids: tuple[str, ...]) -> None:
+    """Erase each session's content for good, with its children and the notes written from it. Usage stays."""
+    missing = []
+    for id in dict.fromkeys(ids):
+        if await runtime.delete_session(id):
+            note(f"Deleted {id}.")
+        else:
+            missing.append(id)
+    if missing:
+        raise _no_such(*missing)
+
+
+@command.command()
+@click.argument("sender")
+@click.option("--tenant", help="The sender's tenant, if they have one.")
+@with_runtime("config")
+async def forget(runtime: Runtime, sender: str, tenant: str | None) -> None:
+    """Erase SENDER's notes, and every turn that they started or steered, for good."""
+    sessions = await runtime.forget_sender(sender, tenant=tenant)
+    if sessions:
+        note(f"Forgot {sender} in {', '.join(sessions)}.")
+    else:
+        where = "without a tenant" if tenant is None else f"of the tenant {tenant}"
+        note(f"{sender} has written in no session {where}. Any notes of theirs are gone.")
+
+
+command.add_command(export)
+command.add_command(import_)
+
+
+def _no_such(*ids: str) -> EthosError:
+    return EthosError(f"There is no session {' or '.join(map(repr, ids))}. See `ethos sessions list`.")
+
+
+def _facts(info: SessionInfo) -> dict[str, Any]:
+    return attrs.asdict(info) | {"created": info.created.isoformat(), "updated": info.updated.isoformat()}
+
+
+def _lines(message: Message, full: bool) -> list[str]:
+    who = f"{message.role} ({message.sender})" if message.sender else message.role
+    lines = []
+    for part in message.parts:
+        if isinstance(part, Text):
+            lines.append(f"{who}: {part.text}")
+        elif isinstance(part, Image):
+            lines.append(f"{who}: [{part.media_type}, {len(part.data):,} bytes]")
+        elif isinstance(part, ToolUse | ToolReply):
+            line = f"  call {part.name} {to_json(part.args)}" if isinstance(part, ToolUse) else f"  result {part.text}"
+            lines.append(line if full else clip(line, _SHOWN_CHARS))
+    return lines
