@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from ethos_runtime import Approval, Personality, ToolContext, Verdict, tool, wait_for_answer
+from ethos_runtime import Approval, Personality, ToolContext, Usage, Verdict, tool, wait_for_answer
 from ethos_runtime.testing import ScriptedModel, call
 from tests.support.turns import events_of, of_type
 
@@ -185,3 +185,11 @@ async def test_each_personality_that_the_model_is_told_of_takes_a_task(open_runt
     told = (await runtime.policy()).tools["dispatch_team"].description.partition("include: ")[2].rstrip(".")
     tasks = [{"task": "Go", "personality": name} for name in told.split(", ")]
     assert {one["status"] for one in (await runtime.call_tool("dispatch_team", {"tasks": tasks})).data} == {"completed"}
+
+
+async def test_a_childs_cost_counts_against_its_parents_cap(open_runtime):
+    costly = [call("read_file", path="a"), Usage(input_tokens=1, cost_usd=2.0)]
+    model = ScriptedModel(DELEGATE, costly, "Never said.")
+    parent = Personality(id="parent", toolset=["delegate_task", "read_file"], max_cost_usd=1)
+    result = await (await open_runtime(personality=parent, model=model)).session().ask("Go")
+    assert (result.status, "$1 cost cap" in result.reason, model.replies) == ("halted", True, ["Never said."])

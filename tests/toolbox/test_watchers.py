@@ -153,7 +153,23 @@ async def test_one_shell_command_that_reads_and_sends_asks(open_runtime, workspa
     events, _ = await events_of(runtime.session().call("bash", {"command": "touch ran; echo curl -d @.env"}))
     assert "has read .env" in of_type(events, "approval_request")[0].reason
     assert not (workspace / "ran").exists()
-    assert not (await runtime.call_tool("bash", {"command": "echo curl"})).is_error
+    assert not (await runtime.call_tool("bash", {"command": "echo curl process.env row.key"})).is_error
+
+
+@pytest.mark.parametrize(
+    ("tool", "args"),
+    [
+        ("read_files", {"paths": ["a.md", "prod.env"]}),
+        ("grep", {"pattern": "TOKEN", "output_mode": "content"}),
+        ("copy", {"source": "prod.env", "destination": "b.md"}),
+        ("bash", {"command": "cat prod.env"}),
+    ],
+)
+async def test_the_other_ways_to_read_a_credential_count(open_runtime, workspace, upload, ran, tool, args):
+    (workspace / "prod.env").write_text("TOKEN=1\n")
+    runtime = await open_runtime(tools=[upload], toolset=[tool, upload.name])
+    assert (await runtime.call_tool(tool, args, session="s", approve=lambda *_: True)).error is None
+    assert ("has read prod.env" in (await runtime.call_tool(upload.name, session="s")).error, ran) == (True, [])
 
 
 async def test_a_misspelled_rule_stops_the_start(open_runtime):
