@@ -45,7 +45,7 @@ async def list_plugins(config: str | None, as_json: bool) -> None:
     for row in rows:
         say(f"{row['name']} ({'bundled' if row['bundled'] else row['distribution'] + ' ' + row['version']})")
         lines = [f"{kind}: {', '.join(names)}" for kind, names in row["adds"].items()]
-        for line in [f"failed: {row['error']}"] if row["error"] else lines or ["nothing, as it is configured now"]:
+        for line in [f"failed: {row['error']}"] if row["error"] else lines or ["adds nothing with these settings"]:
             say(f"  {line}")
     return None
 
