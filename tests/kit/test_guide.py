@@ -87,7 +87,11 @@ async def test_every_part_of_the_guides_plugin_takes_effect(open_runtime, servic
         plugins=[plugin := shop.Plugin()],
         model="acme:large",
         personality=Personality(id="clerk", toolset=["run_code"], plugins=["shop"]),
-        config={"store": "scratch://", "sandbox": "embedded", "plugins": {"shop": {"url": service.url, "max_reviews": 1}}},
+        config={
+            "store": "scratch://",
+            "sandbox": "embedded",
+            "plugins": {"shop": {"url": service.url, "max_reviews": 1}},
+        },
     )
     service.will_call(("review", {"sku": "A-7"}), ("review", {"sku": "B-2"}), ("report_sales", {}))
     service.will_say("Done.")

@@ -18,7 +18,7 @@ class Remote:
     """With `legacy`, it refuses discovery as an older server does, and so keeps sessions."""
 
     def __init__(self, legacy):
-        self.legacy, self.calls, self.port = legacy, [], 0
+        self.legacy, self.calls = legacy, []
         self.forget = self.drop = False
 
     async def start(self):
@@ -99,7 +99,7 @@ async def test_a_forgotten_session_is_replaced_before_a_call_if_it_was_idle(remo
     await runtime.policy()
     remote.forget = True
     assert (await runtime.call_tool("mcp__web__square", {"n": 1})).code == "unavailable"
-    monkeypatch.setattr("ethos_plugins.mcp.client.link._REMOTE_TRUST_SECONDS", 0)
+    monkeypatch.setattr("ethos_plugins.mcp.client.link._REMOTE_IDLE_SECONDS", 0)
     for n in (2, 3):
         assert (await runtime.call_tool("mcp__web__square", {"n": n})).data == {"square": n * n}
         remote.forget = True

@@ -21,7 +21,7 @@ print([ethos.call("mcp__fake__pid", {}).get("code") for _ in range(4)])
 @pytest.fixture
 def serve(fake, workspace, home):
     (personality := home / "personalities/hub").mkdir(parents=True)
-    (personality / "toolset.yaml").write_text("[read_file, run_code]")
+    (personality / "toolset.yaml").write_text("[read_file, run_code, clarify]")
     (personality / "config.yaml").write_text("mcp_servers: fake")
     settings = fake.settings(script_safe=True, advertised=["wait"], needs_approval=["pid"])
     table = "\n".join(f"{key} = {json.dumps(value)}" for key, value in settings.items())
@@ -47,7 +47,7 @@ async def test_a_client_runs_a_script_over_files_and_another_servers_tools(serve
     """
     async with serve() as client:
         read_only = {tool.name: tool.annotations.read_only_hint for tool in (await client.list_tools()).tools}
-        assert list(read_only) == ["read_file", "run_code", "mcp__fake__wait"]
+        assert list(read_only) == ["read_file", "run_code", "clarify", "mcp__fake__wait"]
         assert (read_only["read_file"], read_only["run_code"]) == (True, False)
         assert text(await client.call_tool("run_code", {"code": code})) == "[11, 12, 13]"
 
@@ -80,7 +80,8 @@ async def test_the_clients_user_is_asked_while_the_script_waits(serve, fake, mod
 
     async with serve("--sandbox", "embedded", mode=mode, elicitation_callback=on_form) as client:
         assert text(await client.call_tool("run_code", {"code": WRITES})) == "['tool_blocked', None, None, None]"
-    assert (len(asked), "mcp__fake__pid" in asked[0]) == (3, True)
+        assert "blue" in text(await client.call_tool("clarify", {"question": "Which colour?"}))
+    assert (len(asked), "mcp__fake__pid" in asked[0], asked[3]) == (4, True, "Which colour?")
     assert fake.logged("call") == ["add", "pid", "pid", "pid"]
 
 

@@ -13,7 +13,7 @@ from ethos_runtime import Secret
 
 # With no `__` inside and no `_` at the end, two servers can never claim the same `mcp__<server>__<tool>`.
 _SERVER_NAME = r"(?=.{1,32}\Z)[A-Za-z0-9-]+(_[A-Za-z0-9-]+)*"
-_SECRET_NAME = r"(?i)token|secret|passw|credential|key(_|$)"
+_SECRET_NAME = r"(?i)token|secret|passw|credential|key"
 
 
 @frozen

@@ -4,7 +4,6 @@ Every request has a deadline. A connection that fails is replaced at the next us
 """
 
 import asyncio
-import math
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -19,7 +18,7 @@ _MAX_PAGES = 1_000
 _MAX_TOOLS = 10_000
 _CHECK_SECONDS = 5
 # Remote servers forget idle sessions without a word.
-_REMOTE_TRUST_SECONDS = 30
+_REMOTE_IDLE_SECONDS = 30
 
 Progress = Callable[[float, float | None, str | None], Awaitable[None]]
 
@@ -31,7 +30,9 @@ class Link:
         self._current: Connection | None = None
         self._open: set[Connection] = set()
         self._checking = asyncio.Lock()
-        self._trusted_until = math.inf
+        self._abandoned_a_call = False
+        self._calls_in_flight = 0
+        self._last_used = self._loop.time()
 
     async def list_tools(self) -> list[types.Tool]:
         connection, client = await self._connect()
@@ -44,14 +45,15 @@ class Link:
     async def call(self, tool: str, args: dict[str, Any], progress: Progress) -> types.CallToolResult:
         connection, client = await self._connect()
         server, unknown = f"The MCP server {self.name}", "The call's outcome is unknown, and it was not repeated."
+        self._calls_in_flight += 1
         try:
             async with asyncio.timeout(self.settings.timeout_s):
                 return await client.call_tool(tool, args, progress_callback=progress)  # type: ignore[arg-type]
         except asyncio.CancelledError:
-            self._trusted_until = 0
+            self._abandoned_a_call = True
             raise
         except TimeoutError:
-            self._trusted_until = 0
+            self._abandoned_a_call = True
             raise ToolError("timeout", f"{server} gave no answer in {self.settings.timeout_s:g} s. {unknown}") from None
         except SessionNotFoundError:
             connection.close()
@@ -65,6 +67,9 @@ class Link:
                 return types.CallToolResult(content=[types.TextContent(text=connection.explain(error))], is_error=True)
             unusable = f"{server} gave an answer that cannot be used: {connection.explain(error)}."
             raise ToolError("execution_failed", f"{unusable} {unknown}") from None
+        finally:
+            self._calls_in_flight -= 1
+            self._last_used = self._loop.time()
 
     async def aclose(self) -> None:
         for connection in self._open:
@@ -74,19 +79,23 @@ class Link:
 
     async def _connect(self) -> tuple[Connection, Client]:
         async with self._checking:
-            if self._current and not self._current.closed and self._loop.time() > self._trusted_until:
+            if self._current and not self._current.closed and self._in_doubt():
                 await _close_unless_answering(self._current, min(_CHECK_SECONDS, self.settings.connect_timeout_s))
             if self._current is None or self._current.closed:
                 self._current = opened = Connection(self.settings)
                 self._open.add(opened)
                 opened.task.add_done_callback(lambda _: self._open.discard(opened))
-            self._trusted_until = self._loop.time() + _REMOTE_TRUST_SECONDS if self.settings.url else math.inf
+            self._abandoned_a_call, self._last_used = False, self._loop.time()
             connection = self._current
         try:
             async with asyncio.timeout(self.settings.connect_timeout_s):
                 return connection, await connection.client()
         except (ConnectionError, TimeoutError) as error:
             raise self._unusable(connection, "connect", error) from None
+
+    def _in_doubt(self) -> bool:
+        idle = not self._calls_in_flight and self._loop.time() - self._last_used > _REMOTE_IDLE_SECONDS
+        return self._abandoned_a_call or (idle and self.settings.url is not None)
 
     def _unusable(self, connection: Connection, action: str, error: Exception) -> ToolError:
         connection.close()
@@ -98,7 +107,7 @@ class Link:
 
 
 async def _close_unless_answering(connection: Connection, seconds: float) -> None:
-    """After a call was abandoned, a server that still answers keeps its state, and one that is stuck is replaced."""
+    """A server that still answers keeps its state, and one that is stuck is replaced."""
     try:
         async with asyncio.timeout(seconds):
             await (await connection.client()).list_tools()  # newer protocol versions have no ping
