@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import signal
 import sys
 
 import pytest
@@ -104,7 +105,12 @@ async def test_an_answer_works_once_and_only_before_the_deadline(serve, fake):
     assert fake.logged("call") == ["add", "pid", "env"]
 
 
-async def test_yes_approves_without_asking(serve, fake):
+async def test_yes_approves_without_asking_and_a_signal_stops_everything(serve, fake):
     async with serve("--yes", "--sandbox", "embedded") as client:
         assert not (await client.call_tool("mcp__fake__pid")).is_error
-    assert fake.logged("call") == ["pid"]
+        waiting = asyncio.create_task(client.call_tool("mcp__fake__wait"))
+        await eventually(lambda: "wait" in fake.logged("call"))
+        os.kill(int(*fake.logged("parent")), signal.SIGTERM)
+        await asyncio.gather(waiting, return_exceptions=True)
+        await eventually(lambda: not fake.running())
+    assert (fake.logged("call"), len(fake.logged("cancelled"))) == (["pid", "wait"], 1)

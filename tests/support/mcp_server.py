@@ -84,7 +84,7 @@ def serve(folder):
         return send(id=request["id"], result=result)
 
     plan = json.loads((folder / "plan.json").read_text())
-    log(f"start {os.getpid()}")
+    log(f"start {os.getpid()}\nparent {os.getppid()}")
     print("A banner, which is not JSON.", flush=True)
     if plan.get("crash"):
         sys.exit(f"bad key {os.environ.get('KEY')}")

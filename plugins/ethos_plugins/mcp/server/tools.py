@@ -10,12 +10,13 @@ from mcp.server import Server, ServerRequestContext
 from ethos_runtime import Approval, EthosError, Runtime, Session, Tool, ToolResult
 
 from .questions import Ask, Person, Rounds
+from .stdin import read_lines
 
 log = logging.getLogger("ethos_runtime.mcp")
 
 
 async def serve_stdio(runtime: Runtime, *, session: Session | None, approve_all: bool) -> None:
-    """Returns when the client closes stdin."""
+    """Returns when the client closes stdin, or at a signal. Calls in flight are cancelled."""
     rounds = Rounds()
 
     async def list_tools(_ctx: ServerRequestContext[Any], _params: object) -> types.ListToolsResult:
@@ -48,7 +49,7 @@ async def serve_stdio(runtime: Runtime, *, session: Session | None, approve_all:
 
     server = Server("ethos", version=version("ethos-runtime"), on_list_tools=list_tools, on_call_tool=call_tool)
     try:
-        async with stdio_server() as (incoming, outgoing):
+        async with stdio_server(read_lines()) as (incoming, outgoing):  # type: ignore[arg-type]
             await server.run(incoming, outgoing, server.create_initialization_options())
     finally:
         await rounds.aclose()
