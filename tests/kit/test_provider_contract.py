@@ -1,7 +1,7 @@
 import pytest
+from tests.support.model_server import APIS, Call, Fail, ModelServer, Raw, Say, sse
 
 from ethos_runtime.testing import ProviderContract
-from tests.support.model_server import APIS, Call, Fail, ModelServer, Raw, Say, sse
 
 
 class Service(ModelServer):

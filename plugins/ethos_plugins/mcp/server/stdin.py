@@ -18,9 +18,9 @@ async def read_lines() -> AsyncIterator[str]:
     loop = asyncio.get_running_loop()
     lines = asyncio.Queue[bytes]()
     # A command that a tool starts must not be able to read the protocol.
-    private = os.dup(0)
-    with open(os.devnull) as nothing:
-        os.dup2(nothing.fileno(), 0)
+    private, nothing = os.dup(0), os.open(os.devnull, os.O_RDONLY)
+    os.dup2(nothing, 0)
+    os.close(nothing)
 
     def pump() -> None:
         with suppress(RuntimeError), open(private, "rb") as stdin:  # RuntimeError: the loop has closed
