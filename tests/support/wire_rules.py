@@ -1,0 +1,138 @@
+"""Reads the history out of a request in each wire format, and refuses what the real services refuse.
+
+A history is a list of ("user" | "assistant", text), ("thinking", text), ("image", data), ("call", id, name, args)
+and ("result", id, text).
+"""
+
+import json
+import re
+
+from .wire_streams import signature
+
+
+class Refused(Exception):
+    pass
+
+
+def need(condition, complaint):
+    if not condition:
+        raise Refused(complaint)
+
+
+def read_history(api, body):
+    try:
+        json.dumps(body, ensure_ascii=False).encode()
+    except UnicodeEncodeError:
+        raise Refused("no low surrogate in string") from None
+    need(body.get("stream") is True and body.get("model"), "model and stream are required")
+    need(body.get("tools") != [], "tools must not be empty")
+    history = list(_READERS[api](body))
+    need(history and history[0][0] in ("user", "image"), "the first message must be the user's")
+    need(history[-1][0] in ("user", "image", "result"), "the conversation must not end with the assistant")
+    waiting, seen, answering = set(), set(), False
+    for kind, *fields in history:
+        if kind == "result":
+            need(fields[0] in waiting, f"result {fields[0]} follows no call")
+            waiting.remove(fields[0])
+            answering = True
+        elif kind == "user" or (answering and kind != "image"):
+            need(not waiting, f"calls without results: {sorted(waiting)}")
+            answering = False
+        if kind == "call":
+            id, name, args = fields
+            need(re.fullmatch(r"[\w-]{1,40}", id, re.ASCII) and id not in seen, f"bad or repeated call id {id!r}")
+            need(re.fullmatch(r"[\w-]{1,64}", name, re.ASCII), f"bad tool name {name!r}")
+            need(isinstance(args, dict), "arguments must be an object")
+            seen.add(id)
+            waiting.add(id)
+        elif kind in ("user", "assistant"):
+            need(fields[0].strip(), "text must contain non-whitespace text")
+    need(not waiting, f"calls without results: {sorted(waiting)}")
+    return history
+
+
+def _arguments(text):
+    try:
+        return json.loads(text)
+    except (TypeError, ValueError):
+        raise Refused("arguments must be JSON text") from None
+
+
+def _image(url):
+    need(found := re.fullmatch(r"data:image/(?:png|jpeg|gif|webp);base64,(.+)", url), "unsupported image")
+    return "image", found[1]
+
+
+def _chat(body):
+    for place, message in enumerate(body["messages"]):
+        role, content = message["role"], message.get("content")
+        if role == "system":
+            need(place == 0, "the system message must come first")
+        elif role == "tool":
+            need(isinstance(content, str), "a tool message holds only text")
+            yield "result", message["tool_call_id"], content
+        else:
+            need(content or message.get("tool_calls"), "a message needs content or tool_calls")
+            if thinking := message.get("reasoning_content"):
+                yield "thinking", thinking
+            for part in [{"text": content}] if isinstance(content, str) else content or ():
+                yield (role, part["text"]) if "text" in part else _image(part["image_url"]["url"])
+            for number, call in enumerate(message.get("tool_calls", ())):
+                if thinking and number == 0:
+                    need(call.get("extra_content") == {"google": {"thought_signature": signature(thinking)}}, "unsigned")
+                yield "call", call["id"], call["function"]["name"], _arguments(call["function"]["arguments"])
+
+
+def _responses(body):
+    items = body["input"]
+    ids = [item["id"] for item in items if "id" in item]
+    need(len(ids) == len(set(ids)), "duplicate item")
+    for item, following in zip(items, [*items[1:], {}], strict=True):
+        if item["type"] == "reasoning":
+            thinking = item["summary"][0]["text"]
+            need(item.get("encrypted_content") == signature(thinking), "encrypted content could not be verified")
+            need(following.get("id"), "reasoning was provided without its required following item")
+            yield "thinking", thinking
+        elif item["type"] == "function_call":
+            yield "call", item["call_id"], item["name"], _arguments(item["arguments"])
+        elif item["type"] == "function_call_output":
+            parts = [{"text": item["output"]}] if isinstance(item["output"], str) else item["output"]
+            yield "result", item["call_id"], "".join(part.get("text", "") for part in parts)
+            yield from (_image(part["image_url"]) for part in parts if "image_url" in part)
+        else:
+            need(item["content"], "a message needs content")
+            wanted = "output_text" if item["role"] == "assistant" else "input_text"
+            for part in [{"text": item["content"]}] if isinstance(item["content"], str) else item["content"]:
+                need("text" not in part or part.get("type", wanted) == wanted, f"text must be {wanted}")
+                yield (item["role"], part["text"]) if "text" in part else _image(part["image_url"])
+
+
+def _anthropic(body):
+    need(body.get("max_tokens", 0) > body.get("thinking", {}).get("budget_tokens", 0), "max_tokens is too small")
+    need(json.dumps(body).count('"cache_control":') <= 4, "at most 4 blocks may have cache_control")
+    for place, message in enumerate(body["messages"]):
+        need(message["role"] == ("user", "assistant")[place % 2], "roles must alternate")
+        need(message["content"], "a message needs content")
+        yield from _anthropic_blocks(message["role"], message["content"])
+
+
+def _anthropic_blocks(role, blocks):
+    for block in blocks:
+        if block["type"] == "text":
+            yield role, block["text"]
+        elif block["type"] == "image":
+            need(len(block["source"]["data"]) <= 5 * 1024 * 1024, "image exceeds 5 MB maximum")
+            yield _image("data:{media_type};base64,{data}".format(**block["source"]))
+        elif block["type"] == "thinking":
+            need(block["signature"] == signature(block["thinking"]), "invalid signature in thinking block")
+            yield "thinking", block["thinking"]
+        elif block["type"] == "tool_use":
+            yield "call", block["id"], block["name"], block["input"]
+        elif block["type"] == "tool_result":
+            need(block["content"] or not block.get("is_error"), "an error result needs content")
+            parts = [{"text": block["content"]}] if isinstance(block["content"], str) else block["content"]
+            yield "result", block["tool_use_id"], "".join(part.get("text", "") for part in parts)
+            yield from _anthropic_blocks(role, [part for part in parts if "source" in part])
+
+
+_READERS = {"openai-chat": _chat, "openai-responses": _responses, "anthropic": _anthropic}
