@@ -13,7 +13,7 @@ from .contract import (
     ToolSpec,
     Usage,
 )
-from .encoding import EncodingCache, encode_json
+from .encoding import EncodingCache, encode_json, sendable_image
 from .failures import stream_error
 from .http import HttpClient
 from .http_provider import HttpProvider
@@ -58,5 +58,6 @@ __all__ = [
     "encode_json",
     "message_from_dict",
     "message_to_dict",
+    "sendable_image",
     "stream_error",
 ]

@@ -1,15 +1,34 @@
-"""JSON for the wire. A history is sent again at every step, so each message is encoded only once."""
+"""What goes on the wire. A history is sent again at every step, so each message is encoded only once."""
 
 import json
+import re
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from typing import Any, Generic, TypeVar
 
 from ..text import valid_unicode
+from .messages import Image, Text
 
 K = TypeVar("K")
 V = TypeVar("V")
+
+_IMAGE_STARTS = {
+    "image/png": rb"\x89PNG",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8",
+    "image/webp": rb"(?s)RIFF.{4}WEBP",
+}
+
+
+def sendable_image(image: Image, max_bytes: int) -> Image | Text:
+    """The image under its true type, or a note in place of one that would get every later request refused."""
+    media_type = next((kind for kind, start in _IMAGE_STARTS.items() if re.match(start, image.data)), image.media_type)
+    if media_type not in _IMAGE_STARTS or not image.data:
+        return Text(text="[An image was left out: it is not a PNG, JPEG, GIF or WebP file.]")
+    if len(image.data) > max_bytes:
+        return Text(text=f"[An image was left out: it is over {max_bytes:,} bytes.]")
+    return Image(data=image.data, media_type=media_type)
 
 
 def encode_json(value: object, **arrays: Iterable[bytes]) -> bytes:

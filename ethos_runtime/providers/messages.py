@@ -5,15 +5,13 @@ replayed only to the model that made it.
 """
 
 import base64
-import re
 from collections.abc import Mapping
 from typing import Any, Literal
 
 import attrs
-from attrs import field, frozen
+from attrs import frozen
 
-_IMAGE_FORMATS = re.compile(rb"(?P<png>\x89PNG)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8)|(?P<webp>RIFF.{4}WEBP)", re.DOTALL)
-_IMAGE_TYPES = {f"image/{name}" for name in _IMAGE_FORMATS.groupindex}
+from ..image import Image as Image
 
 
 @frozen(kw_only=True)
@@ -26,26 +24,6 @@ class Text:
 class Thinking:
     text: str
     provider_data: Any = None
-
-
-@frozen(kw_only=True)
-class Image:
-    data: bytes = field(repr=False)
-    media_type: str
-
-    @property
-    def base64(self) -> str:
-        return base64.b64encode(self.data).decode()
-
-    def sendable(self, max_bytes: int) -> "Image | Text":
-        """The image under its true type, or a note in place of one that would get every later request refused."""
-        found = _IMAGE_FORMATS.match(self.data)
-        media_type = f"image/{found.lastgroup}" if found else self.media_type
-        if media_type not in _IMAGE_TYPES or not self.data:
-            return Text(text="[An image was left out: it is not a PNG, JPEG, GIF or WebP file.]")
-        if len(self.data) > max_bytes:
-            return Text(text=f"[An image was left out: it is over {max_bytes:,} bytes.]")
-        return Image(data=self.data, media_type=media_type)
 
 
 @frozen(kw_only=True)

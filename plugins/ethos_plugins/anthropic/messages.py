@@ -18,6 +18,7 @@ from ethos_runtime.providers import (
     ToolSpec,
     ToolUse,
     encode_json,
+    sendable_image,
 )
 
 from .stream import MessagesReader
@@ -115,7 +116,7 @@ def _content(parts: Iterable[Part]) -> list[dict[str, Any]]:
 def _block(part: Part) -> dict[str, Any] | None:
     """None for what the service would refuse: blank text, and thinking that it has not signed."""
     if isinstance(part, Image):
-        part = part.sendable(_MAX_IMAGE_BYTES)
+        part = sendable_image(part, _MAX_IMAGE_BYTES)
     if isinstance(part, Text):
         return {"type": "text", "text": part.text} if part.text.strip() else None
     if isinstance(part, Image):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ethos_runtime.providers import Image, Text, Usage
+from ethos_runtime.providers import Image, Text, Usage, sendable_image
 
 OPENAI_URL = "https://api.openai.com/v1"
 GEMINI_URL = "https://generativelanguage.googleapis.com/v1beta/openai"
@@ -13,7 +13,7 @@ _MAX_IMAGE_BYTES = 15_000_000
 
 def image_url(image: Image) -> str | Text:
     """A data URL, or a note in place of an image that cannot be sent."""
-    part = image.sendable(_MAX_IMAGE_BYTES)
+    part = sendable_image(image, _MAX_IMAGE_BYTES)
     return part if isinstance(part, Text) else f"data:{part.media_type};base64,{part.base64}"
 
 
