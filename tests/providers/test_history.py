@@ -104,6 +104,8 @@ async def test_thinking_goes_back_untouched_to_its_model_and_to_no_other(api, ot
     kinds = ["user", "thinking", "assistant", "call", "result", "thinking", "assistant", "user", "assistant", "user"]
     assert [entry[0] for entry in server.histories[-1]] == kinds
     assert only("thinking", server.histories[-1]) == ["First,\n think 雪 ", "Then"]
+    # In Chat Completions, only calls are signed.
+    assert server.bodies[-1].count(b"signed:") == (1 if api == "openai-chat" else 2)
 
 
 async def test_redacted_thinking_is_replayed_and_unsigned_thinking_is_not(serve, connect):

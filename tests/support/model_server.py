@@ -32,7 +32,9 @@ class Raw:
 
 
 def sse(events):
-    frames = (f"event: {event.get('type')}\n" * ("type" in event) + f"data: {json.dumps(event)}\n\n" for event in events)
+    frames = (
+        f"event: {event.get('type')}\n" * ("type" in event) + f"data: {json.dumps(event)}\n\n" for event in events
+    )
     return "".join(frames).encode()
 
 

@@ -77,9 +77,9 @@ def _chat(body):
                 yield "thinking", thinking
             for part in [{"text": content}] if isinstance(content, str) else content or ():
                 yield (role, part["text"]) if "text" in part else _image(part["image_url"]["url"])
-            for number, call in enumerate(message.get("tool_calls", ())):
-                if thinking and number == 0:
-                    need(call.get("extra_content") == {"google": {"thought_signature": signature(thinking)}}, "unsigned")
+            for call in message.get("tool_calls", ()):
+                if thinking and "extra_content" in call:
+                    need(call["extra_content"]["google"]["thought_signature"] == signature(thinking), "bad signature")
                 yield "call", call["id"], call["function"]["name"], _arguments(call["function"]["arguments"])
 
 
