@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import aclosing, nullcontext
 from typing import Any
 
 import msgspec
@@ -10,7 +10,7 @@ from aiohttp import web
 
 from ..agent.session import Session
 from ..agent.turn import TurnResult
-from ..errors import ConfigError, did_you_mean
+from ..errors import did_you_mean
 from ..events import Answer, ApprovalRequest, ApprovalResult, Audience, Event, Question, TurnEnd, UnknownEvent
 from ..events.codec import EVENT_TYPES
 from ..runtime import Runtime
@@ -18,8 +18,9 @@ from ..store import StoreError
 from ..tools import Approval, Approver, Attachment, wait_for_answer
 from . import shapes
 from .call import Call
+from .delivery import Delivery
+from .following import logged_events
 from .refusal import Refusal
-from .sources import Delivery, logged_events
 from .sse import Streams
 from .turns import Turns
 
@@ -46,7 +47,7 @@ class Api:
 
     async def list_sessions(self, call: Call) -> web.Response:
         query = call.query(shapes.SessionsQuery)
-        found = await self._runtime.store.sessions(tenant=query.tenant, limit=query.limit)
+        found = await self._runtime.sessions(tenant=query.tenant, limit=query.limit)
         return _json(msgspec.convert({"sessions": found}, shapes.SessionList, from_attributes=True))
 
     async def post_message(self, call: Call) -> web.StreamResponse:
@@ -65,13 +66,14 @@ class Api:
             approve=self._approve,
             clarify=wait_for_answer,
         )
-        if not message.stream:
-            end = await asyncio.shield(await self.turns.start(turn))
-            return _json(shapes.Result(end.turn, end.status, end.text, end.reason, _files(end)))
-        with self.streams.place():
+        with self.streams.place() if message.stream else nullcontext():
             ended = await self.turns.start(turn)
             delivery = Delivery(store=self._runtime.store, session=session.id, key=headers.key, turn=turn, ended=ended)
-            return await self.streams.send(call.request, _with_files(delivery, audience, after))
+            async with aclosing(delivery):
+                if message.stream:
+                    return await self.streams.send(call.request, _with_files(delivery, audience, after))
+                end = await delivery.result()
+                return _json(shapes.Result(end.turn, end.status, end.text, end.reason, _files(end)))
 
     async def read_events(self, call: Call) -> web.StreamResponse:
         query = call.query(shapes.EventsQuery)
@@ -109,7 +111,7 @@ class Api:
         return await self._reply(call, "question", body.call_id, body.text)
 
     async def _reply(self, call: Call, asked: str, call_id: str, answer: Approval | str) -> web.Response:
-        """The log is checked first, since another process takes a signal without saying whether it was awaited."""
+        """The log is checked first, so that an answer of the wrong kind cannot use up the request."""
         session, latest = self._session(call), None
         types = ("approval_request", "approval_result", "question", "answer")
         async for event in self._runtime.events(session=session.id, types=types):
@@ -129,10 +131,7 @@ class Api:
                 "or add it to personalities under [server].",
             )
         choice = None if personality is None else self._personalities[personality]
-        try:
-            return self._runtime.session(call.session, personality=choice, tenant=tenant)
-        except ConfigError as error:
-            raise Refusal(400, str(error)) from None
+        return self._runtime.session(call.session, personality=choice, tenant=tenant)
 
     async def _check_cursor(self, cursor: str | None) -> None:
         """Done before a stream starts, while there is still a status to send. It also finds a store that is down."""
@@ -156,7 +155,7 @@ async def _with_files(delivery: Delivery, audience: Audience, after: str | None)
     async with aclosing(delivery.events(audience, after)) as events:
         async for event in events:
             if isinstance(event, TurnEnd) and event.turn == delivery.turn.id:
-                for file in _files(await asyncio.shield(delivery.ended)):
+                for file in _files(await delivery.result()):
                     header: dict[str, Any] = {"session": event.session, "turn": event.turn, "tenant": event.tenant}
                     yield UnknownEvent(type="file", **header, fields=msgspec.to_builtins(file))
             yield event

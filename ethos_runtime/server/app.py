@@ -89,6 +89,8 @@ class Server:
             return await handler(request)
         except Refusal as refusal:
             return refusal.response()
+        except ConfigError as error:  # how the runtime refuses an id or a message
+            return Refusal(400, str(error)).response()
         except StoreError as error:
             log.error("%s", error)
             return Refusal(503, "The server cannot use its store. Try again later.").response()

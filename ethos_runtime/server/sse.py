@@ -56,8 +56,8 @@ class Streams:
             async with asyncio.timeout(self._settings.client_timeout_s):
                 await response.write_eof()
             whole = True
-        except (TimeoutError, ConnectionError):
-            pass  # the client stopped reading, or left
+        except (TimeoutError, ConnectionError, Refusal):
+            pass  # the client stopped reading or left, or it is too late to send a status
         except Exception as error:
             log.error("A stream failed: %s", describe(error))
         finally:

@@ -15,6 +15,9 @@ class Turns:
         self._open: dict[asyncio.Task[TurnResult], Turn] = {}
         self._draining = False
 
+    def __len__(self) -> int:
+        return len(self._open)
+
     def check_open(self) -> None:
         if self._draining:
             raise Refusal(503, "This server is shutting down. Try again, or try another.")
@@ -22,7 +25,7 @@ class Turns:
     async def start(self, turn: Turn) -> asyncio.Task[TurnResult]:
         """Start the turn. The task that is returned ends with it, and is not the caller's to cancel."""
         self.check_open()
-        if len(self._open) >= self._limit:
+        if len(self) >= self._limit:
             raise Refusal(429, f"{self._limit} turns are open. Try again later, or raise max_turns under [server].")
         entered = AsyncExitStack()
         try:

@@ -55,6 +55,20 @@ async def test_a_second_signal_cancels_the_turns_that_are_left(workspace, home):
     assert not (home / "server-token").exists()
 
 
+async def test_a_client_whose_server_is_killed_resumes_by_its_key_and_learns_that_the_turn_was_cut_off(workspace):
+    async with ChatServer(COMMAND) as model:
+        starts = [serve_process(workspace, "--sandbox", "embedded", env=model.env | TOKENS) for _ in range(2)]
+        async with starts[0] as doomed, starts[1] as spare, Client(doomed.url) as client, Client(spare.url) as other:
+            async with client.message("s", "go", key="m1") as events:
+                seen = await until(events, "approval_request")
+            doomed.kill()
+            seen += await other.turn("s", "go", key="m1", last=seen[-1]["cursor"])
+            assert seen == await other.log("s")
+
+    assert (seen[-1]["type"], seen[-1]["status"], len(model.requests)) == ("turn_end", "failed", 1)
+    assert not (workspace / "seen.txt").exists()
+
+
 @pytest.mark.parametrize(("with_model", "advice"), [(False, "ETHOS_MODEL"), (True, "--port")])
 async def test_no_model_or_a_taken_port_stops_the_server_at_its_start(ethos, with_model, advice):
     with socket.create_server(("127.0.0.1", 0)) as taken:

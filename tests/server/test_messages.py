@@ -1,6 +1,9 @@
 import asyncio
 import base64
 
+import aiohttp
+import pytest
+
 from ethos_runtime import ToolContext, tool
 from ethos_runtime.events import event_to_dict
 from ethos_runtime.providers import Image
@@ -107,6 +110,49 @@ async def test_a_message_sent_again_while_its_turn_is_still_queued_sees_that_tur
 
     assert (seen[0]["text"], seen[-1]["text"], shipped) == ("second", "Second.", [True])
     assert seen == [event for event in await client.log("s") if event["turn"] == seen[0]["turn"]]
+
+
+async def test_a_client_that_keeps_reconnecting_does_not_fill_its_session_s_queue(serve):
+    hold, _ = gate()
+    client = await serve(call("hold"), tools=[hold], config={"sessions": {"max_queued_turns": 1}})
+    for _ in range(4):
+        async with client.message("s", "go", key="m1") as events:
+            await until(events, "tool_start")
+        await eventually(lambda: client.server.api.streams.open == 0 and len(client.server.api.turns) == 1)
+
+
+async def test_a_server_that_shuts_down_does_not_report_another_s_turn_as_cancelled(serve):
+    hold, opened = gate()
+    client, closing = await serve(call("hold"), "Done.", tools=[hold]), await serve()
+    async with client.message("s", "go", key="m1") as first:
+        await until(first, "tool_start")
+        body = {"text": "go", "stream": False}
+        waiting = asyncio.create_task(closing.json("POST", path_of("s", "messages"), json=body, key="m1"))
+        async with closing.message("s", "go", key="m1") as repeated:
+            await until(repeated, "tool_start")
+            await eventually(lambda: len(closing.server.api.turns) == 2)
+            await closing.server.api.turns.drain(0)
+            with pytest.raises(aiohttp.ClientError):
+                await until(repeated, "turn_end")
+        assert (await waiting)[0] == 503
+        opened.set()
+        assert (await until(first, "turn_end"))[-1]["status"] == "completed"
+
+
+async def test_a_question_and_a_delegated_turn_s_approval_are_answered_in_the_session_that_was_posted_to(serve):
+    ship, shipped = gated_ship()
+    replies = call("clarify", question="Which?"), call("delegate_task", task="Ship."), call("ship"), "Sent.", "Done."
+    client = await serve(*replies, tools=[ship], toolset=["clarify", "delegate_task", "ship"])
+    other = await serve()
+    async with client.message("s", "go", body={"tenant": "acme"}) as events:
+        question = (await until(events, "question"))[-1]["call_id"]
+        assert (await other.post("s", "approve", call_id=question, approved=True))[0] == 409
+        assert (await other.post("s", "answer", call_id=question, text="The blue one"))[0] == 200
+        approval = (await until(events, "approval_request"))[-1]["call_id"]
+        assert (await other.post("s", "approve", call_id=approval, approved=True))[0] == 200
+        assert (await until(events, "turn_end"))[-1]["text"] == "Done."
+
+    assert (client.model.tool_results[0].text, shipped) == ("The blue one", [True])
 
 
 async def test_an_approval_is_answered_once_from_any_server(serve):

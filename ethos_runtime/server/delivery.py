@@ -1,4 +1,4 @@
-"""The events that a stream sends.
+"""What the client that posted a message is sent.
 
 An event that is stored is sent only once it is, and with its cursor. So whatever a client has seen, it can
 resume from there at any process that shares the store.
@@ -7,47 +7,40 @@ resume from there at any process that shares the store.
 import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, Collection
-from typing import Any
+from contextlib import suppress
 
 from attrs import frozen
 
 from ..agent.turn import Turn, TurnResult
 from ..concurrency import stop
 from ..events import Audience, Event, TurnEnd, audiences_within
-from ..runtime import Runtime
 from ..store import Store, StoreError
-
-
-async def logged_events(
-    runtime: Runtime,
-    *,
-    after: str | None,
-    session: str | None,
-    audience: Audience,
-    types: Collection[str] | None,
-    follow_until: asyncio.Future[None] | None,
-) -> AsyncGenerator[Event]:
-    """Stored events. When `follow_until` is done, what was stored by then is still sent."""
-    while True:
-        last_pass, head = follow_until is None or follow_until.done(), await runtime.store.head()
-        start, after = after, head  # where to go on from if nothing matches
-        async for event in runtime.events(after=start, session=session, audience=audience, types=types):
-            yield event
-            after = event.cursor
-        if last_pass or follow_until is None:
-            return
-        await _wait_for_events(runtime.store, head, unless=follow_until)
+from .following import wait_for_events
+from .refusal import Refusal
 
 
 @frozen(kw_only=True)
 class Delivery:
-    """A message that was posted, perhaps not for the first time."""
+    """A message that was posted. If its key is not new, `turn` only waits for the first turn, or finds it cut off."""
 
     store: Store
     session: str
     key: str | None
     turn: Turn
     ended: asyncio.Future[TurnResult]
+
+    async def aclose(self) -> None:
+        """A repeat gives up its place in the queue, or a client that keeps reconnecting would fill it."""
+        with suppress(StoreError):
+            if not self.ended.done() and await self._is_repeat():
+                self.turn.cancel()
+
+    async def result(self) -> TurnResult:
+        result = await asyncio.shield(self.ended)
+        if result.turn == self.turn.id and result.status == "cancelled" and await self._is_repeat():
+            # Only the wait was cancelled. The message's own turn may be running elsewhere.
+            raise Refusal(503, "This server stopped waiting for the message's turn. Post it again with its key.")
+        return result
 
     async def events(self, audience: Audience, after: str | None) -> AsyncGenerator[Event]:
         """The events of the turn that answers the message, to its `turn_end`."""
@@ -69,6 +62,9 @@ class Delivery:
             # Nothing comes back only if the store failed, and then `turn_end` says so.
             yield page.popleft() if page else event
 
+    async def _is_repeat(self) -> bool:
+        return bool(self.key and await self.store.turn_for_key(self.session, self.key) not in (None, self.turn.id))
+
     async def _stored_from(self, seq: int, visible: Collection[str]) -> list[Event]:
         """The turn's stored events from this one on, once it is among them."""
         head = None
@@ -80,7 +76,7 @@ class Delivery:
                 )
                 if page or last_pass:
                     return page
-                await _wait_for_events(self.store, head, unless=self.ended)
+                await wait_for_events(self.store, head, unless=self.ended)
                 head = await self.store.head()
         except StoreError:
             if self.ended.done() and self.ended.result().status == "failed":
@@ -111,16 +107,6 @@ class Delivery:
                     after = page[-1].cursor
                 if last_pass:
                     return
-                await _wait_for_events(self.store, head, unless=woke)
+                await wait_for_events(self.store, head, unless=woke)
         finally:
             await stop([woke])
-
-
-async def _wait_for_events(store: Store, head: str | None, *, unless: asyncio.Future[Any]) -> None:
-    grew = asyncio.create_task(store.wait_for_events(head))
-    try:
-        await asyncio.wait([grew, unless], return_when=asyncio.FIRST_COMPLETED)
-        if grew.done():
-            grew.result()
-    finally:
-        await stop([grew])
