@@ -7,7 +7,7 @@ import msgspec
 from attrs import Factory, field, frozen
 
 from ..errors import EthosError
-from ..providers import Image
+from ..image import Image
 from ..text import to_json
 
 
