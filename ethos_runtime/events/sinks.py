@@ -84,7 +84,8 @@ class _Pump:
         """The lease goes back after a failure too: another process may be able to reach what this one cannot."""
         claim = asyncio.ensure_future(self._store.acquire(f"{_LEASE_PREFIX}{self.name}"))
         try:
-            await asyncio.wait([claim, self._closing], return_when=asyncio.FIRST_COMPLETED)
+            either: list[asyncio.Future[Any]] = [claim, self._closing]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             await asyncio.wait([claim], timeout=_LAST_CLAIM_SECONDS)
             if claim.done():
                 lease = claim.result()

@@ -20,6 +20,7 @@ from .database import Connection, Database, to_json
 # A release is announced, but nothing announces that a holder has died.
 _POLL_SECONDS = 0.5
 
+# It waits for no lock, so one session cannot cost the others their leases. An append, which locks its row, renews too.
 _RENEW = """
     WITH held AS (
         SELECT number, claim, mine.seen

@@ -40,7 +40,7 @@ class PostgresStore:
         self._fetch = self._database.fetch
         self._leases = Leases(self._database, settings.lease_s)
         self._listener = Listener(self._database, self._leases, settings.lease_s / 4)
-        self._writer = Writer(self._database)
+        self._writer = Writer(self._database, settings.lease_s)
 
     async def open(self) -> None:
         try:
@@ -126,13 +126,17 @@ class PostgresStore:
         query = f"SELECT turn FROM ethos.keys WHERE session = {_NUMBER} AND digest = $2"
         return next((row["turn"] for row in await self._fetch(query, session, rows.digest(key))), None)
 
-    async def sessions(self, *, tenant: str | None = None, limit: int | None = None) -> list[SessionInfo]:
-        theirs = "$1::text IS NULL" if tenant is None else "left(tenant, 200) = left($1, 200) AND tenant = $1"
+    async def sessions(
+        self, *, id: str | None = None, tenant: str | None = None, limit: int | None = None
+    ) -> list[SessionInfo]:
+        # The text differs with the filters so that each combination gets a plan of its own.
+        named = "$1::text IS NULL" if id is None else "id = $1"
+        theirs = "$2::text IS NULL" if tenant is None else "left(tenant, 200) = left($2, 200) AND tenant = $2"
         query = (
             "SELECT id, tenant, parent, created, updated, message_count FROM ethos.sessions "
-            f"WHERE created IS NOT NULL AND {theirs} ORDER BY updated DESC LIMIT $2"
+            f"WHERE created IS NOT NULL AND {named} AND {theirs} ORDER BY updated DESC LIMIT $3"
         )
-        return [SessionInfo(**row) for row in await self._fetch(query, tenant, limit)]
+        return [SessionInfo(**row) for row in await self._fetch(query, id, tenant, limit)]
 
     async def abandoned(self) -> dict[str, str | None]:
         query = "SELECT id, tenant FROM ethos.sessions WHERE mid_turn AND NOT ethos.is_held(sessions, $1)"

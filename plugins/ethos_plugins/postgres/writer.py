@@ -22,8 +22,8 @@ class _Write:
 
 
 class Writer:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, lease_seconds: float) -> None:
+        self._database, self._lease_seconds = database, lease_seconds
         self._queue: deque[_Write] = deque()
         self._task: asyncio.Task[None] | None = None
 
@@ -42,7 +42,8 @@ class Writer:
 
     async def _drain(self) -> None:
         while self._queue:
-            group, size = [], 0
+            group: list[_Write] = []
+            size = 0
             while self._queue and size < _GROUP_CHARS and len(group) < _GROUP_BATCHES:
                 group.append(self._queue.popleft())
                 size += group[-1].size
@@ -51,7 +52,7 @@ class Writer:
     async def _commit(self, group: list[_Write]) -> None:
         try:
             batches = {"batches": [write.batch for write in group]}
-            rows = await self._database.fetch("SELECT ethos.append($1) AS accepted", batches)
+            rows = await self._database.fetch("SELECT ethos.append($1, $2) AS accepted", batches, self._lease_seconds)
         except Exception as error:
             if len(group) > 1 and not isinstance(error, Unreachable):
                 for write in group:  # one session's bad batch must not fail the others

@@ -93,16 +93,22 @@ CREATE FUNCTION ethos.acquire(_id text, _tenant text, _parent text, _claim uuid,
 RETURNS ethos.sessions LANGUAGE plpgsql AS $$
 DECLARE
     s ethos.sessions;
+    behind boolean;
 BEGIN
     SELECT * INTO s FROM ethos.sessions WHERE id = _id FOR UPDATE;
     IF NOT FOUND THEN
         INSERT INTO ethos.sessions (id, tenant, parent) VALUES (_id, _tenant, _parent) ON CONFLICT DO NOTHING;
         SELECT * INTO s FROM ethos.sessions WHERE id = _id FOR UPDATE;
     END IF;
-    IF s.tenant IS DISTINCT FROM _tenant OR s.claim = _claim OR (s.next_claim <> _claim AND s.next_expires > now()) THEN
+    IF s.tenant IS DISTINCT FROM _tenant OR s.claim = _claim THEN
         RETURN s;
-    ELSIF ethos.is_held(s, seconds) THEN
-        UPDATE ethos.sessions SET next_claim = _claim, next_expires = now() + interval '2 s' WHERE number = s.number;
+    END IF;
+    behind := coalesce(s.next_claim <> _claim AND s.next_expires > now(), false);
+    IF behind OR ethos.is_held(s, seconds) THEN
+        -- A place in line is not worth a disk flush, during which the holder could not renew.
+        SET LOCAL synchronous_commit = off;
+        UPDATE ethos.sessions SET next_claim = _claim, next_expires = now() + interval '2 s'
+        WHERE number = s.number AND NOT behind;
         RETURN s;
     END IF;
     IF s.claim IS NOT NULL THEN
@@ -177,13 +183,14 @@ BEGIN
 END $$;
 
 -- For each batch, whether its lease still stands. One that is in already, its reply having been lost, is skipped.
-CREATE FUNCTION ethos.append(document jsonb) RETURNS SETOF boolean LANGUAGE plpgsql AS $$
+CREATE FUNCTION ethos.append(document jsonb, seconds float8) RETURNS SETOF boolean LANGUAGE plpgsql AS $$
 DECLARE
     batch jsonb;
 BEGIN
     PERFORM ethos.lock_log();
     FOR batch IN SELECT jsonb_array_elements(document->'batches') LOOP
         UPDATE ethos.sessions SET
+            expires = clock_timestamp() + seconds * interval '1 s',
             writes = (batch->>'write')::bigint,
             message_count = message_count + jsonb_array_length(batch->'messages'),
             state = coalesce(batch->>'state', state),
