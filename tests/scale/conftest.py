@@ -12,7 +12,7 @@ def postgres():
 
 @pytest.fixture
 async def database(postgres):
-    return await postgres.new_database()
+    return await postgres.empty_database()
 
 
 @pytest.fixture

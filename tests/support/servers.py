@@ -99,6 +99,11 @@ class Postgres(Server):
     def url(self, database="postgres"):
         return f"postgresql://ethos:p%40ss%2Fword-of-the-tests@127.0.0.1:{self.port}/{database}"
 
+    async def empty_database(self):
+        """The URL of the default database, with no store in it. This is much quicker than making a new one."""
+        await sql(self.url(), "DROP SCHEMA IF EXISTS ethos CASCADE")
+        return self.url()
+
     async def new_database(self):
         """The URL of an empty database."""
         await sql(self.url(), f"CREATE DATABASE {(name := f'test_{secrets.token_hex(4)}')}")

@@ -1,0 +1,99 @@
+"""`ethos sessions export` and `import` move a store whole, or not at all."""
+
+import asyncio
+
+import pytest
+from click.testing import CliRunner
+
+from ethos_runtime import EthosError
+from ethos_runtime.cli.transfer import export, import_
+from ethos_runtime.store import NoteKey, record_to_dict
+from ethos_runtime.testing import ScriptedModel
+from tests.support.machine import eventually
+
+NOTE = NoteKey(personality="test")
+
+
+async def contents(runtime):
+    return [record_to_dict(record) async for record in runtime.store.dump()]
+
+
+async def invoke(command, *arguments):
+    return await asyncio.to_thread(CliRunner().invoke, command, list(map(str, arguments)), catch_exceptions=False)
+
+
+@pytest.fixture
+async def source(open_runtime):
+    runtime = await open_runtime(model=ScriptedModel("Bonjour \0 é", "Hi"), toolset=[])
+    await runtime.session("a", tenant="acme").ask("I am Émile", key="first", sender="u1")
+    await runtime.session("b").ask("Hello")
+    await runtime.store.write_note(NOTE, "Émile speaks French", session="a")
+    return runtime
+
+
+async def test_a_sqlite_store_moves_to_postgresql_and_its_sessions_go_on(source, ethos, database, open_runtime):
+    exported = ethos("sessions", "export")
+    imported = ethos("sessions", "import", "--store", database, input=exported.stdout)
+    assert (exported.returncode, imported.returncode) == (0, 0)
+    assert f"Imported 2 sessions and {len(await source.store.events())} events." in imported.stderr
+
+    moved = await open_runtime(store=database, model=(model := ScriptedModel("Émile")), toolset=[])
+    assert await contents(moved) == await contents(source)
+    session = moved.session("a", tenant="acme")
+    assert (await session.ask("I am Émile", key="first")).text == "Bonjour \0 é"
+    assert (await session.ask("Who am I?")).text == "Émile"
+    assert "I am Émile" in model.requests[0].messages[0].text
+
+
+async def test_a_durable_sink_carries_on_from_where_it_was_before_the_move(open_runtime, database, nats, tmp_path):
+    # With so short a window, the stream would keep whatever was sent twice.
+    arguments = {"config": {"plugins": {"nats": {"url": nats.url, "duplicate_window_s": 0.1}}}, "toolset": []}
+    for store in ("sqlite", database):
+        runtime = await open_runtime(store=store, model=ScriptedModel("Hi"), **arguments)
+        await runtime.session("s").ask("Hello")
+        count = len(await runtime.store.events())
+
+        async def published(count=count):
+            return len(await nats.messages()) >= count
+
+        await eventually(published)
+        await runtime.aclose()
+        if store == "sqlite":
+            await invoke(export, tmp_path / "all.jsonl")
+            await invoke(import_, tmp_path / "all.jsonl", "--store", database)
+            await asyncio.sleep(0.3)
+    ids = [message.headers["Nats-Msg-Id"] for message in await nats.messages()]
+    assert ids == [f"s:{seq + 1}" for seq in range(count)]
+
+
+async def test_a_damaged_export_imports_nothing_and_names_the_line(source, database, open_runtime, tmp_path):
+    await invoke(export, path := tmp_path / "all.jsonl")
+    assert path.stat().st_mode & 0o777 == 0o600
+    lines = path.read_bytes().splitlines(keepends=True)
+    for damaged, problem in [
+        ([], "Line 1: the export ends early"),
+        (lines[1:], "Line 1: it is not the start of an export"),
+        (lines[:-1], f"Line {len(lines)}: the export ends early"),
+        ([*lines[:-2], lines[-1]], "added to the export or taken out"),
+        (lines * 2, "added to the export or taken out"),
+        ([*lines[:3], b"\xff{", *lines[3:]], "Line 4: it is not a JSON object"),
+        ([*lines[:3], b'{"event": 1}\n', *lines[3:]], "Line 4: This is not a record"),
+    ]:
+        path.write_bytes(b"".join(damaged))
+        with pytest.raises(EthosError, match=problem):
+            await invoke(import_, path, "--store", database)
+    assert await contents(await open_runtime(store=database)) == []
+
+
+async def test_an_export_that_fails_leaves_the_earlier_one(source, tmp_path, monkeypatch):
+    await invoke(export, path := tmp_path / "all.jsonl")
+    before = path.read_bytes()
+
+    def full(*_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("os.fsync", full)
+    await source.store.write_note(NOTE, "changed")
+    with pytest.raises(EthosError, match="No space left"):
+        await invoke(export, path)
+    assert (path.read_bytes(), list(tmp_path.glob("tmp*"))) == (before, [])
