@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import AsyncIterator, Collection, Iterator
+from json import JSONDecodeError
 from typing import IO, TYPE_CHECKING
 
 from ..errors import EthosError
@@ -65,7 +66,7 @@ def read_jsonl(source: str | os.PathLike[str] | IO[bytes] | IO[str]) -> Iterator
         try:
             event = _checked_event(from_json(line))
         except ValueError as error:
-            if not whole and line[:1] in ("{", b"{") and line[-1:] not in ("}", b"}"):
+            if not whole and line[:1] in ("{", b"{") and isinstance(error, JSONDecodeError | UnicodeDecodeError):
                 return
             raise EthosError(f"{place} is not an event: {error}. Correct or remove it.") from None
         yield event

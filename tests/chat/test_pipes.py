@@ -1,0 +1,45 @@
+import asyncio
+import json
+
+from tests.support.chat_server import ChatServer, calls_reply, text_reply
+
+
+async def piped(ethos, server, lines, *arguments):
+    arguments = "chat", "--sandbox", "embedded", *arguments
+    return await asyncio.to_thread(ethos, *arguments, input="\n".join(lines), env=server.env)
+
+
+def test_with_no_model_it_says_what_to_set(ethos):
+    done = ethos("chat", input="Hello\n")
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "OPENAI_API_KEY" in done.stderr and "ETHOS_MODEL" in done.stderr
+
+
+async def test_each_line_is_a_message_and_only_answers_go_to_stdout(ethos, workspace):
+    replies = calls_reply(("bash", {"command": "touch made"})), text_reply("**No**\x1b[2J"), text_reply("Fine")
+    async with ChatServer(*replies) as server:
+        done = await piped(ethos, server, ["Make it", "", "y", "/exit", "never sent"])
+    assert (done.returncode, done.stdout) == (0, "ethos > **No**\\x1b[2J\nethos > Fine\n")
+    assert "✗ bash (touch made)" in done.stderr
+    assert not (workspace / "made").exists(), "a piped line must not approve a call"
+
+
+async def test_mistakes_and_failed_turns_are_explained_and_the_chat_goes_on(ethos):
+    lines = ["/hlep", "/model nope:x", "/personality enginer", "/new now", "First", "/new", "/etc/hosts is a path"]
+    async with ChatServer(401, text_reply("It is.")) as server:
+        done = await piped(ethos, server, [*lines, "/help", "/personality"], "--continue")
+    for hint in ("no earlier chat", "'/help'?", "no provider 'nope'", "'engineer'?", "takes nothing", "OPENAI_API_KEY"):
+        assert hint in done.stderr
+    assert done.returncode == 1
+    assert done.stdout.startswith("ethos > It is.\n/help ")
+    assert "* engineer " in done.stdout
+    assert "First" not in json.dumps(server.requests[1])
+
+
+async def test_compact_replaces_the_history_with_a_summary(ethos):
+    replies = map(text_reply, ["Noted.", "Also noted.", "The gist of it.", "Yes."])
+    async with ChatServer(*replies) as server:
+        done = await piped(ethos, server, ["/compact", "Opening words", "More words", "/compact", "Still there?"])
+    assert done.stdout == "ethos > Noted.\nethos > Also noted.\nethos > Yes.\n"
+    last = json.dumps(server.requests[-1])
+    assert "The gist of it." in last and "Opening words" not in last

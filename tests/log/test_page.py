@@ -1,0 +1,76 @@
+import json
+import shutil
+
+import pytest
+from playwright.async_api import async_playwright
+
+from ethos_runtime.cli.log.page import page
+from ethos_runtime.cli.log.timeline import Timeline, family_events
+from ethos_runtime.events import event_to_dict
+from ethos_runtime.testing import ScriptedModel, call
+from tests.support.machine import require
+
+
+@pytest.fixture
+async def tab():
+    require(None if (chromium := shutil.which("chromium")) else "chromium is not installed")
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=chromium)
+        yield await browser.new_page()
+        await browser.close()
+
+
+async def test_the_page_works_in_a_browser_and_text_stays_text(record, ethos, workspace, tab, markup):
+    await record(session="<i>shop</i>")
+    assert ethos("log", "--html", "log.html").returncode == 0
+    fetched = []
+    tab.on("request", lambda request: fetched.append(request.url))
+    await tab.goto(address := (workspace / "log.html").as_uri())
+
+    assert await tab.locator(".figure .value").all_inner_texts() == ["1", "14", "4,000", "200", "$0.0400"]
+    kept = await tab.inner_text(".kept strong")
+    assert await tab.inner_text(".said .answer strong") == "Ten"
+    assert 'ethos.call("read_file"' in await tab.inner_text(".script > .inside > .source")
+    inner = tab.locator(".inner > .call")
+    assert (await inner.count(), await inner.first.is_visible()) == (11, False)
+    await tab.get_by_text("11 inner calls").click()
+    await inner.last.locator("summary").click()
+    error = await inner.last.locator(".caption").inner_text()
+    returned = 10_000 + int(error.split()[2])
+    assert kept == f"{returned - 2:,} of {returned:,} characters"
+
+    assert await tab.text_content(".said .prompt") == markup.replace("\x1b", "\\x1b")
+    assert await tab.locator("script, img, i, a[href^=javascript]").count() == 0
+    assert (await tab.title(), fetched) == ("ethos log: <i>shop</i>", [address])
+
+    await tab.evaluate("document.querySelectorAll('details').forEach((fold) => fold.open = true)")
+    await tab.set_viewport_size({"width": 340, "height": 600})
+    assert await tab.evaluate("document.documentElement.scrollWidth") <= 340
+    light = await tab.evaluate(background := "getComputedStyle(document.body).backgroundColor")
+    await tab.emulate_media(color_scheme="dark")
+    assert await tab.evaluate(background) != light
+
+
+async def test_a_page_can_be_made_from_json_lines(record, ethos):
+    lines = "".join(json.dumps(event_to_dict(event)) + "\n" for event in await record())
+    assert "11 inner calls" in ethos("log", "--from", "-", "--html", "-", input=lines).stdout
+
+
+async def test_any_stretch_of_the_log_makes_a_page(record):
+    events = [event for event in await record() if event.seq]
+    for cut in range(0, len(events), 3):
+        assert ">unfinished<" in page(Timeline(events[: cut + 1])) or cut + 1 == len(events)
+        assert ">completed<" in page(Timeline(events[cut:]))
+    assert "No events match" in page(Timeline())
+
+
+async def test_a_delegated_turn_goes_under_its_call_and_counts_in_the_totals(open_runtime):
+    model = ScriptedModel(call("delegate_task", task="Look"), "Found it", "Done", "Elsewhere")
+    runtime = await open_runtime(model=model, toolset=["delegate_task"])
+    await runtime.session("a").ask("Go")
+    await runtime.session("b").ask("Go")
+    timeline = Timeline([event async for event in family_events(runtime, "a")])
+    [[turn]] = timeline.sessions.values()
+    assert [child.end.text for child in turn.steps[1].delegated] == ["Found it"]
+    assert (timeline.totals.turns, timeline.totals.requests) == (1, 3)
+    assert "Found it" in page(timeline)
