@@ -65,9 +65,9 @@ class Reply:
         """The stream is over, and it was whole."""
         self.end_part()
         self.usage = self.model.priced(self.usage)
-        if self.finish == "length" and self._bare_call:
+        if self.finish != "stop" and self._bare_call:
             # Its arguments may never have begun, so running it with none would be a guess.
-            message = "The reply reached its output limit before this call's arguments. Nothing ran; call again."
+            message = "The reply was stopped before this call's arguments. Nothing ran; call again."
             self.arguments[self._bare_call] = ToolError("invalid_input", message)
 
     def end_part(self, provider_data: Any = None) -> None:

@@ -3,7 +3,7 @@
 import pytest
 
 from ethos_runtime.testing.provider_contract import ProviderContract
-from tests.support.model_server import Call, Fail, Raw, Say, sse
+from tests.support.model_server import Call, Fail, Raw, Say, provider_of, sse
 
 
 class Service:
@@ -31,5 +31,4 @@ class TestBundledProviders(ProviderContract):
     @pytest.fixture
     async def provider(self, service, open_runtime):
         runtime = await open_runtime(config={"providers": {"main": service.server.endpoint}}, store="memory")
-        given = [item for plugin in runtime.plugins.values() for item in plugin.provides.get("ethos_providers", ())]
-        return next(provider for provider in given if provider.name == "main")
+        return provider_of(runtime, "main")

@@ -2,14 +2,15 @@
 
 import json
 import time
+from contextlib import aclosing
 from email.utils import formatdate
 
 import pytest
 
 from ethos_runtime import ConfigError, Runtime
-from ethos_runtime.providers import http
+from ethos_runtime.providers import Message, Request, Text, TextChunk, http
 from ethos_runtime.providers.failures import http_error
-from tests.support.model_server import Call, Fail, Raw, Say, sse
+from tests.support.model_server import Call, Fail, Raw, Say, provider_of, sse
 from tests.support.turns import events_of, of_type
 from tests.support.wire_streams import chat_chunk
 
@@ -212,3 +213,12 @@ async def test_a_silently_cut_prompt_gets_one_notice(api, serve, connect):
     seen = [notices((await events_of(session.turn(prompt)))[0]) for prompt in prompts]
     assert [[notice.kind for notice in turn] for turn in seen] == [[], [], [], ["prompt_cut"], []]
     assert "counted 2,048 tokens" in seen[3][0].message
+
+
+async def test_arguments_that_are_still_streaming_count_as_progress(api, serve, open_runtime):
+    server = await serve(api)
+    server.replies = [Raw(sse(server.events(Say(calls=[Call("write", "x" * 1000)]))[:100]), "hang")]
+    runtime = await open_runtime(config={"providers": {"main": server.endpoint}}, store="memory")
+    request = Request(model="m", messages=[Message(role="user", parts=(Text(text="go"),))])
+    async with aclosing(provider_of(runtime, "main").stream(request)) as chunks:
+        assert [await anext(chunks) for _ in range(90)][-1] == TextChunk("")

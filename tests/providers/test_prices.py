@@ -8,7 +8,7 @@ import pytest
 from ethos_runtime import Runtime
 from ethos_runtime.providers import ModelSettings, Usage, prices
 from ethos_runtime.providers.models import Model
-from tests.support.model_server import Raw, Say, sse
+from tests.support.model_server import Raw, Say, provider_of, sse
 from tests.support.turns import events_of, of_type
 from tests.support.wire_streams import chat_chunk
 
@@ -50,8 +50,7 @@ def test_every_default_model_has_a_price_and_a_window(monkeypatch, service):
     monkeypatch.setenv(f"{service}_API_KEY", "a-key-for-tests")
     runtime = Runtime()
     name, _, model = runtime.model().partition(":")
-    providers = [item for plugin in runtime.plugins.values() for item in plugin.provides.get("ethos_providers", ())]
-    info = next(provider for provider in providers if provider.name == name).info(model)
+    info = provider_of(runtime, name).info(model)
     assert (name, info.price.output > 0, info.context_window > 100_000) == (service.lower(), True, True)
 
 

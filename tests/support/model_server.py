@@ -9,7 +9,7 @@ from attrs import evolve, field, frozen
 from .wire_rules import Refused, read_history
 from .wire_streams import EVENTS, Call, Say
 
-__all__ = ["APIS", "Call", "Fail", "ModelServer", "Raw", "Say", "sse"]
+__all__ = ["APIS", "Call", "Fail", "ModelServer", "Raw", "Say", "provider_of", "sse"]
 
 APIS = {"openai-chat": "/v1/chat/completions", "openai-responses": "/v1/responses", "anthropic": "/v1/messages"}
 
@@ -36,6 +36,11 @@ def sse(events):
         f"event: {event.get('type')}\n" * ("type" in event) + f"data: {json.dumps(event)}\n\n" for event in events
     )
     return "".join(frames).encode()
+
+
+def provider_of(runtime, name):
+    given = [item for plugin in runtime.plugins.values() for item in plugin.provides.get("ethos_providers", ())]
+    return next(provider for provider in given if provider.name == name)
 
 
 class ModelServer:
