@@ -20,7 +20,7 @@ from .settings import Price
 Record = dict[str, Any]
 
 _SERVICE_START = b"\n    Provider(\n"
-_MODEL_START = b"\n            ModelInfo(\n"
+_MODEL_START = b"\n            ModelInfo("
 _RATES = {
     "input": "input_mtok",
     "output": "output_mtok",
@@ -94,14 +94,14 @@ def _entry(urls: tuple[str, ...], model: str) -> Record | None:
         services = Path(spec.origin).with_name("data.py").read_bytes().split(_SERVICE_START)[1:]
         if not services:
             raise ValueError("its data has an unknown layout")
-        patterns = [_field(service, "api_pattern", 8) for service in services]
+        patterns = [_field(service, "api_pattern") for service in services]
         for url in urls:
             for service, pattern in zip(services, patterns, strict=True):
                 if re.match(pattern, url):
-                    others = _field(service, "fallback_model_providers", 8) or ()
-                    resold = [other for name in others for other in services if _field(other, "id", 8) == name]
+                    others = _field(service, "fallback_model_providers") or ()
+                    resold = [other for name in others for other in services if _field(other, "id") == name]
                     return _find([service, *resold], model)
-    except (OSError, SyntaxError, LookupError, TypeError, ValueError) as error:
+    except (AttributeError, OSError, SyntaxError, LookupError, TypeError, ValueError) as error:
         log.warning("Costs are unknown, because genai-prices cannot be read: %s. Reinstall ethos-runtime.", error)
     return None
 
@@ -110,8 +110,10 @@ def _find(services: list[bytes], model: str) -> Record | None:
     for name in dict.fromkeys([model, re.sub(r"-(20\d\d)(\d\d)(\d\d)\b", r"-\1-\2-\3", model)]):
         for service in services:
             for entry in service.split(_MODEL_START)[1:]:
-                if _might_match(entry, name) and _matches(_field(entry, "match", 16), name):
-                    return {key: _field(entry, key, 16) for key in ("context_window", "prices")}
+                if _might_match(entry, name):
+                    record: Record = _first_expression(b"ModelInfo(" + entry, indent=12)
+                    if _matches(record["match"], name):
+                        return record
     return None
 
 
@@ -137,10 +139,15 @@ def _matches(rule: Record, name: str) -> bool:
     return bool(tests[kind])
 
 
-def _field(source: bytes, name: str, indent: int) -> Any:
-    """One keyword argument at this indent: its first line, any deeper ones, and the bracket that closes it."""
-    found = re.search(rb"\n {%d}%b=(.*(?:\n {%d}[ )\]].*)*)" % (indent, name.encode(), indent), b"\n" + source)
-    return found and _value(ast.parse(found[1].rstrip(b","), mode="eval").body)
+def _field(service: bytes, name: str) -> Any:
+    _, found, rest = (b"\n" + service).partition(b"\n        %b=" % name.encode())
+    return _first_expression(rest, indent=8) if found else None
+
+
+def _first_expression(source: bytes, indent: int) -> Any:
+    """It takes up its first line, any deeper ones, and the bracket that closes it."""
+    lines = re.match(rb".*(?:\n {%d}[ )\]].*)*" % indent, source)
+    return lines and _value(ast.parse(lines[0].rstrip(b","), mode="eval").body)
 
 
 def _value(node: ast.expr) -> Any:

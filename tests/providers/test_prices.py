@@ -85,7 +85,8 @@ def test_our_reading_of_the_data_agrees_with_the_librarys_own(url):
 
     chance, compared = random.Random(4), 0
     names = [model.id for provider in providers if provider.id == SERVICES[url] for model in provider.models]
-    for name in chance.sample(names, min(len(names), 20)):
+    # The shortest entries are laid out differently, on one line.
+    for name in [*chance.sample(names, min(len(names), 20)), *sorted(names, key=len)[:8]]:
         when = datetime(chance.choice([2025, 2026, 2027]), chance.randint(1, 12), 9, chance.randrange(24), tzinfo=UTC)
         sent = chance.choice([5000, 300_000])
         counts = {"input_tokens": sent, "output_tokens": 70, "cache_read_tokens": 900, "cache_write_tokens": 400}
