@@ -2,6 +2,7 @@ import random
 import subprocess
 import sys
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 
@@ -85,8 +86,7 @@ def test_our_reading_of_the_data_agrees_with_the_librarys_own(url):
 
     chance, compared = random.Random(4), 0
     names = [model.id for provider in providers if provider.id == SERVICES[url] for model in provider.models]
-    # The shortest entries are laid out differently, on one line.
-    for name in [*chance.sample(names, min(len(names), 20)), *sorted(names, key=len)[:8]]:
+    for name in chance.sample(names, min(len(names), 20)):
         when = datetime(chance.choice([2025, 2026, 2027]), chance.randint(1, 12), 9, chance.randrange(24), tzinfo=UTC)
         sent = chance.choice([5000, 300_000])
         counts = {"input_tokens": sent, "output_tokens": 70, "cache_read_tokens": 900, "cache_write_tokens": 400}
@@ -104,3 +104,11 @@ def test_our_reading_of_the_data_agrees_with_the_librarys_own(url):
             compared += 1
             assert model.priced(Usage(**counts)).cost_usd == pytest.approx(float(theirs.total_price)), name
     assert compared
+
+
+def test_every_entry_in_the_data_can_be_read():
+    from genai_prices import data
+
+    entries = Path(data.__file__).read_bytes().split(prices._MODEL_START)[1:]
+    read = [prices._first_expression(b"ModelInfo(" + entry, indent=12)["id"] for entry in entries]
+    assert read == [model.id for provider in data.providers for model in provider.models]
