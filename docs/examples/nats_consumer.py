@@ -17,7 +17,7 @@ BATCH = 200
 
 
 async def consume(url, archive):
-    async with await nats.connect(url, max_reconnect_attempts=-1, reconnect_time_wait=0.5) as client:
+    async with await nats.connect(url, error_cb=report, max_reconnect_attempts=-1, reconnect_time_wait=0.5) as client:
         # What is not acknowledged within five seconds is sent again.
         config = ConsumerConfig(ack_wait=5)
         events = await client.jetstream().pull_subscribe("ethos.*.*", "archive", stream="ETHOS", config=config)
@@ -44,6 +44,10 @@ def keep(archive, event):
     return seq <= latest + 1
 
 
+async def report(error):
+    print(f"consumer: {error}", file=sys.stderr)
+
+
 async def main(url, path):
     archive = sqlite3.connect(path)
     archive.executescript("""
@@ -55,7 +59,7 @@ async def main(url, path):
         try:
             await consume(url, archive)
         except nats.errors.Error as error:  # the stream is not there yet, or the server is restarting
-            print(error, file=sys.stderr)
+            await report(error)
             await asyncio.sleep(0.5)
 
 

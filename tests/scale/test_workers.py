@@ -49,7 +49,8 @@ async def test_a_worker_sees_the_turns_and_notes_of_another(database, open_runti
         await runtime.session("s").ask("next")
     assert [message.text for message in models[0].requests[-1].messages[1::2]] == ["one", "two"]
     assert "shuts on Mondays" in repr(models[0].requests[0])
-    assert [hit["session"] for hit in (await second.call_tool("session_search", {"query": "three"})).data] == ["s"]
+    found = await second.call_tool("session_search", {"query": "three"}, session="s")
+    assert [hit["text"] for hit in found.data] == ["three"]
 
 
 async def test_a_turn_rides_out_a_restart_of_the_database(postgres, database, open_runtime):
