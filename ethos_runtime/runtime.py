@@ -1,5 +1,6 @@
 """The one place where the parts are put together."""
 
+import hashlib
 import os
 import secrets
 from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
@@ -112,7 +113,7 @@ class Runtime:
         if model:
             self.model()
         self._resources: AsyncExitStack | None = None
-        self._direct_prefix = f"direct-{secrets.token_hex(4)}"
+        self._salt = secrets.token_bytes(16)
 
     async def __aenter__(self) -> Self:
         if self._resources:
@@ -206,7 +207,7 @@ class Runtime:
     ) -> ToolResult:
         """One call with no model, under the personality's policy. It is a turn of its own, with a fresh budget."""
         if not isinstance(session, Session):
-            session = self.session(self._idle_session() if session is None else session)
+            session = self.session(self._idle_session(options.get("sender")) if session is None else session)
         async with session.call(name, {} if args is None else args, **options) as turn:
             end = await turn.wait()
         code = "interrupted" if end.status == "cancelled" else "execution_failed"
@@ -259,9 +260,10 @@ class Runtime:
         sandbox = await self._services.sandbox.get() if run_code.NAME in policy.tools else None
         return character_sheet(chosen, policy, model, sandbox)
 
-    def _idle_session(self) -> str:
-        """Calls made one after another share a session, and so a warm container; others run side by side."""
-        names = (f"{self._direct_prefix}-{number}" for number in count(1))
+    def _idle_session(self, sender: str | None) -> str:
+        """One sender's calls share a session, and so a warm container, unless they run side by side."""
+        tag = hashlib.sha256(self._salt + ascii(sender).encode()).hexdigest()[:12]
+        names = (f"direct-{tag}-{number}" for number in count(1))
         return next(name for name in names if not self._services.lanes.turns(name))
 
 

@@ -13,7 +13,7 @@ from .settings import SessionSettings
 from .summary import excerpt, shorten, summarize
 
 _KEPT_OF_AN_OLD_RESULT = 200
-_SMALLEST_ROOM, _SMALLEST_SUMMARY = 2000, 500
+_SMALLEST_SUMMARY, _LARGEST_EXCERPT = 500, 8000
 
 
 @define(kw_only=True)
@@ -26,6 +26,8 @@ class Compactor:
     turn: str
     # The bytes of a request besides its messages.
     overhead: int = 0
+    # What the user said in this turn that has been summed up. It is repeated word for word.
+    _asked: list[str] = field(factory=list, init=False)
     _limits: dict[str, int] = field(factory=dict, init=False)
 
     @property
@@ -100,22 +102,22 @@ class Compactor:
 
     async def _stand_in(self, model: Model, old: int, reads: int, writes: int) -> tuple[str, str]:
         """The text that replaces the first `old` messages, and what to tell of it."""
-        dropped, kept = self.history.messages[:old], self.history.messages[old:]
+        dropped = self.history.messages[:old]
         try:
             text, did = await self._summarize(model, old, reads, writes), "Replaced older messages with a summary"
         except ProviderError as error:
             if error.retryable or error.kind in ("auth", "quota"):
                 raise  # it can be tried again later, and nothing is lost by waiting
-            text = excerpt(self.history.compacted.summary, dropped, writes)
+            text = excerpt(self.history.compacted.summary, dropped, min(writes, _LARGEST_EXCERPT))
             did = f"Replaced older messages with an excerpt ({error})"
-        asked = [message.text for message in dropped if message.role == "user" and message.turn == self.turn]
-        if asked and kept:
-            text += "\n\nThe request that is being worked on:\n" + shorten("\n".join(asked), writes)
+        self._asked += [message.text for message in dropped if message.role == "user" and message.turn == self.turn]
+        if self._asked:
+            text += "\n\nThe request that is being worked on:\n" + shorten("\n".join(self._asked), writes)
         return text, did
 
     async def _summarize(self, model: Model, count: int, reads: int, writes: int) -> str:
         earlier, messages = self.history.compacted.summary, self.history.messages[:count]
-        reads, writes = max(reads, _SMALLEST_ROOM), max(writes, _SMALLEST_SUMMARY)
+        writes = max(writes, _SMALLEST_SUMMARY)
         return await summarize(self.asker, model, self.session, earlier, messages, reads=reads, writes=writes)
 
     def _count_old(self, room: int) -> int:

@@ -74,6 +74,7 @@ class RunningTurn:
         self._work = work
         self._scope: Scope | None = None
         self._lease: Lease | None = None
+        self.leased: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._listener: asyncio.Task[None] | None = None
         self._started = False
         self._interruption: tuple[Status, str] | None = None
@@ -143,6 +144,7 @@ class RunningTurn:
         self._locked = await self._lock.acquire()
         parent = self.parent.turn.place.session if self.parent else None
         lease = self._lease = await store.acquire(place.session, tenant=place.tenant, parent=parent)
+        self.leased.set_result(None)
         memory = self.memory = self.services.lanes.take_memory(place.session)
         if memory.token != lease.token - 1:
             memory.history = None

@@ -7,6 +7,7 @@ from ..events import Answer, ApprovalResult, Event, Steer, TurnEnd
 from ..store import Signal
 from .services import Place, Services
 
+_LEASE_SECONDS = 0.1
 _CONFIRM_SECONDS = 5
 # The turn that just ended may have been followed by one that took the signal.
 _AFTER_END_SECONDS = 0.5
@@ -29,6 +30,10 @@ def _give(services: Services, place: Place, signal: Signal) -> bool:
 
 async def _send_through_store(services: Services, place: Place, signal: Signal) -> bool:
     store = services.store
+    if turns := services.lanes.turns(place.session):  # most often nobody else has the session, and it is about to start
+        await asyncio.wait([turns[0].leased], timeout=_LEASE_SECONDS)
+        if turns and turns[0].leased.done():
+            return _give(services, place, signal)
     if place.tenant is not None and any(info.tenant != place.tenant for info in await store.sessions(id=place.session)):
         return False
     if signal.kind == "cancel":

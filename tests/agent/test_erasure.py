@@ -1,0 +1,99 @@
+import asyncio
+import json
+import random
+import subprocess
+
+from ethos_runtime import ToolContext, tool
+from ethos_runtime.store import NoteKey
+from ethos_runtime.testing import ScriptedModel, call
+from tests.support.crashes import assert_whole_log
+
+
+@tool
+async def echo(ctx: ToolContext[asyncio.Event | None], text: str) -> str:
+    ctx.progress(text)
+    if ctx.deps:
+        ctx.deps.set()
+        await asyncio.Event().wait()
+    return text
+
+
+def on_disk(home):
+    """Read by another program, since closing the file here would drop this process's locks on it."""
+    return subprocess.check_output(["cat", *(path for path in home.rglob("*") if path.is_file())])
+
+
+async def test_a_deleted_session_leaves_no_byte_on_disk_and_starts_afresh(open_runtime, home):
+    model = ScriptedModel(
+        call("delegate_task", task="zanzibar"), call("echo", text="zanzibar"), *["zanzibar"] * 3, "hi"
+    )
+    runtime = await open_runtime(model=model, tools=[echo], toolset=["echo", "delegate_task"])
+    await runtime.session("s").ask("zanzibar " * 3000, sender="zanzibar", key="zanzibar")
+    await runtime.session("s").compact()
+    assert [info.parent for info in await runtime.sessions()] == [None, "s"]
+    await runtime.store.write_note(NoteKey(personality="test"), "zanzibar", session="s")
+    assert await runtime.store.search("zanzibar", tenant=None) and b"zanzibar" in on_disk(home)
+
+    assert await (await open_runtime(tools=[])).delete_session("s")
+    assert (b"zanzibar" in on_disk(home), await runtime.sessions(), await runtime.session_info("s")) == (
+        False,
+        [],
+        None,
+    )
+    await runtime.session("s").ask("new")
+    assert [message.text for message in model.requests[-1].messages] == ["new"]
+    assert_whole_log(await runtime.store.events(session="s"))
+
+
+async def test_erasing_among_many_sessions_leaves_no_stale_copy(open_runtime, home):
+    dice, runtime = random.Random(1), await open_runtime(model=ScriptedModel(*["ok"] * 120), tools=[])
+    for _ in range(120):
+        name = f"u{dice.randrange(6)}"
+        await runtime.session(name).ask(f"secret{name} " * dice.randrange(1, 80))
+    await runtime.store.search("anything", tenant=None)
+    for number in range(6):
+        assert f"secretu{number}".encode() in on_disk(home)
+        await runtime.delete_session(f"u{number}")
+        assert f"secretu{number}".encode() not in on_disk(home)
+
+
+async def test_forgetting_a_sender_takes_their_turns_and_the_summary_from_a_group(open_runtime, home):
+    model = ScriptedModel("zanzibar it is", "hello bob", "Ann likes zanzibar.", "still here")
+    runtime = await open_runtime(model=model, tools=[])
+    group = runtime.session("group", tenant="t")
+    await group.ask("zanzibar", sender="annabel")
+    await group.ask("hello", sender="bob")
+    await group.compact()
+    assert (await runtime.forget_sender("annabel"), await runtime.forget_sender("annabel", tenant="t")) == (
+        [],
+        ["group"],
+    )
+    assert b"zanzibar" not in on_disk(home) and b"annabel" not in on_disk(home)
+    await group.ask("anyone?", sender="bob")
+    assert [message.text for message in model.requests[-1].messages] == ["hello", "hello bob", "anyone?"]
+
+
+async def test_deleting_stops_a_running_turn_here_or_elsewhere(open_runtime, home):
+    here, there = await open_runtime(tools=[echo]), await open_runtime(tools=[])
+    for deleter, status in ((here, "cancelled"), (there, "failed")):
+        running, model = asyncio.Event(), ScriptedModel(call("echo", text="zanzibar"))
+        async with here.session("s").turn("zanzibar", deps=running, model=model) as turn:
+            await running.wait()
+            assert await deleter.delete_session("s")
+            assert (await turn.wait()).status == status
+        assert (b"zanzibar" in on_disk(home), await here.sessions()) == (False, [])
+        assert_whole_log(await here.store.events())
+
+
+async def test_the_command_line_lists_shows_forgets_and_deletes(open_runtime, ethos):
+    runtime = await open_runtime(model=ScriptedModel(call("echo", text="x" * 500), "two\nlines", "ok"), tools=[echo])
+    await runtime.session("a").ask("hello", sender="ann")
+    await runtime.session("b", tenant="t").ask("hi", sender="bob")
+    assert [line.split()[0] for line in ethos("sessions", "list").stdout.splitlines()] == ["b", "a"]
+    shown = ethos("sessions", "show", "a").stdout
+    assert shown.startswith("user (ann): hello\n  call echo") and shown.endswith("assistant: two\n    lines\n")
+    assert len(json.loads(ethos("sessions", "show", "a", "--json").stdout)["messages"]) == 4
+    assert "Forgot bob in b" in ethos("sessions", "forget", "bob", "--tenant", "t").stderr
+    deleted = ethos("sessions", "delete", "nope", "a")
+    assert (deleted.returncode, "no session 'nope'" in deleted.stderr) == (1, True)
+    assert json.loads(ethos("sessions", "list", "--json").stdout) == []

@@ -1,0 +1,121 @@
+import asyncio
+import gc
+from typing import Literal
+
+import attrs
+import pytest
+
+from ethos_runtime import Attachment, ConfigError, Usage, tool
+from ethos_runtime.providers import Finish, Message
+from ethos_runtime.testing import ScriptedModel, call
+from tests.support.turns import events_of, of_type
+
+DOLLAR = Usage(input_tokens=10, output_tokens=1, cost_usd=1.0)
+CAP = {"limits": {"max_cost_usd": 2.5}}
+
+
+@tool(read_only=True, script_safe=True)
+async def look(n: int = 0) -> int:
+    return n
+
+
+@attrs.frozen
+class Order:
+    sku: str
+    count: int = attrs.field(validator=attrs.validators.gt(0))
+    speed: Literal["slow", "fast"] = "slow"
+
+
+async def test_the_cost_cap_holds_across_turns_and_restarts_but_not_across_sessions(open_runtime):
+    model = ScriptedModel(["ok", DOLLAR], *([call("look", n=n), DOLLAR] for n in range(2)), "fresh")
+    await (await open_runtime(model=model, tools=[look], config=CAP)).session("s").ask("one")
+    runtime = await open_runtime(model=model, tools=[look], config=CAP)
+    for spent in (2, None):
+        result = await runtime.session("s").ask("more")
+        assert (result.status, result.usage.cost_usd, len(model.requests)) == ("halted", spent, 3)
+        assert result.reason == "Stopped: hit the $2.5 cost cap for this session ($3 spent)"
+    assert (await runtime.session("other").ask("hi")).text == "fresh"
+
+
+async def test_a_child_spends_from_its_parents_cap(open_runtime):
+    model = ScriptedModel([call("delegate_task", task="go"), DOLLAR], *([call("look", n=n), DOLLAR] for n in range(9)))
+    runtime = await open_runtime(model=model, tools=[look], toolset=["look", "delegate_task"], config=CAP)
+    result = await runtime.session("s").ask("go")
+    assert [info.parent for info in await runtime.sessions()] == [None, "s"]
+    assert (result.status, result.usage.cost_usd, result.usage.input_tokens, len(model.requests)) == (
+        "halted",
+        3,
+        30,
+        3,
+    )
+
+
+async def test_a_cap_that_cannot_be_enforced_says_so_once_a_turn(open_runtime):
+    runtime = await open_runtime(
+        model=ScriptedModel([call("look"), Usage(input_tokens=9)], "ok"), tools=[look], config=CAP
+    )
+    events, result = await events_of(runtime.session().turn("go"))
+    (notice,) = of_type(events, "notice")
+    assert (notice.audience, result.status, result.usage.cost_usd) == ("user", "completed", None)
+    assert "cannot be enforced" in notice.message and '[models."scripted:model"]' in notice.message
+
+
+async def test_the_call_budget_and_a_refusal_each_halt_the_turn(open_runtime):
+    model = ScriptedModel([call("look", n=n) for n in range(3)], Finish("refusal"))
+    session = (
+        await open_runtime(model=model, tools=[look], config={"limits": {"max_tool_calls_per_turn": 2}})
+    ).session()
+    results = [await session.ask("go") for _ in range(2)]
+    assert [(result.status, result.reason) for result in results] == [
+        ("halted", "Stopped: hit 2-tool-call budget for this turn"),
+        ("halted", "Stopped: the model refused to answer"),
+    ]
+
+
+async def test_attachments_have_a_size_limit(open_runtime):
+    runtime = await open_runtime(model=ScriptedModel(), tools=[], config={"sessions": {"max_attachments_mb": 0.001}})
+    result = await runtime.session().ask("look", attachments=[Attachment(bytes(600), "image/png")] * 2)
+    assert (result.status, "max_attachments_mb" in result.reason) == ("failed", True)
+
+
+@pytest.mark.parametrize(
+    "bad", ["Two, I think.", '{"sku": "A"}', '{"sku": "A", "count": "2"}', '{"sku": "A", "count": 0}']
+)
+async def test_an_output_is_validated_and_asked_for_again(open_runtime, bad):
+    model = ScriptedModel(call("look"), bad, 'Here:\n```json\n{"sku": "A", "count": 2}\n```')
+    session = (await open_runtime(model=model, tools=[look])).session()
+    events, result = await events_of(session.turn("order", output=Order, key="k"))
+    assert (result.output, [event.final for event in of_type(events, "message")]) == (Order("A", 2), [False, True])
+    assert '"speed"' in model.requests[0].context and "does not fit" in model.requests[-1].messages[-1].text
+    assert (await session.ask("order", output=Order, key="k")).output == Order("A", 2)
+
+
+async def test_an_output_that_never_fits_fails_the_turn_and_an_unusable_type_is_refused(open_runtime):
+    session = (await open_runtime(model=ScriptedModel(*['["x"]'] * 3, "[1, 2]"), tools=[])).session()
+    result = await session.ask("numbers", output=list[int])
+    assert (result.status, result.output, "Expected `int`" in result.reason) == ("failed", None, True)
+    assert (await session.ask("numbers", output=list[int])).output == [1, 2]
+    with pytest.raises(ConfigError, match="cannot be an output"):
+        session.turn("hi", output=asyncio.Lock)
+
+
+@pytest.mark.parametrize("bound", [{"max_cached": 3}, {"max_cached_mb": 0.035}])
+async def test_idle_sessions_stay_in_memory_only_within_the_bound_and_come_back_whole(open_runtime, bound):
+    model = ScriptedModel(*["ok"] * 21)
+    runtime, text = await open_runtime(model=model, tools=[], config={"sessions": bound}), f"{bound}".ljust(10_000)
+    for number in range(20):
+        await runtime.session(str(number)).ask(text)
+    model.requests.clear()
+    gc.collect()
+    assert sum(type(thing) is Message and thing.text == text for thing in gc.get_objects()) == 3
+    await runtime.session("0").ask("again")
+    assert [message.text for message in model.requests[0].messages] == [text, "ok", "again"]
+
+
+async def test_read_only_calls_share_commits(open_runtime, monkeypatch):
+    monkeypatch.setattr("ethos_runtime.agent.journal._LINGER_SECONDS", 600)
+    runtime = await open_runtime(toolset=["run_code", "look"], tools=[look], sandbox="embedded")
+    append, sizes = runtime.store.append, []
+    runtime.store.append = lambda lease, batch: sizes.append(len(batch.events)) or append(lease, batch)
+    assert not (await runtime.run_script("for n in range(40):\n    ethos.call('look', {'n': n})")).is_error
+    assert len(sizes) <= 2 and sum(sizes) >= 84
