@@ -1,0 +1,115 @@
+import asyncio
+import json
+import random
+
+import pytest
+
+from tests.support.workspaces import snapshot, tools_over
+
+
+@pytest.mark.parametrize("seed", range(4))
+async def test_an_edit_changes_no_byte_outside_its_span(workspace, seed):
+    chance, call = random.Random(seed), tools_over(workspace)
+    for _ in range(25):
+        endings = chance.choice([[b"\n"], [b"\r\n"], [b"\r"], [b"\n", b"\r\n", b"\r"]])
+        words = [b"same", b"  x\t", "é\u2028\x0c".encode(), b"\xe9\xff"]
+        head, tail = (
+            b"".join(chance.choice(words) + chance.choice(endings) for _ in range(chance.randrange(8))) for _ in "ab"
+        )
+        head, tail = chance.choice([b"", b"\xef\xbb\xbf"]) + head, tail + chance.choice([b"", b"last"])
+        (workspace / "a").write_bytes(head + b"<OLD>" + endings[0] + tail)
+        result = await call("edit_file", path="a", old_string="OLD", new_string="NEW")
+        assert not result.is_error, result.text
+        assert (workspace / "a").read_bytes() in [head + b"<NEW>" + ending + tail for ending in endings]
+
+
+@pytest.mark.parametrize(
+    ("text", "old", "code"),
+    [
+        ("aaa", "aa", "ambiguous_match"),
+        ("concatenate\n", " cat ", "no_match"),
+        ("a" + " " * 600 + "b\n", "a b", "no_match"),
+        ("a\n", "a\r\nb", "no_match"),
+    ],
+)
+async def test_a_doubtful_match_is_refused(workspace, text, old, code):
+    assert (
+        await tools_over(workspace, {"a": text})("edit_file", path="a", old_string=old, new_string="X")
+    ).code == code
+    assert (workspace / "a").read_text() == text
+
+
+async def test_a_tolerant_edit_warns_when_the_indentation_changes(workspace):
+    call = tools_over(workspace, {"a": "if x:\n    go  on\nend\n"})
+    result = await call("edit_file", path="a", old_string="go on\n", new_string="stop\n")
+    assert (workspace / "a").read_text() == "if x:\nstop\nend\n"
+    assert "tolerant" in result.text and "indentation changed" in result.text
+    assert result.meta["diff"] == "--- a\n+++ a\n@@ -1,3 +1,3 @@\n if x:\n-    go  on\n+stop\n end\n"
+
+
+async def test_a_miss_says_what_is_likely_wrong(workspace):
+    call = tools_over(workspace, {"a": "f(a,b)\nx\nx\n"})
+    for old, hint in (("     1\tf(a,b)", "line number"), ("f(a, b)", "whitespace"), ("x", "lines 2, 3")):
+        assert hint in (await call("edit_file", path="a", old_string=old, new_string="y")).error
+
+
+async def test_multi_edit_names_the_edit_that_failed(workspace):
+    edits = [{"old_string": "a", "new_string": "b"}, {"old_string": "", "new_string": "c"}]
+    result = await tools_over(workspace, {"a": "a"})("multi_edit", path="a", edits=edits)
+    assert (result.code, json.loads(result.text)["index"], snapshot(workspace)) == ("invalid_input", 1, {"a": b"a"})
+
+
+async def test_a_legacy_file_keeps_its_bytes_and_gains_no_utf8(workspace):
+    call = tools_over(workspace, {"a": "café one\n".encode("cp1252")})
+    await call("replace", path="a", pattern="one", replacement="two", dry_run=False)
+    assert "Windows-1252" in (await call("edit_file", path="a", old_string="two", new_string="thé")).error
+    assert (workspace / "a").read_bytes() == "café two\n".encode("cp1252")
+
+
+async def test_null_is_neither_an_empty_string_nor_false(workspace):
+    call = tools_over(workspace, {"a": "keep"})
+    assert (await call("write_file", path="a", content=None)).code == "invalid_input"
+    assert "+lose" in (await call("replace", path="a", pattern="keep", replacement="lose", dry_run=None)).text
+    assert snapshot(workspace) == {"a": b"keep"}
+
+
+@pytest.mark.parametrize(
+    ("pattern", "replacement", "multiline", "expected"),
+    [
+        ("b$", "X", False, "ab\r\nab\r\n"),
+        ("^a", "X", False, "Xb\r\nab\r\n"),
+        ("^a|b$", "X", True, "XX\r\nXX\r\n"),
+        ("b.a", "-", True, "a-b\r\n"),
+        ("(x)?(?<n>a)", "$1$2$3$", False, "a$3$b\r\na$3$b\r\n"),
+        (r"\b(?=a)", "\n", False, "\r\nab\r\n\r\nab\r\n"),
+        ("a{e}", "X", False, "ab\r\nab\r\n"),
+    ],
+)
+async def test_replace_follows_its_regex_rules(workspace, pattern, replacement, multiline, expected):
+    call = tools_over(workspace, {"a": "ab\r\nab\r\n"})
+    result = await call(
+        "replace", path="a", pattern=pattern, replacement=replacement, multiline=multiline, dry_run=False
+    )
+    assert not result.is_error and (workspace / "a").read_bytes() == expected.encode()
+
+
+async def test_replace_leaves_utf16_and_links_alone(workspace):
+    wide = "old".encode("utf-16")
+    call = tools_over(workspace, {"a": "old", "link": {"symlink": "a"}, "wide": wide})
+    result = await call("replace", path=".", pattern="old", replacement="new", dry_run=False)
+    assert "\n  M a (1 replacement)\nwarning: wide" in result.text
+    assert snapshot(workspace) == {"a": b"new", "link": "a", "wide": wide}
+
+
+async def test_200_concurrent_edits_of_one_file_lose_nothing(workspace):
+    call = tools_over(workspace, {"d/a": "".join(f"<{n}>\n" for n in range(200)), "door": {"symlink": "d"}})
+
+    def edit(n):
+        if n % 3 == 0:
+            return call("replace", path="d", pattern=f"<{n}>", replacement=f"[{n}]", dry_run=False)
+        if n % 3 == 1:
+            return call("apply_patch", patch=f"--- d/a\n+++ d/a\n@@ -{n + 1} +{n + 1} @@\n-<{n}>\n+[{n}]\n")
+        return call("edit_file", path="door/a", old_string=f"<{n}>", new_string=f"[{n}]")
+
+    assert [result.text for result in await asyncio.gather(*map(edit, range(200))) if result.is_error] == []
+    assert snapshot(workspace / "d") == {"a": "".join(f"[{n}]\n" for n in range(200)).encode()}

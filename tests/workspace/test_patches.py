@@ -1,0 +1,107 @@
+import json
+import os
+import random
+import shutil
+import subprocess
+
+import pytest
+
+from tests.support.machine import require
+from tests.support.workspaces import lay_out, snapshot, tools_over
+
+LINES = ["", "a", "b", "  c", "-- d", "++ e", "@@ f", "é", "\\ g", "diff --git h"]
+
+
+def git(folder, *arguments, input=None):
+    require(None if shutil.which("git") else "git is not installed")
+    env = os.environ | {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+    return subprocess.run(
+        ["git", *arguments], cwd=folder, env=env, input=input, capture_output=True, check=True
+    ).stdout.decode()
+
+
+def two_versions(chance, ending="\n", mark=""):
+    old = ["first", *chance.choices(LINES, k=chance.randrange(40)), "near the end", "last"]
+    new = list(old)
+    for _ in range(chance.randrange(5)):
+        at = chance.randrange(len(new) + 1)
+        new[at : at + chance.randrange(3)] = chance.choices(LINES, k=chance.randrange(3))
+    return [mark + ending.join(lines) + chance.choice([ending, ending, ""]) for lines in (old, new)]
+
+
+def files_of(root):
+    return {name: (data, os.access(root / name, os.X_OK)) for name, data in snapshot(root).items() if data is not None}
+
+
+@pytest.mark.parametrize("seed", range(6))
+async def test_what_git_diff_prints_turns_the_old_tree_into_the_new(workspace, tmp_path, seed):
+    chance, old, new = random.Random(seed), {"gone empty": "", "run": "x\n"}, {"run": "x\n"}
+    for number in range(25):
+        name = chance.choice(["a/f{}", "b/é {}.txt", 'q"{}', "with space {}"]).format(number)
+        before, after = two_versions(chance, chance.choice(["\n", "\r\n"]), chance.choice(["", "\ufeff"]))
+        fate = chance.choice(["edit", "edit", "delete", "rename", "copy", "create"])
+        if fate == "create":
+            new[name] = f"brand new {number}\n"
+            continue
+        # Lines of its own, so that git pairs it with no other file.
+        old[name], after = (text.replace("near the end", f"{number}:" * 300) for text in (before, after))
+        new |= {
+            "edit": {name: after},
+            "rename": {f"new/{name}": after},
+            "copy": {name: old[name], f"{name}2": after},
+        }.get(fate, {})
+    source, index = tmp_path / "source", ["--git-dir", tmp_path / "git", "--work-tree", "."]
+    git(tmp_path, "init", "-q", "--bare", "git")
+    trees = []
+    for files in (old, new):
+        shutil.rmtree(source, ignore_errors=True)
+        lay_out(source, files)
+        (source / "run").chmod(0o755 if files is new else 0o644)
+        git(source, *index, "add", "-A")
+        trees.append(git(source, *index, "write-tree").strip())
+    patch = git(source, *index, "diff", "-C", "-C", f"-U{seed % 4}", *trees)
+
+    result = await tools_over(workspace, old)("apply_patch", patch=patch)
+    assert not result.is_error, result.text
+    assert files_of(workspace) == files_of(source)
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_git_applies_what_diff_prints(workspace, seed):
+    chance, call = random.Random(seed), tools_over(workspace)
+    # The last pair is too different for one round of the search.
+    pairs = [*(two_versions(chance) for _ in range(10)), ["\n".join(chance.choices(LINES, k=600)) for _ in "ab"]]
+    for old, new in pairs:
+        lay_out(workspace, {"a/f": old, "b/f": new})
+        if patch := (await call("diff", **{"from": "a/f", "to": "b/f"})).value:
+            git(workspace / "a", "apply", input=patch.encode())
+        assert (workspace / "a/f").read_text() == new
+
+
+async def test_a_hunk_goes_to_the_nearest_place_and_the_later_on_a_tie(workspace):
+    await tools_over(workspace, {"a": "x\n-\nx\n"})("apply_patch", patch="--- a\n+++ a\n@@ -2 +2 @@\n-x\n+y\n")
+    assert (workspace / "a").read_text() == "x\n-\ny\n"
+
+
+@pytest.mark.parametrize(
+    ("patch", "code"),
+    [
+        ("--- a\n+++ a\n@@ -1,2 +1,2 @@\n-x\n+y\n", "invalid_input"),
+        ("--- a\n+++ a\n@@ -1 +1 @@\n-x\n+y\n+z\n", "invalid_input"),
+        ("--- a\n+++ a\n@@ -1 +1 @@\n-x\n+y\n--- ./a\n+++ ./a\n@@ -1 +1 @@\n-y\n+z\n", "invalid_input"),
+        ("--- a\n+++ b\n", "invalid_input"),
+        ("--- a\n+++ a\n", "invalid_input"),
+        ("--- gone\n+++ gone\n@@ -1 +1 @@\n-x\n+y\n", "not_found"),
+        ("--- a\n+++ a\n@@ -1 +1 @@\n-x\n\\ No newline at end of file\n+y\n", "patch_failed"),
+        ("--- /dev/null\n+++ n/e/w\n@@ -0,0 +1 @@\n+x\n--- /dev/null\n+++ b/b/c\n@@ -0,0 +1 @@\n+x\n", "not_a_file"),
+    ],
+)
+async def test_a_bad_patch_changes_nothing(workspace, patch, code):
+    assert (await tools_over(workspace, {"a": "x\n", "b": ""})("apply_patch", patch=patch)).code == code
+    assert snapshot(workspace) == {"a": b"x\n", "b": b""}
+
+
+async def test_a_failed_hunk_is_named(workspace):
+    patch = "--- a/a\n+++ b/a\n@@ -1 +1 @@\n-x\n+X\n@@ -2 +2 @@\n-no\n+Y\n"
+    error = json.loads((await tools_over(workspace, {"a": "x\ny\n"})("apply_patch", patch=patch)).text)
+    assert (error["error"], error["file"], error["hunk"]) == ("patch_failed", "a", 2)
