@@ -6,7 +6,7 @@ import stat
 from datetime import UTC, datetime
 from typing import Literal, NotRequired, TypedDict
 
-from ..providers import Image
+from ..image import Image
 from ..text import valid_unicode
 from ..tools import ToolError, ToolResult, tool
 from .arguments import Context, readable

@@ -9,7 +9,11 @@ import pytest
 
 from tests.support.workspaces import snapshot, tools_over
 
-PATCH = "--- a\n+++ a\n@@ -1 +1 @@\n-1\n+one\n--- b\n+++ /dev/null\n@@ -1 +0,0 @@\n-2\n--- /dev/null\n+++ new/c\n@@ -0,0 +1 @@\n+3\n"
+PATCH = (
+    "--- a\n+++ a\n@@ -1 +1 @@\n-1\n+one\n"
+    "--- b\n+++ /dev/null\n@@ -1 +0,0 @@\n-2\n"
+    "--- /dev/null\n+++ new/c\n@@ -0,0 +1 @@\n+3\n"
+)
 
 # Writes a file, and kills itself just before or just after a step of that.
 DYING_WRITER = """

@@ -43,6 +43,7 @@ async def test_what_git_diff_prints_turns_the_old_tree_into_the_new(workspace, t
         if fate == "create":
             new[name] = f"brand new {number}\n"
             continue
+        after = after if "near the end" in after else before
         # Lines of its own, so that git pairs it with no other file.
         old[name], after = (text.replace("near the end", f"{number}:" * 300) for text in (before, after))
         new |= {

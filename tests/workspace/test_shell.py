@@ -91,7 +91,8 @@ async def test_commands_do_not_inherit_model_keys(workspace, monkeypatch):
 async def test_a_monitor_holds_back_an_unfinished_line_until_it_ends(call, workspace):
     command = f"printf 'one\\ntwo\\n' >&2; printf thr; {UNTIL_GO}; printf ee; exit 3"
     started = (await call("monitor_start", command=command, ready_when="thr")).data
-    assert re.fullmatch("mon_[0-9a-f]{8}", id := started["id"]) and started["ready"] and started["running"]
+    id = started["id"]
+    assert re.fullmatch("mon_[0-9a-f]{8}", id) and started["ready"] and started["running"]
     assert (await call("monitor_poll", id=id)).data == {
         "running": True,
         "output": "one\ntwo\n",

@@ -112,7 +112,7 @@ print(json.dumps([
     [file["content"] for file in files],
     [ethos.call("price", {"sku": match["text"]})["data"] for match in found["matches"]],
     [result["code"] for result in refused],
-    [one["name"] for one in ethos.tools() if not ethos.describe(one["name"])["data_schema"] or "monitor" in one["name"]],
+    [one["name"] for one in ethos.tools() if not ethos.describe(one["name"])["data_schema"]],
 ]))
 """
     options = {"tools": [price], "guard": lambda call: "deny" if call.tool == "remove" else "allow"}
@@ -135,7 +135,8 @@ from ethos_runtime import create_agent_tools
 tools = create_agent_tools(".")
 for call in (("write_file", {"path": "a", "content": "x"}), ("grep", {"pattern": "x"}), ("bash", {"command": "true"})):
     assert not asyncio.run(tools.call_tool(*call)).is_error
-print([name for name in sys.modules if name.startswith(("aiohttp", "aiodocker", "ethos_plugins", "ethos_runtime.providers"))])
+heavy = ("aiohttp", "aiodocker", "ethos_plugins", "ethos_runtime.providers")
+print([name for name in sys.modules if name.startswith(heavy)])
 """
     done = subprocess.run([sys.executable, "-c", code], cwd=workspace, capture_output=True, text=True)
     assert done.stdout == "[]\n", done.stderr

@@ -46,21 +46,26 @@ async def test_broken_source_is_written_with_a_warning_and_fails_the_check(works
 
 
 async def test_an_error_is_placed_by_characters(workspace):
-    report = (await tools_over(workspace, {"a.c": 'int f() {\r\n  g("é")\r\n}\r\n'})("check_syntax", path="a.c")).data
-    assert (report["language"], report["errors"]) == ("cpp", [{"kind": "missing", "line": 2, "column": 9, "near": ";"}])
+    report = (
+        await tools_over(workspace, {"a.c": 'int f() {\r\n  return "é"\r\n}\r\n'})("check_syntax", path="a.c")
+    ).data
+    assert (report["language"], report["errors"]) == (
+        "cpp",
+        [{"kind": "missing", "line": 2, "column": 13, "near": ";"}],
+    )
 
 
 async def test_the_syntax_tools_have_limits(workspace, monkeypatch):
     files = {
         "many.py": "def f(): pass\n" * 2003,
-        "bad.c": "int f() { g() }\n" * 60,
+        "bad.c": "int f() { return 1 }\n" * 60,
         "big.py": "#" * 2_000_001,
         "a.txt": "",
     }
     call = tools_over(workspace, files)
     assert (await call("outline", path="many.py")).text.endswith("(2000-2000)\n[3 more symbols not shown]")
     report = (await call("check_syntax", path="bad.c")).data
-    assert len(report["errors"]) == 50 and report["truncated"]
+    assert len(report["errors"]) == 50 and report["truncated"] and report["error_count"] == 60
     monkeypatch.setattr(syntax_tools, "_SECONDS", 0)
     codes = [(await call("outline", path=path)).code for path in ("big.py", "a.txt", "bad.c", "many.py")]
     assert codes == ["too_large", "invalid_input", "invalid_input", "timeout"]

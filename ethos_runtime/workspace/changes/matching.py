@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ...tools import ToolError
 from ..content import split_lines, with_lf
+from .rewriting import MAX_EDITED_CHARS
 
 _MAX_EXTRA_CHARS = 500
 _LISTED_PLACES = 20
@@ -28,6 +29,8 @@ def apply_edit(text: str, old: str, new: str, replace_all: bool, path: str, chec
         raise ToolError("invalid_input", "old_string and new_string are the same, so nothing would change.", path=path)
     new = with_lf(new)
     if replace_all and (count := text.count(old)):
+        if count * len(new) > MAX_EDITED_CHARS:
+            raise ToolError("too_large", f"The edit would add over {MAX_EDITED_CHARS} characters to {path}.", path=path)
         return Edited(text.replace(old, new), count)
     spans = list(islice(_occurrences(text, old), _LISTED_PLACES + 1))
     if tolerant := not spans and not replace_all:

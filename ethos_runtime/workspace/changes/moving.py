@@ -10,6 +10,8 @@ from ..files import os_errors, refuse_link
 from .approval import touches_git
 from .atomic import Change, commit, file_exists, locked, made_folder, rename
 
+_TRANSFER_SECONDS = 3600
+
 
 class Transferred(TypedDict):
     source: str
@@ -26,14 +28,14 @@ class Removed(TypedDict):
     path: str
 
 
-@tool(toolset="file", needs_approval=touches_git, data=Transferred)
+@tool(toolset="file", needs_approval=touches_git, timeout=_TRANSFER_SECONDS, data=Transferred)
 def move(ctx: Context, source: str, destination: str, overwrite: bool = False) -> ToolResult:
     """Move or rename one file. `destination` is its new path, not a folder to put it in."""
     ctx.files.confine(source, write=True)
     return _transfer(ctx, source, destination, overwrite, "Moved", lambda old, new: rename(ctx, old, new))
 
 
-@tool(toolset="file", needs_approval=touches_git, data=Transferred)
+@tool(toolset="file", needs_approval=touches_git, timeout=_TRANSFER_SECONDS, data=Transferred)
 def copy(ctx: Context, source: str, destination: str, overwrite: bool = False) -> ToolResult:
     """Copy one file of any kind or size. `destination` is the copy's path, not a folder to put it in."""
     return _transfer(

@@ -12,13 +12,12 @@ from ..files import os_errors, refuse_link
 from ..syntax.parsing import syntax_warnings
 from .approval import touches_git
 from .atomic import Change, commit, locked
-from .rewriting import encode_edited
+from .rewriting import MAX_EDITED_CHARS, encode_edited
 from .writing import changed
 
 if TYPE_CHECKING:
     from ..search.regexes import Regex
 
-_MAX_HELD_CHARS = 200_000_000
 _LISTED_WARNINGS = 20
 
 
@@ -119,7 +118,7 @@ def _scan(ctx: Context, paths: list[str], regex: "Regex", replacement: str) -> t
     outcomes, warnings, scanned, held = [], [], 0, 0
     for absolute, shown, file in _load(ctx, paths):
         scanned += 1
-        text, count = regex.substitute(before := file.normalised, replacement, _MAX_HELD_CHARS - held)
+        text, count = regex.substitute(before := file.normalised, replacement, MAX_EDITED_CHARS - held)
         if text == before:
             continue
         if file.encoding == "utf-8":

@@ -8,6 +8,8 @@ from ..arguments import Context
 from ..content import BOM, TextFile, lines_with_endings, load_text, with_lf
 from ..diffs import common_lines
 
+# How much edited text one call may hold in memory.
+MAX_EDITED_CHARS = 200_000_000
 _ENDING = r"\r\n|\r|\n"
 _VALID_NON_ASCII = "[^\x00-\x7f\udc80-\udcff]"
 

@@ -51,7 +51,9 @@ class Regex:
         self.tokens = None if any(token.kind == "other" for token in tokens) else tokens
         self._flags = regex.V0 | regex.I * self.ignore_case | regex.S * dot_all | regex.M * line_anchors
         # A lone brace would start the engine's fuzzy matching, and its `$` also matches before a final newline.
-        respelled = {"{": r"\{"} | ({} if line_anchors or re.search(r"\(\?\w*m", pattern) else {"$": r"\Z"})
+        respelled = {"{": r"\{", r"\k": r"\g"} | (
+            {} if line_anchors or re.search(r"\(\?\w*m", pattern) else {"$": r"\Z"}
+        )
         try:
             _check_size(tokens)
             self._compiled = regex.compile("".join(respelled.get(text, text) for _, text in tokens), self._flags)

@@ -29,7 +29,7 @@ _GRACE_SECONDS = 0.4
 _MAX_RECORD_BYTES = 2_000_000
 _RECORD_FIELDS = {"pid": int, "command": str, "cwd": str, "started_ns": int}
 # The outer shell outlives the command, to record how it ended.
-_WRAPPER = '(exec /bin/sh -c "$1" 2>&1); echo $? > "$2"'
+_WRAPPER = '(exec sh -c "$1" 2>&1); echo $? > "$2"'
 
 
 class Monitor:
@@ -45,7 +45,7 @@ class Monitor:
         try:
             fcntl.flock(log, fcntl.LOCK_EX)
             process = subprocess.Popen(
-                ["/bin/sh", "-c", _WRAPPER, "sh", command, monitor._status],
+                ["sh", "-c", _WRAPPER, "sh", command, monitor._status],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=subprocess.DEVNULL,

@@ -85,7 +85,7 @@ async def _run(ctx: Context, command: str, folder: str, capture: _Capture, secon
     starting = asyncio.create_task(
         asyncio.get_running_loop().subprocess_exec(
             lambda: capture,
-            *("/bin/sh", "-c", command),
+            *("sh", "-c", command),
             stdin=subprocess.DEVNULL,
             cwd=folder,
             env=ctx.environment(),

@@ -76,28 +76,39 @@ def parse(language: str, source: bytes, seconds: float, check: Callable[[], None
     return root
 
 
-def problems(language: str, text: str, seconds: float, check: Callable[[], None]) -> Iterator[Problem]:
+def problems(
+    language: str, text: str, most: int, seconds: float, check: Callable[[], None]
+) -> tuple[list[Problem], int]:
+    """The first few errors, and how many there are."""
     if language == "ini":  # it has no grammar among the wheels, and is simple enough to need none
-        for number, line in enumerate(text.split("\n"), 1):
-            if not re.fullmatch(_INI_LINE, line[: _NEAR_CHARS * 10]):
-                yield Problem(kind="error", line=number, column=1, near=line.strip()[:_NEAR_CHARS])
-        return
+        bad = [(at, line) for at, line in enumerate(text.split("\n"), 1) if not re.fullmatch(_INI_LINE, line[:1000])]
+        return [
+            Problem(kind="error", line=at, column=1, near=line.strip()[:_NEAR_CHARS]) for at, line in bad[:most]
+        ], len(bad)
     source = text.encode()
-    pending = [parse(language, source, seconds, check)]
-    lines = source.split(b"\n") if pending[0].has_error else []
+    faults = list(_faults(parse(language, source, seconds, check)))
+    lines = source.split(b"\n") if faults else []
+    return [_problem(node, lines) for node in faults[:most]], len(faults)
+
+
+def _faults(root: Node) -> Iterator[Node]:
+    pending = [root] if root.has_error else []
     while pending:
-        check()
         node = pending.pop()
         inner = [] if node.is_error else [child for child in node.children if child.has_error or child.is_missing]
-        # The node that is at fault may be a hidden one, so that no child shows it.
-        if node.is_missing or (node.has_error and not inner):
-            row, offset = node.start_point
-            column = len(lines[row][:offset].decode(errors="replace")) + 1
-            near = node.type if node.is_missing else lines[row].strip()[: 4 * _NEAR_CHARS].decode(errors="ignore")
-            yield Problem(
-                kind="missing" if node.is_missing else "error", line=row + 1, column=column, near=near[:_NEAR_CHARS]
-            )
+        if not inner:  # also when the node at fault is a hidden one, which no child shows
+            yield node
         pending += reversed(inner)
+
+
+def _problem(node: Node, lines: list[bytes]) -> Problem:
+    row, offset = node.start_point
+    return Problem(
+        kind="missing" if node.is_missing else "error",
+        line=row + 1,
+        column=len(lines[row][:offset].decode(errors="replace")) + 1,
+        near=node.type if node.is_missing else lines[row].decode().strip()[:_NEAR_CHARS],
+    )
 
 
 def syntax_warnings(files: Sequence[tuple[str, str]]) -> list[str]:
@@ -108,9 +119,9 @@ def syntax_warnings(files: Sequence[tuple[str, str]]) -> list[str]:
         if len(text) > _WARNING_BYTES or len((text := valid_unicode(text)).encode()) > _WARNING_BYTES:
             continue
         try:
-            first = next(problems(language, text, _WARNING_SECONDS, lambda: None), None)
+            found, _ = problems(language, text, 1, _WARNING_SECONDS, lambda: None)
         except ToolError:
             continue
-        if first:
+        for first in found:
             warnings.append(f"{language} syntax error in {path} at line {first['line']}, column {first['column']}.")
     return warnings

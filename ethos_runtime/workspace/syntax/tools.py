@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from itertools import islice
 from typing import TYPE_CHECKING, TypedDict
 
 from ...tools import ToolError, ToolResult, tool
@@ -71,10 +70,9 @@ def outline(ctx: Context, path: str) -> ToolResult:
 def check_syntax(ctx: Context, path: str) -> SyntaxReport:
     """Check that a source file parses. For outline's languages, Ruby, PHP, shell, CSS, INI, PowerShell, C, C++."""
     shown, language, text = _load(ctx, path, BY_EXTENSION.values())
-    errors = list(islice(problems(language, text, _SECONDS, ctx.check_cancelled), _MAX_ERRORS + 1))
-    listed = errors[:_MAX_ERRORS]
+    errors, count = problems(language, text, _MAX_ERRORS, _SECONDS, ctx.check_cancelled)
     return SyntaxReport(
-        path=shown, language=language, ok=not errors, errors=listed, error_count=len(listed), truncated=errors != listed
+        path=shown, language=language, ok=not count, errors=errors, error_count=count, truncated=count > len(errors)
     )
 
 
