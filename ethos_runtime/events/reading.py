@@ -68,7 +68,7 @@ def read_jsonl(source: str | os.PathLike[str] | IO[bytes] | IO[str]) -> Iterator
         except ValueError as error:
             if not whole and line[:1] in ("{", b"{") and isinstance(error, JSONDecodeError | UnicodeDecodeError):
                 return
-            raise EthosError(f"{place} is not an event: {error}. Correct or remove it.") from None
+            raise EthosError(f"{place} is not an event: {error}. Correct or remove the line.") from None
         yield event
 
 

@@ -1,6 +1,11 @@
 import asyncio
 import json
 
+from ethos_runtime import ToolContext, tool
+from ethos_runtime.cli.chat.bookmark import Bookmark
+from ethos_runtime.cli.chat.conversation import Conversation
+from ethos_runtime.cli.chat.screen import Plain
+from ethos_runtime.testing import ScriptedModel, call
 from tests.support.chat_server import ChatServer, calls_reply, text_reply
 
 
@@ -43,3 +48,23 @@ async def test_compact_replaces_the_history_with_a_summary(ethos):
     assert done.stdout == "ethos > Noted.\nethos > Also noted.\nethos > Yes.\n"
     last = json.dumps(server.requests[-1])
     assert "The gist of it." in last and "Opening words" not in last
+
+
+async def test_an_attached_file_is_saved_under_the_home_whatever_its_name(open_runtime, home, workspace, capsys):
+    @tool
+    async def export(ctx: ToolContext) -> str:
+        """Send a table."""
+        ctx.attach(b"1,2", "text/csv", "../../table.csv")
+        return "sent"
+
+    class Typed(Plain):
+        lines = iter(["Export it"])
+
+        async def read(self):
+            return next(self.lines, None)
+
+    runtime = await open_runtime(model=ScriptedModel(call("export"), "Here."), tools=[export])
+    unchosen = dict.fromkeys(["session", "personality", "model"])
+    await Conversation(runtime, Typed(), Bookmark(home, workspace), yes=False, **unchosen).run(expects_earlier=False)
+    [saved] = (home / "chat/files").glob("*/1-table.csv")
+    assert (saved.read_bytes(), f"Saved {saved}" in capsys.readouterr().err) == (b"1,2", True)

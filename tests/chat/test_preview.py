@@ -23,7 +23,7 @@ class AskAlways:
         ("bash", {"command": "ls" + " " * 9000 + "; rm x", "cwd": "sub"}, '; rm x\ncwd: "sub"'),
         ("glob", {"pattern": "*.py"}, 'pattern: "*.py"'),
     ],
-    ids=lambda value: value if value in ("bash", "glob", "write_file") else "",
+    ids=["new file", "out of reach", "edit", "several edits", "patch", "long command", "other"],
 )
 async def test_a_preview_shows_what_the_call_would_do(open_runtime, workspace, tool, args, shown):
     (workspace.parent / "secret").write_text("outside")

@@ -94,8 +94,14 @@ async def test_text_shows_as_it_streams_and_ctrl_c_cancels_only_the_turn(chat):
         await screen.shows("That is all.")
         await screen.asks()
 
+        screen.type("One more" + ENTER)
+        await screen.shows("working")
+        screen.process.terminate()
+        assert (await screen.exit_status(), screen.echoes) == (1, True)
+        server.send(None)
+
     assert re.findall(r"line_\d+", screen.text) == lines, "a block taller than the screen is there once, whole"
-    assert "Ctrl-C cancels\n" not in screen.text
+    assert "· Ctrl-C cancels" not in screen.text
 
 
 async def test_keys_typed_during_a_turn_wait_for_the_next_message_and_approve_nothing(chat, workspace):

@@ -1,6 +1,8 @@
 """ethos chat"""
 
+import asyncio
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -50,5 +52,11 @@ async def command(
             screen = Plain()
         chat = Conversation(runtime, screen, bookmark, session=session, personality=personality, model=model, yes=yes)
         chat.progress.verbose = verbose
-        await chat.run(expects_earlier=resume)
+        running = asyncio.create_task(chat.run(expects_earlier=resume))
+        # Dying at once would leave the terminal with no echo and no cursor.
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, running.cancel)
+        try:
+            await running
+        except asyncio.CancelledError:
+            return 1
     return 1 if chat.had_failure and not interactive else 0

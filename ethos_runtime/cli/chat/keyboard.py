@@ -68,7 +68,8 @@ class Keyboard:
         )
         self._early += self._input.read_keys()
         try:
-            return await prompt.prompt_async(handle_sigint=False)
+            with patch_stdout():
+                return await prompt.prompt_async(handle_sigint=False)
         finally:
             self._early += get_typeahead(self._input)
 

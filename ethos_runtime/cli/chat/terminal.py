@@ -1,6 +1,8 @@
 """The chat's screen in a terminal. What is finished scrolls; beneath it, what is still changing is redrawn."""
 
 import asyncio
+import logging
+import sys
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
@@ -43,6 +45,9 @@ class Terminal:
         self._cancel: Callable[[], object] = lambda: None
         self._inner_calls = 0
         self._thinking = False
+        for handler in logging.getLogger("ethos_runtime").handlers:
+            if isinstance(handler, logging.StreamHandler):
+                handler.setStream(_CurrentStderr())
 
     def greet(self, title: str, completions: Completions, workspace: str) -> None:
         self._keyboard.completer.commands, self._keyboard.completer.workspace = completions, workspace
@@ -161,6 +166,13 @@ class Terminal:
         frame = _SPINNER[int(seconds / _FRAME_SECONDS) % len(_SPINNER)]
         status = (f"{doing}{calls} · {seconds:.0f}s · Ctrl-C cancels", "dim")
         return Text.assemble((f"  {frame} ", "cyan"), status, no_wrap=True, overflow="ellipsis")
+
+
+class _CurrentStderr:
+    """The prompt and the live area each stand in for sys.stderr, to print above themselves and not across."""
+
+    def write(self, text: str) -> None:
+        sys.stderr.write(text)
 
 
 def _chip(line: str, *, faint: bool) -> Text:
