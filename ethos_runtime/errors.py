@@ -25,6 +25,8 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
 
 def describe(error: BaseException) -> str:
     """One line for any exception; our own need no class name."""
+    if isinstance(error, BaseExceptionGroup):
+        return "; ".join(map(describe, error.exceptions[:5]))
     try:
         message = str(error)
     except Exception:

@@ -1,6 +1,6 @@
 """ethos doctor"""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 import click
@@ -18,12 +18,14 @@ Finding = tuple[str, str, str]
 @click.command()
 @options("personality workspace model sandbox config json")
 async def command(as_json: bool, **arguments: Any) -> int:
-    """Check the config, plugins, personality, model and sandbox. No model is contacted."""
+    """Check the config, store, plugins, personality, model and sandbox. No model is contacted."""
     findings: list[Finding] = []
     try:
+        async with Runtime(**arguments) as runtime:
+            findings += _examine_settings(runtime)
+        # The trial script should leave no session in the user's store.
         async with Runtime(store="memory", **arguments) as runtime:
-            async for finding in _examine(runtime):
-                findings.append(finding)
+            findings += [finding async for finding in _examine_personality(runtime)]
     except EthosError as error:
         findings.append(("error", "setup", str(error)))
     if as_json:
@@ -33,12 +35,13 @@ async def command(as_json: bool, **arguments: Any) -> int:
     return int(any(status == "error" for status, _, _ in findings))
 
 
-async def _examine(runtime: Runtime) -> AsyncIterator[Finding]:
+def _examine_settings(runtime: Runtime) -> Iterator[Finding]:
     yield (
         "ok",
         "config",
         str(runtime.config_path or f"the defaults, since there is no {runtime.home / 'ethos.toml'}"),
     )
+    yield "ok", "store", f"{type(runtime.store).__name__} opens"
     yield "ok", "plugins", ", ".join(name for name, plugin in runtime.plugins.items() if not plugin.error)
     for name, plugin in runtime.plugins.items():
         if plugin.error:
@@ -48,6 +51,8 @@ async def _examine(runtime: Runtime) -> AsyncIterator[Finding]:
     except EthosError as error:
         yield "warning", "model", str(error)
 
+
+async def _examine_personality(runtime: Runtime) -> AsyncIterator[Finding]:
     policy = await runtime.policy()
     yield "ok", "personality", f"{policy.personality}, with {len(policy.tools)} tools"
     for line in policy.not_in_effect:

@@ -12,6 +12,9 @@ from ..errors import ConfigError
 
 _MAX_ENTRIES = 2_000
 _FLAT_ENTRY = re.compile(r"([\w./@-]+)[ \t]*:[ \t]+(\S.*)")
+_GUARDS = ("safety", "fs_reach", "plugins", "mcp_servers")
+_HOST_LINE = re.compile(r"^ *(?:- +\*\.|(?:[\w.]+\.)?(?:allow|deny): +\[).*$", re.MULTILINE)
+_HOST_PATTERN = re.compile(r"(?<=[\[, ])\*\.[\w.-]+")
 
 
 def parse_yaml(text: str, first_line: int = 1) -> Any:
@@ -60,16 +63,26 @@ def _entries(text: str) -> list[tuple[int, list[str]]]:
 def _parse_entry(number: int, lines: list[str]) -> dict[str, Any]:
     alone = all(not line.strip() or line.lstrip().startswith("#") for line in lines[1:])
     flat = _FLAT_ENTRY.fullmatch(lines[0].rstrip()) if alone else None
+    if flat and flat[1] in ("name", "description") and flat[2][0] not in "\"'":
+        return {flat[1]: flat[2].partition(" # ")[0]}
     try:
-        parsed = parse_yaml("\n".join(lines) + "\n", number)
+        parsed = _parse_with_host_patterns("\n".join(lines) + "\n", number)
     except ConfigError:
         # A broken list or table is a mistake, not a sentence, and taking it as text could drop a safety rule.
-        if flat is None or (flat[2][0] in "[{\"'" and flat[1] not in ("name", "description")):
+        if flat is None or (flat[2][0] in "[{\"'" and flat[1].startswith(_GUARDS)):
             raise
         return {flat[1]: flat[2]}
     if not isinstance(parsed, dict):
         raise ConfigError(f"line {number}: expected `key: value`, with a space after the colon.")
     return parsed
+
+
+def _parse_with_host_patterns(text: str, number: int) -> Any:
+    """To YAML a bare `*.example.org` is a broken alias, but people write it."""
+    try:
+        return parse_yaml(text, number)
+    except ConfigError:
+        return parse_yaml(_HOST_LINE.sub(lambda line: _HOST_PATTERN.sub(r'"\g<0>"', line[0]), text), number)
 
 
 def _flatten(table: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:

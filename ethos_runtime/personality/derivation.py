@@ -18,7 +18,7 @@ from ..tools import Tool
 from ..tools.catalog import ALIASES, Catalog
 from ..tools.dispatcher import Dispatcher
 from ..tools.policy import DEFAULT_MAX_TOOL_CALLS, NetworkRules, Policy
-from ..workspace.files import Workspace, real_path
+from ..workspace.files import Workspace, real_path, within
 from .model import Personality
 
 Number = TypeVar("Number", int, float)
@@ -53,13 +53,17 @@ class PolicyMaker:
             order = {ALIASES.get(name, name): index for index, name in enumerate(personality.toolset)}
             tools = dict(sorted(tools.items(), key=lambda item: order.get(item[0], len(order))))
 
+        files = self._workspace(personality, workspace)
+        for root in dict.fromkeys((*(files.read_roots or ()), *(files.write_roots or ()), files.real_root)):
+            if any(within(root, closed) for closed in files.unreadable):
+                notes.append(f"reach {root}: it is in the home folder, which file tools cannot enter")
         modes = (safety.approval_mode, personality.approval_mode)
         max_calls = _lowest(limits.max_tool_calls_per_turn, personality.max_tool_calls_per_turn)
         return Policy(
             personality=personality.id,
             tools=MappingProxyType(tools),
             script_excluded=MappingProxyType(excluded),
-            files=self._workspace(personality, workspace),
+            files=files,
             deny_rules=(*safety.deny_rules, *personality.deny_rules),
             approvals="manual" in modes or "off" not in modes,
             approval_timeout_s=limits.approval_timeout_s,

@@ -14,6 +14,8 @@ from .config_file import parse_config, parse_yaml
 from .model import Personality
 
 FILES = ("SOUL.md", "toolset.yaml", "config.yaml")
+# For a model named with no provider.
+_MAKERS = {"claude-": "anthropic", "gpt-": "openai", "gemini-": "gemini"}
 
 
 class Personalities:
@@ -116,6 +118,8 @@ def _read_config(text: str, notes: list[str]) -> dict[str, Any]:
         except ValueError as error:
             raise ConfigError(f"{key} must be {error}, not {str(value)[:80]!r}.") from None
     provider, model = fields.pop("provider", None), fields.get("model")
+    if model and ":" not in model:
+        provider = provider or next((name for start, name in _MAKERS.items() if model.startswith(start)), None)
     if provider and not model:
         notes.append("config key provider: no model goes with it")
     elif provider and model and not model.startswith(f"{provider}:"):
@@ -170,7 +174,7 @@ _KEYS: dict[str, tuple[str, Callable[[Any], object]]] = {
     "budgetCapUsd": ("max_cost_usd", partial(_number, kind=float)),
     "maxToolCallsPerTurn": ("max_tool_calls_per_turn", partial(_number, kind=int)),
     "safety.approvalMode": ("approval_mode", _approval_mode),
-    "safety.denyRules": ("deny_rules", partial(_items, separators="")),
+    "safety.denyRules": ("deny_rules", _items),
     "safety.network.allow": ("network_allow", partial(_items, separators=" ,")),
     "safety.network.deny": ("network_deny", partial(_items, separators=" ,")),
 }

@@ -11,7 +11,7 @@ from typing import Any
 import pydantic_monty as monty
 
 from ..errors import describe
-from ..text import from_json, to_json
+from ..text import from_json, map_strings, to_json, valid_unicode
 from .contract import Exit, SandboxError, Script, ScriptHost
 from .framing import MAX_PAYLOAD
 
@@ -26,7 +26,8 @@ class EmbeddedSandbox:
     runtimes = ("python",)
     summary = (
         f"Monty, a subset of Python with no network and no host files, and {_MEMORY_MB} MB of memory. It has json, "
-        "re, math, datetime, collections and itertools, but not io, sqlite3, heapq, threads, yield or sys.exit"
+        "re, math, datetime, collections and itertools, but not io, sqlite3, heapq, threads, yield or sys.exit. "
+        "Call tools from loops or comprehensions, not from map() or a sort key"
     )
 
     def __init__(self) -> None:
@@ -98,7 +99,7 @@ async def _advance(step: Any, host: ScriptHost) -> Any:
         return await step.resume({"return_value": None})
     if (function := name.removeprefix("ethos.")) != name and function in _API:
         given = dict(zip(_API[function], step.args, strict=False)) | step.kwargs
-        return await step.resume({"return_value": await _answer(function, given, host)})
+        return await step.resume({"return_value": map_strings(await _answer(function, given, host), valid_unicode)})
     return await step.resume_auto()  # no mounts and no handler, so whatever would touch the host is refused
 
 

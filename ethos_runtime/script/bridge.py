@@ -6,7 +6,7 @@ from typing import Any, Literal
 from ..concurrency import stop
 from ..events import ToolProgress
 from ..sandbox import Exit, Sandbox, SandboxError, Script
-from ..text import TRUNCATED, to_json
+from ..text import clip, to_json
 from ..tools import ToolError, ToolResult
 from ..tools.dispatcher import Dispatcher, FromScript
 from ..tools.scope import Scope
@@ -120,8 +120,7 @@ class Bridge:
         cap = min(self._scope.policy.tools[name].max_result_chars or limits.MAX_VALUE_CHARS, limits.MAX_VALUE_CHARS)
         if len(result.value) <= cap and (result.data is None or _size(result.data) <= limits.MAX_DATA_CHARS):
             return {"ok": True, "value": result.value, "data": result.data, "truncated": False}
-        value = result.value[: max(0, cap - len(TRUNCATED))] + TRUNCATED
-        return {"ok": True, "value": value, "data": None, "truncated": True}
+        return {"ok": True, "value": clip(result.value, cap), "data": None, "truncated": True}
 
     def _time_out(self) -> None:
         limit = self._clock.limit_ms

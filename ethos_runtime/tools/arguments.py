@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from copy import deepcopy
 from functools import cached_property
+from itertools import chain, repeat
 from typing import Any
 
 from ..text import clip, to_json
@@ -65,10 +66,19 @@ def _adapt(value: Any, schema: Any) -> Any:
     elif isinstance(value, float) and value.is_integer() and "integer" in _types(schema):
         return int(value)
     elif isinstance(value, list | tuple):
-        return [_adapt(item, schema.get("items")) for item in value]
+        schema = _branch(schema, "array")
+        shapes = chain(schema.get("prefixItems", ()), repeat(schema.get("items")))
+        return [_adapt(item, shape) for item, shape in zip(value, shapes, strict=False)]
     elif isinstance(value, Mapping):
-        return _adapt_object(value, schema)
+        return _adapt_object(value, _branch(schema, "object"))
     return value
+
+
+def _branch(schema: dict[str, Any], kind: str) -> dict[str, Any]:
+    """The one member of a union that a value of this kind can be, or else the schema itself."""
+    options = () if "type" in schema else (*schema.get("anyOf", ()), *schema.get("oneOf", ()))
+    fitting = [option for option in options if kind in (_types(option) or [kind])]
+    return fitting[0] if len(fitting) == 1 and isinstance(fitting[0], dict) else schema
 
 
 def _adapt_object(given: Mapping[Any, Any], schema: Mapping[str, Any]) -> dict[str, Any]:

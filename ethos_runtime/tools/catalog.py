@@ -76,6 +76,8 @@ async def _list(source: ToolSource) -> Sequence[Tool]:
 
 
 def _add(tools: dict[str, tuple[Tool, Origin]], tool: Tool, origin: Origin) -> None:
+    if tool.lacks_instance:
+        raise ConfigError(f"{origin.plugin} gave the method {tool.name} from its class. Give it from an instance.")
     if tool.name in tools:
         first = tools[tool.name][1].plugin
         raise ConfigError(

@@ -14,7 +14,8 @@ from attrs.validators import ge, gt, optional
 from ..errors import ConfigError
 from ..events import Audience, audiences_within
 from .arguments import ArgumentChecker
-from .signature import Signature, read_signature, schema_of
+from .schemas import schema_of
+from .signature import Signature, read_signature
 
 if TYPE_CHECKING:
     from .context import ToolContext
@@ -91,6 +92,10 @@ class Tool:
     @cached_property
     def is_async(self) -> bool:
         return any(map(inspect.iscoroutinefunction, (self.function, type(self.function).__call__)))
+
+    @property
+    def lacks_instance(self) -> bool:
+        return bool(self._signature and self._signature.takes_self and not inspect.ismethod(self.function))
 
     def bind(self, context: ToolContext[Any], args: dict[str, Any]) -> Callable[[], Any]:
         if self._signature is None:

@@ -15,6 +15,7 @@ from ..errors import describe, did_you_mean
 from ..events import ToolEnd, ToolStart
 from ..text import bound_bytes, clip, map_strings, to_json
 from .approval import seek_approval
+from .catalog import ALIASES
 from .context import ToolContext
 from .definition import Tool
 from .execution import execute
@@ -112,7 +113,8 @@ class Dispatcher:
         policy = scope.policy
         _refuse_if_halted(scope)
         if policy.deny_rules:
-            spelled = f"{call.tool} {to_json(call.args)}"
+            names = [call.tool, *(alias for alias, name in ALIASES.items() if name == call.tool)]
+            spelled = "\n".join(f"{name} {to_json(call.args)}" for name in names)
             for rule in policy.deny_rules:
                 # A rule with a quote or a backslash appears in JSON in its escaped form.
                 if rule in spelled or to_json(rule)[1:-1] in spelled:

@@ -1,6 +1,7 @@
 """Runs one tool under its deadline. Whatever the tool does, the caller gets a result or a cancel."""
 
 import asyncio
+import inspect
 import logging
 import math
 import traceback
@@ -23,16 +24,17 @@ log = logging.getLogger("ethos_runtime")
 
 
 async def execute(tool: Tool, context: ToolContext[Any], args: dict[str, Any]) -> ToolResult:
-    work = asyncio.create_task(_run(tool, context, args))
+    thread: list[asyncio.Future[Any]] = []
+    work = asyncio.create_task(_run(tool, context, args, thread.append))
     try:
         await asyncio.wait([work], timeout=None if math.isinf(tool.timeout) else tool.timeout)
     finally:
         if late := not work.done():
             context.cancelled = True
-            if tool.is_async:
+            if stoppable := not thread or thread[0].done():
                 work.cancel()
             try:
-                await settle([work], _TASK_GRACE_SECONDS if tool.is_async else _THREAD_GRACE_SECONDS)
+                await settle([work], _TASK_GRACE_SECONDS if stoppable else _THREAD_GRACE_SECONDS)
             finally:
                 work.cancel()
     if not late:
@@ -45,11 +47,21 @@ async def execute(tool: Tool, context: ToolContext[Any], args: dict[str, Any]) -
     return ToolResult.failure("timeout", f"{tool.name} ran past its {tool.timeout:g} s limit and {outcome}.")
 
 
-async def _run(tool: Tool, context: ToolContext[Any], args: dict[str, Any]) -> ToolResult:
+async def _run(
+    tool: Tool, context: ToolContext[Any], args: dict[str, Any], threaded: Callable[[asyncio.Future[Any]], None]
+) -> ToolResult:
     try:
         try:
             call: Callable[[], Any] = tool.bind(context, args)
-            return as_result(await call() if tool.is_async else await resolved(await in_thread(call)))
+            if tool.is_async:
+                return as_result(await call())
+            threaded(thread := in_thread(call))
+            returned = await thread
+            # An async function behind a plain decorator: its real work has not begun yet.
+            if inspect.iscoroutine(returned) and context.cancelled:
+                returned.close()
+                context.check_cancelled()
+            return as_result(await resolved(returned))
         except ToolError as error:
             return ToolResult.failure(error.code, error.message, **error.details)
     except (Exception, SystemExit) as error:

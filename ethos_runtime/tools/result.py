@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import msgspec
-from attrs import Factory, field, frozen
+from attrs import evolve, field, frozen
 
 from ..errors import EthosError
 from ..image import Image
@@ -36,13 +36,17 @@ class ToolResult:
     """
 
     text: str = ""
-    value: str = Factory(lambda self: self.text, takes_self=True)
     data: Any = None
+    value: str = field()
     images: tuple[Image, ...] = field(default=(), converter=tuple[Image, ...])
     is_error: bool = False
     code: str | None = None
     error: str | None = None
     meta: Mapping[str, Any] = field(factory=dict)
+
+    @value.default
+    def _same_as_text(self) -> str:
+        return self.text if self.text or self.data is None else to_json(_plain(self.data))
 
     @classmethod
     def failure(cls, code: str, message: str, /, **details: Any) -> "ToolResult":
@@ -56,26 +60,14 @@ def as_result(returned: object) -> ToolResult:
     if isinstance(returned, str):
         return ToolResult(text=returned)
     if not isinstance(returned, ToolResult):
-        data = _plain(returned)
-        return ToolResult(text=to_json(data), data=data)
+        return ToolResult(text=to_json(data := _plain(returned)), data=data)
     if not (isinstance(returned.text, str) and isinstance(returned.value, str)):
         raise TypeError("a ToolResult's text and value must be strings")
     if not all(isinstance(image, Image) for image in returned.images):
         raise TypeError("a ToolResult's images must be ethos_runtime.providers.Image objects")
     if returned.is_error and returned.error is None:
         return ToolResult.failure(returned.code or "execution_failed", returned.text)
-    data = _plain(returned.data)
-    value = returned.value or ("" if data is None or returned.text else to_json(data))
-    return ToolResult(
-        text=returned.text or value,
-        value=value,
-        data=data,
-        images=returned.images,
-        is_error=returned.is_error,
-        code=returned.code,
-        error=returned.error,
-        meta=returned.meta,
-    )
+    return evolve(returned, text=returned.text or returned.value, data=_plain(returned.data))
 
 
 def _plain(value: object) -> Any:

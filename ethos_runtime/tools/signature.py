@@ -4,18 +4,17 @@ import inspect
 import re
 import typing
 from collections.abc import Callable, Mapping
-from pathlib import Path, PurePath
+from functools import partial
 from types import NoneType, UnionType
 from typing import Any
 
-import msgspec
 from attrs import frozen
 
 from ..errors import ConfigError
 from .context import ToolContext
 from .result import ToolError, ToolResult
+from .schemas import builder_of, is_pydantic_field, schema_of, schema_within
 
-_PLAIN = (str, int, bool, Any)
 _ARGS_SECTION = re.compile(r"^(?:Args|Arguments|Parameters):\n((?:[ \t]+.*\n?|\n)*)", re.MULTILINE)
 _ARGUMENT = re.compile(r"^([ \t]+)(\w+)(?: \(.*?\))?: *(.*(?:\n\1[ \t]+.*)*)", re.MULTILINE)
 
@@ -26,16 +25,21 @@ class Signature:
     input_schema: dict[str, Any]
     data_schema: dict[str, Any] | None
     context_name: str | None
-    # By JSON name: the Python name, and the type to build when JSON's own will not do.
-    parameters: dict[str, tuple[str, Any]]
+    # By JSON name: the Python name, and how to build the value when JSON's own type will not do.
+    parameters: dict[str, tuple[str, Callable[[Any], Any] | None]]
+    # For arguments whose default in the function is a pydantic Field, and not the value itself.
+    defaults: dict[str, Callable[[], Any]]
+    takes_self: bool
 
     def keywords(self, context: ToolContext[Any], args: Mapping[str, Any]) -> dict[str, Any]:
         keywords: dict[str, Any] = {self.context_name: context} if self.context_name else {}
+        for name, default in self.defaults.items():
+            keywords[name] = default()
         for key, value in args.items():
-            name, hint = self.parameters[key]
+            name, build = self.parameters[key]
             try:
-                keywords[name] = value if hint is None else msgspec.convert(value, hint, dec_hook=_build)
-            except msgspec.ValidationError as error:
+                keywords[name] = build(value) if build else value
+            except ValueError as error:
                 raise ToolError("invalid_input", f"Argument {key!r}: {error}") from None
         return keywords
 
@@ -46,33 +50,42 @@ def read_signature(function: Callable[..., Any]) -> Signature:
     notes = {name: " ".join(note.split()) for _, name, note in _ARGUMENT.findall(section[1] if section else "")}
     context_name, parameters, properties, required = None, {}, {}, []
     definitions: dict[str, Any] = {}
+    defaults: dict[str, Callable[[], Any]] = {}
+    declared = list(inspect.signature(function).parameters.values())
+    takes_self = bool(declared) and declared[0].name == "self"
 
-    for index, (name, parameter) in enumerate(inspect.signature(function).parameters.items()):
-        if index == 0 and name == "self":
-            continue
+    for parameter in declared[takes_self:]:
+        name, default = parameter.name, parameter.default
         try:
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                 raise TypeError("only named arguments have a schema")
             hint = _resolve(parameter.annotation, function)
+            if default is None:
+                hint = _without_none(hint)
             if (typing.get_origin(hint) or hint) is ToolContext:
                 context_name = name
                 continue
-            if parameter.default is None:
-                hint = _without_none(hint)
-            schema = _schema(hint, definitions)
+            if is_pydantic_field(default):
+                hint = typing.Annotated[hint, default]
+                if default.is_required():
+                    default = parameter.empty
+                else:
+                    defaults[name] = partial(default.get_default, call_default_factory=True)
+                    default = default.default
+            schema = schema_within(hint, definitions)
         except (TypeError, NameError) as error:
             raise ConfigError(
                 f"The tool {function.__name__} cannot take the argument {name!r}: {error}. "
-                "Annotate it with a JSON type, or with an attrs class or dataclass defined at module level."
+                "Annotate it with a JSON type, or with a module-level attrs class, dataclass or pydantic model."
             ) from None
         key = name.removesuffix("_")  # `from_` stands for the keyword `from`
         if note := notes.get(name) or notes.get(key):
             schema["description"] = note
-        if parameter.default is parameter.empty:
+        if default is parameter.empty:
             required.append(key)
-        elif type(parameter.default) in (str, int, float, bool):
-            schema["default"] = parameter.default
-        properties[key], parameters[key] = schema, (name, None if hint in _PLAIN else hint)
+        elif type(default) in (str, int, float, bool):
+            schema["default"] = default
+        properties[key], parameters[key] = schema, (name, builder_of(hint))
 
     input_schema = {"type": "object", "properties": properties, "required": required}
     return Signature(
@@ -81,12 +94,9 @@ def read_signature(function: Callable[..., Any]) -> Signature:
         data_schema=_returned_schema(function),
         context_name=context_name,
         parameters=parameters,
+        defaults=defaults,
+        takes_self=takes_self,
     )
-
-
-def schema_of(hint: object) -> dict[str, Any]:
-    definitions: dict[str, Any] = {}
-    return _schema(hint, definitions) | ({"$defs": definitions} if definitions else {})
 
 
 def _returned_schema(function: Callable[..., Any]) -> dict[str, Any] | None:
@@ -111,43 +121,3 @@ def _without_none(hint: Any) -> Any:
     if typing.get_origin(hint) not in (typing.Union, UnionType):
         return hint
     return typing.Union[tuple(arg for arg in typing.get_args(hint) if arg is not NoneType)]  # noqa: UP007
-
-
-def _schema(hint: Any, definitions: dict[str, Any]) -> dict[str, Any]:
-    """Definitions are written in place, since some servers ignore `$ref`; only recursive ones are left."""
-    (schema,), components = msgspec.json.schema_components([hint], schema_hook=_custom_schema)
-
-    def inline(node: Any, within: tuple[str, ...]) -> Any:
-        if isinstance(node, list):
-            return [inline(item, within) for item in node]
-        if not isinstance(node, dict):
-            return node
-        if isinstance(reference := node.get("$ref"), str):
-            if (name := reference.rpartition("/")[2]) in within:
-                definitions.update(components)
-                return node
-            rest = {key: value for key, value in node.items() if key != "$ref"}
-            body = {key: value for key, value in components[name].items() if key != "title"}
-            return inline(body | rest, (*within, name))
-        if isinstance(choices := node.get("enum"), list) and all(isinstance(item, str) for item in choices):
-            return {"type": "string", **node}
-        return {key: inline(value, within) for key, value in node.items()}
-
-    result: dict[str, Any] = inline(schema, ())
-    if typing.get_origin(hint) is typing.Annotated:
-        for note in hint.__metadata__:
-            if isinstance(note, str):
-                result["description"] = note
-    return result
-
-
-def _custom_schema(cls: type) -> dict[str, Any]:
-    if issubclass(cls, PurePath):
-        return {"type": "string"}
-    if cls is object:
-        return {}
-    raise NotImplementedError
-
-
-def _build(cls: type, value: Any) -> object:
-    return Path(value) if issubclass(cls, PurePath) else value

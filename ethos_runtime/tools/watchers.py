@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from attrs import field, frozen
 
-from ..errors import describe
+from ..errors import ConfigError, describe
 
 if TYPE_CHECKING:
     from ..masking import Masker
     from ..workspace.files import Workspace
 
+_METHODS = ("before_call", "after_call", "before_request")
 log = logging.getLogger("ethos_runtime")
 
 
@@ -74,6 +75,10 @@ class Watchers:
     """Every watcher of a runtime, asked in turn."""
 
     def __init__(self, watchers: Sequence[Watcher], timeout: float, masker: Masker) -> None:
+        for watcher in watchers:
+            # Accepting it would leave the caller with a guard that never runs.
+            if isinstance(watcher, type) or not any(hasattr(watcher, method) for method in _METHODS):
+                raise ConfigError(f"{watcher!r} is not a watcher. Give an instance with one of {', '.join(_METHODS)}.")
         self._timeout, self._masker = timeout, masker
         self._methods = {
             method: [
@@ -81,7 +86,7 @@ class Watchers:
                 for watcher in watchers
                 if hasattr(watcher, method)
             ]
-            for method in ("before_call", "after_call", "before_request")
+            for method in _METHODS
         }
 
     async def consult(self, method: str, *args: object) -> list[tuple[str, Verdict]]:

@@ -49,11 +49,12 @@ def test_a_broken_config_or_personality(ethos, workspace):
     assert_one_message(ethos("script", "-", "-p", "."), 2, "toolset.yaml: line 2")
 
 
-def test_doctor_runs_a_script_and_names_what_is_missing(ethos):
+def test_doctor_runs_a_script_and_names_what_is_missing(ethos, workspace):
     done = ethos("doctor", "--sandbox", "embedded")
     assert (done.returncode, "✓ sandbox: ran a script" in done.stdout, "! model: No model" in done.stdout) == (
         0,
         True,
         True,
     )
-    assert ethos("doctor", "--config", "absent.toml").returncode == 1
+    (workspace / "c.toml").write_text('store = "sqllite"')
+    assert ethos("doctor", "--config", "c.toml").returncode == 1

@@ -78,6 +78,27 @@ def test_a_broken_config_names_the_file_and_the_fault(folder, text, message):
         Runtime(personality="archivist")
 
 
+@pytest.mark.parametrize(
+    ("text", "field", "value"),
+    [
+        ("model: claude-sonnet-4-6", "model", "anthropic:claude-sonnet-4-6"),
+        ("description: Fixes bug #12 in C# code # a comment", "description", "Fixes bug #12 in C# code"),
+        ('tagline: "Ship" it\nfoo.bar: [a] b\ndescription: [draft]', "description", "[draft]"),
+        ("safety:\n  network:\n    allow:\n      - *.a.example", "network_allow", ("*.a.example",)),
+        ("safety.network.deny: [*.a.example, *.b.example]", "network_deny", ("*.a.example", "*.b.example")),
+        ("safety.denyRules: rm -rf, sudo", "deny_rules", ("rm -rf", "sudo")),
+    ],
+)
+def test_what_people_write_by_hand_means_what_they_meant(folder, text, field, value):
+    (folder / "config.yaml").write_text(text)
+    assert getattr(Runtime(personality="archivist").personality(), field) == value
+
+
+async def test_reach_into_the_home_is_listed_as_not_in_effect(open_runtime):
+    runtime = await open_runtime(personality=Personality(id="p", read_roots=["${ETHOS_HOME}/x"]))
+    assert "in the home folder" in (await runtime.policy()).not_in_effect[0]
+
+
 async def test_an_edit_applies_from_the_next_turn(open_runtime, folder):
     runtime = await open_runtime(personality="archivist", sandbox="embedded")
     assert (await runtime.call_tool("read_file", {"path": "a"})).code == "not_found"

@@ -119,7 +119,15 @@ async def test_js_has_the_same_api(runtime):
         assert await printed(runtime, code, runtime="js") == [seen, "double", "double"]
 
 
-@pytest.mark.parametrize("load", ["const path = require('path');", "import path from 'node:path';"])
+@pytest.mark.parametrize(
+    "load",
+    [
+        "const path = require('path');",
+        "import path from 'node:path';",
+        "const path = require('path'), ethos = require('ethos');",
+        "import path from 'path'; import * as ethos from 'ethos';",
+    ],
+)
 async def test_js_can_load_modules_either_way(runtime, load):
     code = load + "console.log(path.basename('/a/b'), (await ethos.call('double', {n: 4})).value)"
     assert (await runtime.run_script(code, runtime="js")).text == "b 8"

@@ -90,6 +90,13 @@
   }
 
   function start(code) {
+    // `ethos` is a global, but a model may well load it as it does in Python.
+    if (/["']ethos["']/.test(code)) {
+      const names = Object.keys(ethos).map((name) => `exports.${name} = ethos.${name};`);
+      fs.mkdirSync("/tmp/node_modules/ethos", { recursive: true });
+      fs.writeFileSync("/tmp/node_modules/ethos/package.json", '{"main": "index.js"}');
+      fs.writeFileSync("/tmp/node_modules/ethos/index.js", names.join("\n"));
+    }
     // The wrapper shares the first line, so that line numbers stay the script's own.
     const wrapped = `return (async () => {${code.replace(/^#!/, "//")}\n})()`;
     if (/^\s*(import|export)\b/m.test(code) && !parses(wrapped)) {
