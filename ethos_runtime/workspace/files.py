@@ -36,6 +36,10 @@ class Workspace:
         return os.path.realpath(self.root)
 
     @cached_property
+    def _root_prefixes(self) -> tuple[str, str]:
+        return os.path.join(self.root, ""), os.path.join(self.real_root, "")
+
+    @cached_property
     def state_directory(self) -> str:
         return os.path.join(self.real_root, STATE_DIRECTORY)
 
@@ -96,9 +100,9 @@ class Workspace:
         return None
 
     def display(self, absolute: str) -> str:
-        for root in (str(self.root), self.real_root):
-            if within(absolute, root):
-                return valid_unicode(absolute[len(root) :].lstrip("/") or ".")
+        for prefix in self._root_prefixes:
+            if f"{absolute}/".startswith(prefix):
+                return valid_unicode(absolute[len(prefix) :] or ".")
         return valid_unicode(absolute)
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import random
 import shutil
+import statistics
 import subprocess
 import tempfile
 from pathlib import Path
@@ -59,7 +60,9 @@ async def measure(root, runs):
             return await tools.call_tool(tool, args)
 
         assert len((await ours()).data["paths"]) == (await rg()).count(b"\n"), label
-        baseline, times[label] = await median_ms(rg, runs), await median_ms(ours, runs)
+        # In turns, so that a busy moment hits both alike.
+        pairs = [(await median_ms(rg, 1), await median_ms(ours, 1)) for _ in range(runs)]
+        baseline, times[label] = map(statistics.median, zip(*pairs, strict=True))
         show(f"  {label}", times[label], baseline, target)
 
     for label, args, rg_args, target in SEARCHES:
@@ -73,7 +76,7 @@ def main():
     if not shutil.which("rg"):
         raise SystemExit("This benchmark compares with ripgrep. Install it first.")
     times = []
-    for files, runs in ((2_500, 15), (25_000, 5)):
+    for files, runs in ((2_500, 9), (25_000, 3)):
         with tempfile.TemporaryDirectory() as folder:
             plant(Path(folder), files)
             print(f"{files:,} files, against rg doing the same")

@@ -50,8 +50,8 @@ async def test_grep_gives_the_lines_that_match_with_and_without_ripgrep(workspac
         lay_out(workspace, {f"d{number % 3}/{number}": raw})
         texts[f"d{number % 3}/{number}"] = raw.decode(encoding.replace("cp1252", "utf-8"), "replace")
     use_ripgrep(monkeypatch, True)
-    with_rg, runs, run = tools_over(workspace), [], ripgrep._run
-    monkeypatch.setattr(ripgrep, "_run", lambda *arguments: runs.append(run(*arguments)) or runs[-1])
+    with_rg, statuses, wait = tools_over(workspace), set(), ripgrep._wait
+    monkeypatch.setattr(ripgrep, "_wait", lambda ctx, process: wait(ctx, process) or statuses.add(process.returncode))
     use_ripgrep(monkeypatch, False)
     without_rg = tools_over(workspace)
 
@@ -68,7 +68,7 @@ async def test_grep_gives_the_lines_that_match_with_and_without_ripgrep(workspac
                 "grep", pattern=pattern, ignore_case=ignore_case, output_mode="content", glob=chance.choice([None, "*"])
             )
             assert result.value == "\n".join(expected), pattern
-    assert runs and None not in runs, "rg did not run, or refused a pattern"
+    assert statuses and statuses <= {0, 1}, "rg did not run, or refused a pattern"
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -168,3 +168,11 @@ async def test_a_pathological_regex_times_out_while_the_loop_runs_on(workspace):
         assert not (await call("read_file", path="a")).is_error
         assert (await slow).code == "timeout"
     assert (await call("grep", pattern="((a{999}){999}){999}")).code == "invalid_input"
+
+
+async def test_grep_finds_the_files_that_ripgrep_would_pass_over(workspace, monkeypatch):
+    use_ripgrep(monkeypatch, True)
+    files = {".gitignore": "*.{a,b}", ".ignore": "c", "1.a": "hit", "c": "hit", "d": {"symlink": "c"}, "miss": ""}
+    call = tools_over(workspace, files | {"nul": f"{'-' * 9000}\0\nhit\n{'-' * 9000}"})
+    assert (await call("grep", pattern="hit")).text == "1.a\nc\nd\nnul"
+    assert (await call("grep", pattern="hit", glob="{*.a,x:y}")).text == "1.a"

@@ -60,9 +60,12 @@ class Matcher:
         final = [rule for rule in here if len(rule.parts) == 1]
         self.selects_folder = _selector(final)
         self.selects_file = _selector([rule for rule in final if not rule.folders_only])
+        self._is_settled = not self._onward and all(rule.parts[0] == "**" for rule in self.rules)
         self._children: dict[tuple[int, ...], Matcher] = {}
 
     def enter(self, folder_name: str) -> Matcher:
+        if self._is_settled:
+            return self
         advanced = {at: rest for at, test, rest in self._onward if test(folder_name)}
         if (key := tuple(advanced)) not in self._children:
             rules = []
@@ -121,21 +124,21 @@ def _first_choice(pattern: str) -> list[int] | None:
     return found
 
 
-def _selector(rules: list[Rule]) -> Callable[[str], object]:
+def _selector(rules: list[Rule]) -> Callable[[str], bool]:
     """Tests a name against rules of one component. Most are a plain name or `*.suffix`, which need no regex."""
     parts = {rule.parts[0] for rule in rules if not rule.negated}
     names = frozenset(filter(is_literal, parts))
     suffixes = tuple(part[1:] for part in parts if part[0] == "*" and is_literal(part[1:]))
     others = [_translated(part) for part in sorted(parts - names) if part[0] != "*" or part[1:] not in suffixes]
     other = re.compile("|".join(others)).match if others else None
+    negates = any(rule.negated for rule in rules)
 
-    def any_rule(name: str) -> object:
-        return name in names or name.endswith(suffixes) or (other and other(name))
+    def selects(name: str) -> bool:
+        if name in names or name.endswith(suffixes) or (other and other(name)):
+            return not (negates and next(rule for rule in reversed(rules) if _test(rule.parts[0])(name)).negated)
+        return False
 
-    def last_rule(name: str) -> object:
-        return any_rule(name) and not next(rule for rule in reversed(rules) if _test(rule.parts[0])(name)).negated
-
-    return last_rule if any(rule.negated for rule in rules) else any_rule
+    return selects
 
 
 @lru_cache(maxsize=2048)

@@ -1,49 +1,68 @@
 """Uses `rg` to rule files out. It is never asked for an answer, so grep's are the same without it.
 
-rg sees raw bytes and has its own dialect. It is therefore given a looser pattern over bytes, which matches a file
-whenever the real pattern would match its normalised text.
+rg sees raw bytes and has its own dialect. It is therefore given a looser pattern over bytes, and lists the files in
+which even that finds nothing. A file that it skips or fails on is not listed, and so is searched as usual.
 """
 
 import os
 import subprocess
-from collections.abc import Iterator, Sequence
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from itertools import islice
 
 from ..arguments import Context
+from .globs import Matcher
 from .regexes import Regex, Token
-from .walk import Entry
 
-# Under this many files, reading them is quicker than starting a process.
+# For fewer files than this, reading them is quicker than starting a process.
 _WORTHWHILE_FILES = 32
-_BATCH_CHARS = 200_000
-_OPTIONS = (
-    "--no-config",
-    "--no-ignore",
-    "--hidden",
-    "--text",
-    "--no-unicode",
-    "--max-depth=1",
-    "--files-with-matches",
-    "--null",
-)
+_OPTIONS = "--no-config --hidden --no-ignore-dot --no-require-git --glob=!.git --text --no-unicode --null"
 _ASCII = "".join(map(chr, range(128))).replace("\n", "")
 # The letters whose other case is in ASCII: the Kelvin sign, the long s and the two Turkish i's.
 _ASCII_PARTNERS = "\u212a\u017f\u0130\u0131"
 _NOT_ASCII = r"[\x80-\xff]{1,4}"
 
 
-def narrow(ctx: Context, regex: Regex, folders: list[tuple[str, list[Entry]]], *, filtered: bool) -> list[Entry]:
-    """The files that may hold a matching line. `filtered` says that they may be few of those in their folders."""
-    files = [entry for _, entries in folders for entry in entries]
-    if len(files) < _WORTHWHILE_FILES or not regex.tokens or not (program := ctx.files.ripgrep):
-        return files
+def narrow(ctx: Context, regex: Regex, top: str, wanted: Matcher | None, walk: Iterator[str]) -> list[str]:
+    """Those of the walk's files that may hold a matching line. rg searches while the walk goes on."""
+    paths = list(islice(walk, _WORTHWHILE_FILES))
+    if len(paths) < _WORTHWHILE_FILES or not regex.tokens or not (program := ctx.files.ripgrep):
+        return [*paths, *walk]
+    options = [*_OPTIONS.split(), f"--max-filesize={ctx.files.options.max_file_bytes}", *_name_hints(wanted)]
     loose = "".join(_loosened(regex, token) for token in regex.tokens)
-    command = [program, *_OPTIONS, f"--max-filesize={ctx.files.options.max_file_bytes}", "--regexp", loose, "--"]
-    hits: set[str] = set()
-    for batch in _batches([entry.path for entry in files] if filtered else [folder for folder, _ in folders]):
-        if (output := _run(ctx, [*command, *batch])) is None:
-            return files
-        hits.update(os.fsdecode(output).split("\0"))
-    return [entry for entry in files if entry.path in hits or entry.is_symlink()]  # rg passes links over
+    command = [program, *options, "--files-without-match", "--regexp", loose, "--", top]
+    with ExitStack() as stack:
+        try:
+            output = stack.enter_context(tempfile.TemporaryFile())  # a pipe would fill up during the walk
+            process = stack.enter_context(
+                subprocess.Popen(
+                    command, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.PIPE, env=ctx.environment()
+                )
+            )
+        except OSError:
+            return [*paths, *walk]
+        stack.callback(process.kill)
+        paths += walk
+        _wait(ctx, process)
+        output.seek(0)
+        ruled_out = set(os.fsdecode(output.read()).split("\0")[:-1])
+    return [path for path in paths if path not in ruled_out]
+
+
+def _wait(ctx: Context, process: subprocess.Popen[bytes]) -> None:
+    while True:
+        ctx.check_cancelled()
+        with suppress(subprocess.TimeoutExpired):
+            process.communicate(timeout=0.2)
+            return
+
+
+def _name_hints(wanted: Matcher | None) -> list[str]:
+    """Spares rg the files whose names the filter cannot match."""
+    if not wanted or any(rule.negated for rule in wanted.rules):
+        return []
+    return [*(f"--type-add=wanted:{rule.parts[-1]}" for rule in wanted.rules), "--type=wanted"]
 
 
 def _loosened(regex: Regex, token: Token) -> str:
@@ -60,29 +79,3 @@ def _loosened(regex: Regex, token: Token) -> str:
 
 def _spelled(text: str) -> str:
     return "".join(f"\\x{byte:02x}" for byte in text.encode())
-
-
-def _batches(paths: Sequence[str]) -> Iterator[Sequence[str]]:
-    size = max(1, _BATCH_CHARS // (sum(map(len, paths)) // len(paths) + 10))
-    return (paths[start : start + size] for start in range(0, len(paths), size))
-
-
-def _run(ctx: Context, command: list[str]) -> bytes | None:
-    """None if rg failed in any way."""
-    try:
-        process = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env={}
-        )
-    except OSError:
-        return None
-    with process:
-        try:
-            while True:
-                ctx.check_cancelled()
-                try:
-                    output, _ = process.communicate(timeout=0.2)
-                except subprocess.TimeoutExpired:
-                    continue
-                return output if process.returncode in (0, 1) else None
-        finally:
-            process.kill()

@@ -39,9 +39,9 @@ class Sources:
                 yield shown, file.normalised
 
     def _walk(self, line_regex: Regex | None) -> list[str]:
-        folders = list(walk_files(self._ctx, self._top, self._wanted))
-        if not folders and not Walker(self._ctx).start(self._top, use_rules=True):
+        ctx, top = self._ctx, self._top
+        walk = (entry.path for _, entries in walk_files(ctx, top, self._wanted) for entry in entries)
+        paths = narrow(ctx, line_regex, top, self._wanted, walk) if line_regex else list(walk)
+        if not paths and not Walker(ctx).start(top, use_rules=True):
             self.skipped = "ignore rules exclude that folder. A file in it can be searched by its own path"
-        if line_regex:
-            return [entry.path for entry in narrow(self._ctx, line_regex, folders, filtered=bool(self._wanted))]
-        return [entry.path for _, entries in folders for entry in entries]
+        return paths
