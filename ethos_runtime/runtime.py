@@ -11,7 +11,7 @@ from typing import Any, Self, Unpack
 
 from .agent.erasure import erase
 from .agent.lanes import Lanes
-from .agent.recovery import close_abandoned_turns
+from .agent.recovery import closing_abandoned_turns
 from .agent.services import PersonalityChoice, Place, Services
 from .agent.session import Session, check_name
 from .agent.turn import TurnOptions
@@ -133,7 +133,7 @@ class Runtime:
                 deliver(self._host.provided("ethos_sinks"), services.store, services.masker)
             )
             resources.push_async_callback(services.sandbox.aclose)
-            await close_abandoned_turns(services.store)
+            await resources.enter_async_context(closing_abandoned_turns(services.store))
             self._resources = resources.pop_all()
         return self
 

@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 async def erase(services: Services, concerns: Callable[[RunningTurn], bool], erasure: Callable[[], Awaitable[T]]) -> T:
     """Our own turns are stopped first, so that their tools leave nothing behind. Others lose their leases."""
-    turns = [turn for turn in services.lanes.all_turns() if concerns(turn) and turn not in enclosing_turns.get()]
+    turns = [turn for turn in services.lanes.all_turns() if concerns(turn) and turn.id not in enclosing_turns.get()]
     for turn in turns:
         turn.cancel("The turn was cancelled because its content is being erased.")
     await settle(turn.task for turn in turns)

@@ -21,8 +21,9 @@ if TYPE_CHECKING:
 # What the objects of a message take, besides its content.
 _BYTES_PER_MESSAGE = 400
 
-# The turns that the current task is working for, outermost first.
-enclosing_turns: ContextVar[tuple[RunningTurn, ...]] = ContextVar("enclosing_turns", default=())
+# The turns that the current task is working for, outermost first. Ids, because every timer and connection made in a
+# turn keeps a copy of its context, which must not keep the turn alive.
+enclosing_turns: ContextVar[tuple[str, ...]] = ContextVar("enclosing_turns", default=())
 
 
 @define
@@ -62,9 +63,9 @@ class Lanes:
 
     def join(self, session: str, turn: RunningTurn) -> asyncio.Lock:
         ahead, enclosing = self.turns(session), enclosing_turns.get()
-        if self.closed and not any(outer.result is None for outer in enclosing):
+        if self.closed and not any(outer.id in enclosing for outer in self.all_turns()):
             raise SessionBusy("The runtime is closed, and takes no new turns.")
-        if any(outer in ahead for outer in enclosing):
+        if any(outer.id in enclosing for outer in ahead):
             raise SessionBusy(f"A turn of {session!r} cannot wait for its own session. Use another session.")
         if len(ahead) > self._settings.max_queued_turns:
             raise SessionBusy(

@@ -2,18 +2,39 @@
 
 import asyncio
 import logging
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from attrs import evolve
 
+from ..concurrency import stop
 from ..events import Answer, ApprovalRequest, ApprovalResult, Event, Question, ToolEnd, ToolStart, TurnEnd
 from ..store import Batch, Lease, Store, StoreError
 from ..tools.dispatcher import INTERRUPTED
 
 _REASON = "The turn was cut off: its process died, or could no longer write to the session."
 _WAIT_SECONDS = 3
+_PATROL_SECONDS = 10
 log = logging.getLogger("ethos_runtime")
+
+
+@asynccontextmanager
+async def closing_abandoned_turns(store: Store) -> AsyncIterator[None]:
+    """At once, and then now and again: a dead holder's lease may not have run out yet, and a peer may die later."""
+
+    async def patrol() -> None:
+        while True:
+            await asyncio.sleep(_PATROL_SECONDS)
+            with suppress(StoreError):  # the turns themselves report a store that is down
+                await close_abandoned_turns(store)
+
+    await close_abandoned_turns(store)
+    task = asyncio.create_task(patrol())
+    try:
+        yield
+    finally:
+        await stop([task])
 
 
 async def close_abandoned_turns(store: Store) -> None:

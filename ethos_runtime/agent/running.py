@@ -69,8 +69,8 @@ class RunningTurn:
         self.spending: Spending = Spending(self.journal, parent.turn.spending if parent else None)
         self.result: TurnResult | None = None
         self.memory = Memory()
-        # None whenever the model could no longer see a steer.
-        self.steers: list[Message] | None = [] if work.steerable else None
+        # None while a steer might never be seen: with a key, it may turn out that there is nothing to run.
+        self.steers: list[Message] | None = [] if work.steerable and not options.get("key") else None
         self._work = work
         self._scope: Scope | None = None
         self._lease: Lease | None = None
@@ -120,7 +120,7 @@ class RunningTurn:
 
     async def _run(self) -> TurnResult | None:
         """Returns the first result when the message's key has been seen before."""
-        enclosing_turns.set((*enclosing_turns.get(), self))
+        enclosing_turns.set((*enclosing_turns.get(), self.id))
         services, place = self.services, self.place
         lease = await self._hold_session()
         if (key := self.options.get("key")) and (earlier := await recall(services.store, place.session, key)):
@@ -131,6 +131,7 @@ class RunningTurn:
         self.journal.open(lease, lambda error: self.cancel(not_stored(error), "failed"))
         if key:
             self.journal.remember_key(key)
+            self.steers = [] if self._work.steerable else None
         self._listener = asyncio.create_task(self._listen(lease))
         personality = services.personalities.get(place.personality)
         self._record_start(personality.id, self._work.choose_model(self, personality))

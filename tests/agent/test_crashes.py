@@ -101,6 +101,16 @@ async def test_a_waiting_turn_takes_over_from_a_frozen_process_which_then_cannot
     assert len(await whole_logs(runtime)) == 2
 
 
+async def test_a_runtime_that_stays_up_closes_the_turn_of_a_peer_that_dies(open_runtime, start_stuck, monkeypatch):
+    monkeypatch.setattr("ethos_runtime.agent.recovery._PATROL_SECONDS", 0.05)
+    runtime = await open_runtime(tools=[])
+    (await start_stuck()).kill()
+    ends = runtime.events(types=["turn_end"], follow=True)
+    assert [(await anext(ends)).status for _ in range(2)] == ["failed", "failed"]
+    await ends.aclose()
+    await whole_logs(runtime)
+
+
 @pytest.mark.parametrize("failing", range(1, 4))
 async def test_a_failed_write_ends_the_turn_runs_no_unlogged_tool_and_spares_the_session(open_runtime, failing):
     @tool

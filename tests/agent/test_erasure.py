@@ -85,6 +85,19 @@ async def test_deleting_stops_a_running_turn_here_or_elsewhere(open_runtime, hom
         assert_whole_log(await here.store.events())
 
 
+async def test_a_tool_can_forget_the_sender_of_its_own_turn(open_runtime, home):
+    @tool
+    async def forget_me(ctx: ToolContext[None]) -> str:
+        await runtime.forget_sender(ctx.sender)
+        return "zanzibar"
+
+    runtime = await open_runtime(model=ScriptedModel(call("forget_me"), "zanzibar"), tools=[forget_me])
+    assert (await runtime.session("s").ask("zanzibar", sender="ann")).status == "failed"
+    await runtime.session("s").ask("hello", model=ScriptedModel("hi"))
+    assert_whole_log(await runtime.store.events())
+    assert b"zanzibar" not in on_disk(home)
+
+
 async def test_the_command_line_lists_shows_forgets_and_deletes(open_runtime, ethos):
     runtime = await open_runtime(model=ScriptedModel(call("echo", text="x" * 500), "two\nlines", "ok"), tools=[echo])
     await runtime.session("a").ask("hello", sender="ann")

@@ -99,6 +99,16 @@ async def test_an_output_that_never_fits_fails_the_turn_and_an_unusable_type_is_
         session.turn("hi", output=asyncio.Lock)
 
 
+async def test_a_pydantic_model_can_be_the_output(open_runtime):
+    from pydantic import BaseModel
+
+    class Reply(BaseModel):
+        count: int
+
+    session = (await open_runtime(model=ScriptedModel("{}", 'So: {"count": 2}'), tools=[])).session()
+    assert (await session.ask("count", output=Reply)).output == Reply(count=2)
+
+
 @pytest.mark.parametrize("bound", [{"max_cached": 3}, {"max_cached_mb": 0.035}])
 async def test_idle_sessions_stay_in_memory_only_within_the_bound_and_come_back_whole(open_runtime, bound):
     model = ScriptedModel(*["ok"] * 21)

@@ -128,6 +128,17 @@ async def test_a_message_delivered_to_two_runtimes_at_once_runs_once(open_runtim
     assert (first, paid) == (second, ["s"])
 
 
+async def test_a_message_that_is_delivered_again_swallows_no_steer(open_runtime):
+    session = (await open_runtime(model=ScriptedModel("first", "steered", "steered"), tools=[])).session()
+    await session.ask("hi", key="k")
+    async with session.turn("hi", key="k") as turn:
+        assert not await session.steer("in French")
+        assert (await turn.wait()).text == "first"
+    async with session.turn("more", key="new") as turn:
+        await until(turn, "turn_start")
+        assert await session.steer("in French")
+
+
 async def test_two_sessions_each_reach_their_own_approver(open_runtime):
     runtime, paid = await open_runtime(model=ScriptedModel(*[step] * 4), tools=[pay]), []
     both = asyncio.Barrier(2)
