@@ -25,6 +25,7 @@ from .scope import Scope
 from .watchers import ToolCall, Watchers
 
 INTERRUPTED = ToolResult.failure("interrupted", "The call was interrupted, outcome unknown.")
+_NEVER_RAN = ToolResult.failure("interrupted", "The call was interrupted before it ran.")
 _ERROR_CHARS = 16_000
 
 
@@ -60,7 +61,7 @@ class Dispatcher:
             "audience": "internal" if script else tool.audience if tool else "user",
         }
         scope.recorder.emit(ToolStart, args=preview_args(args, scope.masker), **header)
-        started, result, blocked_by = time.perf_counter(), INTERRUPTED, None
+        started, result, blocked_by = time.perf_counter(), _NEVER_RAN, None
         try:
             try:
                 tool = self._find(scope, name, script)
@@ -69,6 +70,7 @@ class Dispatcher:
                 call = _describe_call(scope, tool, tool.checker.check(args), call_id, script)
                 await self._guard(scope, tool, call, script)
                 context: ToolContext[Any] = ToolContext(scope, tool=name, call_id=call_id, parent_id=call.parent_id)
+                result = INTERRUPTED
                 result = _finish(await execute(tool, context, call.args), tool, scope)
                 for _, verdict in await self.watchers.consult("after_call", call, result):
                     if verdict.action == "halt":

@@ -35,8 +35,8 @@ class ToolResult:
     On failure, `text` is the JSON envelope, `error` its message and `data` its details. `meta` is for the host.
     """
 
-    text: str = ""
     data: Any = None
+    text: str = field()
     value: str = field()
     images: tuple[Image, ...] = field(default=(), converter=tuple[Image, ...])
     is_error: bool = False
@@ -44,9 +44,13 @@ class ToolResult:
     error: str | None = None
     meta: Mapping[str, Any] = field(factory=dict)
 
+    @text.default
+    def _data_as_json(self) -> str:
+        return "" if self.data is None else to_json(_plain(self.data))
+
     @value.default
     def _same_as_text(self) -> str:
-        return self.text if self.text or self.data is None else to_json(_plain(self.data))
+        return self.text
 
     @classmethod
     def failure(cls, code: str, message: str, /, **details: Any) -> "ToolResult":
@@ -60,7 +64,7 @@ def as_result(returned: object) -> ToolResult:
     if isinstance(returned, str):
         return ToolResult(text=returned)
     if not isinstance(returned, ToolResult):
-        return ToolResult(text=to_json(data := _plain(returned)), data=data)
+        return ToolResult(data=(data := _plain(returned)), text=to_json(data))
     if not (isinstance(returned.text, str) and isinstance(returned.value, str)):
         raise TypeError("a ToolResult's text and value must be strings")
     if not all(isinstance(image, Image) for image in returned.images):
