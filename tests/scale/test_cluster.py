@@ -9,7 +9,8 @@ async def test_no_turn_overlaps_and_nothing_is_lost_while_workers_and_servers_fa
         chaos = Chaos(cluster, messages=70, sessions=12, senders=3, seed=7)
         events = await chaos.run()
     ends = [event["status"] for event in events if event["type"] == "turn_end"]
-    assert (ends.count("completed"), chaos.retries["unanswered"] > 0, chaos.retries["failed"] > 0) == (71, True, True)
+    assert ends.count("completed") == 71
+    assert ends.count("failed") >= 2, "the killed worker's turn and the frozen one's"
 
 
 async def test_sessions_that_wait_on_the_model_hold_no_connection(tmp_path, postgres, nats):

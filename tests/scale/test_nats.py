@@ -10,7 +10,7 @@ from ethos_runtime.events import event_to_dict
 from ethos_runtime.store import MemoryStore
 from ethos_runtime.testing import ScriptedModel
 from tests.support.machine import eventually
-from tests.support.servers import Nats
+from tests.support.servers import Nats, free_port
 
 
 @pytest.fixture
@@ -112,3 +112,10 @@ async def test_a_wrong_password_is_reported_but_not_shown_and_the_right_one_work
 def test_settings_that_cannot_work_are_refused(table, advice):
     with pytest.raises(ConfigError, match=advice):
         Runtime(config={"plugins": {"nats": table}})
+
+
+async def test_a_server_that_is_down_is_passed_over_for_another_in_the_list(nats, open_publisher):
+    down = [f"nats://127.0.0.1:{free_port()}" for _ in range(3)]
+    runtime = await open_publisher(nats, "hello", url=", ".join([*down, nats.url]))
+    await runtime.session("s").ask("hi")
+    await published(nats, len(await stored(runtime)))

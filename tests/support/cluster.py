@@ -16,6 +16,7 @@ from aiohttp import web
 
 from tests.support.chat_server import calls_reply
 from tests.support.machine import eventually
+from tests.support.servers import sql
 from tests.support.serving import TOKENS, Client, path_of, serve_process
 
 CONSUMER = Path(__file__).parents[2] / "docs/examples/nats_consumer.py"
@@ -161,6 +162,8 @@ class Chaos:
         due = self.planned and len(self.results) >= self.planned[0][0]
         if due and worker in self.live and not self.struck.locked():
             async with self.struck:
+                begun = "SELECT mid_turn FROM ethos.sessions WHERE id = $1"
+                await eventually(lambda: sql(self.cluster.database, begun, self.session_of[name]))
                 await self.planned[0][1](worker, name)
                 del self.planned[0]
 
