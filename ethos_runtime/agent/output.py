@@ -7,7 +7,7 @@ import msgspec
 
 from ..errors import ConfigError, describe
 from ..text import clip, from_json, to_json
-from ..tools.signature import schema_of
+from ..tools.schemas import builder_of, schema_of
 
 _FENCED = re.compile(r"^```[a-z]*[ \t]*\r?\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
@@ -16,10 +16,9 @@ class Output:
     """The answer is plain JSON text, which every model can write, and which leaves the cached tool list alone."""
 
     def __init__(self, shape: Any) -> None:
-        self._shape = shape
-        self._is_pydantic = hasattr(shape, "model_validate_json")
         try:
-            schema = shape.model_json_schema() if self._is_pydantic else schema_of(shape)
+            schema = schema_of(shape)
+            self._build = builder_of(shape) or (lambda value: msgspec.convert(value, shape))
         except (TypeError, NameError, NotImplementedError) as error:
             raise ConfigError(
                 f"{shape!r} cannot be an output ({describe(error)}). "
@@ -29,20 +28,20 @@ class Output:
 
     def parse(self, text: str) -> Any:
         """Raises ValueError, with a message for the model."""
-        text, value = _find_json(text)
+        value = _find_json(text)
         try:
-            return self._shape.model_validate_json(text) if self._is_pydantic else msgspec.convert(value, self._shape)
+            return self._build(value)
         except (msgspec.ValidationError, TypeError, ValueError) as error:
             raise ValueError(clip(str(error), 2000)) from None
 
 
-def _find_json(text: str) -> tuple[str, Any]:
+def _find_json(text: str) -> Any:
     """Models like to put JSON in a code block, or after a remark."""
     candidates = [text, *reversed(_FENCED.findall(text)), text[text.find("{") : text.rfind("}") + 1]]
     problems = []
     for candidate in candidates:
         try:
-            return candidate, from_json(candidate)
+            return from_json(candidate)
         except ValueError as error:
             problems.append(error)
     raise ValueError(f"it is not JSON ({problems[0]})")

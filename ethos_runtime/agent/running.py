@@ -101,6 +101,8 @@ class RunningTurn:
     def signal(self, signal: Signal) -> bool:
         """Act on a cancel, a steer or an answer. False if it came too late."""
         payload = signal.payload
+        if payload.get("tenant") not in (None, self.place.tenant):
+            return False
         if signal.kind == "cancel":
             return self.cancel()
         if self._body.done() or self._interruption:

@@ -81,7 +81,7 @@ class Session:
         return Turn(lambda: RunningTurn(self._services, self._place, work, options))
 
     def _signal(self, kind: str, **payload: Any) -> asyncio.Future[bool]:
-        return send(self._services, self._place, Signal(kind=kind, payload=payload))
+        return send(self._services, self._place, Signal(kind=kind, payload=payload | {"tenant": self._place.tenant}))
 
     def _checked(self, text: object) -> str:
         if not isinstance(text, str):

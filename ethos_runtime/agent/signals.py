@@ -25,7 +25,7 @@ def send(services: Services, place: Place, signal: Signal) -> asyncio.Future[boo
 
 def _give(services: Services, place: Place, signal: Signal) -> bool:
     turns = services.lanes.turns(place.session)
-    return bool(turns) and place.tenant in (None, turns[0].place.tenant) and turns[0].signal(signal)
+    return bool(turns) and turns[0].signal(signal)
 
 
 async def _send_through_store(services: Services, place: Place, signal: Signal) -> bool:

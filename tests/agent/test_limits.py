@@ -91,10 +91,11 @@ async def test_an_output_is_validated_and_asked_for_again(open_runtime, bad):
 
 
 async def test_an_output_that_never_fits_fails_the_turn_and_an_unusable_type_is_refused(open_runtime):
-    session = (await open_runtime(model=ScriptedModel(*['["x"]'] * 3, "[1, 2]"), tools=[])).session()
+    session = (await open_runtime(model=ScriptedModel(*['["x"]'] * 3, "[1, 2]", "true", "3"), tools=[])).session()
     result = await session.ask("numbers", output=list[int])
     assert (result.status, result.output, "Expected `int`" in result.reason) == ("failed", None, True)
     assert (await session.ask("numbers", output=list[int])).output == [1, 2]
+    assert (await session.ask("a number", output=int)).output == 3
     with pytest.raises(ConfigError, match="cannot be an output"):
         session.turn("hi", output=asyncio.Lock)
 

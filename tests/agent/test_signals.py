@@ -63,6 +63,8 @@ async def test_a_steer_an_answer_and_a_cancel_cross_between_runtimes(open_runtim
     here, there = await open_runtime(model=model, tools=[pay]), await open_runtime(tools=[])
     async with here.session("s", tenant="t").turn("go", deps=paid, approve=wait_for_answer) as turn:
         request = await until(turn, "approval_request")
+        await there.session("s", tenant="other").cancel()  # perhaps before the session is listed
+        await eventually(there.sessions)
         for runtime in (here, there):
             assert not await runtime.session("s", tenant="other").cancel()
         assert await there.session("s").steer("twice", sender="bob")
@@ -129,13 +131,13 @@ async def test_a_message_delivered_to_two_runtimes_at_once_runs_once(open_runtim
 
 
 async def test_a_message_that_is_delivered_again_swallows_no_steer(open_runtime):
-    session = (await open_runtime(model=ScriptedModel("first", "steered", "steered"), tools=[])).session()
+    session = (await open_runtime(model=ScriptedModel("first", call("wait")), tools=[wait])).session()
     await session.ask("hi", key="k")
     async with session.turn("hi", key="k") as turn:
         assert not await session.steer("in French")
         assert (await turn.wait()).text == "first"
-    async with session.turn("more", key="new") as turn:
-        await until(turn, "turn_start")
+    async with session.turn("more", key="new", deps=asyncio.Event()) as turn:
+        await until(turn, "tool_start")
         assert await session.steer("in French")
 
 
