@@ -45,10 +45,16 @@ class Workspace:
 
     @cached_property
     def ripgrep(self) -> str | None:
-        """Where `rg` is. A relative entry of PATH does not count, since a tool could have written there."""
+        """Where `rg` is. It runs unasked, so one where a tool could have put it, such as .venv/bin, does not count."""
         import shutil
 
-        return shutil.which("rg", path=os.pathsep.join(filter(os.path.isabs, os.get_exec_path())))
+        writable = (self.real_root, *(self.write_roots or ()))
+        for folder in filter(os.path.isabs, os.get_exec_path()):
+            if found := shutil.which("rg", path=folder):
+                places = (os.path.realpath(folder), os.path.realpath(found))
+                if not any(within(place, root) for place in places for root in writable):
+                    return found
+        return None
 
     def absolute(self, path: str) -> str:
         if "\0" in path or len(path) > _MAX_PATH_CHARS:

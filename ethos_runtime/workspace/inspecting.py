@@ -87,10 +87,11 @@ def diff(ctx: Context, from_: str, to: str) -> ToolResult:
     """A unified diff of two text files. Line endings and byte-order marks are ignored."""
     paths = [(readable(ctx, path), path) for path in (from_, to)]
     # Invalid bytes are kept apart, or two different ones would compare as equal.
-    old, new = (load_text(*path, ctx.files.options.max_file_bytes, "surrogateescape").normalised for path in paths)
+    old, new = (load_text(*path, ctx.files.options.max_file_bytes, "surrogateescape") for path in paths)
     old_name, new_name = (ctx.files.display(absolute) for absolute, _ in paths)
-    text = unified_diff(old, new, old_name, new_name, ctx.check_cancelled)
-    return ToolResult(text=text or "(no differences)", value=text, data=Comparison(equal=not text))
+    value = unified_diff(old.normalised, new.normalised, old_name, new_name, ctx.check_cancelled)
+    note = "[\ufffd stands for bytes that are not valid UTF-8]" if old.lossy or new.lossy else ""
+    return ToolResult(text=value + note if value else "(no differences)", value=value, data=Comparison(equal=not value))
 
 
 def _image_type(raw: bytes) -> str | None:

@@ -82,6 +82,9 @@ async def test_null_is_neither_an_empty_string_nor_false(workspace):
         ("b.a", "-", True, "a-b\r\n"),
         ("(x)?(?<n>a)", "$1$2$3$", False, "a$3$b\r\na$3$b\r\n"),
         (r"\b(?=a)", "\n", False, "\r\nab\r\n\r\nab\r\n"),
+        ("^.", "X", False, "Xb\r\nab\r\n"),
+        (r"\b\w", "X", False, "Xb\r\nXb\r\n"),
+        ("a|(?<=a)b", "X", False, "XX\r\nXX\r\n"),
         ("a{e}", "X", False, "ab\r\nab\r\n"),
     ],
 )

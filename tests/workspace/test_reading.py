@@ -29,7 +29,7 @@ async def test_a_lossy_read_says_so(workspace):
     call = tools_over(workspace, {"a": "café\n".encode("cp1252"), "b": "cafè\n".encode("cp1252")})
     for result in (await call("read_file", path="a"), await call("read_files", paths=["a"])):
         assert "caf\ufffd\n[not valid UTF-8" in result.text
-    assert (await call("diff", **{"from": "a", "to": "b"})).data == {"equal": False}
+    assert "+caf\ufffd\n[\ufffd stands for" in (await call("diff", **{"from": "a", "to": "b"})).text
 
 
 async def test_read_files_shares_one_budget_and_counts_what_is_left_out(workspace):

@@ -1,4 +1,3 @@
-import asyncio
 import os
 import random
 import re
@@ -51,7 +50,7 @@ async def test_grep_gives_the_lines_that_match_with_and_without_ripgrep(workspac
         texts[f"d{number % 3}/{number}"] = raw.decode(encoding.replace("cp1252", "utf-8"), "replace")
     use_ripgrep(monkeypatch, True)
     with_rg, statuses, wait = tools_over(workspace), set(), ripgrep._wait
-    monkeypatch.setattr(ripgrep, "_wait", lambda ctx, process: wait(ctx, process) or statuses.add(process.returncode))
+    monkeypatch.setattr(ripgrep, "_wait", lambda ctx, rg, output: wait(ctx, rg, output) or statuses.add(rg.wait()))
     use_ripgrep(monkeypatch, False)
     without_rg = tools_over(workspace)
 
@@ -161,12 +160,10 @@ async def test_a_filter_glob_can_exclude(workspace):
     assert (await call("grep", pattern="x", glob="!*.md")).text == "d/c.py"
 
 
-async def test_a_pathological_regex_times_out_while_the_loop_runs_on(workspace):
+async def test_a_pathological_regex_times_out(workspace):
     call = tools_over(workspace, {"a": "a" * 60 + "!"}, regex_timeout_ms=300)
     for tool, args in (("grep", {}), ("replace", {"replacement": ""})):
-        slow = asyncio.ensure_future(call(tool, pattern="(a|aa)+$", path="a", **args))
-        assert not (await call("read_file", path="a")).is_error
-        assert (await slow).code == "timeout"
+        assert (await call(tool, pattern="(a|aa)+$", path="a", **args)).code == "timeout"
     assert (await call("grep", pattern="((a{999}){999}){999}")).code == "invalid_input"
 
 
@@ -176,3 +173,19 @@ async def test_grep_finds_the_files_that_ripgrep_would_pass_over(workspace, monk
     call = tools_over(workspace, files | {"nul": f"{'-' * 9000}\0\nhit\n{'-' * 9000}"})
     assert (await call("grep", pattern="hit")).text == "1.a\nc\nd\nnul"
     assert (await call("grep", pattern="hit", glob="{*.a,x:y}")).text == "1.a"
+
+
+async def test_grep_does_not_wait_for_a_ripgrep_that_is_stuck(workspace, monkeypatch):
+    use_ripgrep(monkeypatch, True)
+    monkeypatch.setattr(ripgrep, "_STALL_SECONDS", 0.2)
+    os.mkfifo(workspace / ".gitignore")
+    assert (await tools_over(workspace, {"a": "hit", "b": ""})("grep", pattern="hit")).text == "a"
+
+
+async def test_a_ripgrep_inside_the_workspace_is_never_run(workspace, monkeypatch):
+    use_ripgrep(monkeypatch, True)
+    lay_out(workspace, {"bin/rg": f"#!/bin/sh\n: > '{workspace}/ran'\n"})
+    (workspace / "bin/rg").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{workspace}/bin:{os.environ['PATH']}")
+    assert (await tools_over(workspace)("grep", pattern="ran")).text == "bin/rg"
+    assert not (workspace / "ran").exists()

@@ -117,8 +117,8 @@ def made_folder(folder: str) -> Iterator[None]:
     if not os.path.isdir(parent):
         raise NotADirectoryError(errno.ENOTDIR, f"{os.path.basename(parent)} is in the way, and is not a directory")
     try:
-        if missing:
-            os.makedirs(folder, exist_ok=True)
+        for path in reversed(missing):
+            os.makedirs(path, exist_ok=True)  # a level at a time, since it recurses
         yield
     except BaseException:
         for made in missing:

@@ -92,7 +92,7 @@ class Page:
             return "(no matches)"
         if not rows:
             return f"(no results at offset {self._first}; there are {counted(self._total, 'result')} in total)"
-        if len(rows.encode()) > self._budget:
+        if self.stopped or len(rows.encode()) > self._budget:
             # A path or a count that is cut short would read as another one.
             whole_rows = head_bytes(rows, self._budget + 1).rpartition("\n")[0]
             kept = self._budget if self._mode == "content" else len(whole_rows.encode())

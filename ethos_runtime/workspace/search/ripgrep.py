@@ -7,6 +7,7 @@ which even that finds nothing. A file that it skips or fails on is not listed, a
 import os
 import subprocess
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from itertools import islice
@@ -17,6 +18,7 @@ from .regexes import Regex, Token
 
 # For fewer files than this, reading them is quicker than starting a process.
 _WORTHWHILE_FILES = 32
+_STALL_SECONDS = 3
 _OPTIONS = "--no-config --hidden --no-ignore-dot --no-require-git --glob=!.git --text --no-unicode --null"
 _ASCII = "".join(map(chr, range(128))).replace("\n", "")
 # The letters whose other case is in ASCII: the Kelvin sign, the long s and the two Turkish i's.
@@ -44,18 +46,24 @@ def narrow(ctx: Context, regex: Regex, top: str, wanted: Matcher | None, walk: I
             return [*paths, *walk]
         stack.callback(process.kill)
         paths += walk
-        _wait(ctx, process)
+        _wait(ctx, process, output.fileno())
+        process.kill()
+        process.wait()
         output.seek(0)
         ruled_out = set(os.fsdecode(output.read()).split("\0")[:-1])
     return [path for path in paths if path not in ruled_out]
 
 
-def _wait(ctx: Context, process: subprocess.Popen[bytes]) -> None:
-    while True:
+def _wait(ctx: Context, process: subprocess.Popen[bytes], output: int) -> None:
+    """Until rg ends or stops making progress, as it does on a .gitignore that is a FIFO."""
+    size, since = 0, time.monotonic()
+    while time.monotonic() - since < _STALL_SECONDS:
         ctx.check_cancelled()
         with suppress(subprocess.TimeoutExpired):
-            process.communicate(timeout=0.2)
+            process.communicate(timeout=0.1)
             return
+        if (now := os.fstat(output).st_size) > size:
+            size, since = now, time.monotonic()
 
 
 def _name_hints(wanted: Matcher | None) -> list[str]:
@@ -73,7 +81,9 @@ def _loosened(regex: Regex, token: Token) -> str:
         members = "".join(regex.members(token, _ASCII))
         ascii_letter = kind == "literal" and text.isascii()
         others = map(_spelled, regex.members(token, _ASCII_PARTNERS)) if ascii_letter else [_NOT_ASCII]
-        return f"(?:{'|'.join([f'[{_spelled(members)}]', *others] if members else others)})"
+        choices = [f"[{_spelled(members)}]", *others] if members else list(others)
+        # A needless group would hide a literal from rg's fast search.
+        return choices[0] if members and len(choices) == 1 else f"(?:{'|'.join(choices)})"
     return {"anchor": "(?:)", "open": "(?:"}.get(kind, text.replace("{,", "{0,"))
 
 

@@ -34,7 +34,7 @@ def monitor_start(
     from .background import Monitor
 
     files, folder, regex = ctx.files, working_folder(ctx, command, cwd), _regex(ctx, ready_when)
-    with locked(ctx, files.state_directory), os_errors("The monitor"):
+    with locked(ctx, files.state_directory), os_errors("sh"):
         if sum(monitor.running for monitor in Monitor.all(files)) >= (limit := files.options.max_monitors):
             raise ToolError("too_many_monitors", f"{limit} monitors are running. Stop one first.", limit=limit)
         ctx.check_cancelled()
