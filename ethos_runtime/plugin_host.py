@@ -42,8 +42,12 @@ class Plugin:
 
 
 class PluginHost:
-    def __init__(self, given: Sequence[object], config: Config, home: Path, masker: Masker) -> None:
+    def __init__(
+        self, given: Sequence[object], config: Config, home: Path, masker: Masker, *, only_listing: bool = False
+    ) -> None:
+        """With `only_listing`, a plugin's failure is recorded and no more, whoever needs that plugin."""
         self.plugins: dict[str, Plugin] = {}
+        self._only_listing = only_listing
         self._config, self._home, self._masker = config, home, masker
         self._manager = pluggy.PluginManager(hookspecs.PROJECT)
         self._manager.add_hookspecs(hookspecs)
@@ -97,6 +101,8 @@ class PluginHost:
     def _skip(self, plugin: Plugin, error: BaseException, *, needed: bool) -> None:
         plugin.provides.clear()
         plugin.error = self._masker.mask(describe(error))
+        if self._only_listing:
+            return
         if needed or plugin.name in self._config.plugins or (plugin.builtin and plugin.name == _ESSENTIAL):
             raise ConfigError(f"The plugin {plugin.name!r} cannot be loaded: {plugin.error}") from error
         log.warning("Skipped the plugin %r: %s. Fix it or uninstall it.", plugin.name, plugin.error)

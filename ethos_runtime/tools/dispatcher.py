@@ -67,20 +67,22 @@ class Dispatcher:
                 tool = self._find(scope, name, script)
                 if isinstance(args, ToolError):
                     raise args
-                call = _describe_call(scope, tool, tool.checker.check(args), call_id, script)
+                call = _describe_call(scope, name, tool.checker.check(args), call_id, script)
                 await self._guard(scope, tool, call, script)
                 context: ToolContext[Any] = ToolContext(scope, tool=name, call_id=call_id, parent_id=call.parent_id)
                 result = INTERRUPTED
                 result = _finish(await execute(tool, context, call.args), tool, scope)
-                for _, verdict in await self.watchers.consult("after_call", call, result):
-                    if verdict.action == "halt":
-                        scope.halt(verdict.reason)
+                await self._report("after_call", scope, call, result)
+                return result
             except _Blocked as blocked:
                 result, blocked_by = _finish(blocked.result, None, scope), blocked.by
             except ToolError as error:
                 result = _finish(ToolResult.failure(error.code, error.message), None, scope)
             except Exception as error:  # a broken schema, approval rule or store
                 result = _finish(ToolResult.failure("execution_failed", describe(error)), None, scope)
+            if blocked_by != "budget" and not scope.halted.done():
+                call = _describe_call(scope, name, args if isinstance(args, dict) else {}, call_id, script)
+                await self._report("after_refusal", scope, call, result)
             return result
         finally:
             seen = result.value if script and not result.is_error else result.text
@@ -94,6 +96,11 @@ class Dispatcher:
                 result_chars=len(seen),
                 **header,
             )
+
+    async def _report(self, method: str, scope: Scope, call: ToolCall, result: ToolResult) -> None:
+        for _, verdict in await self.watchers.consult(method, call, result):
+            if verdict.action == "halt":
+                scope.halt(verdict.reason)
 
     def _find(self, scope: Scope, name: str, script: FromScript | None) -> Tool:
         policy = scope.policy
@@ -146,11 +153,12 @@ def _refuse_if_halted(scope: Scope) -> None:
         raise _Blocked("halt", f"The turn was halted: {scope.halted.result()}")
 
 
-def _describe_call(scope: Scope, tool: Tool, args: dict[str, Any], call_id: str, script: FromScript | None) -> ToolCall:
+def _describe_call(scope: Scope, name: str, args: dict[str, Any], call_id: str, script: FromScript | None) -> ToolCall:
+    tool = scope.policy.tools.get(name)
     return ToolCall(
-        tool=tool.name,
-        toolset=tool.toolset,
-        read_only=tool.read_only,
+        tool=name,
+        toolset=tool.toolset if tool else "",
+        read_only=tool.read_only if tool else False,
         args=args,
         id=call_id,
         parent_id=script.parent_id if script else None,

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from ..masking import Masker
     from ..workspace.files import Workspace
 
-_METHODS = ("before_call", "after_call", "before_request")
+_METHODS = ("before_call", "after_call", "after_refusal", "before_request")
 log = logging.getLogger("ethos_runtime")
 
 
@@ -63,8 +63,9 @@ class Verdict:
 class Watcher(Protocol):
     """Sees each call before it runs.
 
-    It may also have a `name`, `after_call(call, result)` and `before_request(request)`. Those two methods can
-    only halt the turn.
+    It may also have a `name`, `after_call(call, result)`, `after_refusal(call, result)` and
+    `before_request(request)`. Those methods can only halt the turn. A refused call never ran: its tool may not
+    exist, and its arguments are unchecked.
     """
 
     def before_call(self, call: ToolCall) -> Awaitable[Verdict | None] | Verdict | None:
