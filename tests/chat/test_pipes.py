@@ -2,7 +2,7 @@ import asyncio
 import json
 
 from ethos_runtime import ToolContext, tool
-from ethos_runtime.cli.chat.bookmark import Bookmark
+from ethos_runtime.cli.bookmarks import Bookmarks
 from ethos_runtime.cli.chat.conversation import Conversation
 from ethos_runtime.cli.chat.screen import Plain
 from ethos_runtime.testing import ScriptedModel, call
@@ -41,6 +41,30 @@ async def test_mistakes_and_failed_turns_are_explained_and_the_chat_goes_on(etho
     assert "First" not in json.dumps(server.requests[1])
 
 
+async def test_continue_passes_over_a_deleted_session_and_keeps_a_last_switch_of_model(ethos):
+    async with ChatServer(*map(text_reply, "ABC")) as server:
+        await piped(ethos, server, ["Keep this", "/model openai:other", "/new", "Erase this"])
+        await asyncio.to_thread(
+            ethos, "sessions", "delete", json.loads(ethos("sessions", "list", "--json").stdout)[0]["id"]
+        )
+        await piped(ethos, server, ["Go on"], "--continue")
+    assert server.requests[2]["model"] == "other"
+    assert "Keep this" in json.dumps(server.requests[2])
+
+
+async def test_the_history_is_what_the_store_still_has_of_this_workspace(open_runtime):
+    runtime = await open_runtime(model=ScriptedModel(*"ABCDE"), tools=[])
+    bookmarks = Bookmarks(runtime)
+    for session, text in [("a", "first"), ("b", "regretted"), ("a", "third")]:
+        bookmarks.keep(session, None, None)
+        await runtime.session(session).ask(text)
+    await runtime.session("a").ask("from a bot", sender="ada")
+    await runtime.session("elsewhere").ask("another project")
+    assert await bookmarks.messages() == ["first", "regretted", "third"]
+    await runtime.delete_session("b")
+    assert await bookmarks.messages() == ["first", "third"]
+
+
 async def test_compact_replaces_the_history_with_a_summary(ethos):
     replies = map(text_reply, ["Noted.", "Also noted.", "The gist of it.", "Yes."])
     async with ChatServer(*replies) as server:
@@ -50,7 +74,7 @@ async def test_compact_replaces_the_history_with_a_summary(ethos):
     assert "The gist of it." in last and "Opening words" not in last
 
 
-async def test_an_attached_file_is_saved_under_the_home_whatever_its_name(open_runtime, home, workspace, capsys):
+async def test_an_attached_file_is_saved_under_the_home_whatever_its_name(open_runtime, home, capsys):
     @tool
     async def export(ctx: ToolContext) -> str:
         """Send a table."""
@@ -65,6 +89,6 @@ async def test_an_attached_file_is_saved_under_the_home_whatever_its_name(open_r
 
     runtime = await open_runtime(model=ScriptedModel(call("export"), "Here."), tools=[export])
     unchosen = dict.fromkeys(["session", "personality", "model"])
-    await Conversation(runtime, Typed(), Bookmark(home, workspace), yes=False, **unchosen).run(expects_earlier=False)
+    await Conversation(runtime, Typed(), yes=False, **unchosen).run(expects_earlier=False)
     [saved] = (home / "chat/files").glob("*/1-table.csv")
     assert (saved.read_bytes(), f"Saved {saved}" in capsys.readouterr().err) == (b"1,2", True)

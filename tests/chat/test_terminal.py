@@ -146,7 +146,7 @@ async def test_a_question_is_answered_by_number_or_in_words(chat):
     assert "Teal" in server.requests[2]["messages"][-1]["content"]
 
 
-async def test_lines_completion_and_history_work_and_continue_picks_the_chat_up(chat, workspace):
+async def test_lines_completion_and_history_work_and_continue_picks_the_chat_up(chat, workspace, home):
     (workspace / "quarterly.txt").touch()
     async with ChatServer(*map(text_reply, ["First.", "Second.", "Third."])) as server:
         async with chat(server) as screen:
@@ -174,6 +174,7 @@ async def test_lines_completion_and_history_work_and_continue_picks_the_chat_up(
         ["next"],
     ]
     assert [request["model"] for request in server.requests] == ["local", "other", "other"]
+    assert not any(b"quarterly" in file.read_bytes() for file in (home / "chat").iterdir()), "only the store has it"
 
 
 async def test_no_control_code_reaches_the_terminal_and_no_color_means_no_colour(chat):

@@ -4,20 +4,18 @@ import asyncio
 import os
 import signal
 import sys
-from pathlib import Path
 
 import click
 
-from ...config import find_home
 from ...runtime import Runtime
+from ..bookmarks import Bookmarks
 from ..options import options
-from .bookmark import Bookmark
 from .conversation import Conversation
 from .screen import Plain, Screen
 
 
 @click.command()
-@click.option("-c", "--continue", "resume", is_flag=True, help="Go on with the latest chat in this workspace.")
+@click.option("-c", "--continue", "resume", is_flag=True, help="Go on with the latest session in this workspace.")
 @click.option("-v", "--verbose", is_flag=True, help="Also show the tool calls that scripts make.")
 @options("personality workspace model session sandbox config yes")
 async def command(
@@ -34,23 +32,21 @@ async def command(
     """Hold a conversation. /help lists its commands and keys. From a pipe, each line is one message."""
     if resume and session:
         raise click.UsageError("--continue and --session each choose the session. Give one of them.")
-    folder = find_home(None) / "chat"
-    bookmark = Bookmark(folder, Path(workspace))
-    if resume and (earlier := bookmark.read()):
-        session, personality, model = earlier.session, personality or earlier.personality, model or earlier.model
-
     async with Runtime(personality=personality, workspace=workspace, sandbox=sandbox, config=config) as runtime:
+        bookmarks = Bookmarks(runtime)
+        if resume and (earlier := await bookmarks.latest()):
+            session, personality, model = earlier.session, personality or earlier.personality, model or earlier.model
         # A setup problem is exit status 2, and is told before anyone has typed a message.
-        runtime.model(model=model)
-        await runtime.policy()
+        runtime.model(personality, model=model)
+        await runtime.policy(personality)
         screen: Screen
         if interactive := sys.stdin.isatty() and sys.stdout.isatty() and os.environ.get("TERM") != "dumb":
             from .terminal import Terminal
 
-            screen = Terminal(folder / "history")
+            screen = Terminal(await bookmarks.messages())
         else:
             screen = Plain()
-        chat = Conversation(runtime, screen, bookmark, session=session, personality=personality, model=model, yes=yes)
+        chat = Conversation(runtime, screen, session=session, personality=personality, model=model, yes=yes)
         chat.progress.verbose = verbose
         running = asyncio.create_task(chat.run(expects_earlier=resume))
         # Dying at once would leave the terminal with no echo and no cursor.

@@ -50,7 +50,12 @@ async def run(chat: Conversation, text: str) -> None:
 
 def completions(chat: Conversation) -> Completions:
     config = chat.runtime.config
-    models = {chat.runtime.model(model=chat.model), config.model, *config.fallback_models, *config.models}
+    models = {
+        chat.runtime.model(chat.personality, model=chat.model),
+        config.model,
+        *config.fallback_models,
+        *config.models,
+    }
     choices = {
         "/personality": list(Personalities(chat.runtime.home).directories()),
         "/model": sorted(filter(None, models)),
@@ -73,6 +78,7 @@ async def _personality(chat: Conversation, name: str) -> None:
         chat.runtime.model(name, model=chat.model)
         await chat.runtime.policy(name)
         chat.personality = name
+        chat.keep_place()
         chat.screen.tell(chat.title)
         return
     current, rows = chat.runtime.personality(chat.personality), []
@@ -88,6 +94,7 @@ async def _personality(chat: Conversation, name: str) -> None:
 async def _model(chat: Conversation, name: str) -> None:
     if name:
         chat.model = chat.runtime.model(chat.personality, model=name)
+        chat.keep_place()
     chat.screen.tell(chat.title)
 
 

@@ -13,10 +13,10 @@ from ...config.files import MAX_BYTES
 from ...errors import EthosError
 from ...events import TurnEnd, TurnStart
 from ...runtime import Runtime
+from ..bookmarks import Bookmarks
 from ..progress import Progress, approver
 from ..wording import count
 from . import commands
-from .bookmark import Bookmark, Mark
 from .screen import Screen
 
 
@@ -25,7 +25,6 @@ class Conversation:
         self,
         runtime: Runtime,
         screen: Screen,
-        bookmark: Bookmark,
         *,
         session: str | None,
         personality: str | None,
@@ -35,7 +34,6 @@ class Conversation:
         self.runtime, self.screen, self.progress = runtime, screen, Progress()
         self.session_id, self.personality, self.model = runtime.session(session).id, personality, model
         self.had_failure = self.leaving = False
-        self._bookmark = bookmark
         self._approver = approver(yes) if yes else screen.approver
 
     @property
@@ -65,11 +63,7 @@ class Conversation:
         self.screen.tell(reason, problem=True)
 
     def keep_place(self) -> None:
-        """A personality given as a path is made absolute, as --continue may run from another folder."""
-        chosen = self.personality
-        if chosen and "/" in chosen:
-            chosen = os.path.abspath(os.path.expanduser(chosen))
-        self._bookmark.write(Mark(session=self.session_id, personality=chosen, model=self.model))
+        Bookmarks(self.runtime).keep(self.session_id, self.personality, self.model)
 
     async def attend(
         self, work: Coroutine[Any, Any, TurnResult], cancel: Callable[[], object] | None = None

@@ -1,16 +1,14 @@
 """Everything that is typed: messages, answers to questions, and keys pressed while a turn runs."""
 
-import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 
 from prompt_toolkit import PromptSession
 from prompt_toolkit.application import get_app
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion, PathCompleter
 from prompt_toolkit.document import Document
 from prompt_toolkit.filters import Condition
-from prompt_toolkit.history import FileHistory, History, InMemoryHistory
+from prompt_toolkit.history import InMemoryHistory
 from prompt_toolkit.input import create_input
 from prompt_toolkit.input.typeahead import get_typeahead, store_typeahead
 from prompt_toolkit.key_binding import KeyBindings, KeyPress, KeyPressEvent
@@ -28,7 +26,7 @@ class Interrupted(Exception):
 
 
 class Keyboard:
-    def __init__(self, history: Path) -> None:
+    def __init__(self, history: Sequence[str]) -> None:
         self.completer = _Completer()
         self._input = create_input()
         # Keys pressed during a turn. They belong to the next message, and must never answer a question.
@@ -37,7 +35,7 @@ class Keyboard:
             [("class:you", PROMPT)],
             input=self._input,
             style=_STYLE,
-            history=_history(history),
+            history=InMemoryHistory(history),
             completer=self.completer,
             complete_while_typing=Condition(lambda: get_app().current_buffer.text.startswith("/")),
             key_bindings=_message_keys(),
@@ -108,15 +106,6 @@ def _message_keys() -> KeyBindings:
         event.current_buffer.reset()
 
     return keys
-
-
-def _history(path: Path) -> History:
-    try:
-        path.parent.mkdir(0o700, parents=True, exist_ok=True)
-        path.touch(0o600)
-    except OSError:
-        return InMemoryHistory()
-    return FileHistory(path) if os.access(path, os.R_OK | os.W_OK) else InMemoryHistory()
 
 
 class _Completer(Completer):

@@ -6,7 +6,6 @@ import sys
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
-from pathlib import Path
 from textwrap import indent
 
 from rich.console import Console, Group, RenderableType
@@ -35,7 +34,7 @@ _RECALLED_CHARS = 1500
 
 
 class Terminal:
-    def __init__(self, history: Path) -> None:
+    def __init__(self, history: Sequence[str]) -> None:
         self._console = Console(theme=_THEME, markup=False, highlight=False, emoji=False)
         self._keyboard = Keyboard(history)
         self._answer = Answer(self._console)
