@@ -83,9 +83,10 @@ class Runtime:
         dispatcher = Dispatcher(Watchers(all_watchers, self.config.limits.watcher_timeout_s, masker))
         sandbox = sandbox or os.environ.get("ETHOS_SANDBOX") or self.config.sandbox
         sandboxes = SandboxChoice(sandbox, self.config.docker, host.named("ethos_sandboxes"))
+        store = choose_store(store or self.config.store, host.named("ethos_stores"), self.home, masker)
         self._services = Services(
             config=self.config,
-            store=choose_store(store or self.config.store, host.named("ethos_stores"), self.home, masker),
+            store=store,
             masker=masker,
             lanes=Lanes(self.config.sessions),
             personalities=Personalities(self.home),
@@ -93,7 +94,7 @@ class Runtime:
             sandbox=sandboxes,
             policies=PolicyMaker(
                 config=self.config,
-                config_path=self.config_path,
+                private=_private_paths(self.home, self.config_path, store),
                 home=self.home,
                 catalog=catalog,
                 plugins=host.plugins,
@@ -254,9 +255,9 @@ class Runtime:
         chosen = self.personality(personality)
         policy = await self.policy(chosen)
         try:
-            model: str | None = self.model(chosen)
-        except ConfigError:
-            model = chosen.model and f"{chosen.model} (no such provider is installed)"
+            model = self.model(chosen)
+        except ConfigError as error:
+            model = str(error)
         sandbox = await self._services.sandbox.get() if run_code.NAME in policy.tools else None
         return character_sheet(chosen, policy, model, sandbox)
 
@@ -275,6 +276,15 @@ def _catalog(host: PluginHost, own_tools: Sequence[Tool]) -> Catalog:
     if run_code.NAME in catalog.tools:
         raise ConfigError(f"{catalog.tools[run_code.NAME][1].plugin} gives a tool named run_code. Rename it.")
     return catalog
+
+
+def _private_paths(home: Path, config: Path | None, store: Store) -> tuple[str, ...]:
+    paths: list[StrPath | None] = [home, config]
+    if database := getattr(store, "path", None):
+        paths += [os.path.realpath(database) + suffix for suffix in ("", "-wal", "-shm", "-journal")]
+    if certificates := os.environ.get("DOCKER_CERT_PATH"):  # this key is as good as root on the engine's host
+        paths.append(Path(certificates, "key.pem").expanduser())
+    return tuple(os.path.realpath(path) for path in paths if path)
 
 
 def _directory(path: StrPath) -> Path:

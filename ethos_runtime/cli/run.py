@@ -25,12 +25,15 @@ async def command(runtime: Runtime, prompt: str, session: str | None, yes: bool,
     await runtime.policy()
 
     progress = Progress(verbose=verbose)
-    async with runtime.session(session).turn(prompt, approve=approver(yes)) as turn:
+    handle = runtime.session(session)
+    async with handle.turn(prompt, approve=approver(yes)) as turn:
         async for event in turn:
             if as_json:
                 say_json(event_to_dict(event))
             else:
                 progress.show(event)
+    if session is None and sys.stderr.isatty():
+        note(f"  · carry on with: ethos run -s {handle.id}")
     if turn.result.status != "completed":
         note(f"ethos: {turn.result.reason}")
         return 1

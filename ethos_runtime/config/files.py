@@ -19,6 +19,12 @@ def read_text(path: Path) -> str:
         raise ConfigError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from None
 
 
+def odd_space_hint(text: str) -> str:
+    """For a syntax error's message: a space that was pasted from a page looks like any other."""
+    index = text.find("\xa0")
+    return "" if index < 0 else f" Line {text.count(chr(10), 0, index) + 1} has a no-break space (U+00A0)."
+
+
 def decode_text(raw: bytes, name: str) -> str:
     """UTF-8, or UTF-16 with a byte-order mark, with every line ending made LF."""
     if len(raw) > MAX_BYTES:

@@ -14,7 +14,7 @@ from ..providers.settings import Endpoint, ModelSettings, RetrySettings
 from ..sandbox.settings import DockerSettings
 from ..server.settings import ServerSettings
 from ..workspace.options import WorkspaceOptions
-from .files import read_text
+from .files import odd_space_hint, read_text
 from .strict import structure
 
 
@@ -71,10 +71,13 @@ def load_config(given: str | os.PathLike[str] | Mapping[str, Any] | None, home: 
 
     import tomli
 
+    text = read_text(path)
     try:
-        table = tomli.loads(read_text(path))
+        table = tomli.loads(text)
     except (ValueError, RecursionError) as error:
-        raise ConfigError(f"{path} is not valid TOML: {error}. Correct it and try again.") from None
+        raise ConfigError(
+            f"{path} is not valid TOML: {error}.{odd_space_hint(text)} Correct it and try again."
+        ) from None
     try:
         return structure(table, Config), path
     except ConfigError as error:

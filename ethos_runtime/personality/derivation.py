@@ -28,7 +28,8 @@ _CACHED_DESCRIPTIONS = 64
 @define(kw_only=True)
 class PolicyMaker:
     config: Config
-    config_path: Path | None
+    # What no file tool may read or write, with links resolved.
+    private: tuple[str, ...]
     home: Path
     catalog: Catalog
     plugins: Mapping[str, Plugin]
@@ -117,7 +118,7 @@ class PolicyMaker:
             options=self.config.workspace,
             read_roots=roots(personality.read_roots),
             write_roots=roots(personality.write_roots),
-            unreadable=tuple(os.path.realpath(path) for path in (self.home, self.config_path) if path),
+            unreadable=self.private,
             unwritable=(os.path.realpath(personality.directory),) if personality.directory else (),
         )
 

@@ -7,7 +7,7 @@ from ..tools.policy import Policy
 from .model import Personality
 
 
-def character_sheet(personality: Personality, policy: Policy, model: str | None, sandbox: Sandbox | None) -> str:
+def character_sheet(personality: Personality, policy: Policy, model: str, sandbox: Sandbox | None) -> str:
     files, count = policy.files, len(policy.tools)
     toolset = [f"{count} tool{'' if count == 1 else 's'}:", *(f"- {name}" for name in policy.tools)]
     if sandbox:
@@ -30,7 +30,7 @@ def character_sheet(personality: Personality, policy: Policy, model: str | None,
     ]
     allowed = ", and also ".join(", ".join(hosts) or "no host" for hosts in policy.network.allow)
     sections = {
-        "Model": [model or "none configured"],
+        "Model": [model],
         "Toolset": toolset,
         "Sandbox": _sandbox(sandbox) if sandbox else [],
         "Files": [

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 _PLAIN = (str, int, bool, Any)
+_SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean"}
 
 
 def schema_of(hint: object) -> dict[str, Any]:
@@ -19,6 +20,8 @@ def schema_of(hint: object) -> dict[str, Any]:
 
 def schema_within(hint: Any, definitions: dict[str, Any]) -> dict[str, Any]:
     """Definitions are written in place, since some servers ignore `$ref`. Recursive ones go in `definitions`."""
+    if isinstance(hint, type) and hint in _SCALARS:  # most are, and every start pays for each tool's schema
+        return {"type": _SCALARS[hint]}
     if _is_pydantic(hint):
         schema = sys.modules["pydantic"].TypeAdapter(hint).json_schema()
         components = schema.pop("$defs", {})

@@ -110,6 +110,8 @@ def _returned_schema(function: Callable[..., Any]) -> dict[str, Any] | None:
 def _resolve(annotation: object, function: Callable[..., Any]) -> Any:
     if annotation is inspect.Parameter.empty:
         return Any
+    if type(annotation) is type:
+        return annotation
     if isinstance(annotation, str) and re.match(r"(\w+\.)*ToolContext\b", annotation):
         return ToolContext  # its type argument may exist only for type checkers
     holder = type("Holder", (), {"__annotations__": {"hint": annotation}})

@@ -52,3 +52,9 @@ def test_lists_and_tables_arrive_as_their_declared_types():
     loaded = Runtime(config=config).config
     assert (loaded.safety.deny_rules, loaded.safety.network_allow) == (("a",), ())
     assert loaded.providers["x"].api_key.reveal() == "k"
+
+
+async def test_a_store_inside_the_workspace_is_closed_to_file_tools(open_runtime, workspace):
+    runtime = await open_runtime(store=f"sqlite:{workspace / 'bot.db'}", sandbox="embedded")
+    for path in ("bot.db", "bot.db-wal"):
+        assert (await runtime.call_tool("copy", {"source": path, "destination": "x"})).code == "path_escape"

@@ -69,6 +69,7 @@ async def test_both_dialects_give_the_same_policy_and_sheet(open_runtime, folder
         ("name: a\nsafety.denyRules: [rm", "line 3"),
         ("name: a\nname: b", "line 2: name is set twice"),
         ('fs_reach.read: "a\\0"', "NUL"),
+        ("name:\xa0a", "no-break space"),
         ("just words", "line 1"),
     ],
 )
