@@ -86,7 +86,7 @@ def _load(directory: Path) -> Personality:
         try:
             fields |= read(texts[name]) if name in texts else {}
         except ConfigError as error:
-            raise ConfigError(f"{directory / name}: {error}") from None
+            raise ConfigError(f"{directory / name}: {error}{odd_space_hint(texts[name])}") from None
     instructions = texts.get("SOUL.md", "").strip()
     return Personality(
         id=directory.name,
