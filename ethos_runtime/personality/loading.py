@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..config.files import read_text
+from ..config.files import odd_space_hint, read_text
 from ..errors import ConfigError, did_you_mean
 from .config_file import parse_config, parse_yaml
 from .model import Personality
