@@ -5,15 +5,16 @@ from __future__ import annotations
 import asyncio
 import io
 import json
-from collections.abc import AsyncGenerator, Collection, Mapping
+from collections.abc import AsyncGenerator, Callable, Collection, Mapping
 from contextlib import suppress
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from ..errors import describe
 from .contract import ProviderError
 from .failures import http_error, stream_error
-from .sse import SseParser
+from .sse import MAX_EVENT_BYTES, SseParser
 
 if TYPE_CHECKING:
     import aiohttp
@@ -39,29 +40,28 @@ class HttpClient:
             self._session = None
 
     async def events(
-        self, url: str, body: bytes, headers: Mapping[str, str], *, key_name: str, last: Collection[str] = ()
+        self,
+        url: str,
+        body: bytes,
+        headers: Mapping[str, str],
+        *,
+        key_name: str,
+        last: Collection[str] = (),
+        unstreamed: Callable[[dict[str, Any]], list[dict[str, Any]]] = lambda _: [],
     ) -> AsyncGenerator[list[dict[str, Any]], None]:
         """POST JSON, and yield the reply's events in the groups in which they arrive.
 
         `key_name` tells the user what to set when the server refuses the key. The stream ends at `[DONE]`, or
-        after an event whose `type` is in `last`.
+        after an event whose `type` is in `last`. `unstreamed` makes events of a reply that came as one JSON object.
         """
         import aiohttp
 
         if self._session is None:
-            self._session = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0),
-                timeout=aiohttp.ClientTimeout(sock_connect=30),
-                cookie_jar=aiohttp.DummyCookieJar(),
-                headers={"Content-Type": "application/json", "Accept": "text/event-stream"},
-            )
+            self._session = _open_session()
         try:
             if url not in self._proxies:
                 self._proxies[url] = _proxy_for(url)
-            # A redirect would carry the key to a host that the user never named.
-            async with self._session.post(
-                url, data=_payload(body), headers=headers, proxy=self._proxies[url], allow_redirects=False
-            ) as response:
+            async with await _post(self._session, url, body, headers, self._proxies[url]) as response:
                 if response.status != 200:
                     said = await _head(response)
                     raise http_error(response.status, said, response.headers, host=_host(url), key_name=key_name)
@@ -69,13 +69,28 @@ class HttpClient:
                 while not stream.ended:
                     if events := stream.feed(await response.content.readany()):
                         yield events
-                if stream.stray.strip() and response.content_type != "text/event-stream":
-                    raise _not_a_stream(stream.stray, url)
+                if isinstance(whole := stream.stray and _lenient(stream.stray), dict) and whole.get("error"):
+                    raise stream_error(whole["error"])
+                if isinstance(whole, dict) and (events := unstreamed(whole)):
+                    yield events
+                elif stream.stray.strip() and response.content_type != "text/event-stream":
+                    message = f"{_host(url)} did not answer with a model's reply. Check the base URL and the API."
+                    raise ProviderError("protocol", message=message)
                 if not response.content.at_eof():
                     # Only a connection that was read to its end is used again.
                     with suppress(TimeoutError, aiohttp.ClientError):
                         async with asyncio.timeout(_CLOSING_SECONDS):
                             await _head(response)
+        except aiohttp.ClientConnectorCertificateError as error:
+            # It is a ValueError too, so it must be caught first.
+            message = (
+                f"The certificate of {error.host} is not trusted ({describe(error.certificate_error)}). "
+                "For a private authority, set SSL_CERT_FILE to its certificate."
+            )
+            raise ProviderError("network", message=message) from None
+        except aiohttp.ClientProxyConnectionError as error:
+            message = f"The proxy at {error.host}:{error.port} cannot be reached. Check the proxy variables."
+            raise ProviderError("network", message=message) from None
         except (aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError, ValueError) as error:
             # Its text is left out, as it may quote a password or a key.
             message = (
@@ -91,6 +106,41 @@ class HttpClient:
             raise ProviderError("network", message=message) from None
 
 
+def _open_session() -> aiohttp.ClientSession:
+    import aiohttp
+
+    async def note_reuse(_: object, context: SimpleNamespace, __: object) -> None:
+        context.trace_request_ctx["reused"] = True
+
+    trace = aiohttp.TraceConfig()
+    trace.on_connection_reuseconn.append(note_reuse)
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0),
+        timeout=aiohttp.ClientTimeout(sock_connect=30),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        headers={"Content-Type": "application/json", "Accept": "text/event-stream"},
+        trace_configs=[trace],
+    )
+
+
+async def _post(
+    session: aiohttp.ClientSession, url: str, body: bytes, headers: Mapping[str, str], proxy: str | None
+) -> aiohttp.ClientResponse:
+    """A server may close a kept connection at any time. That is no failure, so the request goes out on another."""
+    import aiohttp
+
+    while True:
+        seen = {"reused": False}
+        try:
+            # A redirect would carry the key to a host that the user never named.
+            return await session.post(
+                url, data=_payload(body), headers=headers, proxy=proxy, allow_redirects=False, trace_request_ctx=seen
+            )
+        except aiohttp.ClientConnectionError:
+            if not seen["reused"]:
+                raise
+
+
 class _EventStream:
     """From bytes to JSON events. `stray` is the start of a body in which no event has been found."""
 
@@ -98,7 +148,7 @@ class _EventStream:
         import msgspec
 
         self.ended = False
-        self.stray = b""
+        self.stray = bytearray()
         self._last, self._decode, self._parser = last, msgspec.json.decode, SseParser()
         self._size = 0
         self._found = False
@@ -110,7 +160,7 @@ class _EventStream:
             raise ProviderError("protocol", message=f"The server sent a reply of over {MAX_STREAM_BYTES:,} bytes.")
         self.ended = not received
         events = []
-        for data in self._parser.feed(received or b"\n\n"):
+        for name, data in self._parser.feed(received or b"\n\n"):
             try:
                 event = self._decode(data)
             except (ValueError, RecursionError):
@@ -119,17 +169,24 @@ class _EventStream:
                     break
                 event = _lenient(data)
             if type(event) is dict:
+                if name:
+                    event.setdefault("type", name.decode(errors="replace"))
                 events.append(event)
-            elif received and data.strip():
+            elif name == b"error":
+                raise stream_error(data.decode(errors="replace"))
+            elif received and data.strip() and name != b"ping":
                 raise ProviderError("server", message="The server sent an event that is not a JSON object.")
         if self._last and any(str(event.get("type")) in self._last for event in events[-2:]):
             self.ended = True
         self._found = self._found or bool(events)
-        self.stray = b"" if self._found else (self.stray + received)[:_MAX_ERROR_BYTES]
+        if self._found:
+            self.stray.clear()
+        elif len(self.stray) < MAX_EVENT_BYTES:
+            self.stray += received
         return events
 
 
-def _lenient(data: bytes) -> Any:
+def _lenient(data: bytes | bytearray) -> Any:
     """The slower parser takes what the fast one refuses: broken UTF-8 and lone surrogates."""
     try:
         return json.loads(data.decode(errors="replace"))
@@ -147,13 +204,6 @@ async def _head(response: aiohttp.ClientResponse) -> bytes:
     while len(body) < _MAX_ERROR_BYTES and (received := await response.content.read(_MAX_ERROR_BYTES)):
         body += received
     return body
-
-
-def _not_a_stream(body: bytes, url: str) -> ProviderError:
-    if isinstance(said := _lenient(body), dict) and said.get("error"):
-        return stream_error(said["error"])
-    message = f"{_host(url)} did not answer with a stream of events. Check the base URL, and that the server streams."
-    return ProviderError("protocol", message=message)
 
 
 def _host(url: str) -> str:

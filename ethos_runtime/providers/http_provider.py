@@ -52,6 +52,10 @@ class HttpProvider(ABC):
     def reader(self) -> Callable[[dict[str, Any] | None], Iterable[Chunk]]:
         """A new function from each event of one stream to its chunks. It is given None when the stream ends."""
 
+    def unstreamed(self, reply: dict[str, Any]) -> list[dict[str, Any]]:
+        """The events that stand for a reply that came as one JSON object. No events means that it is no reply."""
+        return []
+
     def headers(self, key: str | None) -> dict[str, str]:
         return {"Authorization": f"Bearer {key}"} if key else {}
 
@@ -69,7 +73,9 @@ class HttpProvider(ABC):
         base, mark, query = self.endpoint.base_url.partition("?")
         url = f"{base.rstrip('/')}{self.path()}{mark}{query}"
         headers, read = self.headers(self._key) | self.endpoint.headers, self.reader()
-        groups = self._http.events(url, self.body(request), headers, key_name=self._key_name, last=self.last_events)
+        groups = self._http.events(
+            url, self.body(request), headers, key_name=self._key_name, last=self.last_events, unstreamed=self.unstreamed
+        )
         try:
             async with aclosing(groups):
                 async for events in groups:

@@ -25,8 +25,8 @@ async def serve():
     servers = []
     async with AsyncExitStack() as stack:
 
-        async def serve(api, *replies):
-            servers.append(await stack.enter_async_context(ModelServer(api, *replies)))
+        async def serve(api, *replies, **options):
+            servers.append(await stack.enter_async_context(ModelServer(api, *replies, **options)))
             return servers[-1]
 
         yield serve

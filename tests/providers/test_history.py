@@ -5,11 +5,12 @@ import base64
 import gc
 import itertools
 import json
+import sys
 import weakref
 
 import pytest
 
-from ethos_runtime import Attachment, Personality, ToolResult, hookimpl, tool
+from ethos_runtime import Attachment, Personality, Tool, ToolResult, hookimpl, tool
 from ethos_runtime.providers import EncodingCache, Image, Text
 from tests.support.model_server import APIS, Call, Fail, Raw, Say, sse
 from tests.support.turns import events_of, of_type
@@ -49,6 +50,38 @@ async def test_after_a_cancel_mid_tool_finished_work_is_kept_and_the_next_messag
     assert (turn.result.status, (await session.ask("Hello?")).text) == ("cancelled", "Still here")
     interrupted, finished = only("result", server.histories[-1])
     assert (json.loads(interrupted)["error"], finished) == ("interrupted", "4")
+
+
+KILLED = """
+import asyncio, json, os, signal, sys
+from ethos_runtime import Runtime, tool
+
+@tool
+async def double(n: int) -> int:
+    return 2 * n
+
+@tool
+async def fatal() -> None:
+    os.kill(os.getpid(), signal.SIGKILL)
+
+async def main():
+    async with Runtime(model="main:m", config=json.loads(sys.argv[1]), tools=[double, fatal]) as runtime:
+        await runtime.session("s").ask("go")
+
+asyncio.run(main())
+"""
+
+
+async def test_after_sigkill_mid_tool_finished_work_is_kept_and_the_next_message_works(api, serve, connect, workspace):
+    steps = Say(calls=[DOUBLE], thinking="One"), Say("Now", [Call("fatal", {})], "Two")
+    server = await serve(api, *steps, "Still here")
+    config = json.dumps({"providers": {"main": server.endpoint}})
+    process = await asyncio.create_subprocess_exec(sys.executable, "-c", KILLED, config, cwd=workspace)
+    assert await process.wait() == -9
+    assert (await (await connect(server, store=None)).ask("Hello?")).text == "Still here"
+    finished, interrupted = only("result", server.histories[-1])
+    assert (finished, json.loads(interrupted)["error"]) == ("4", "interrupted")
+    assert only("thinking", server.histories[-1]) == ["One", "Two"]
 
 
 async def test_a_tool_that_raises_hangs_or_returns_something_odd_does_not_end_the_turn(api, serve, connect):
@@ -130,14 +163,17 @@ async def test_chat_reasoning_goes_back_in_the_field_that_it_came_in(serve, conn
     plain = [{"reasoning": "Th"}, {"reasoning": "ink"}, {"content": "A"}]
     pieces = [detail(text="Th", signature=""), detail(text="ink"), detail(signature="sig"), sealed]
     detailed = [*({"reasoning": p.get("text"), "reasoning_details": [p]} for p in pieces), {"content": "B"}]
-    replies = [Raw(sse([*map(chat_chunk, deltas), chat_chunk({}, "stop")])) for deltas in (plain, detailed)]
+    thought = {"type": "thinking", "thinking": [{"type": "text", "text": "Think"}]}
+    parts = [{"content": [thought]}, {"content": "C"}]
+    replies = [Raw(sse([*map(chat_chunk, deltas), chat_chunk({}, "stop")])) for deltas in (plain, detailed, parts)]
     server = await serve("openai-chat", *replies, "ok")
     session = await connect(server)
-    for _ in range(3):
+    for _ in range(4):
         await session.ask("go")
     assert [message for message in server.requests[-1]["messages"] if message["role"] == "assistant"] == [
         {"role": "assistant", "content": "A", "reasoning": "Think"},
         {"role": "assistant", "content": "B", "reasoning_details": [detail(text="Think", signature="sig"), sealed]},
+        {"role": "assistant", "content": [thought, {"type": "text", "text": "C"}]},
     ]
 
 
@@ -173,6 +209,15 @@ async def test_an_image_that_the_service_would_refuse_is_replaced_by_a_note(api,
     assert (await (await connect(server, tools=[pictures])).ask("go")).text == "ok"
     assert len(only("image", server.histories[-1])) == 3 - server.bodies[-1].count(b"An image was left out")
     assert (b"it is not a PNG" in server.bodies[-1], b"image/png" in server.bodies[-1]) == (True, True)
+
+
+async def test_a_bare_schema_and_a_failure_with_an_image_leave_a_valid_request(api, serve, connect):
+    async def run(*_):
+        return ToolResult(text="No such button", is_error=True, images=[Image(data=PNG, media_type="image/png")])
+
+    click = Tool.from_schema("click", "Clicks.", {"type": "object"}, run)
+    server = await serve(api, Say(calls=[Call("click", {})]), "ok")
+    assert (await (await connect(server, tools=[click])).ask("go")).text == "ok"
 
 
 async def test_each_request_starts_with_the_bytes_of_the_last_while_tools_reconnect(api, serve, connect):

@@ -14,4 +14,4 @@ def test_events_are_the_same_however_the_bytes_are_split(ending):
             size = chance.randint(0, 6)
             events += parser.feed(rest[:size])
             rest = rest[size:]
-        assert events == ["雪\u2028\ntwo".encode(), b"last"]
+        assert events == [(b"x", "雪\u2028\ntwo".encode()), (b"", b"last")]

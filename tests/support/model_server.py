@@ -44,10 +44,10 @@ def provider_of(runtime, name):
 
 
 class ModelServer:
-    """A reply is text, a Say, a Fail, a Raw, or a function from the request's history to one of them."""
+    """A reply is text, a Say, a Fail, a Raw, None to hang up, or a function from the history to one of them."""
 
-    def __init__(self, api, *replies):
-        self.api, self.replies = api, list(replies)
+    def __init__(self, api, *replies, tls=None):
+        self.api, self.replies, self._tls = api, list(replies), tls
         self.bodies, self.requests, self.headers, self.histories, self.refusals = [], [], [], [], []
         self.urls, self.connections = [], set()
         self._closing = asyncio.Event()
@@ -57,8 +57,8 @@ class ModelServer:
         app.router.add_post(APIS[self.api], self._answer)
         self._runner = web.AppRunner(app, access_log=None)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
-        self.origin = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+        await web.TCPSite(self._runner, "127.0.0.1", 0, ssl_context=self._tls).start()
+        self.origin = f"{'https' if self._tls else 'http'}://127.0.0.1:{self._runner.addresses[0][1]}"
         self.endpoint = {"api": self.api, "base_url": self.origin + "/v1" * (self.api != "anthropic")}
         return self
 
@@ -82,6 +82,9 @@ class ModelServer:
             return web.json_response({"error": {"type": "invalid_request_error", "message": str(refusal)}}, status=400)
         reply = self.replies.pop(0) if self.replies else Fail(400, "No reply is planned")
         reply = reply(self.histories[-1]) if callable(reply) else reply
+        if reply is None:
+            request.transport.close()
+            return web.Response()
         if isinstance(reply, Fail):
             text = reply.body if isinstance(reply.body, str) else json.dumps(reply.body)
             return web.Response(status=reply.status, text=text, headers=reply.headers)

@@ -64,6 +64,7 @@ def _image(url):
 
 
 def _chat(body):
+    need(all("properties" in t["function"]["parameters"] for t in body.get("tools", ())), "schema missing properties")
     for place, message in enumerate(body["messages"]):
         role, content = message["role"], message.get("content")
         if role == "system":
@@ -76,7 +77,10 @@ def _chat(body):
             if thinking := message.get("reasoning_content"):
                 yield "thinking", thinking
             for part in [{"text": content}] if isinstance(content, str) else content or ():
-                yield (role, part["text"]) if "text" in part else _image(part["image_url"]["url"])
+                if "thinking" in part:
+                    yield "thinking", part["thinking"][0]["text"]
+                else:
+                    yield (role, part["text"]) if "text" in part else _image(part["image_url"]["url"])
             for call in message.get("tool_calls", ()):
                 if thinking and "extra_content" in call:
                     need(call["extra_content"]["google"]["thought_signature"] == signature(thinking), "bad signature")
@@ -84,6 +88,7 @@ def _chat(body):
 
 
 def _responses(body):
+    need(all("properties" in tool["parameters"] for tool in body.get("tools", ())), "schema missing properties")
     items = body["input"]
     ids = [item["id"] for item in items if "id" in item]
     need(len(ids) == len(set(ids)), "duplicate item")
@@ -131,6 +136,7 @@ def _anthropic_blocks(role, blocks):
         elif block["type"] == "tool_result":
             need(block["content"] or not block.get("is_error"), "an error result needs content")
             parts = [{"text": block["content"]}] if isinstance(block["content"], str) else block["content"]
+            need(not block.get("is_error") or all("text" in part for part in parts), "an error result holds only text")
             yield "result", block["tool_use_id"], "".join(part.get("text", "") for part in parts)
             yield from _anthropic_blocks(role, [part for part in parts if "source" in part])
 

@@ -42,6 +42,14 @@ class Messages(HttpProvider):
     def reader(self) -> Callable[[dict[str, Any] | None], Iterable[Chunk]]:
         return MessagesReader().read
 
+    def unstreamed(self, reply: dict[str, Any]) -> list[dict[str, Any]]:
+        if not isinstance(reply.get("content"), list):
+            return []
+        # With no index, each block ends where the next one starts.
+        blocks = [{"type": "content_block_start", "content_block": block} for block in reply["content"]]
+        end = {"stop_reason": reply.get("stop_reason") or "end_turn"}
+        return [*blocks, {"type": "message_delta", "delta": end, "usage": reply.get("usage")}]
+
     def body(self, request: Request) -> bytes:
         settings = request.settings
         body = {"model": request.model, "stream": True, "max_tokens": _output_limit(request), **_thinking(settings)}

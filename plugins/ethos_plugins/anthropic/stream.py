@@ -16,6 +16,7 @@ class MessagesReader:
         self._open: dict[object, tuple[dict[str, Any], list[str]]] = {}
         self._counts: dict[str, Any] = {}
         self._finish: str | None = None
+        self._called = False
 
     def read(self, event: dict[str, Any] | None) -> Iterator[Chunk]:
         if event is None:
@@ -33,11 +34,10 @@ class MessagesReader:
             case "content_block_stop":
                 yield from self._close(event.get("index"))
             case "message_start":
-                self._count((event.get("message") or {}).get("usage"))
+                yield self._count((event.get("message") or {}).get("usage"))
             case "message_delta":
-                self._count(event.get("usage"))
-                if reason := (event.get("delta") or {}).get("stop_reason"):
-                    self._finish = _FINISHES.get(reason, "stop")
+                yield self._count(event.get("usage"))
+                self._finish = (event.get("delta") or {}).get("stop_reason") or self._finish
             case kind if kind == "error" or event.get("error"):
                 raise stream_error(event.get("error") or event)
 
@@ -59,6 +59,7 @@ class MessagesReader:
         joined = "".join(pieces)
         match block.get("type"):
             case "tool_use":
+                self._called = True
                 arguments = joined or (json.dumps(block["input"]) if block.get("input") else "")
                 yield ToolCallChunk(
                     id=str(block.get("id") or ""), name=str(block.get("name") or ""), arguments=arguments
@@ -68,23 +69,25 @@ class MessagesReader:
             case "redacted_thinking":
                 yield ThinkingChunk("", {"redacted": block["data"]})
 
-    def _count(self, usage: dict[str, Any] | None) -> None:
+    def _count(self, usage: dict[str, Any] | None) -> Usage:
         """Later counts are totals so far, and may leave out those that have not changed."""
         self._counts |= {name: count for name, count in (usage or {}).items() if count}
+        fresh, read, written, output = (
+            int(self._counts.get(f"{name}_tokens", 0))
+            for name in ("input", "cache_read_input", "cache_creation_input", "output")
+        )
+        return Usage(
+            input_tokens=fresh + read + written,
+            output_tokens=output,
+            cache_read_tokens=read,
+            cache_write_tokens=written,
+        )
 
     def _end(self) -> Iterator[Chunk]:
         if self._finish is None:
             return
         for index in list(self._open):
             yield from self._close(index)
-        fresh, read, written, output = (
-            int(self._counts.get(f"{name}_tokens", 0))
-            for name in ("input", "cache_read_input", "cache_creation_input", "output")
-        )
-        yield Usage(
-            input_tokens=fresh + read + written,
-            output_tokens=output,
-            cache_read_tokens=read,
-            cache_write_tokens=written,
-        )
-        yield Finish(self._finish)
+        if self._finish == "tool_use" and not self._called:
+            raise stream_error("the reply ended for a call that it does not hold")
+        yield Finish(_FINISHES.get(self._finish, "stop"))

@@ -20,7 +20,7 @@ from ethos_runtime.providers import (
 )
 
 from .chat_stream import ChatReader
-from .services import GEMINI_URL, OPENAI_URL, OPENROUTER_URL, cache_key, image_url
+from .services import GEMINI_URL, OPENAI_URL, OPENROUTER_URL, cache_key, function_of, image_url
 
 # Gemini refuses a call without a signature. This is its documented stand-in for calls made by another model.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
@@ -32,6 +32,14 @@ class ChatCompletions(HttpProvider):
 
     def reader(self) -> Callable[[dict[str, Any] | None], Iterable[Chunk]]:
         return ChatReader().read
+
+    def unstreamed(self, reply: dict[str, Any]) -> list[dict[str, Any]]:
+        if not reply.get("choices"):
+            return []
+        choice = reply["choices"][0]
+        calls = [call | {"index": index} for index, call in enumerate(choice["message"].get("tool_calls") or ())]
+        delta, reason = choice["message"] | {"tool_calls": calls}, choice.get("finish_reason") or "stop"
+        return [reply | {"choices": [{"delta": delta, "finish_reason": reason}]}]
 
     def body(self, request: Request) -> bytes:
         settings, service = request.settings, self.endpoint.base_url.rstrip("/")
@@ -75,8 +83,7 @@ class ChatCompletions(HttpProvider):
 
 
 def _tool(tool: ToolSpec) -> bytes:
-    function = {"name": tool.name, "description": tool.description, "parameters": tool.input_schema}
-    return encode_json({"type": "function", "function": function})
+    return encode_json({"type": "function", "function": function_of(tool)})
 
 
 def _message(message: Message, *, needs_signature: bool) -> tuple[bytes, bytes]:
@@ -109,7 +116,11 @@ def _assistant(message: Message, needs_signature: bool) -> dict[str, Any]:
     kept = {key: value for part in thoughts for key, value in (part.provider_data or {}).items()}
     wire |= kept.get("fields", {})
     if "reasoning_details" not in wire and (reasoning := "".join(part.text for part in thoughts)):
-        wire[kept.get("field", "reasoning_content")] = reasoning
+        if (field := kept.get("field", "reasoning_content")) == "content":
+            thought = {"type": "thinking", "thinking": [{"type": "text", "text": reasoning}]}
+            wire[field] = [thought, {"type": "text", "text": text}] if text.strip() else [thought]
+        else:
+            wire[field] = reasoning
     if calls := [_call(call) for call in message.calls]:
         if needs_signature:
             calls[0].setdefault("extra_content", _UNSIGNED)

@@ -8,8 +8,16 @@ from ethos_runtime.providers import Chunk, Finish, TextChunk, ThinkingChunk, Too
 
 from .services import read_usage
 
-_FINISHES = {"length": "length", "model_length": "length", "max_tokens": "length", "content_filter": "refusal"}
-_FAILURES = ("error", "abort", "network_error", "insufficient_system_resource")
+_FINISHES = dict.fromkeys(("length", "model_length", "max_tokens", "model_context_window_exceeded"), "length")
+_FINISHES |= dict.fromkeys(("content_filter", "safety", "sensitive", "refusal"), "refusal")
+_FAILURES = (
+    "error",
+    "abort",
+    "network_error",
+    "insufficient_system_resource",
+    "function_call_filter",
+    "malformed_function_call",
+)
 _STILL_WORKING = TextChunk("")
 
 
@@ -27,8 +35,8 @@ class ChatReader:
         if event is None:
             yield from self._end()
             return
-        if error := event.get("error"):
-            raise stream_error(error)
+        if event.get("error") or event.get("type") == "error":
+            raise stream_error(event.get("error") or event)
         if usage := event.get("usage"):
             yield read_usage(usage, "prompt_tokens", "completion_tokens")
         for choice in event.get("choices") or ():
@@ -39,25 +47,24 @@ class ChatReader:
                 else:
                     yield from self._delta(delta)
             if reason := choice.get("finish_reason"):
-                if reason in _FAILURES:
+                # Gemini adds its own cause after a colon.
+                self._finish = str(reason).partition(":")[0].lower()
+                if self._finish in _FAILURES:
                     raise stream_error(choice.get("error") or f"the reply ended with {reason!r}")
-                self._finish = _FINISHES.get(reason, "stop")
 
     def _delta(self, delta: dict[str, Any]) -> Iterator[Chunk]:
         if thinking := delta.get("reasoning_content"):
             yield ThinkingChunk(str(thinking))
         elif thinking := delta.get("reasoning"):
-            if not self._named_the_field:
-                self._named_the_field = True
-                yield ThinkingChunk("", {"field": "reasoning"})
-            yield ThinkingChunk(str(thinking))
+            yield from self._thinking_in("reasoning", str(thinking))
         for detail in delta.get("reasoning_details") or ():
             _join_detail(self._fields.setdefault("reasoning_details", []), detail)
         if extra := delta.get("extra_content"):
             self._fields["extra_content"] = extra
         if isinstance(content := delta.get("content"), list):
             for part in content:
-                yield ThinkingChunk("".join(piece.get("text", "") for piece in part.get("thinking", ())))
+                if thinking := "".join(piece.get("text", "") for piece in part.get("thinking", ())):
+                    yield from self._thinking_in("content", thinking)
                 yield TextChunk(str(part.get("text") or ""))
         elif content:
             yield TextChunk(str(content))
@@ -67,6 +74,13 @@ class ChatReader:
         for piece in delta.get("tool_calls") or ():
             self._take_call(piece)
             yield _STILL_WORKING
+
+    def _thinking_in(self, field: str, text: str) -> Iterator[Chunk]:
+        """A server may refuse to get its reasoning back in another field."""
+        if not self._named_the_field:
+            self._named_the_field = True
+            yield ThinkingChunk("", {"field": field})
+        yield ThinkingChunk(text)
 
     def _take_call(self, piece: dict[str, Any]) -> None:
         """`index` and `id` may each be missing, blank or shared, so no one of them can be relied on."""
@@ -78,7 +92,8 @@ class ChatReader:
         if call is None and not name:
             call = self._open.get(index) or (self._calls[-1] if index is None and self._calls else None)
         if call is None or call.is_followed_by(name, arguments):
-            call = _Call()
+            repeats = call is not None and call.name == name and any(call.arguments)
+            call = _Call(may_be_echo=repeats and (bool(id) or index is not None))
             self._calls.append(call)
         self._open[index] = self._open[index, id] = call
         call.repeats_name |= bool(name and call.name)
@@ -93,13 +108,17 @@ class ChatReader:
         if self._fields:
             yield ThinkingChunk("", {"fields": self._fields})
         for call in self._calls:
-            if (arguments := "".join(call.arguments)) or call.name:
+            if (arguments := "".join(call.arguments)) or (call.name and not call.may_be_echo):
                 yield ToolCallChunk(id=call.id, name=call.name, arguments=arguments, provider_data=call.provider_data)
-        yield Finish("refusal" if self._refused else self._finish)
+        if self._finish == "tool_calls" and not self._calls:
+            raise stream_error("the reply ended for a call that it does not hold")
+        yield Finish("refusal" if self._refused else _FINISHES.get(self._finish, "stop"))
 
 
 class _Call:
-    def __init__(self) -> None:
+    def __init__(self, *, may_be_echo: bool) -> None:
+        # It has the name, index and id of the call before it. Unless arguments follow, it is only that call's end.
+        self.may_be_echo = may_be_echo
         self.id = self.name = ""
         self.arguments: list[str] = []
         self.provider_data: Any = None

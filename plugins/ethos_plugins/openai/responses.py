@@ -21,7 +21,7 @@ from ethos_runtime.providers import (
 )
 
 from .responses_stream import ResponsesReader
-from .services import OPENAI_URL, cache_key, image_url
+from .services import OPENAI_URL, cache_key, function_of, image_url
 
 # These refuse a request for encrypted reasoning.
 _MODELS_WITHOUT_REASONING = ("gpt-3", "gpt-4", "chatgpt-", "ft:gpt-3", "ft:gpt-4")
@@ -35,6 +35,9 @@ class Responses(HttpProvider):
 
     def reader(self) -> Callable[[dict[str, Any] | None], Iterable[Chunk]]:
         return ResponsesReader().read
+
+    def unstreamed(self, reply: dict[str, Any]) -> list[dict[str, Any]]:
+        return [{"type": "response.completed", "response": reply}] if "output" in reply else []
 
     def body(self, request: Request) -> bytes:
         settings = request.settings
@@ -65,8 +68,7 @@ class Responses(HttpProvider):
 
 def _tool(tool: ToolSpec) -> bytes:
     # Strict mode is this API's default, and it would make every optional argument required.
-    described = {"name": tool.name, "description": tool.description, "parameters": tool.input_schema}
-    return encode_json({"type": "function", **described, "strict": False})
+    return encode_json({"type": "function", **function_of(tool), "strict": False})
 
 
 def _items(message: Message) -> Iterator[dict[str, Any]]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ethos_runtime.providers import Image, Text, Usage, sendable_image
+from ethos_runtime.providers import Image, Text, ToolSpec, Usage, sendable_image
 
 OPENAI_URL = "https://api.openai.com/v1"
 GEMINI_URL = "https://generativelanguage.googleapis.com/v1beta/openai"
@@ -15,6 +15,12 @@ def image_url(image: Image) -> str | Text:
     """A data URL, or a note in place of an image that cannot be sent."""
     part = sendable_image(image, _MAX_IMAGE_BYTES)
     return part if isinstance(part, Text) else f"data:{part.media_type};base64,{part.base64}"
+
+
+def function_of(tool: ToolSpec) -> dict[str, Any]:
+    """OpenAI refuses a schema without `properties`, which is how many MCP servers describe no arguments."""
+    schema = {"type": "object", "properties": {}, **tool.input_schema}
+    return {"name": tool.name, "description": tool.description, "parameters": schema}
 
 
 def cache_key(session: str) -> str:
