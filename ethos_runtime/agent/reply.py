@@ -41,7 +41,7 @@ class Reply:
         self.parts: list[Part] = []
         # By call id: the arguments to dispatch, or the error to answer with.
         self.arguments: dict[str, Any] = {}
-        self.usage = Usage()
+        self._usage = Usage()
         self.finish: str | None = None
         self.shown = False
         self._masker, self._show, self._used_ids = masker, show, used_ids
@@ -50,6 +50,11 @@ class Reply:
         self._held = ""
         self._bare_call: str | None = None
 
+    @property
+    def usage(self) -> Usage:
+        """What the service has counted so far."""
+        return self.model.priced(self._usage)
+
     def take(self, chunk: Chunk) -> None:
         if isinstance(chunk, _WORDS):
             self._add_words(chunk)
@@ -57,14 +62,13 @@ class Reply:
             self.end_part()
             self._add_call(chunk)
         elif isinstance(chunk, Usage):
-            self.usage = chunk
+            self._usage = chunk
         elif isinstance(chunk, Finish):
             self.finish = chunk.reason
 
     def end(self) -> None:
         """The stream is over, and it was whole."""
         self.end_part()
-        self.usage = self.model.priced(self.usage)
         if self.finish != "stop" and self._bare_call:
             # Its arguments may never have begun, so running it with none would be a guess.
             message = "The reply was stopped before this call's arguments. Nothing ran; call again."

@@ -2,12 +2,13 @@
 
 import asyncio
 import random
+import time
 from collections.abc import Awaitable, Callable
 
 from attrs import evolve
 
 from ..events import Notice
-from ..providers import Image, Message, Part, Provider, ProviderError, Request, Text, ToolReply
+from ..providers import Image, Message, Part, ProviderError, Request, Text, ToolReply, Usage
 from ..providers.models import Model, Models
 from ..providers.settings import RetrySettings
 from .journal import Journal
@@ -27,9 +28,13 @@ async def request_reply(
     build: Callable[[Model], Awaitable[Request]],
     journal: Journal,
     new_reply: Callable[[Model], Reply],
+    count: Callable[[Reply, float], None] = lambda *_: None,
 ) -> Reply:
-    """`build` makes the request for whichever model is tried, and `reply.model` is the one that answered."""
-    spares = [name for name in dict.fromkeys(models.fallbacks) if name != model.id]
+    """`build` makes the request for whichever model is tried, and `reply.model` is the one that answered.
+
+    `count` is given that reply, and each failed or cancelled try that the service has counted, with its seconds.
+    """
+    first, spares = model, [name for name in dict.fromkeys(models.fallbacks) if name != model.id]
     while True:
         request = await build(model)
         if not model.settings.images:
@@ -37,14 +42,16 @@ async def request_reply(
         for attempt in range(1, models.retries.attempts + 1):
             reply = new_reply(model)
             try:
-                await _stream(model.provider, request, reply, models.retries.stall_timeout_s)
+                await _counted_try(request, reply, models.retries.stall_timeout_s, count)
             except ProviderError as error:
                 error.model = model.id
                 if (delay := _delay(error, attempt, models.retries)) is not None:
                     _announce(journal, "retry", f"{error} Trying again in {delay:.1f} s.", reply)
                     await asyncio.sleep(delay)
                     continue
-                if not (spares and (error.retryable or error.kind == "quota")):
+                # A fallback that lacks its key, or refuses the request, must not hide the ones after it.
+                unusable = model is not first and error.kind != "overflow"
+                if not (spares and (error.retryable or error.kind == "quota" or unusable)):
                     raise
                 model = models.resolve(spares.pop(0))
                 _announce(journal, "fallback", f"{error} Switching from {error.model} to {model.id}.", reply)
@@ -70,9 +77,22 @@ def _announce(journal: Journal, kind: str, message: str, failed: Reply) -> None:
         journal.emit(Notice, kind=kind, message=message, audience="dashboard")
 
 
-async def _stream(provider: Provider, request: Request, reply: Reply, stall_seconds: float) -> None:
+async def _counted_try(
+    request: Request, reply: Reply, stall_seconds: float, count: Callable[[Reply, float], None]
+) -> None:
+    started = time.perf_counter()
+    try:
+        await _stream(request, reply, stall_seconds)
+    except BaseException:
+        if reply.usage != Usage():
+            count(reply, time.perf_counter() - started)
+        raise
+    count(reply, time.perf_counter() - started)
+
+
+async def _stream(request: Request, reply: Reply, stall_seconds: float) -> None:
     loop = asyncio.get_running_loop()
-    chunks, taken = provider.stream(request), 0
+    chunks, taken = reply.model.provider.stream(request), 0
     try:
         async with asyncio.timeout(stall_seconds) as deadline:
             renewed = loop.time()
@@ -89,7 +109,7 @@ async def _stream(provider: Provider, request: Request, reply: Reply, stall_seco
         if close := getattr(chunks, "aclose", None):
             await close()
     if reply.finish is None:
-        raise ProviderError("incomplete", message="The model's reply was cut off before its end.")
+        raise ProviderError("incomplete", message="The model's reply was cut off: it has no finish reason.")
     reply.end()
 
 

@@ -101,6 +101,12 @@ async def test_the_turn_fails_with_the_last_cause_when_every_model_does(serve, c
     assert (result.status, "answered 502: Not now" in result.reason) == ("failed", True)
 
 
+async def test_a_fallback_that_cannot_be_used_does_not_hide_the_next(serve, connect):
+    server, spare = await serve("anthropic", Fail(503), Fail(503)), await serve("openai-chat", Fail(404), "the last")
+    session = await connect(server, spare=spare, config={"fallback_models": ["spare:retired", "spare:m"]})
+    assert (await session.ask("go")).text == "the last"
+
+
 async def test_a_stall_is_retried_and_then_goes_to_the_fallback(api, serve, connect):
     server, spare = await serve(api), await serve(api, "from the spare", "from the spare")
     server.replies = [Raw(sse(unfinished(server)), "hang"), Raw(b": ping\n\n", "hang")]
