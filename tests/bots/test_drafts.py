@@ -89,8 +89,8 @@ async def test_a_writer_makes_only_the_calls_that_change_the_chat_and_carries_on
     writer = ChatWriter(send=send, edit=edit, delete=delete, limit=20)
     for text in (" ", "one", "one \n"):
         await writer.show(Draft(text=text))
-    with pytest.raises(ConnectionError):
-        await writer.show(Draft(text="one two three four five"))
+    await writer.show(Draft(text="one two three four five"))
+    assert not failures
     await writer.show(Draft(text="one two three four five"))
     await writer.show(Draft(text="again", done=True))
     await writer.show(Draft(text="next"))
@@ -99,3 +99,30 @@ async def test_a_writer_makes_only_the_calls_that_change_the_chat_and_carries_on
         *(("send", "one"), ("edit", 1, "one two three four"), ("send", "five")),
         *(("edit", 1, "again"), ("delete", 3), ("send", "next")),
     ]
+
+
+async def test_a_finished_reply_arrives_whole_and_in_order_though_its_message_was_deleted():
+    chat, ids, blocked = {}, iter(range(100)), False
+
+    async def send(text):
+        if blocked:
+            raise PermissionError
+        chat[message := next(ids)] = text
+        return message
+
+    async def edit(message, text):
+        chat[message] = chat[message] and text
+
+    async def delete(message):
+        del chat[message]
+
+    writer = ChatWriter(send=send, edit=edit, delete=delete, limit=16)
+    await writer.show(Draft(text="one two three four"))
+    del chat[0]
+    await writer.show(Draft(text="ONE two three four five"))
+    await writer.show(Draft(text="ONE two three four five six", done=True))
+    assert list(chat.values()) == ["ONE two three", "four five six"]
+
+    blocked = True
+    with pytest.raises(PermissionError):
+        await writer.show(Draft(text="unseen", done=True))

@@ -2,9 +2,11 @@
 
 import asyncio
 import runpy
+from functools import partial
 from pathlib import Path
 
-from ethos_runtime import tool
+import ethos_runtime
+from ethos_runtime import Runtime, tool
 from ethos_runtime.testing import ScriptedModel, call
 from tests.support.bot_api import BotApi
 from tests.support.machine import eventually
@@ -17,11 +19,7 @@ def test_the_example_is_under_100_lines():
     assert len(EXAMPLE.read_text().splitlines()) < 100
 
 
-async def test_the_bot_streams_splits_asks_only_the_asker_and_stops(open_runtime):
-    from aiogram import Bot
-    from aiogram.client.session.aiohttp import AiohttpSession
-    from aiogram.client.telegram import TelegramAPIServer
-
+async def test_the_bot_streams_splits_asks_only_the_asker_and_stops(open_runtime, monkeypatch):
     shipped = []
 
     @tool(needs_approval=True)
@@ -30,23 +28,25 @@ async def test_the_bot_streams_splits_asks_only_the_asker_and_stops(open_runtime
         shipped.append(order)
         return "shipped"
 
-    runtime = await open_runtime(model=(model := ScriptedModel()), tools=[ship])
-    async with (
-        BotApi() as api,
-        Bot("42:loopback", session=AiohttpSession(api=TelegramAPIServer.from_base(api.url))) as bot,
-    ):
-        dispatcher = runpy.run_path(str(EXAMPLE))["make_dispatcher"](bot, runtime, {GROUP, OTHER_GROUP})
-        polling = asyncio.create_task(dispatcher.start_polling(bot, handle_signals=False, close_bot_session=False))
+    model = ScriptedModel()
+    monkeypatch.setattr(ethos_runtime, "Runtime", partial(Runtime, model=model, tools=[ship]))
+    async with BotApi() as api:
+        for name, value in {"TOKEN": "42:loopback", "API": api.url, "CHATS": f"{GROUP} {OTHER_GROUP}"}.items():
+            monkeypatch.setenv(f"TELEGRAM_{name}", value)
+        example = runpy.run_path(str(EXAMPLE))
+        polling = asyncio.create_task(example["main"]())
         try:
             await check_strangers_get_no_turn(api, model)
             await check_a_long_answer_is_edited_in_and_split(api, model)
             await check_only_the_asker_can_approve(api, model, shipped)
+            await check_an_outage_and_a_deleted_prompt_end_no_turn(api, model, shipped)
             await check_deny_and_stop_run_nothing(api, model, shipped)
         finally:
-            await dispatcher.stop_polling()
+            await example["dispatcher"].stop_polling()
             await polling
 
-    assert api.called("refused") == []
+    assert api.called("refused") == ["message not found"]
+    runtime = await open_runtime()
     assert {session.id for session in await runtime.store.sessions()} == {"telegram:-1", "telegram:-2"}
 
 
@@ -80,6 +80,15 @@ async def check_only_the_asker_can_approve(api, model, shipped):
     await eventually(lambda: api.texts(GROUP)[-1] == "Shipped.")
     assert shipped == ["A-7"]
     assert not any("reply_markup" in message for message in api.chat(GROUP))
+
+
+async def check_an_outage_and_a_deleted_prompt_end_no_turn(api, model, shipped):
+    api.outages.append("sendMessage")
+    prompt = await prompt_for(api, model, "D-4", then="Shipped again.")
+    api.delete(prompt)
+    await press(api, prompt, ASKER, "Approve")
+    await eventually(lambda: api.texts(GROUP)[-1] == "Shipped again.")
+    assert (shipped.pop(), api.outages) == ("D-4", [])
 
 
 async def check_deny_and_stop_run_nothing(api, model, shipped):

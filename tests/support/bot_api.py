@@ -12,10 +12,10 @@ class Refused(Exception):
 
 
 class BotApi:
-    """`calls` holds each accepted request. A method named in `floods` is told once to try again."""
+    """`calls` holds each accepted request. A method in `floods` is told once to wait, one in `outages` gets a 502."""
 
     def __init__(self):
-        self.calls, self.floods = [], []
+        self.calls, self.floods, self.outages = [], [], []
         self._messages, self._updates, self._ids = {}, asyncio.Queue(), count(1)
 
     async def __aenter__(self):
@@ -40,6 +40,9 @@ class BotApi:
         press = {"id": str(next(self._ids)), "from": _user(user), "chat_instance": "1", "message": message}
         self.deliver(callback_query=press | {"data": button["callback_data"]})
 
+    def delete(self, message):
+        del self._messages[message["message_id"]]
+
     def deliver(self, **update):
         self._updates.put_nowait({"update_id": next(self._ids), **update})
 
@@ -59,6 +62,9 @@ class BotApi:
             self.floods.remove(method)
             flood = {"error_code": 429, "description": "Too Many Requests", "parameters": {"retry_after": 1}}
             return web.json_response({"ok": False, **flood}, status=429)
+        if method in self.outages:
+            self.outages.remove(method)
+            return web.json_response({"ok": False, "error_code": 502, "description": "Bad Gateway"}, status=502)
         try:
             result = [await self._updates.get()] if method == "getUpdates" else self._do(method, form)
         except Refused as error:
@@ -72,6 +78,8 @@ class BotApi:
             return _user(42) | {"is_bot": True, "username": "test_bot"}
         if method == "answerCallbackQuery":
             return True
+        if "message_id" in form and int(form["message_id"]) not in self._messages:
+            raise Refused("message not found")
         if method == "deleteMessage":
             return bool(self._messages.pop(int(form["message_id"])))
         if method not in ("sendMessage", "editMessageText", "editMessageReplyMarkup"):
