@@ -5,17 +5,30 @@ from __future__ import annotations
 import os
 from collections.abc import AsyncIterator, Collection, Iterator
 from json import JSONDecodeError
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Any
 
-from ..errors import EthosError
+from ..errors import ConfigError, EthosError, did_you_mean
 from ..text import from_json
 from .codec import EVENT_TYPES, event_from_dict
-from .types import Audience, Event, audiences_within
+from .types import Audience, Event, TextDelta, ThinkingDelta, audiences_within
 
 if TYPE_CHECKING:
     from ..store import Store
 
 _MAX_LINE_BYTES = 32 << 20
+_FIRST_PAGE_EVENTS = 16
+_MAX_PAGE_EVENTS = 500
+_MAX_PAGE_CHARS = 250_000
+
+
+def check_types(names: Collection[str], *, stored: bool = True) -> None:
+    """A filter that could never match is a mistake, and would otherwise look like an empty log."""
+    for name in names:
+        if name not in EVENT_TYPES:
+            hint = did_you_mean(name, EVENT_TYPES) or f" Use {', '.join(EVENT_TYPES)}."
+            raise ConfigError(f"There is no event type {name!r}.{hint}")
+        if stored and issubclass(EVENT_TYPES[name], TextDelta | ThinkingDelta):
+            raise ConfigError(f"{name} events are not stored. A `message` event has the whole text of a reply.")
 
 
 async def read_events(
@@ -33,15 +46,36 @@ async def read_events(
         # Taken first, so that an event committed during the read below still ends the wait.
         head = await store.head() if follow else None
         start = after
-        while page := await store.events(after=after, session=session, audiences=audiences, types=wanted):
-            for event in page:
-                yield event
-            after = page[-1].cursor
+        async for event in paged_events(store, after, session=session, audiences=audiences, types=wanted):
+            yield event
+            after = event.cursor
         if not follow:
             return
         if after == start and head:
             after = head  # nothing up to here matches, so a narrow filter need not search it again
         await store.wait_for_events(head)
+
+
+async def paged_events(store: Store, after: str | None, **filters: Any) -> AsyncIterator[Event]:
+    """Stored events, a page at a time. A reader that stalls keeps its page, so pages are bounded by size too."""
+    limit = _FIRST_PAGE_EVENTS
+    while page := await store.events(after=after, limit=limit, **filters):
+        fitting = _fitting(page)
+        page = page[:fitting]
+        limit = fitting or min(2 * limit, _MAX_PAGE_EVENTS)
+        for event in page:
+            yield event
+        after = page[-1].cursor
+
+
+def _fitting(page: list[Event]) -> int | None:
+    """How many of these events fill a page, or None if there is room for more."""
+    chars = 0
+    for count, event in enumerate(page, 1):
+        chars += sum(len(str(getattr(event, name, ""))) for name in ("text", "args", "result", "message"))
+        if chars >= _MAX_PAGE_CHARS:
+            return count
+    return None
 
 
 def read_jsonl(source: str | os.PathLike[str] | IO[bytes] | IO[str]) -> Iterator[Event]:
@@ -83,4 +117,6 @@ def _checked_event(record: object) -> Event:
         raise ValueError(str(error)) from None
     if checked.time.tzinfo is None:
         raise ValueError("its `time` has no time zone")
+    if not 1970 <= checked.time.year < 9999:  # nearer the ends, it cannot be shown in every zone
+        raise ValueError("its `time` is out of range")
     return event_from_dict(record)

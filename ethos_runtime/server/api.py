@@ -10,9 +10,8 @@ from aiohttp import web
 
 from ..agent.session import Session
 from ..agent.turn import TurnResult
-from ..errors import did_you_mean
 from ..events import Answer, ApprovalRequest, ApprovalResult, Audience, Event, Question, TurnEnd, UnknownEvent
-from ..events.codec import EVENT_TYPES
+from ..events.reading import check_types
 from ..runtime import Runtime
 from ..store import StoreError
 from ..tools import Approval, Approver, Attachment, wait_for_answer
@@ -79,9 +78,7 @@ class Api:
         query = call.query(shapes.EventsQuery)
         audience, after = call.audience(query.audience), call.headers(shapes.ResumeHeaders).after or query.after
         types = query.types.split(",") if query.types else None
-        for name in types or ():
-            if name not in EVENT_TYPES:
-                raise Refusal(400, f"There is no event type {name!r}.{did_you_mean(name, EVENT_TYPES)}")
+        check_types(types or ())
         await self._check_cursor(after)
         events = logged_events(
             self._runtime,

@@ -14,6 +14,7 @@ from attrs import frozen
 from ..agent.turn import Turn, TurnResult
 from ..concurrency import stop
 from ..events import Audience, Event, TurnEnd, audiences_within
+from ..events.reading import paged_events
 from ..store import Store, StoreError
 from .following import wait_for_events
 from .refusal import Refusal
@@ -99,12 +100,12 @@ class Delivery:
                 first = await self.store.turn_for_key(self.session, key)
                 if first == self.turn.id:
                     return
-                while first and (
-                    page := await self.store.events(session=self.session, turn=first, after=after, audiences=visible)
-                ):
-                    for event in page:
+                if first:
+                    async for event in paged_events(
+                        self.store, after, session=self.session, turn=first, audiences=visible
+                    ):
                         yield event
-                    after = page[-1].cursor
+                        after = event.cursor
                 if last_pass:
                     return
                 await wait_for_events(self.store, head, unless=woke)

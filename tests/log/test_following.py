@@ -1,9 +1,11 @@
 import asyncio
 import gc
 import signal
+import tracemalloc
 
 from ethos_runtime import hookimpl
 from ethos_runtime.events import Event, event_to_dict
+from ethos_runtime.testing import ScriptedModel
 from tests.support.followers import Talker, echo, follow_through_kills, follower
 
 
@@ -28,6 +30,24 @@ async def test_a_narrow_follower_gets_what_comes_after_a_run_of_events_that_it_s
         result = await runtime.session("mine").ask("Go")
         assert (await waiting).turn == result.turn
     await events.aclose()
+
+
+async def test_a_reader_that_stalls_among_large_events_holds_few_of_them(open_runtime):
+    texts = [f"{number} " + "x" * (100_000 if 20 <= number < 50 else 1) for number in range(60)]
+    runtime = await open_runtime(model=ScriptedModel(*"k" * 60), tools=[])
+    for text in texts:
+        await runtime.session().ask(text)
+    seen, held = [], 0
+    tracemalloc.start()
+    try:
+        async for event in runtime.events(types=["turn_start"]):
+            seen.append(event.text == texts[len(seen)])
+            await runtime.store.head()  # the store's thread lets go of its last result
+            held = max(held, tracemalloc.get_traced_memory()[0])
+    finally:
+        tracemalloc.stop()
+    assert seen == [True] * 60
+    assert held < 1_000_000
 
 
 async def test_subscribers_that_never_read_hold_up_no_turn_and_no_events(open_runtime, home):

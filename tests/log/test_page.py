@@ -1,9 +1,12 @@
+import asyncio
 import json
 import shutil
 
 import pytest
+from click.testing import CliRunner
 from playwright.async_api import async_playwright
 
+from ethos_runtime.cli import log
 from ethos_runtime.cli.log.page import page
 from ethos_runtime.cli.log.timeline import Timeline, family_events
 from ethos_runtime.events import event_to_dict
@@ -62,6 +65,18 @@ async def test_any_stretch_of_the_log_makes_a_page(record):
         assert ">unfinished<" in page(Timeline(events[: cut + 1])) or cut + 1 == len(events)
         assert ">completed<" in page(Timeline(events[cut:]))
     assert "No events match" in page(Timeline())
+
+
+async def test_a_full_page_keeps_the_latest_events_and_says_so(open_runtime, monkeypatch):
+    model = ScriptedModel(call("delegate_task", task="Look"), "Early find", "Early answer", "Late answer")
+    runtime = await open_runtime(model=model, toolset=["delegate_task"])
+    await runtime.session("a").ask("Early question")
+    last = await runtime.session("a").ask("Late question")
+    turns = [event.turn async for event in runtime.events()]
+    monkeypatch.setattr(log, "_MAX_PAGE_EVENTS", kept := turns.count(last.turn))
+    html = (await asyncio.to_thread(CliRunner().invoke, log.command, ["-s", "a", "--html", "-"])).stdout
+    assert f"{len(turns) - kept} earlier events did not fit" in html
+    assert "Late question" in html and "Late answer" in html and "Early" not in html
 
 
 async def test_a_delegated_turn_goes_under_its_call_and_counts_in_the_totals(open_runtime):

@@ -47,7 +47,11 @@ async def test_the_readable_form_is_one_safe_line_per_event(record, ethos):
 
 @pytest.mark.parametrize(
     ("arguments", "hint"),
-    [(["-t", "tool_ends"], "Did you mean 'tool_end'?"), (["--after", "soon"], "not a cursor")],
+    [
+        (["-t", "tool_ends"], "Did you mean 'tool_end'?"),
+        (["-t", "text_delta"], "not stored"),
+        (["--after", "soon"], "not a cursor"),
+    ],
 )
 def test_a_bad_filter_is_a_usage_error(ethos, arguments, hint):
     done = ethos("log", *arguments)
@@ -78,7 +82,10 @@ def test_a_last_line_that_is_still_being_written_is_left_out_wherever_it_was_cut
         assert len(list(read_jsonl(io.BytesIO(line + b"\n" + line[:cut])))) == 1
 
 
-@pytest.mark.parametrize("line", ["nonsense", "[]", {"time": "then"}, {"time": "2026-01-02T03:04:05"}, {"text": 5}])
+@pytest.mark.parametrize(
+    "line",
+    ["nonsense", "[]", {"text": 5}, *({"time": t} for t in ("then", "2026-01-02T03:04:05", "0001-01-01T00:00:00Z"))],
+)
 def test_a_line_that_is_no_event_is_named(tmp_path, line):
     (path := tmp_path / "log").write_text(f"{json.dumps(END)}\n{line if type(line) is str else json.dumps(END | line)}")
     with pytest.raises(EthosError, match=r"Line 2 of .*log is not an event"):

@@ -1,18 +1,18 @@
 """ethos log"""
 
 import asyncio
+import heapq
 import json
-from collections import deque
 from collections.abc import AsyncIterator, Collection
+from datetime import datetime
 from pathlib import Path
 from typing import IO, Any
 
 import click
 
-from ...errors import ConfigError, did_you_mean
+from ...errors import ConfigError
 from ...events import Audience, Event, audiences_within, event_to_dict
-from ...events.codec import EVENT_TYPES
-from ...events.reading import read_jsonl
+from ...events.reading import check_types, read_jsonl
 from ...events.schema import event_schema
 from ...runtime import Runtime
 from ...store import StoreError
@@ -56,7 +56,8 @@ async def command(
         raise click.UsageError("--html writes one finished page. Leave out --follow and --json.")
     if file and (follow or filters["after"]):
         raise click.UsageError("--follow and --after read the store. To follow a file, pipe `tail -F` to `--from -`.")
-    filters["types"] = _known_types(types)
+    filters["types"] = [name.strip() for group in types for name in group.split(",")] or None
+    check_types(filters["types"] or (), stored=not file)
     if file:
         events = _from_file(file, filters["session"], filters["audience"], filters["types"], family=bool(html))
         return await (_write_page(events, html) if html else _print(events, as_json))
@@ -75,15 +76,6 @@ async def command(
             raise
     finally:
         await runtime.store.aclose()
-
-
-def _known_types(given: tuple[str, ...]) -> list[str] | None:
-    names = [name.strip() for group in given for name in group.split(",")]
-    for name in names:
-        if name not in EVENT_TYPES:
-            hint = did_you_mean(name, EVENT_TYPES) or f" Use {', '.join(EVENT_TYPES)}."
-            raise click.UsageError(f"There is no event type {name!r}.{hint}")
-    return names or None
 
 
 async def _check_cursor(runtime: Runtime, cursor: str | None) -> None:
@@ -120,12 +112,14 @@ async def _print(events: AsyncIterator[Event], as_json: bool) -> None:
 async def _write_page(events: AsyncIterator[Event], path: str) -> None:
     from .page import page
 
-    latest: deque[Event] = deque(maxlen=_MAX_PAGE_EVENTS)
+    # By time, since a session's delegated turns are read after all of its own.
+    latest: list[tuple[datetime, int, Event]] = []
     total = 0
     async for event in events:
-        latest.append(event)
+        keep = heapq.heappush if total < _MAX_PAGE_EVENTS else heapq.heappushpop
+        keep(latest, (event.time, total, event))
         total += 1
-    timeline = Timeline(latest)
+    timeline = Timeline(event for _, _, event in sorted(latest, key=lambda kept: kept[1]))
     text = page(timeline, left_out=total - len(latest))
     if path == "-":
         say(text)
