@@ -90,5 +90,5 @@ async def test_an_attached_file_is_saved_under_the_home_whatever_its_name(open_r
     runtime = await open_runtime(model=ScriptedModel(call("export"), "Here."), tools=[export])
     unchosen = dict.fromkeys(["session", "personality", "model"])
     await Conversation(runtime, Typed(), yes=False, **unchosen).run(expects_earlier=False)
-    [saved] = (home / "chat/files").glob("*/1-table.csv")
+    [saved] = (home / "chat/files").glob("*/*/1-table.csv")
     assert (saved.read_bytes(), f"Saved {saved}" in capsys.readouterr().err) == (b"1,2", True)

@@ -13,6 +13,7 @@ from ...config.files import MAX_BYTES
 from ...errors import EthosError
 from ...events import TurnEnd, TurnStart
 from ...runtime import Runtime
+from ...store.saved_files import folder_of
 from ..bookmarks import Bookmarks
 from ..progress import Progress, approver
 from ..wording import count
@@ -106,7 +107,7 @@ class Conversation:
         self._save_attachments(turn.result)
 
     def _save_attachments(self, result: TurnResult) -> None:
-        folder = self.runtime.home / "chat" / "files" / result.turn
+        folder = folder_of(self.runtime.home, self.session_id) / result.turn
         for number, file in enumerate(result.attachments, 1):
             path = folder / f"{number}-{Path(file.name or 'file').name[-60:]}"
             try:
