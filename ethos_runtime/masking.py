@@ -33,7 +33,7 @@ _KEY_HINTS = (
     "hf_",
     "-----BEGIN",
 )
-_SHORTEST_SHAPE = 15
+_ANY_HINT = re.compile("|".join(_KEY_HINTS))
 # The start of a key, at the very end of what has been streamed so far.
 _OPEN_KEY = re.compile(r"\b(?:sk-|[sr]k_live_|gh[pousr]_|github_pat_|glpat-|xox|AKIA|ASIA|AIza|hf_)[\w-]{0,300}\Z")
 
@@ -69,7 +69,8 @@ class Masker:
 
     def mask(self, text: str) -> str:
         """Valid Unicode without the known secrets."""
-        text = valid_unicode(text)
+        if not text.isascii():
+            text = valid_unicode(text)
         for value in self._values:
             text = text.replace(value, MASK)
         return text
@@ -77,10 +78,9 @@ class Masker:
     def mask_event(self, text: str) -> str:
         """Also without anything shaped like a well-known key, since logs travel far."""
         text = self.mask(text)
-        # Plain searches are several times quicker than the pattern, and nearly all text stops here.
-        if len(text) >= _SHORTEST_SHAPE and any(map(text.__contains__, _KEY_HINTS)):
-            return _KEY_SHAPES.sub(MASK, text)
-        return text
+        # Nearly all text stops at a hint. One pattern finds those sooner in short text, plain searches in long.
+        hinted = _ANY_HINT.search(text) if len(text) < 200 else any(map(text.__contains__, _KEY_HINTS))
+        return _KEY_SHAPES.sub(MASK, text) if hinted else text
 
     def split_stream(self, text: str) -> tuple[str, str]:
         """What may be shown of streamed text, and a tail to hold back because a key may continue in it."""

@@ -66,7 +66,7 @@ def map_strings(value: Any, change: Callable[[str], str], depth: int = 64) -> An
     """A copy of a JSON value with `change` applied to every string, keys included."""
     if isinstance(value, str):
         return change(value)
-    if not isinstance(value, dict | list | tuple):
+    if not isinstance(value, (dict, list, tuple)):
         return value
     if depth == 0:
         return TRUNCATED

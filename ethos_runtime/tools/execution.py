@@ -5,12 +5,12 @@ import inspect
 import logging
 import math
 import traceback
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from attrs import evolve
 
-from ..concurrency import in_thread, resolved, settle
+from ..concurrency import in_thread, settle
 from ..errors import describe
 from .context import ToolContext
 from .definition import Tool
@@ -24,48 +24,58 @@ log = logging.getLogger("ethos_runtime")
 
 
 async def execute(tool: Tool, context: ToolContext[Any], args: dict[str, Any]) -> ToolResult:
-    thread: list[asyncio.Future[Any]] = []
-    work = asyncio.create_task(_run(tool, context, args, thread.append))
+    try:
+        try:
+            call = tool.bind(context, args)
+            if tool.is_async:
+                return as_result(await _supervise(asyncio.create_task(_contained(call)), tool, context))
+            returned = await _supervise(in_thread(call), tool, context)
+            if inspect.isawaitable(started := returned):  # an async function behind a plain decorator
+                returned = await _supervise(asyncio.create_task(_contained(lambda: started)), tool, context)
+            return as_result(returned)
+        except ToolError as error:
+            return ToolResult.failure(error.code, error.message, **error.details)
+    except Exception as error:
+        trace = context.mask(traceback.format_exc())
+        log.debug("The tool %s raised:\n%s", tool.name, trace)
+        return evolve(ToolResult.failure("execution_failed", describe(error)), meta={"traceback": trace})
+
+
+async def _contained(call: Callable[[], Awaitable[Any]]) -> Any:
+    try:
+        return await call()
+    except SystemExit as error:  # out of a task, it would end the host
+        raise RuntimeError(repr(error)) from error
+
+
+async def _supervise(work: asyncio.Future[Any], tool: Tool, context: ToolContext[Any]) -> Any:
     try:
         await asyncio.wait([work], timeout=None if math.isinf(tool.timeout) else tool.timeout)
     finally:
         if late := not work.done():
-            context.cancelled = True
-            if stoppable := not thread or thread[0].done():
-                work.cancel()
-            try:
-                await settle([work], _TASK_GRACE_SECONDS if stoppable else _THREAD_GRACE_SECONDS)
-            finally:
-                work.cancel()
+            stopped = await _interrupt(work, context)
     if not late:
-        return (
-            ToolResult.failure("execution_failed", "The tool cancelled itself.") if work.cancelled() else work.result()
-        )
-    if work.done() and not work.cancelled() and not work.result().is_error:
+        if work.cancelled():
+            raise ToolError("execution_failed", "The tool cancelled itself.")
+        return work.result()
+    if stopped and not work.cancelled() and not work.exception() and not inspect.isawaitable(work.result()):
         return work.result()  # it finished after all, and saying otherwise would invite a second run
-    outcome = "was stopped" if work.done() else "could not be stopped, so its outcome is unknown"
-    return ToolResult.failure("timeout", f"{tool.name} ran past its {tool.timeout:g} s limit and {outcome}.")
+    outcome = "was stopped" if stopped else "could not be stopped, so its outcome is unknown"
+    raise ToolError("timeout", f"{tool.name} ran past its {tool.timeout:g} s limit and {outcome}.")
 
 
-async def _run(
-    tool: Tool, context: ToolContext[Any], args: dict[str, Any], threaded: Callable[[asyncio.Future[Any]], None]
-) -> ToolResult:
-    try:
-        try:
-            call: Callable[[], Any] = tool.bind(context, args)
-            if tool.is_async:
-                return as_result(await call())
-            threaded(thread := in_thread(call))
-            returned = await thread
-            # An async function behind a plain decorator: its real work has not begun yet.
-            if inspect.iscoroutine(returned) and context.cancelled:
-                returned.close()
-                context.check_cancelled()
-            return as_result(await resolved(returned))
-        except ToolError as error:
-            return ToolResult.failure(error.code, error.message, **error.details)
-    except (Exception, SystemExit) as error:
-        trace = context.mask(traceback.format_exc())
-        log.debug("The tool %s raised:\n%s", tool.name, trace)
-        failure = ToolResult.failure("execution_failed", describe(error))
-        return evolve(failure, meta={"traceback": trace})
+async def _interrupt(work: asyncio.Future[Any], context: ToolContext[Any]) -> bool:
+    """Tell the work to end, and say whether it did."""
+    context.cancelled = True
+    if isinstance(work, asyncio.Task):
+        work.cancel()
+        await settle([work], _TASK_GRACE_SECONDS)
+    else:
+        work.add_done_callback(_drop_coroutine)
+        await settle([work], _THREAD_GRACE_SECONDS)
+    return work.done()
+
+
+def _drop_coroutine(thread: asyncio.Future[Any]) -> None:
+    if not thread.exception() and inspect.iscoroutine(thread.result()):
+        thread.result().close()

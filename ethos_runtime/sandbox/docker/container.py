@@ -21,6 +21,7 @@ from .ownership import labels
 
 _SANDBOX = Path(__file__).parent.parent
 _GUEST_MODULES = ("framing", "guest.api", "guest.python_runner", "guest.cleanup", "guest.supervisor")
+_ENCODER = json.JSONEncoder(separators=(",", ":"), allow_nan=False)
 _START_SECONDS = 60
 _ACKNOWLEDGE_SECONDS = 10
 
@@ -50,7 +51,9 @@ class Container:
             self._stream = await self._container.attach(stdin=True, stdout=True, stderr=True).__aenter__()
             await self._container.start()
             self._send(_bundle(self._settings.lease_s))
-            self._tasks = [asyncio.create_task(job(self._stream)) for job in (self._read, self._write)]
+            self._tasks = list(
+                map(asyncio.create_task, (self._read(self._stream), self._write(self._stream), self._renew_lease()))
+            )
             try:
                 await self._expect(framing.READY)
             except SandboxError:
@@ -123,17 +126,17 @@ class Container:
         self._sendable.set()
 
     async def _write(self, stream: Stream) -> None:
-        """The only writer. It joins what has piled up into one write, and renews the lease when idle."""
+        """The only writer. It joins what has piled up into one write."""
         with suppress(*ENGINE_ERRORS, AssertionError, RuntimeError):  # the reader reports a lost link
-            while True:
-                try:
-                    async with asyncio.timeout(self._settings.lease_s / 4):
-                        await self._sendable.wait()
-                except TimeoutError:
-                    self._send(framing.encode(framing.RENEW))
+            while await self._sendable.wait():
                 self._sendable.clear()
                 data, self._unsent = b"".join(self._unsent), []
                 await stream.write_in(data)
+
+    async def _renew_lease(self) -> None:
+        while not self._tasks[0].done():
+            await asyncio.sleep(self._settings.lease_s / 4)
+            self._send(framing.encode(framing.RENEW))
 
     async def _read(self, stream: Stream) -> None:
         """The only reader. It never waits for a call, so output and exit always get through."""
@@ -146,7 +149,6 @@ class Container:
                     continue
                 for frame in reader.feed(message.data):
                     self._take(*frame)
-                await asyncio.sleep(0)  # a flood must not starve the timers that would end it
         except framing.FrameError as error:
             problem = f"The sandbox broke the protocol: {error}."
         except ENGINE_ERRORS:
@@ -184,7 +186,7 @@ class Container:
 
 
 def _encode(message: object) -> bytes:
-    return json.dumps(message, separators=(",", ":"), allow_nan=False).encode()
+    return _ENCODER.encode(message).encode()
 
 
 @cache
