@@ -5,6 +5,8 @@ import secrets
 from collections.abc import Callable
 from typing import Any
 
+from attrs import astuple
+
 from ..events import TextDelta, ThinkingDelta
 from ..masking import Masker
 from ..providers import (
@@ -26,6 +28,7 @@ from ..tools import ToolError
 # What every provider accepts as a call's id.
 _CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
+_MOST_USAGE = 2**31
 _WORDS = (TextChunk, ThinkingChunk)
 
 
@@ -62,7 +65,7 @@ class Reply:
             self.end_part()
             self._add_call(chunk)
         elif isinstance(chunk, Usage):
-            self._usage = chunk
+            self._usage = chunk if _is_plausible(chunk) else Usage()
         elif isinstance(chunk, Finish):
             self.finish = chunk.reason
 
@@ -123,3 +126,8 @@ class Reply:
         self.arguments[call_id] = args
         provider_data = map_strings(chunk.provider_data, valid_unicode)
         self.parts.append(ToolUse(id=call_id, name=name, args=stored, provider_data=provider_data))
+
+
+def _is_plausible(usage: Usage) -> bool:
+    """A negative or endless figure would undo the cost cap, and a store may not be able to keep it."""
+    return all(figure is None or 0 <= figure < _MOST_USAGE for figure in astuple(usage))

@@ -51,9 +51,9 @@ def stream_error(error: Any) -> ProviderError:
     """The failure that an error event inside a stream stands for. One that gives no cause is worth a retry."""
     status = 500
     if isinstance(error, dict):
-        code = error.get("code")
-        named = _STATUS_BY_CODE.get(str(code)) or _STATUS_BY_CODE.get(str(error.get("type")))
-        status = code if isinstance(code, int) and 400 <= code < 600 else named or status
+        code = str(error.get("code"))
+        named = _STATUS_BY_CODE.get(code) or _STATUS_BY_CODE.get(str(error.get("type")))
+        status = int(code) if re.fullmatch("[45][0-9][0-9]", code) else named or status
     return ProviderError(_kind(status, str(error)), message=f"The server reported an error: {_detail(error)}.")
 
 

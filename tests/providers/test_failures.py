@@ -150,6 +150,7 @@ async def test_a_refused_key_fails_at_once_and_names_its_variable(api, serve, co
             Raw(b'{"error": {"code": 400, "message": "No such thing"}}', content_type="application/json"),
             "No such thing",
         ),
+        (Raw(sse([{"error": {"code": "401", "message": "Who?"}}])), "to a valid key"),
         (Fail(404), "Check the model's name"),
         (Fail(307, "", {"Location": "/elsewhere"}), "the base URL"),
         (Raw([b"data: {}\n\n" * 1000] * 2), "a reply of over 15,000 bytes"),

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from ethos_runtime.providers import Usage
 from tests.support.model_server import Call, Raw, Say, sse
 from tests.support.turns import events_of, of_type
 from tests.support.wire_streams import chat_chunk, signature
@@ -97,6 +98,30 @@ async def test_responses_messages_that_never_end_are_not_said_twice(serve, conne
         "openai-responses", Raw(sse([*deltas, {"type": "response.completed", "response": {"output": output}}]))
     )
     assert (await (await connect(server)).ask("go")).text == "AB"
+
+
+HELLO = {"choices": [{"message": {"content": "Hello"}, "finish_reason": "stop"}]}
+HELLO_DONE = [{"type": "response.output_text.done", "text": "Hello"}, {"type": "response.completed"}]
+
+
+@pytest.mark.parametrize(
+    ("api", "events"),
+    [
+        ("openai-chat", [HELLO]),
+        ("openai-chat", [chat_chunk({"content": "Hello"}), HELLO]),
+        ("openai-responses", HELLO_DONE),
+        ("openai-responses", [{"type": "response.output_text.delta", "delta": "Hello"}, *HELLO_DONE]),
+    ],
+)
+async def test_text_that_comes_whole_is_said_once_with_or_without_its_pieces(api, serve, connect, events):
+    assert (await (await connect(await serve(api, Raw(sse(events))))).ask("go")).text == "Hello"
+
+
+@pytest.mark.parametrize("odd", [{"prompt_tokens": 10**30}, {"completion_tokens": -5}, {"cost": float("inf")}])
+async def test_usage_that_cannot_be_true_is_unknown(serve, connect, odd):
+    server = await serve("openai-chat", Raw(sse([HELLO | {"usage": odd}])))
+    result = await (await connect(server)).ask("go")
+    assert (result.text, result.usage) == ("Hello", Usage())
 
 
 async def test_a_last_piece_that_only_repeats_a_calls_name_is_no_second_call(serve, connect, ran):

@@ -37,9 +37,8 @@ class ChatCompletions(HttpProvider):
         if not reply.get("choices"):
             return []
         choice = reply["choices"][0]
-        calls = [call | {"index": index} for index, call in enumerate(choice["message"].get("tool_calls") or ())]
-        delta, reason = choice["message"] | {"tool_calls": calls}, choice.get("finish_reason") or "stop"
-        return [reply | {"choices": [{"delta": delta, "finish_reason": reason}]}]
+        whole = {"message": choice["message"], "finish_reason": choice.get("finish_reason") or "stop"}
+        return [reply | {"choices": [whole]}]
 
     def body(self, request: Request) -> bytes:
         settings, service = request.settings, self.endpoint.base_url.rstrip("/")

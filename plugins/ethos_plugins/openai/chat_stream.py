@@ -26,7 +26,9 @@ class ChatReader:
         self._calls: list[_Call] = []
         self._open: dict[object, _Call] = {}
         self._finish: str | None = None
-        self._refused = False
+        self._refused = self._spoke = False
+        # Some servers send the whole message in place of its pieces, and some as well as them.
+        self._whole: dict[str, Any] | None = None
         self._named_the_field = False
         # What the server wants back on the assistant's message, as it was given.
         self._fields: dict[str, Any] = {}
@@ -43,9 +45,12 @@ class ChatReader:
             if delta := choice.get("delta"):
                 if len(delta) == 1 and type(text := delta.get("content")) is str:
                     if text:
+                        self._spoke = True
                         yield TextChunk(text)
                 else:
+                    self._spoke |= bool(delta.get("content"))
                     yield from self._delta(delta)
+            self._whole = choice.get("message") or self._whole
             if reason := choice.get("finish_reason"):
                 # Gemini adds its own cause after a colon.
                 self._finish = str(reason).partition(":")[0].lower()
@@ -105,6 +110,9 @@ class ChatReader:
     def _end(self) -> Iterator[Chunk]:
         if self._finish is None:
             return
+        if self._whole and not (self._spoke or self._calls):
+            calls = [call | {"index": index} for index, call in enumerate(self._whole.get("tool_calls") or ())]
+            yield from self._delta(self._whole | {"tool_calls": calls})
         if self._fields:
             yield ThinkingChunk("", {"fields": self._fields})
         for call in self._calls:

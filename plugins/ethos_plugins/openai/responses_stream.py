@@ -52,6 +52,9 @@ class ResponsesReader:
             case "response.output_text.delta" | "response.refusal.delta":
                 self._streamed.add("message")
                 yield TextChunk(str(event["delta"] or ""))
+            case "response.output_text.done" if "message" not in self._streamed and event.get("text"):
+                self._streamed.add("message")
+                yield TextChunk(str(event["text"]))
             case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
                 self._streamed.add("reasoning")
                 yield ThinkingChunk(str(event["delta"] or ""))
