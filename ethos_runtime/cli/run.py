@@ -7,6 +7,7 @@ import click
 from ..config.files import MAX_BYTES, decode_text
 from ..events import event_to_dict
 from ..runtime import Runtime
+from .bookmarks import Bookmarks
 from .options import with_runtime
 from .output import note, say, say_json
 from .progress import Progress, approver
@@ -25,7 +26,8 @@ async def command(runtime: Runtime, prompt: str, session: str | None, yes: bool,
     await runtime.policy()
 
     progress = Progress(verbose=verbose)
-    handle = runtime.session(session)
+    handle, chosen = runtime.session(session), click.get_current_context().params
+    Bookmarks(runtime).keep(handle.id, chosen["personality"], chosen["model"])
     async with handle.turn(prompt, approve=approver(yes)) as turn:
         async for event in turn:
             if as_json:
@@ -33,7 +35,7 @@ async def command(runtime: Runtime, prompt: str, session: str | None, yes: bool,
             else:
                 progress.show(event)
     if session is None and sys.stderr.isatty():
-        note(f"  · carry on with: ethos run -s {handle.id}")
+        note(f"  · carry on with: ethos chat -c, or ethos run -s {handle.id}")
     if turn.result.status != "completed":
         note(f"ethos: {turn.result.reason}")
         return 1

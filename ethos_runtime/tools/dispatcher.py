@@ -50,9 +50,19 @@ class Dispatcher:
         self.watchers = watchers
 
     async def dispatch(
-        self, scope: Scope, name: str, args: object, call_id: str, script: FromScript | None = None
+        self,
+        scope: Scope,
+        name: str,
+        args: object,
+        call_id: str,
+        script: FromScript | None = None,
+        *,
+        on_end: Callable[[ToolResult], None] | None = None,
     ) -> ToolResult:
-        """Raises nothing but a cancel. `args` may be a ToolError, for arguments that could not be parsed."""
+        """Raises nothing but a cancel. `args` may be a ToolError, for arguments that could not be parsed.
+
+        `on_end` is given the result that the log shows, after a cancel too.
+        """
         tool = scope.policy.tools.get(name)
         header = {
             "call_id": call_id,
@@ -96,6 +106,8 @@ class Dispatcher:
                 result_chars=len(seen),
                 **header,
             )
+            if on_end:
+                on_end(result)
 
     async def _report(self, method: str, scope: Scope, call: ToolCall, result: ToolResult) -> None:
         for _, verdict in await self.watchers.consult(method, call, result):
