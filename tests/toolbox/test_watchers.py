@@ -3,7 +3,7 @@ from itertools import count
 
 import pytest
 
-from ethos_runtime import ConfigError, Tool, ToolError, hookimpl, tool
+from ethos_runtime import ConfigError, Personality, Tool, ToolError, hookimpl, tool
 from ethos_runtime.testing import ScriptedModel, call
 from tests.support.machine import eventually
 from tests.support.turns import events_of, of_type, printed
@@ -73,6 +73,37 @@ async def test_a_stuck_model_is_halted_and_the_next_message_works(open_runtime, 
     result = await session.ask("go")
     assert (result.status, rule in result.reason, len(ran)) == ("halted", True, runs)
     assert ((await session.ask("again")).status, len(ran)) == ("completed", runs + 1)
+
+
+@pytest.mark.parametrize(
+    "refused",
+    [call("missing"), call("probe", n="one"), call("probe", n=13), call("bash", command="true")],
+    ids=["unknown", "bad arguments", "deny rule", "not approved"],
+)
+async def test_a_model_that_repeats_a_refused_call_is_halted(open_runtime, probe, ran, refused):
+    model = ScriptedModel(*[refused] * 26, call("probe"), "done")
+    personality = Personality(id="test", toolset=["probe", "bash"], deny_rules=["13"])
+    session = (await open_runtime(tools=[probe], personality=personality, model=model)).session()
+    result = await session.ask("go")
+    assert (result.status, "max_identical_calls" in result.reason, len(model.requests)) == ("halted", True, 26)
+    assert ((await session.ask("again")).status, ran) == ("completed", [0])
+
+
+async def test_many_different_refusals_and_a_scripts_refusals_are_no_loop(open_runtime):
+    code = "import ethos\nfor _ in range(50): ethos.call('missing', {})"
+    writes = [call("write_file", name=str(n)) for n in range(40)]
+    model = ScriptedModel(writes, call("run_code", runtime="python", code=code), "done")
+    runtime = await open_runtime(toolset=["write_file", "run_code"], model=model, sandbox="embedded")
+    assert (await runtime.session().ask("go")).status == "completed"
+
+
+async def test_200_edits_of_one_file_side_by_side_pass_on_default_settings(open_runtime, workspace):
+    (workspace / "a").write_text("".join(f"<{n}>" for n in range(200)))
+    model = ScriptedModel(
+        [call("edit_file", path="a", old_string=f"<{n}>", new_string="x") for n in range(200)], "done"
+    )
+    result = await (await open_runtime(toolset=["edit_file"], model=model)).session().ask("go")
+    assert (result.status, (workspace / "a").read_text()) == ("completed", "x" * 200)
 
 
 async def test_polling_whose_result_changes_is_no_loop(open_runtime):

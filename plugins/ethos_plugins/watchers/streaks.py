@@ -24,6 +24,12 @@ class _Streak:
     failures: int = 0
     counted: bool = False
 
+    def record(self, asked: int, answered: int, step: int) -> None:
+        self.repeats = self.repeats + step if self.recent.pop(asked, None) == answered else 0
+        self.recent[asked] = answered
+        if len(self.recent) > _LONGEST_CYCLE:
+            del self.recent[next(iter(self.recent))]
+
 
 class StreakRule:
     name = "streaks"
@@ -40,10 +46,7 @@ class StreakRule:
         streak = self._streak(call)
         streak.counted = False
         if 0 < max_identical <= streak.repeats + 1 and _fingerprint(call) in streak.recent:
-            return Verdict.halt(
-                f"Stopped: {call.tool} was repeated after {max_identical} calls in a row brought nothing new "
-                "(max_identical_calls)"
-            )
+            return _halt_repeats(call, max_identical)
         if 0 < max_failures <= streak.failures:
             return Verdict.halt(f"Stopped: {max_failures} tool calls failed in a row (max_failures_in_a_row)")
         return None
@@ -51,13 +54,20 @@ class StreakRule:
     def after_call(self, call: ToolCall, result: ToolResult) -> None:
         if call.parent_id and not any(self._for_scripts):
             return
-        streak, asked, answered = self._streak(call), _fingerprint(call), hash(result.text)
+        streak = self._streak(call)
         step, streak.counted = 0 if streak.counted else 1, True
-        streak.repeats = streak.repeats + step if streak.recent.pop(asked, None) == answered else 0
+        streak.record(_fingerprint(call), hash(result.text), step)
         streak.failures = streak.failures + step if result.is_error else 0
-        streak.recent[asked] = answered
-        if len(streak.recent) > _LONGEST_CYCLE:
-            del streak.recent[next(iter(streak.recent))]
+
+    def after_refusal(self, call: ToolCall, result: ToolResult) -> Verdict | None:
+        """Only repeats count: most refusals skip `before_call`, so nothing shows which were made side by side."""
+        max_identical, _ = self._for_scripts if call.parent_id else self._for_model
+        if not max_identical:
+            return None
+        streak = self._streak(call)
+        # By its code, since the wording can vary, as the rate rule's does.
+        streak.record(_fingerprint(call), hash(result.code), 1)
+        return _halt_repeats(call, max_identical) if streak.repeats >= max_identical else None
 
     def _streak(self, call: ToolCall) -> _Streak:
         callers: dict[tuple[str, str | None], _Streak] = call.state.setdefault(self, {})
@@ -66,6 +76,13 @@ class StreakRule:
         if len(callers) > _CALLERS_KEPT:
             del callers[next(iter(callers))]
         return streak
+
+
+def _halt_repeats(call: ToolCall, limit: int) -> Verdict:
+    return Verdict.halt(
+        f"Stopped: {call.tool[:100]} was repeated after {limit} calls in a row brought nothing new "
+        "(max_identical_calls)"
+    )
 
 
 def _fingerprint(call: ToolCall) -> int:
