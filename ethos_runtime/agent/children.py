@@ -33,7 +33,8 @@ async def run_child(
     extra_tools: Collection[str],
 ) -> TurnResult:
     """The child has a session of its own, and its parent's budget, deps, approver and cancel."""
-    chosen = _find(outer, personality)
+    own = outer.services.personalities.get(outer.place.personality)
+    chosen = _find(outer, own, personality)
     wanted = await outer.services.policies.derive(chosen, outer.place.workspace)
     # Narrowed before the child's own policy is derived, so that run_code describes only what the child has.
     toolset = [
@@ -44,7 +45,8 @@ async def run_child(
     place = evolve(
         outer.place,
         session=session,
-        personality=evolve(chosen, toolset=toolset, plugins=(), mcp_servers=()),
+        # Left to the default, the task of a parent on a local model could go to a hosted one.
+        personality=evolve(chosen, model=chosen.model or own.model, toolset=toolset, plugins=(), mcp_servers=()),
     )
     options = TurnOptions(deps=scope.deps, sender=scope.sender, approve=scope.approve, clarify=scope.clarify)
     options["model"] = outer.options.get("model")
@@ -53,9 +55,8 @@ async def run_child(
         return await turn.wait()
 
 
-def _find(outer: RunningTurn, wanted: Personality | str | None) -> Personality:
+def _find(outer: RunningTurn, own: Personality, wanted: Personality | str | None) -> Personality:
     personalities = outer.services.personalities
-    own = personalities.get(outer.place.personality)
     if isinstance(wanted, Personality):
         return wanted
     if wanted is None or wanted == own.id:

@@ -2,7 +2,8 @@ import asyncio
 
 import pytest
 
-from ethos_runtime import Approval, Personality, ToolContext, Usage, Verdict, tool, wait_for_answer
+from ethos_runtime import Approval, Personality, ToolContext, Usage, Verdict, hookimpl, tool, wait_for_answer
+from ethos_runtime.personality.loading import Personalities
 from ethos_runtime.testing import ScriptedModel, call
 from tests.support.turns import events_of, of_type
 
@@ -40,6 +41,27 @@ async def test_a_child_works_in_its_own_session_linked_to_the_call(open_runtime)
     (start,) = [event async for event in runtime.events(session=child.session, types=["turn_start"])]
     assert (start.parent, start.personality) == (of_type(events, "tool_start")[0].call_id, "helper")
     assert {info.id: info.parent for info in await runtime.store.sessions()} == {"top": None, child.session: "top"}
+
+
+@pytest.mark.parametrize(("config", "used"), [("", "local"), ("model: scripted:own", "own")])
+async def test_a_child_that_names_no_model_uses_its_parents(open_runtime, helper, config, used):
+    (helper / "config.yaml").write_text(config)
+    model = ScriptedModel(DELEGATE, "Helped.", "Done.")
+
+    class Models:
+        @hookimpl
+        def ethos_providers(self):
+            return [model]
+
+    personality = Personality(id="top", toolset=["delegate_task"], model="scripted:local")
+    await (await open_runtime(personality=personality, plugins=[Models])).session().ask("Go")
+    assert [request.model for request in model.requests] == ["local", used, "local"]
+
+
+async def test_the_model_is_shown_every_installed_personality(open_runtime, home):
+    policy = await (await open_runtime(toolset=["delegate_task"])).policy()
+    shown = policy.tools["delegate_task"].description.rpartition("include: ")[2].rstrip(".").split(", ")
+    assert sorted(shown) == list(Personalities(home).directories())
 
 
 @pytest.mark.parametrize("extra", [[], ["write_*"]])

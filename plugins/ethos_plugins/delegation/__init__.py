@@ -1,6 +1,7 @@
 """`delegate_task` and `dispatch_team`: work handed to child turns."""
 
 import asyncio
+from pathlib import Path
 from typing import Annotated, Any
 
 from attrs import evolve, field, frozen
@@ -12,6 +13,7 @@ from ethos_runtime import EthosError, Tool, ToolContext, ToolError, ToolResult, 
 Brief = Annotated[str, Meta(min_length=1, max_length=50_000)]
 Name = Annotated[str, Meta(min_length=1, max_length=200)]
 _MAX_TEAM = 8
+_NAMES_SHOWN = 50
 _BUNDLED = ("engineer", "researcher", "reviewer")
 
 
@@ -42,9 +44,9 @@ class Report:
 
 class Plugin:
     @hookimpl
-    def ethos_tools(self, settings: Settings) -> list[Tool]:
+    def ethos_tools(self, settings: Settings, home: Path) -> list[Tool]:
         self._settings = settings
-        names = _BUNDLED if settings.personalities is None else settings.personalities
+        names = _installed(home) if settings.personalities is None else settings.personalities
         choices = f" Personalities include: {', '.join(names)}." if names else ""
         # A member that runs late is reported with the others, so the call's own limit is only a backstop.
         return [
@@ -103,6 +105,11 @@ class Plugin:
             message = f"The task for {name} was cancelled after {settings.timeout_s:g} s. It may be partly done."
             raise ToolError("timeout", message) from None
         return Report(personality=name, status=end.status, text=end.text, reason=end.reason, session=session)
+
+
+def _installed(home: Path) -> list[str]:
+    own = sorted(path.name for path in home.glob("personalities/[!.]*/"))
+    return list(dict.fromkeys((*_BUNDLED, *own)))[:_NAMES_SHOWN]
 
 
 def _section(ctx: ToolContext[Any], number: int, report: Report, share: int) -> str:
