@@ -1,3 +1,4 @@
+import asyncio
 import os
 import subprocess
 import sys
@@ -80,6 +81,23 @@ async def test_long_output_keeps_its_head_and_tail(open_code):
 async def test_a_cancel_ends_the_process_group(open_code, workspace):
     async with (await open_code(test_command=SPAWNS + "wait")).session().call("run_tests", {}, approve=yes):
         await eventually((workspace / "pid").exists)
+    await eventually(lambda: has_ended(workspace / "pid"))
+
+
+async def test_a_cancel_while_the_command_starts_ends_the_process_group(open_code, workspace, monkeypatch):
+    loop = asyncio.get_running_loop()
+    connect = loop.connect_read_pipe
+
+    async def connect_late(*arguments):
+        await eventually((workspace / "pid").exists)
+        calling.cancel()
+        await asyncio.sleep(0.1)
+        return await connect(*arguments)
+
+    monkeypatch.setattr(loop, "connect_read_pipe", connect_late)
+    runtime = await open_code(test_command=SPAWNS + "wait")
+    calling = asyncio.create_task(runtime.call_tool("run_tests", approve=yes))
+    await asyncio.wait([calling])
     await eventually(lambda: has_ended(workspace / "pid"))
 
 

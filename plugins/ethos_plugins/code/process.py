@@ -34,18 +34,23 @@ class _Output(asyncio.SubprocessProtocol):
 
 async def run(ctx: ToolContext[Any], command: str, folder: str, timeout_s: float) -> tuple[int, str]:
     """The exit code, and both output streams as one text."""
-    process, output = await asyncio.get_running_loop().subprocess_shell(
-        _Output,
-        command,
-        stdin=asyncio.subprocess.DEVNULL,
-        stderr=asyncio.subprocess.STDOUT,
-        cwd=folder,
-        env=ctx.environment() | {"NO_COLOR": "1"},
-        start_new_session=True,
+    output = _Output()
+    starting = asyncio.create_task(
+        asyncio.get_running_loop().subprocess_shell(
+            lambda: output,
+            command,
+            stdin=asyncio.subprocess.DEVNULL,
+            stderr=asyncio.subprocess.STDOUT,
+            cwd=folder,
+            env=ctx.environment() | {"NO_COLOR": "1"},
+            start_new_session=True,
+        )
     )
     try:
+        await asyncio.shield(starting)  # cancelled halfway, asyncio would kill the shell and leave its children
         finished = await _within(output.exited, timeout_s)
     finally:
+        process, _ = await asyncio.shield(starting)
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(process.get_pid(), signal.SIGKILL)
         try:
