@@ -92,6 +92,15 @@ async def test_each_redirect_meets_the_address_rule_and_the_network_rules(open_w
     assert (result.value, result.data["url"]) == ("inside", inner)
 
 
+@pytest.mark.parametrize(("given", "sent"), [("sig=a%2Fb%3A%7e#top", "sig=a%2Fb%3A%7e"), ("q=é 1", "q=%C3%A9+1")])
+async def test_a_query_that_is_already_encoded_is_sent_as_it_is(open_web, serve, given, sent):
+    inner, seen = await serve(page("\ufeff{}", content_type="application/json"))
+    outer, _ = await serve(redirect(f"{inner}/?{given}"))
+    runtime = await open_web(allow_private=["127.0.0.1"])
+    values = [(await runtime.call_tool("web_extract", {"url": url})).value for url in (f"{inner}?{given}", outer)]
+    assert ([request.raw_path for request in seen], values) == ([f"/?{sent}"] * 2, ["{}"] * 2)
+
+
 async def test_a_page_comes_as_its_readable_text_marked_as_untrusted(open_web, serve, workspace, monkeypatch):
     (workspace / "trafilatura.py").write_text("raise SystemExit")
     monkeypatch.chdir(workspace)

@@ -71,7 +71,7 @@ class WebExtract:
             html = _decode(response.body, response.charset).encode(errors="replace") if response.charset else None
             title, text = await self._reader.read(html or response.body, response.url, ctx.environment())
         elif kind.startswith("text/") or kind.endswith(_TEXT_ENDINGS):
-            text = _decode(response.body, response.charset)
+            text = _decode(response.body, response.charset).removeprefix("\ufeff")  # JSON parsers refuse a BOM
         else:
             raise ToolError("unsupported_type", f"This is {kind}, and only HTML and text can be read.")
         return Page(url=response.url, title=title, media_type=kind, complete=not response.truncated), text

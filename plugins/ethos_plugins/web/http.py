@@ -1,5 +1,6 @@
 """One HTTP request, bounded in size. This module loads aiohttp, so it is imported on first use."""
 
+import re
 import socket
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -15,6 +16,7 @@ from .addresses import may_connect
 from .settings import Settings
 
 _MAX_REDIRECTS = 5
+_ENCODED_QUERY = re.compile(r"(?:[\w.~!$&'()*+,;=:@/?-]|%[0-9A-Fa-f]{2})+", re.ASCII)
 _PAGE_HEADERS = {"Accept": "text/html, text/markdown, text/plain;q=0.9, */*;q=0.5"}
 
 
@@ -46,7 +48,10 @@ def parse_url(address: str, base: URL | None = None) -> URL:
     try:
         url = base.join(URL(address)) if base else URL(address.strip())
         if url.scheme in ("http", "https") and url.host and len(url.raw_host or "") <= 253 and url.port:
-            return url.with_fragment(None)
+            url, query = url.with_fragment(None), address.strip().partition("#")[0].partition("?")[2]
+            if _ENCODED_QUERY.fullmatch(query):  # yarl respells escapes, which breaks a signed address
+                return URL(f"{url.with_query(None)}?{query}", encoded=True)
+            return url
     except ValueError:
         pass
     if base:
