@@ -8,11 +8,14 @@ from string import Template
 from typing import Any
 
 import click
+from attrs import evolve
 
+from ..config import find_home, load_config
 from ..errors import ConfigError
 from ..hookspecs import PROJECT
+from ..masking import Masker
 from ..personality.model import Personality
-from ..plugin_host import Plugin
+from ..plugin_host import Plugin, PluginHost, secrets_in
 from ..runtime import Runtime
 from .options import options
 from .output import note, say, say_json
@@ -37,17 +40,29 @@ def command() -> None:
 @options("config json")
 async def list_plugins(config: str | None, as_json: bool) -> None:
     """List the installed plugins: what each adds, or why it failed to load."""
-    # Never opened, and with a personality that needs nothing, so that as little as possible can get in the way.
-    runtime = Runtime(config=config, store="memory", sandbox="embedded", personality=Personality(id="none"))
-    rows = [_describe(plugin) for plugin in runtime.plugins.values()]
+    rows = [_describe(plugin) for plugin in _load_each(config)]
     if as_json:
-        return say_json(rows)
-    for row in rows:
-        say(f"{row['name']} ({'bundled' if row['bundled'] else row['distribution'] + ' ' + row['version']})")
-        lines = [f"{kind}: {', '.join(names)}" for kind, names in row["adds"].items()]
-        for line in [f"failed: {row['error']}"] if row["error"] else lines or ["adds nothing with these settings"]:
-            say(f"  {line}")
-    return None
+        say_json(rows)
+    else:
+        for row in rows:
+            _show(row)
+    # What would stop every other command, such as two tools with one name, is raised here, after the list.
+    Runtime(config=config, store="memory", sandbox="embedded", personality=Personality(id="none"))
+
+
+def _load_each(path: str | None) -> list[Plugin]:
+    home = find_home(None)
+    config, _ = load_config(path, home)
+    installed = entry_points(group=PROJECT).names
+    config = evolve(config, plugins={name: table for name, table in config.plugins.items() if name in installed})
+    return list(PluginHost((), config, home, Masker(secrets_in(config)), only_listing=True).plugins.values())
+
+
+def _show(row: dict[str, Any]) -> None:
+    say(f"{row['name']} ({'bundled' if row['bundled'] else row['distribution'] + ' ' + row['version']})")
+    lines = [f"{kind}: {', '.join(names)}" for kind, names in row["adds"].items()]
+    for line in [f"failed: {row['error']}"] if row["error"] else lines or ["adds nothing with these settings"]:
+        say(f"  {line}")
 
 
 def _describe(plugin: Plugin) -> dict[str, Any]:

@@ -48,17 +48,46 @@ def test_a_name_that_cannot_work_writes_nothing(workspace, monkeypatch, name):
     assert [path.name for path in workspace.parent.rglob("*")] == ["work", "taken"]
 
 
-def test_the_list_says_why_a_plugin_failed_even_if_the_default_personality_needs_it(ethos, tmp_path, home):
+@pytest.fixture
+def install_shaky(tmp_path, monkeypatch):
     (info := tmp_path / "site/shaky-1.dist-info").mkdir(parents=True)
     (info / "METADATA").write_text("Name: shaky\nVersion: 1")
     (info / "entry_points.txt").write_text("[ethos_runtime]\nshaky = shaky")
-    (info.parent / "shaky.py").write_text("import missing_library")
+
+    def install(source):
+        (info.parent / "shaky.py").write_text(f"from ethos_runtime import hookimpl, tool\n{source}")
+        monkeypatch.syspath_prepend(info.parent)
+
+    yield install
+    sys.modules.pop("shaky", None)
+
+
+def test_the_list_says_why_a_plugin_failed_even_if_the_default_personality_needs_it(install_shaky, home):
+    install_shaky("import missing_library")
     (engineer := home / "personalities/engineer").mkdir(parents=True)
     (engineer / "config.yaml").write_text("plugins: shaky")
-    done = ethos("plugin", "list", "--json", env={"PYTHONPATH": str(info.parent)})
+    done = CliRunner().invoke(command, ["list", "--json"])
     rows = {row["name"]: row for row in json.loads(done.stdout)}
-    assert rows["shaky"]["error"] == "ModuleNotFoundError: No module named 'missing_library'"
+    assert (done.exit_code, rows["shaky"]["error"]) == (0, "ModuleNotFoundError: No module named 'missing_library'")
     assert ("read_file" in rows["workspace"]["adds"]["tools"], rows["mcp"]["adds"]) == (True, {"commands": ["mcp"]})
+
+
+@pytest.mark.parametrize(
+    ("source", "config", "listed", "error"),
+    [
+        ("@hookimpl\ndef ethos_tool(): ...", "", "failed: there is no hook called ethos_tool", "'shaky' cannot be"),
+        ("@hookimpl\ndef ethos_tools(): return [tool(name='grep')(lambda: 1)]", "", "tools: grep", "both shaky and"),
+        ("import missing_library", "[plugins.shaky]", "failed: ModuleNotFoundError", "'shaky' cannot be"),
+        ("", "[plugins.shakey]", "adds nothing", "no such plugin"),
+    ],
+)
+def test_the_list_is_printed_before_an_error_that_stops_every_start(install_shaky, home, source, config, listed, error):
+    install_shaky(source)
+    home.mkdir()
+    (home / "ethos.toml").write_text(config)
+    done = CliRunner().invoke(command, ["list"])
+    assert f"shaky (shaky 1)\n  {listed}" in done.stdout and "workspace (bundled)" in done.stdout
+    assert isinstance(done.exception, ConfigError) and error in str(done.exception)
 
 
 def test_the_scripted_model_needs_no_pytest_and_a_suite_says_how_to_get_it():
