@@ -1,4 +1,4 @@
-"""The Python examples of docs/plugins.md, run as the one module that they make up."""
+"""The Python examples of the pages for plugin authors, run as the one module that they make up."""
 
 import json
 import re
@@ -19,7 +19,8 @@ from ethos_runtime.tools import ToolContext
 from ethos_runtime.tools.definition import ToolOptions
 from tests.support.turns import printed
 
-GUIDE = (Path(__file__).parents[2] / "docs/plugins.md").read_text()
+PAGES = ("writing-tools", "watchers", "plugin-backends", "plugins", "testing")
+GUIDE = "".join((Path(__file__).parents[2] / f"docs/{page}.md").read_text() for page in PAGES)
 shop = sys.modules["guide_shop"] = ModuleType("guide_shop")
 exec("\n".join(re.findall(r"```python\n(.*?)```", GUIDE, re.DOTALL)), vars(shop))
 
