@@ -1,6 +1,5 @@
 """The one path that every model request takes: cost cap, watchers, retries, usage."""
 
-import time
 from collections.abc import Awaitable, Callable
 
 from attrs import frozen
@@ -39,8 +38,9 @@ class Asker:
         def new_reply(model: Model) -> Reply:
             return Reply(model, self.masker, (lambda *_: None) if quiet else self.journal.emit_delta, used_ids)
 
-        started = time.perf_counter()
-        reply = await request_reply(self.models, model, guarded, self.journal, new_reply)
+        return await request_reply(self.models, model, guarded, self.journal, new_reply, self._count)
+
+    def _count(self, reply: Reply, seconds: float) -> None:
         usage = reply.usage
         self.journal.emit(
             UsageEvent,
@@ -50,7 +50,6 @@ class Asker:
             cache_read_tokens=usage.cache_read_tokens,
             cache_write_tokens=usage.cache_write_tokens,
             cost_usd=usage.cost_usd,
-            duration_ms=round((time.perf_counter() - started) * 1000, 3),
+            duration_ms=round(seconds * 1000, 3),
         )
         self.spending.add(usage, reply.model.id)
-        return reply

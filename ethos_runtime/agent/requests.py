@@ -28,7 +28,7 @@ async def request_reply(
     build: Callable[[Model], Awaitable[Request]],
     journal: Journal,
     new_reply: Callable[[Model], Reply],
-    count: Callable[[Reply, float], None] = lambda *_: None,
+    count: Callable[[Reply, float], None],
 ) -> Reply:
     """`build` makes the request for whichever model is tried, and `reply.model` is the one that answered.
 

@@ -61,6 +61,30 @@ async def test_a_broken_stream_is_retried_and_the_user_is_told_that_it_restarts(
         assert (notice.audience == "user") == ("starts again" in notice.message)
 
 
+async def test_a_failed_try_that_the_service_counted_is_in_the_usage_and_the_cost(api, serve, connect):
+    server = await serve(api)
+    events = server.events(Say("Half", tokens=(1000, 1, 0, 0)))
+    counted = {
+        "anthropic": events[0],
+        "openai-chat": events[-1],
+        "openai-responses": events[-1] | {"type": "response.failed"},
+    }
+    server.replies = [Raw(sse([counted[api]])), Say("whole", tokens=(1000, 1, 0, 0))]
+    events, result = await events_of((await connect(server, settings={"price": {"input": 1, "output": 0}})).turn("go"))
+    assert [event.input_tokens for event in of_type(events, "usage")] == [1000, 1000]
+    assert (result.text, result.usage.cost_usd) == ("whole", 0.002)
+
+
+async def test_a_cancelled_try_is_counted_too(serve, connect):
+    server = await serve("anthropic")
+    server.replies = [Raw(sse(unfinished(server)), "hang")]
+    session = await connect(server)
+    async with session.turn("go") as turn:
+        async for _ in turn.events(audience="user"):
+            session.cancel()
+    assert (turn.result.status, turn.result.usage.input_tokens) == ("cancelled", 100)
+
+
 async def test_comments_crlf_and_any_split_of_the_bytes_are_accepted(api, serve, connect):
     server = await serve(api)
     body = sse(server.events(Say("雪 and 🙂\u2028"))).replace(b"\\u96ea", "雪".encode())
