@@ -178,6 +178,7 @@ class Runtime:
 
     async def sessions(self, *, tenant: str | None = None, limit: int | None = None) -> list[SessionInfo]:
         """Stored sessions, latest first. With no `tenant`, those of every tenant."""
+        check_name("tenant", tenant)
         return await self.store.sessions(tenant=tenant, limit=limit)
 
     async def session_info(self, id: str) -> SessionInfo | None:
@@ -192,6 +193,8 @@ class Runtime:
         """Erase a sender's notes and every turn that they started or steered. Gives the sessions concerned."""
         if not isinstance(sender, str):
             raise TypeError(f"A sender must be a string, not {type(sender).__name__}.")
+        check_name("sender", sender)
+        check_name("tenant", tenant)
         return await erase(
             self._services,
             lambda turn: (turn.options.get("sender"), turn.place.tenant) == (sender, tenant),

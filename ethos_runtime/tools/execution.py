@@ -44,7 +44,9 @@ async def execute(tool: Tool, context: ToolContext[Any], args: dict[str, Any]) -
 async def _contained(call: Callable[[], Awaitable[Any]]) -> Any:
     try:
         return await call()
-    except SystemExit as error:  # out of a task, it would end the host
+    except (Exception, asyncio.CancelledError, KeyboardInterrupt):
+        raise
+    except BaseException as error:  # SystemExit and its like would end the turn, or the host
         raise RuntimeError(repr(error)) from error
 
 

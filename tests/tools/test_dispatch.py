@@ -98,6 +98,10 @@ def raises(error):
     return function
 
 
+async def raises_no_exception():
+    raise BaseException
+
+
 async def cancels_itself():
     raise asyncio.CancelledError
 
@@ -112,6 +116,7 @@ async def cancels_itself():
         (lambda: object(), "execution_failed"),
         (lambda: float("nan"), "execution_failed"),
         (cancels_itself, "execution_failed"),
+        (raises_no_exception, "execution_failed"),
     ],
 )
 async def test_whatever_a_tool_does_the_result_is_a_bounded_envelope(open_runtime, function, code):
