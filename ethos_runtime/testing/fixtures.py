@@ -12,12 +12,14 @@ import pytest_asyncio
 from ..personality.model import Personality
 from ..runtime import Runtime
 
+_SETTINGS = ("ETHOS_", "OPENAI_", "ANTHROPIC_", "OLLAMA_", "SEARXNG_", "OTEL_")
+
 
 @pytest.fixture
 def ethos_home(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Path:
     """An empty home. The developer's settings and API keys are hidden, so no test reaches a real model."""
     for name in list(os.environ):
-        if name.startswith(("ETHOS_", "OPENAI_", "ANTHROPIC_")) or name.endswith("_API_KEY"):
+        if name.startswith(_SETTINGS) or name.endswith("_API_KEY"):
             monkeypatch.delenv(name)
     (home := tmp_path / "ethos-home").mkdir()
     monkeypatch.setenv("ETHOS_HOME", str(home))
