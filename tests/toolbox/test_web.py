@@ -101,6 +101,13 @@ async def test_a_query_that_is_already_encoded_is_sent_as_it_is(open_web, serve,
     assert ([request.raw_path for request in seen], values) == ([f"/?{sent}"] * 2, ["{}"] * 2)
 
 
+async def test_a_low_output_limit_makes_pages_shorter_and_keeps_their_ends(open_runtime, serve):
+    url, _ = await serve(page("😀" * 5000))
+    config = {"workspace": {"max_output_bytes": 8000}, "plugins": {"web": {"allow_private": ["127.0.0.1"]}}}
+    result = await (await open_runtime(toolset=["web_extract"], config=config)).call_tool("web_extract", {"url": url})
+    assert result.text.endswith("</untrusted>\n[Characters 0 to 1500 of 5000; offset=1500 continues.]")
+
+
 async def test_a_page_comes_as_its_readable_text_marked_as_untrusted(open_web, serve, workspace, monkeypatch):
     (workspace / "trafilatura.py").write_text("raise SystemExit")
     monkeypatch.chdir(workspace)

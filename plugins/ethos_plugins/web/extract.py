@@ -12,6 +12,7 @@ from .reader import Reader
 from .settings import Settings
 
 _PAGE_CHARS = 20_000
+_FRAME_BYTES = 2_000
 _HTML = ("text/html", "application/xhtml+xml")
 _TEXT_ENDINGS = ("json", "xml", "yaml", "javascript")
 
@@ -50,7 +51,9 @@ class WebExtract:
         if offset and offset >= len(whole):
             raise ToolError("invalid_input", f"The page has {len(whole)} characters. Use a smaller offset.")
 
-        masked, end = ctx.mask(whole), offset + _PAGE_CHARS
+        # Within the output limit, whose cut would take off the closing tag and the offset to go on from.
+        room = (ctx.files.options.max_output_bytes - _FRAME_BYTES) // 4
+        masked, end = ctx.mask(whole), offset + max(min(_PAGE_CHARS, room), 100)
         title = f"Title: {page['title']}\n\n" if page["title"] else ""
         text = mark_untrusted(title + (masked[offset:end] or "(no readable text)"), page["url"])
         if end < len(masked):
