@@ -74,6 +74,11 @@ class Models:
         for name in self.settings:
             if ":" not in name:
                 raise ConfigError(f'[models.{name}] names no provider. Write it as [models."provider:{name}"].')
+            # An unknown name may be a provider object's that a turn brings, so only a near miss is refused.
+            if (prefix := name.partition(":")[0]) not in self.providers and (
+                hint := did_you_mean(prefix, self.providers)
+            ):
+                raise ConfigError(f'[models."{name}"]: there is no provider {prefix!r}.{hint}')
 
     def resolve(self, wanted: str | Provider | None) -> Model:
         if wanted is None:

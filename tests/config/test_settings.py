@@ -18,6 +18,7 @@ from ethos_runtime import ConfigError, Runtime
         ({"safety": {"approval_mode": "never"}}, "must be one of 'manual', 'off'"),
         ({"providers": {"x": {}}}, "'providers.x.base_url' is required"),
         ({"plugins": {"opnai": {}}}, "Did you mean 'openai'"),
+        ({"models": {"opnai:x": {}}}, "Did you mean 'openai'"),
         ({"sandbox": "dokcer"}, "Did you mean 'docker'"),
     ],
 )
