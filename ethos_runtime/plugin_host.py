@@ -2,8 +2,10 @@
 
 import inspect
 import logging
+import sys
 import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import redirect_stdout
 from functools import partial
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -56,7 +58,8 @@ class PluginHost:
         for point in sorted(entry_points(group=hookspecs.PROJECT), key=lambda point: point.name):
             plugin = self._add(point.name, point.dist.name if point.dist else None)
             try:
-                self._load(plugin, point.load())
+                with redirect_stdout(sys.stderr):  # stdout may be carrying JSON or MCP
+                    self._load(plugin, point.load())
             except ConfigError as error:
                 self._skip(plugin, error, needed=isinstance(error, _BadHook))
             except (Exception, SystemExit) as error:
