@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator, Awaitable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any, Protocol
@@ -21,6 +22,7 @@ _LEASE_PREFIX = "\x1fsink:"
 _WRITE_SECONDS = 60
 _DRAIN_SECONDS = 5
 _LAST_CLAIM_SECONDS = 0.5
+_REMINDER_SECONDS = 300
 _FIRST_DELAY, _LONGEST_DELAY = 0.1, 10
 log = logging.getLogger("ethos_runtime")
 
@@ -63,6 +65,7 @@ class _Pump:
         self._label = self.name or type(sink).__name__
         self._sink, self._store, self._cursor, self._closing = sink, store, cursor, closing
         self._delay = _FIRST_DELAY
+        self._warned: float | None = None
         try:
             self._visible = audiences_within(getattr(sink, "audience", "internal"))
         except ValueError as error:
@@ -74,11 +77,18 @@ class _Pump:
             try:
                 return await (self._follow_under_lease() if self.name else self._follow(None))
             except Exception as error:
-                log.warning("The sink %s failed: %s", self._label, masker.mask(describe(error)))
+                self._report(masker.mask(describe(error)))
             if last_chance:
                 return None
             self._delay = min(self._delay * 2, _LONGEST_DELAY)
             await asyncio.wait([self._closing], timeout=self._delay)
+
+    def _report(self, problem: str) -> None:
+        """An outage gets one warning at its start and a reminder now and then, not one for each retry."""
+        now = time.monotonic()
+        if due := self._warned is None or now - self._warned >= _REMINDER_SECONDS:
+            self._warned = now
+        log.log(logging.WARNING if due else logging.DEBUG, "The sink %s failed: %s", self._label, problem)
 
     async def _follow_under_lease(self) -> None:
         """The lease goes back after a failure too: another process may be able to reach what this one cannot."""
@@ -112,6 +122,9 @@ class _Pump:
                 self._cursor, self._delay = page[-1].cursor, _FIRST_DELAY
                 if lease:
                     await self._store.append(lease, Batch(state={"cursor": self._cursor}))
+                if self._warned is not None:
+                    self._warned = None
+                    log.info("The sink %s works again.", self._label)
             if last_chance:
                 return
             await _first_of(self._store.wait_for_events(self._cursor), asyncio.wait([self._closing]))

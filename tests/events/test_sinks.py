@@ -96,6 +96,17 @@ async def test_a_batch_that_was_not_taken_comes_again(open_with, monkeypatch, ca
     assert f"The sink {name or 'Collector'} failed" in caplog.text
 
 
+async def test_each_outage_of_a_sink_is_one_warning(open_with, monkeypatch, caplog):
+    monkeypatch.setattr(sinks, "_LONGEST_DELAY", 0.001)
+    runtime = await open_with(sink := Collector())
+    for outage in (1, 2):
+        sink.faults += [raises] * 5
+        await say(runtime, "hello")
+        await eventually(lambda outage=outage: len(sink.answers) == outage)
+        assert caplog.text.count("the disk is full") == outage
+        await asyncio.sleep(0)
+
+
 async def test_a_hung_sink_holds_up_no_turn_no_other_sink_and_no_close(open_with, monkeypatch):
     monkeypatch.setattr(sinks, "_DRAIN_SECONDS", 0.05)
     hung, healthy = Collector(hangs, name="audit"), Collector(audience="user")
