@@ -10,16 +10,16 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from contextlib import aclosing, asynccontextmanager, contextmanager
+from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
 import click
 
-from ..errors import EthosError
+from ..errors import ConfigError, EthosError
 from ..events import Event
 from ..runtime import Runtime
-from ..store import Record, SessionRecord, Store, StoreError, record_from_dict, record_to_dict
+from ..store import MemoryStore, Record, SessionRecord, SqliteStore, Store, StoreError, record_from_dict, record_to_dict
 from .options import options
 from .output import note
 
@@ -36,7 +36,12 @@ _store_option = click.option("--store", metavar="URL", help="Default: the `store
 async def export(file: str, store: str | None, config: str | None) -> None:
     """Write the whole store to FILE, or to standard output."""
     counts = Counter[str]()
-    async with _opened(config, store) as source, aclosing(cast(AsyncGenerator[Record, None], source.dump())) as records:
+    source = _lasting_store(config, store)
+    if _is_database(file):
+        raise ConfigError(f"{file} is a database, which the export would replace. To read it, use --store sqlite:PATH.")
+    if isinstance(source, SqliteStore) and not source.path.exists():
+        raise ConfigError(f"There is no store at {source.path}. Check --store: a relative path starts at the home.")
+    async with _opened(source), aclosing(cast(AsyncGenerator[Record, None], source.dump())) as records:
         with _output(file) as output:
             output.write(_line(_HEADER))
             async for record in records:
@@ -52,8 +57,8 @@ async def export(file: str, store: str | None, config: str | None) -> None:
 @options("config")
 async def import_(file: BinaryIO, store: str | None, config: str | None) -> None:
     """Read an export from FILE, or from standard input, into an empty store."""
-    reader = _Reader(file)
-    async with _opened(config, store) as target:
+    reader, target = _Reader(file), _lasting_store(config, store)
+    async with _opened(target):
         await target.restore(reader.records())
     note(f"Imported {_summary(reader.counts)}.")
 
@@ -93,15 +98,29 @@ class _Reader:
         return EthosError(f"Line {self._number}: {problem} Nothing was imported. Run `ethos sessions export` again.")
 
 
-@asynccontextmanager
-async def _opened(config: str | None, url: str | None) -> AsyncIterator[Store]:
+def _lasting_store(config: str | None, url: str | None) -> Store:
     """The store alone: an open Runtime would run sinks and close abandoned turns, and so change it."""
-    store = Runtime(config=config, store=url).store
+    if isinstance(store := Runtime(config=config, store=url).store, MemoryStore):
+        raise ConfigError("The memory store is gone when this command ends. Name another with --store.")
+    return store
+
+
+@asynccontextmanager
+async def _opened(store: Store) -> AsyncIterator[None]:
     await store.open()
     try:
-        yield store
+        yield
     finally:
         await store.aclose()
+
+
+def _is_database(file: str) -> bool:
+    """Ask before the store opens: closing a file drops this process's locks on it."""
+    with suppress(OSError):
+        if file != "-" and os.path.isfile(file):
+            with open(file, "rb") as existing:
+                return existing.read(16) == b"SQLite format 3\0"
+    return False
 
 
 @contextmanager

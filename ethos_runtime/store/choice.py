@@ -1,6 +1,7 @@
 """From the `store` setting to a store."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -17,16 +18,25 @@ def choose_store(wanted: str | Store | None, plugged: Mapping[str, StoreOpener],
         return SqliteStore(home / "sessions.db")
     if wanted == "memory":
         return MemoryStore()
+    if isinstance(wanted, os.PathLike):
+        raise ConfigError(f'`store` is not a path. For a SQLite file, write "sqlite:{os.path.abspath(wanted)}".')
     if not isinstance(wanted, str):
         return wanted
     scheme, _, rest = wanted.partition(":")
     if scheme == "sqlite":
-        return SqliteStore(home / os.path.expanduser(rest.removeprefix("//")))
+        if (path := rest.removeprefix("//")).lstrip("/") in ("", ":memory:"):
+            raise ConfigError(f"The store {wanted!r} names no file. Use sqlite, sqlite:PATH or memory.")
+        return SqliteStore(home / os.path.expanduser(path))
     if scheme not in plugged:
+        shown = re.split("[ =@]", scheme)[0]  # the rest may be a connection string's password
         raise ConfigError(
-            f"There is no store {scheme!r}. Use {', '.join(['sqlite', 'sqlite:PATH', 'memory', *plugged])}."
+            f"There is no store {shown!r}. Use {', '.join(['sqlite', 'sqlite:PATH', 'memory', *plugged])}."
         )
-    if password := urlsplit(wanted).password:
+    try:
+        password = urlsplit(wanted).password
+    except ValueError:
+        raise ConfigError("The `store` URL cannot be read. Percent-encode any [ or ] in its password.") from None
+    if password:
         masker.add(Secret(value=password))
         masker.add(Secret(value=unquote(password)))
     return plugged[scheme](wanted)

@@ -1,6 +1,9 @@
 """`ethos sessions export` and `import` move a store whole, or not at all."""
 
 import asyncio
+import json
+import shutil
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -11,6 +14,7 @@ from ethos_runtime.store import NoteKey, record_to_dict
 from ethos_runtime.testing import ScriptedModel
 from tests.support.machine import eventually
 
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 NOTE = NoteKey(personality="test")
 
 
@@ -97,3 +101,34 @@ async def test_an_export_that_fails_leaves_the_earlier_one(source, tmp_path, mon
     with pytest.raises(EthosError, match="No space left"):
         await invoke(export, path)
     assert (path.read_bytes(), list(tmp_path.glob("tmp*"))) == (before, [])
+
+
+async def test_a_mistaken_store_or_file_is_refused_and_nothing_is_made_or_replaced(source, home, tmp_path):
+    await invoke(export, path := tmp_path / "all.jsonl")
+    shutil.copy(FIXTURES / "store-format-1.db", old := tmp_path / "old.db")
+    before = path.read_bytes(), old.read_bytes()
+    for command, arguments, problem in [
+        (export, (path, "--store", "sqlite:typo.db"), "no store at .*typo.db"),
+        (export, (path, "--store", "memory"), "memory store"),
+        (import_, (path, "--store", "memory"), "memory store"),
+        (export, (old,), "is a database"),
+    ]:
+        with pytest.raises(EthosError, match=problem):
+            await invoke(command, *arguments)
+    assert ((path.read_bytes(), old.read_bytes()), (home / "typo.db").exists()) == (before, False)
+
+
+def within(old, new):
+    """A later version may add fields, but must keep each that there was."""
+    if isinstance(old, dict):
+        return all(name in new and within(value, new[name]) for name, value in old.items())
+    return len(old) == len(new) and all(map(within, old, new)) if isinstance(old, list) else old == new
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
+async def test_an_export_from_the_first_version_is_taken_in_and_given_back_whole(request, tmp_path, kind):
+    """The fixture has every kind of record, event and message part of that version. Never change it."""
+    store = kind if kind == "sqlite" else await request.getfixturevalue("postgres").empty_database()
+    await invoke(import_, old := FIXTURES / "export-format-1.jsonl", "--store", store)
+    await invoke(export, new := tmp_path / "again.jsonl", "--store", store)
+    assert within(*([json.loads(line) for line in path.read_bytes().splitlines()[1:]] for path in (old, new)))

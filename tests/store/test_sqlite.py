@@ -10,12 +10,14 @@ from pathlib import Path
 
 import pytest
 
+from ethos_runtime import ConfigError, Runtime
 from ethos_runtime.events import TurnStart
 from ethos_runtime.providers import Image, Message, Text
 from ethos_runtime.store import Batch, NoteKey, StoreError
 from ethos_runtime.store.sqlite import leases, schema, watch
 from ethos_runtime.testing import ScriptedModel
 from tests.support.crashes import assert_valid_history, assert_whole_log
+from tests.support.machine import eventually
 from tests.support.model_server import ModelServer
 
 FIXTURES = sorted((Path(__file__).parents[1] / "fixtures").glob("store-format-*.db"))
@@ -88,6 +90,30 @@ async def test_a_lease_is_kept_while_a_tool_blocks_the_event_loop(open_runtime, 
     deadline = time.time() + leases.LEASE_SECONDS
     while sql(home / "sessions.db", "SELECT expires FROM leases")[0][0] <= deadline:
         time.sleep(0.02)
+
+
+async def test_a_lease_is_renewed_at_once_when_the_clock_jumps(open_runtime, home, monkeypatch):
+    monkeypatch.setattr(watch, "_RENEW_SECONDS", 600)
+    await (await open_runtime(tools=[])).store.acquire("s")
+    clock = time.time
+    monkeypatch.setattr(time, "time", lambda: clock() + 3600)
+    await eventually(lambda: sql(home / "sessions.db", "SELECT expires FROM leases")[0][0] > time.time())
+
+
+@pytest.mark.parametrize(
+    ("store", "problem"),
+    [
+        (Path("a.db"), "sqlite:/.*a.db"),
+        ("sqlite:", "names no file"),
+        ("sqlite:///:memory:", "names no file"),
+        ("host=db password=hunter2", "no store 'host'"),
+        ("postgresql://ann:hunter2[@127.0.0.1/db", "cannot be read"),
+    ],
+)
+def test_a_mistaken_store_setting_is_explained_without_its_password(store, problem):
+    with pytest.raises(ConfigError, match=problem) as refusal:
+        Runtime(store=store, tools=[])
+    assert "hunter2" not in str(refusal.value)
 
 
 @pytest.mark.parametrize(

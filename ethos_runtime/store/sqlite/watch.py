@@ -55,17 +55,17 @@ class Watch:
 
     def keep(self, db: Connection) -> float | None:
         """Do what is due, and say how soon to call again."""
-        now = time.monotonic()
+        now = time.time()  # leases run out by this clock, which jumps when the machine wakes or its time is set
         if not self.inboxes:
             self._renewed = now
             if not self.followers:
                 return None
-        if now - self._polled >= POLL_SECONDS:
+        if abs(now - self._polled) >= POLL_SECONDS:
             self._polled = now
             if (version := db.execute("PRAGMA data_version").fetchone()[0]) != self._data_version:
                 self.look(db)
                 self._data_version = version
-        if now - self._renewed >= _RENEW_SECONDS:
+        if abs(now - self._renewed) >= _RENEW_SECONDS:
             leases.renew(db, self.inboxes.copy())
             self._renewed = now
             self.look(db)  # a lease whose commit failed is dropped here

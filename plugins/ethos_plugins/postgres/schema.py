@@ -3,13 +3,17 @@
 Once released, a migration is never changed.
 """
 
+import re
 from importlib.resources import files
 
 from ethos_runtime.store import StoreError
 
 from .database import Connection, Database
 
-MIGRATIONS = sorted((files(__package__) / "migrations").iterdir(), key=lambda file: file.name)
+MIGRATIONS = sorted(
+    (file for file in (files(__package__) / "migrations").iterdir() if re.fullmatch(r"\d.*\.sql", file.name)),
+    key=lambda file: file.name,
+)
 
 _LOOK = """
     SELECT current_setting('server_encoding') AS encoding,
