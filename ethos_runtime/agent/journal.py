@@ -1,7 +1,9 @@
 """A turn's event bus: numbers each event, shows it to the turn's readers, and writes it to the store in order."""
 
 import asyncio
+import weakref
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from ..events import ApprovalRequest, Event, Question, TextDelta, ThinkingDelta
@@ -16,7 +18,7 @@ _LINGER_SECONDS = 0.025
 
 class Journal:
     def __init__(self, store: Store, masker: Masker, *, session: str, turn: str, tenant: str | None) -> None:
-        self.feed = Feed(self._read_stored)
+        self.feed = Feed(partial(_read_stored, weakref.ref(self), store, session))
         self.state: dict[str, Any] = {}
         self._store, self._mask = store, masker.mask_event
         self._header: dict[str, Any] = {"session": session, "turn": turn, "tenant": tenant}
@@ -30,6 +32,8 @@ class Journal:
         self._timer: asyncio.TimerHandle | None = None
         self._due = self._closed = False
         self.failure: Exception | None = None
+        # The kind of the latest request for an answer. Only one is open at a time.
+        self.asked: type[Event] | None = None
 
     def open(self, lease: Lease, on_failure: Callable[[Exception], object]) -> None:
         self._on_failure = on_failure
@@ -43,6 +47,7 @@ class Journal:
         if self._lease and not self._closed:  # a tool that could not be stopped may outlive its turn
             self.feed.publish(self.record(kind, **fields))
             if kind is ApprovalRequest or kind is Question:  # the answer may come from another process
+                self.asked = kind
                 self._write_now()
 
     def emit_delta(self, kind: type[TextDelta | ThinkingDelta], masked_text: str) -> None:
@@ -83,7 +88,10 @@ class Journal:
 
     async def close(self) -> None:
         self._closed = True
-        await self.commit()
+        try:
+            await self.commit()
+        finally:
+            self._on_failure = lambda _: None  # the callback leads back to the turn
 
     async def _flush(self) -> None:
         if self._timer:
@@ -117,6 +125,9 @@ class Journal:
         finally:
             self._writer = None
 
-    async def _read_stored(self, after_seq: int) -> Sequence[Event]:
-        await self._flush()
-        return await self._store.events(session=self._header["session"], after_seq=after_seq)
+
+async def _read_stored(journal: weakref.ref[Journal], store: Store, session: str, after_seq: int) -> Sequence[Event]:
+    """The reference is weak so that a journal and its feed are freed as soon as their turn is."""
+    if (writing := journal()) is not None:
+        await writing._flush()
+    return await store.events(session=session, after_seq=after_seq)

@@ -9,9 +9,10 @@ from attrs import define, field
 from ..concurrency import stop
 from ..errors import EthosError
 from ..events import MessageEvent, Notice
-from ..providers import Message, ProviderError, Request, Text, ToolSpec, ToolUse
+from ..providers import EncodingCache, Message, ProviderError, Request, Text, ToolSpec, ToolUse
 from ..providers.models import Model
-from ..tools.dispatcher import INTERRUPTED, Dispatcher
+from ..tools import Tool, ToolResult
+from ..tools.dispatcher import Dispatcher
 from ..tools.scope import Scope
 from .compaction import Compactor
 from .history import reply_message
@@ -24,6 +25,13 @@ _UNFINISHED = {
     "length": "Stopped: the model reached its output limit before it finished",
     "refusal": "Stopped: the model refused to answer",
 }
+
+
+@EncodingCache
+def _specs_and_sizes(tool: Tool) -> tuple[ToolSpec, int]:
+    """A tool keeps one spec for life, so that providers can cache its bytes too."""
+    spec = ToolSpec(name=tool.name, description=tool.description, input_schema=tool.input_schema)
+    return spec, len(tool.description) + len(str(tool.input_schema))
 
 
 @define(kw_only=True)
@@ -47,7 +55,8 @@ class Loop:
         self._describe_tools()
         self.add(prompt)
         for _ in range(self.scope.policy.max_steps):
-            self.take_steers()
+            while self.steers:
+                self.add(self.steers.pop(0))
             reply = await self._ask_model()
             message = Message(role="assistant", parts=tuple(reply.parts), model=reply.model.id, turn=self.scope.turn)
             self.add(message)
@@ -67,18 +76,10 @@ class Loop:
         self.compactor.history.add(message)
         self.journal.add(message)
 
-    def take_steers(self) -> None:
-        while self.steers:
-            self.add(self.steers.pop(0))
-
     def _describe_tools(self) -> None:
-        self._tools = [
-            ToolSpec(name=tool.name, description=tool.description, input_schema=tool.input_schema)
-            for tool in self.scope.policy.tools.values()
-            if tool.advertised
-        ]
-        described = sum(len(tool.description) + len(str(tool.input_schema)) for tool in self._tools)
-        self.compactor.overhead = len(self.instructions) + len(self.context) + described
+        described = _specs_and_sizes(tool for tool in self.scope.policy.tools.values() if tool.advertised)
+        self._tools = [spec for spec, _ in described]
+        self.compactor.overhead = len(self.instructions) + len(self.context) + sum(size for _, size in described)
 
     async def _ask_model(self) -> Reply:
         compactor, tried = self.compactor, self.model
@@ -126,12 +127,11 @@ class Loop:
 
     async def _run_calls(self, calls: Sequence[ToolUse], arguments: dict[str, Any]) -> None:
         async def run(call: ToolUse) -> None:
-            result = INTERRUPTED
-            try:
-                result = await self.dispatcher.dispatch(self.scope, call.name, arguments[call.id], call.id)
-            finally:
-                # Stored as each one ends, so that a cancel or a crash keeps the finished work.
+            def keep(result: ToolResult) -> None:
+                """As each call ends, so that a cancel or a crash keeps the finished work."""
                 self.add(reply_message(call.id, result, self.scope.turn))
+
+            await self.dispatcher.dispatch(self.scope, call.name, arguments[call.id], call.id, on_end=keep)
 
         if len(calls) == 1:
             return await run(calls[0])

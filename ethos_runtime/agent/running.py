@@ -22,6 +22,7 @@ from .lanes import Memory, enclosing_turns
 from .outcome import explain, not_stored, recall, record_end
 from .recovery import close_abandoned_turns, close_open_turn
 from .services import Place, Services
+from .signals import request_kind
 from .spending import Spending
 from .turn import TurnOptions, TurnResult
 
@@ -114,7 +115,7 @@ class RunningTurn:
                 self._note_steer(self.steers[-1])
             return True
         waiter = self._scope.waiting.get(payload["call_id"]) if signal.kind == "answer" and self._scope else None
-        if waiter and not waiter.done():
+        if waiter and not waiter.done() and self.journal.asked is request_kind(payload["answer"]):
             answer = payload["answer"]
             waiter.set_result(Approval(**answer) if isinstance(answer, dict) else answer)
             return True
@@ -225,12 +226,21 @@ class RunningTurn:
             if self._listener:
                 await stop([self._listener])
             earlier = None if self._body.cancelled() or self._body.exception() else self._body.result()
-            if self.journal.is_open and not self._started:
-                self._record_start(None, None)
+            if self.journal.is_open:
+                if not self._started:
+                    self._record_start(None, None)
+                self._keep_unread_steers()
             self.result = earlier or await record_end(self.journal, self._outcome(), self.services.masker)
         finally:
             self._body.cancel()
             await self._let_go()
+
+    def _keep_unread_steers(self) -> None:
+        """Their senders were told that they were taken, so the next turn must see them."""
+        for message in self.steers or ():
+            self.journal.add(message)
+            if self.memory.history:
+                self.memory.history.add(message)
 
     async def _let_go(self) -> None:
         lanes, session = self.services.lanes, self.place.session
@@ -247,6 +257,9 @@ class RunningTurn:
                 self._lock.release()
             lanes.leave(session, self)
             self.journal.feed.close()
+            # Each of these leads back here, and a cycle would keep the turn's messages until a full collection.
+            self._scope = self._listener = None
+            del self._work
 
     def _outcome(self) -> TurnResult:
         status: Status = "completed"

@@ -10,7 +10,7 @@ from ..providers import Message, Provider
 from ..store import Signal
 from ..store.shared import wrong_tenant
 from ..text import valid_unicode
-from ..tools import Approval
+from ..tools import Approval, Attachment
 from .running import RunningTurn, Work
 from .services import Place, Services
 from .signals import send
@@ -78,6 +78,11 @@ class Session:
             raise TypeError(f"A turn has no option {name!r}.{did_you_mean(name, known)}")
         check_name("sender", options.get("sender"))
         check_name("key", options.get("key"))
+        if not isinstance(options.get("instructions"), str | None):
+            raise TypeError("`instructions` must be a string.")
+        options["attachments"] = files = tuple(options.get("attachments") or ())
+        if not all(isinstance(file, Attachment) and isinstance(file.data, bytes | bytearray) for file in files):
+            raise TypeError("Each of `attachments` must be an Attachment(data, media_type) whose data is bytes.")
         return Turn(lambda: RunningTurn(self._services, self._place, work, options))
 
     def _signal(self, kind: str, **payload: Any) -> asyncio.Future[bool]:

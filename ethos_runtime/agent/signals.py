@@ -3,14 +3,21 @@
 import asyncio
 from contextlib import suppress
 
-from ..events import Answer, ApprovalResult, Event, Steer, TurnEnd
-from ..store import Signal
+from ..events import Answer, ApprovalRequest, ApprovalResult, Event, Question, Steer, TurnEnd
+from ..store import Signal, Store
 from .services import Place, Services
 
 _LEASE_SECONDS = 0.1
 _CONFIRM_SECONDS = 5
 # The turn that just ended may have been followed by one that took the signal.
 _AFTER_END_SECONDS = 0.5
+_UNSTORED_SECONDS = 0.5
+_ASKING = ("approval_request", "approval_result", "question", "answer")
+
+
+def request_kind(answer: object) -> type[Event]:
+    """Text answers a question, and anything else an approval."""
+    return Question if isinstance(answer, str) else ApprovalRequest
 
 
 def send(services: Services, place: Place, signal: Signal) -> asyncio.Future[bool]:
@@ -38,6 +45,8 @@ async def _send_through_store(services: Services, place: Place, signal: Signal) 
         return False
     if signal.kind == "cancel":
         return await store.post(place.session, signal) or _give(services, place, signal)
+    if signal.kind == "answer" and not await _is_asked(store, place.session, signal):
+        return False
     cursor = await store.head()
     if not await store.post(place.session, signal):
         return _give(services, place, signal)
@@ -54,6 +63,25 @@ async def _send_through_store(services: Services, place: Place, signal: Signal) 
                     cursor = page[-1].cursor
                 await store.wait_for_events(head)
     return False
+
+
+async def _is_asked(store: Store, session: str, answer: Signal) -> bool:
+    """Whether the log has an open request that the answer fits. One that was just shown may be on its way there."""
+    wanted, latest, seen = request_kind(answer.payload["answer"]), None, 0
+    loop = asyncio.get_running_loop()
+    deadline = loop.time() + _UNSTORED_SECONDS
+    while True:
+        late, head = loop.time() >= deadline, await store.head()
+        while page := await store.events(session=session, after_seq=seen, types=_ASKING):
+            for event in page:
+                seen = event.seq or seen
+                if getattr(event, "call_id", None) == answer.payload["call_id"]:
+                    latest = type(event)
+        if latest is wanted or late:
+            return latest is wanted
+        with suppress(TimeoutError):
+            async with asyncio.timeout_at(deadline):
+                await store.wait_for_events(head)
 
 
 def _confirms(event: Event, signal: Signal, services: Services) -> bool:

@@ -72,10 +72,7 @@ class Conversation(_WithModel):
             steers=[] if turn.steers is None else turn.steers,
             shape=self._shape,
         )
-        try:
-            await loop.run(prompt)
-        finally:
-            loop.take_steers()  # those that came too late are kept for the next turn
+        await loop.run(prompt)
 
     def _message(self, turn: RunningTurn, scope: Scope) -> Message:
         parts: list[Part] = [Text(text=scope.masker.mask(self.prompt))] if self.prompt.strip() else []
@@ -143,8 +140,9 @@ class SingleCall:
         self._tool, self._args = tool, args
         self.output: ToolResult | None = None
 
-    def recall_output(self, text: str) -> None:
-        return None
+    def recall_output(self, text: str) -> ToolResult:
+        message = "A call with this key was already made, so nothing ran again. Its `tool_end` event has the outcome."
+        return ToolResult.failure("duplicate", message)
 
     def choose_model(self, turn: RunningTurn, personality: Personality) -> None:
         return None

@@ -4,11 +4,11 @@ import asyncio
 
 import pytest
 
-from ethos_runtime import Approval, ConfigError, ToolContext, tool, wait_for_answer
+from ethos_runtime import Approval, Attachment, ConfigError, ToolContext, hookimpl, tool, wait_for_answer
 from ethos_runtime.store import StoreError
 from ethos_runtime.testing import ScriptedModel, call
 from tests.support.crashes import assert_valid_history, assert_whole_log
-from tests.support.machine import eventually
+from tests.support.machine import containers_of, eventually
 from tests.support.turns import events_of, of_type
 
 
@@ -76,6 +76,64 @@ async def test_a_steer_an_answer_and_a_cancel_cross_between_runtimes(open_runtim
     assert not await there.session("s").steer("too late")
     with pytest.raises(StoreError, match="another tenant"):
         await there.session("s", tenant="other").messages()
+
+
+async def test_an_answer_that_fits_no_open_request_is_refused_and_uses_none_up(open_runtime, monkeypatch):
+    monkeypatch.setattr("ethos_runtime.agent.signals._CONFIRM_SECONDS", 3600)
+    monkeypatch.setattr("ethos_runtime.agent.signals._UNSTORED_SECONDS", 0.01)
+    here, there = await open_runtime(model=ScriptedModel(call("pay"), "ok"), tools=[pay]), await open_runtime(tools=[])
+    async with here.session("s").turn("go", deps=(paid := []), approve=wait_for_answer) as turn:
+        request = await until(turn, "approval_request")
+        await eventually(lambda: there.store.events(types=["approval_request"]))
+        for session in (here.session("s"), there.session("s")):
+            assert not await asyncio.wait_for(session.answer("unknown", True), 60)
+            assert not await asyncio.wait_for(session.answer(request.call_id, "yes"), 60)
+        assert await there.session("s").answer(request.call_id, True)
+        await turn.wait()
+    assert (paid, await there.session("s").answer(request.call_id, True)) == (["s"], False)
+
+
+async def test_after_a_cancel_the_model_is_told_what_really_became_of_each_call(open_runtime):
+    class Slow:
+        async def after_call(self, call, result):
+            watching.set()
+            await asyncio.Future()
+
+    @tool
+    async def done() -> str:
+        return "finished"
+
+    model, watching = ScriptedModel([call("pay"), call("done"), call("wait")], "back"), asyncio.Event()
+    session = (await open_runtime(model=model, tools=[pay, done, wait], watchers=[Slow()])).session()
+    async with session.turn("go", deps=asyncio.Event(), approve=wait_for_answer) as turn:
+        await until(turn, "approval_request")
+        await watching.wait()
+    await session.ask("again")
+    unapproved, finished, running = (reply.text for reply in model.tool_results)
+    assert ("before it ran" in unapproved, finished, "outcome unknown" in running) == (True, "finished", True)
+
+
+async def test_a_steer_that_was_taken_outlasts_a_turn_that_never_reached_its_model(open_runtime):
+    class Stuck:
+        async def context(self, ctx):
+            if ctx.deps:
+                ctx.deps.set()
+                await asyncio.Future()
+
+    class Plugin:
+        @hookimpl
+        def ethos_context(self):
+            return [Stuck()]
+
+    model, stuck = ScriptedModel("one", "two"), asyncio.Event()
+    session = (await open_runtime(model=model, tools=[], plugins=[Plugin])).session()
+    await session.ask("first")
+    async with session.turn("go", deps=stuck):
+        await stuck.wait()
+        assert await session.steer("in French")
+    await session.ask("again")
+    assert [message.text for message in model.requests[-1].messages][-2:] == ["in French", "again"]
+    assert model.requests[-1].messages == (await session.messages())[:-1]
 
 
 async def test_a_steer_that_another_runtime_cannot_use_is_reported_as_not_taken(open_runtime):
@@ -168,6 +226,22 @@ async def test_leaving_the_stream_early_cancels_the_turn_and_leaves_no_task(open
     assert_whole_log(await runtime.store.events())
 
 
+@pytest.mark.docker
+async def test_leaving_the_stream_mid_script_removes_its_container_and_warns_of_nothing(open_runtime, recwarn, caplog):
+    model = ScriptedModel(call("run_code", runtime="python", code="ethos.call('list_dir', {})\nwhile True: pass"))
+    runtime = await open_runtime(model=model, toolset=["list_dir", "run_code"], sandbox="docker")
+    async with runtime.session().turn("go") as turn:
+        await until(turn, "tool_end")
+        (busy,) = await containers_of()
+
+    async def gone():
+        return busy not in await containers_of()
+
+    await eventually(gone)
+    assert_whole_log(await runtime.store.events())
+    assert (turn.result.status, recwarn.list, caplog.records) == ("cancelled", [], [])
+
+
 async def test_closing_delivers_a_signal_that_nobody_awaited(open_runtime):
     here, there = await open_runtime(model=ScriptedModel(call("wait")), tools=[wait]), await open_runtime(tools=[])
     async with here.session("s").turn("go", deps=asyncio.Event()) as turn:
@@ -205,6 +279,9 @@ async def test_bad_names_and_messages_are_refused_before_anything_is_stored(open
     ]:
         with pytest.raises(ConfigError, match=problem):
             attempt()
+    for mistake in ({"attachments": [b"x"]}, {"attachments": [Attachment("x", "image/png")]}, {"instructions": 5}):
+        with pytest.raises(TypeError, match=next(iter(mistake))):
+            runtime.session().turn("x", **mistake)
     assert await runtime.store.head() is None
 
 

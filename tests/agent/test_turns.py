@@ -1,5 +1,7 @@
 import asyncio
+import gc
 import json
+import weakref
 
 import pytest
 
@@ -7,6 +9,7 @@ from ethos_runtime import SessionBusy, ToolContext, tool
 from ethos_runtime.events import event_from_dict, event_to_dict
 from ethos_runtime.providers import TextChunk, ToolCallChunk
 from ethos_runtime.testing import ScriptedModel, call
+from tests.support.machine import eventually
 from tests.support.turns import events_of, of_type
 
 
@@ -160,3 +163,50 @@ async def test_closing_cancels_what_outlasts_the_grace_and_refuses_more(open_run
         assert turn.result.status == "cancelled"
     with pytest.raises(SessionBusy, match="closed"):
         await runtime.session().ask("more")
+
+
+async def test_a_tool_that_raises_hangs_or_returns_something_odd_is_an_error_and_the_turn_goes_on(open_runtime):
+    endless = []
+    endless.append(endless)
+    outcomes = [KeyError("x"), SystemExit(1), asyncio.CancelledError(), object(), float("nan"), endless, 10**5000]
+
+    @tool
+    async def odd(n: int) -> object:
+        if isinstance(outcomes[n], BaseException):
+            raise outcomes[n]
+        return outcomes[n]
+
+    @tool(timeout=0.01)
+    async def hang() -> None:
+        await asyncio.Future()
+
+    model = ScriptedModel([*(call("odd", n=n) for n in range(len(outcomes))), call("hang")], "went on")
+    result = await (await open_runtime(model=model, tools=[odd, hang])).session().ask("go")
+    codes = [json.loads(reply.text)["error"] for reply in model.tool_results if reply.is_error]
+    assert (result.text, codes) == ("went on", [*["execution_failed"] * len(outcomes), "timeout"])
+
+
+async def test_a_direct_call_with_a_used_key_runs_nothing_and_says_why(open_runtime):
+    runtime = await open_runtime(tools=[quick])
+    first, again = [await runtime.call_tool("quick", session="s", key="k") for _ in range(2)]
+    assert (first.text, again.code, len(await runtime.store.events(types=["tool_start"]))) == ("quick", "duplicate", 1)
+
+
+async def test_a_tool_is_described_once_for_all_turns(open_runtime):
+    runtime = await open_runtime(model=(model := ScriptedModel("one", "two")), tools=[quick])
+    for _ in range(2):
+        await runtime.session().ask("go")
+    assert model.requests[0].tools[0] is model.requests[1].tools[0]
+
+
+async def test_a_finished_turn_is_freed_without_the_garbage_collector(open_runtime):
+    session = (await open_runtime(model=ScriptedModel(call("quick"), "done"), tools=[quick])).session()
+    gc.disable()
+    try:
+        async with session.turn("go") as turn:
+            await turn.wait()
+        running = weakref.ref(turn._running)
+        del turn
+        await eventually(lambda: running() is None)
+    finally:
+        gc.enable()
