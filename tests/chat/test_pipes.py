@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 
 from ethos_runtime import ToolContext, tool
 from ethos_runtime.cli.bookmarks import Bookmarks
@@ -41,12 +42,11 @@ async def test_mistakes_and_failed_turns_are_explained_and_the_chat_goes_on(etho
     assert "First" not in json.dumps(server.requests[1])
 
 
-async def test_continue_passes_over_a_deleted_session_and_keeps_a_last_switch_of_model(ethos):
+async def test_continue_finds_a_run_passes_over_a_deleted_session_and_keeps_a_last_switch_of_model(ethos):
     async with ChatServer(*map(text_reply, "ABC")) as server:
-        await piped(ethos, server, ["Keep this", "/model openai:other", "/new", "Erase this"])
-        await asyncio.to_thread(
-            ethos, "sessions", "delete", json.loads(ethos("sessions", "list", "--json").stdout)[0]["id"]
-        )
+        await asyncio.to_thread(ethos, "run", "Keep this", "--sandbox", "embedded", env=server.env)
+        first = await piped(ethos, server, ["/model openai:other", "/new", "Erase this"], "--continue")
+        ethos("sessions", "delete", re.search(r"New session (\w+)", first.stderr)[1])
         await piped(ethos, server, ["Go on"], "--continue")
     assert server.requests[2]["model"] == "other"
     assert "Keep this" in json.dumps(server.requests[2])
