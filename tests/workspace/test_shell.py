@@ -153,3 +153,13 @@ async def test_stopping_a_stale_monitor_signals_nobody(call, workspace):
         lay_out(workspace / ".ethos-state", {"mon_00000000.json": record, "mon_00000000.log": ""})
         assert (await call("monitor_stop", id="mon_00000000")).data["stopped"]
     assert bystander.returncode == 0
+
+
+async def test_a_monitor_is_killed_when_its_log_passes_the_limit(call, workspace, monkeypatch):
+    monkeypatch.setattr("ethos_runtime.workspace.shell.background._MAX_LOG_BYTES", 3)
+    id = (await call("monitor_start", command=WITH_CHILD)).data["id"]
+    await ended(call, id)
+    polled = (await call("monitor_poll", id=id)).data
+    assert (polled["output"], polled["exit_code"]) == ("begun\n\n[killed: the log is over 3 bytes]\n", None)
+    child = await child_of(workspace)
+    await eventually(lambda: is_dead(child))

@@ -28,8 +28,18 @@ _ID = r"mon_[0-9a-f]{8}"
 _GRACE_SECONDS = 0.4
 _MAX_RECORD_BYTES = 2_000_000
 _RECORD_FIELDS = {"pid": int, "command": str, "cwd": str, "started_ns": int}
-# The outer shell outlives the command, to record how it ended.
-_WRAPPER = '(exec sh -c "$1" 2>&1); echo $? > "$2"'
+_MAX_LOG_BYTES = 256 * 1024 * 1024
+# The outer shell outlives the command, to record how it ended. It also watches the log's size, since the host may be
+# gone by then. A pipe or `ulimit -f` would change how the command runs. Descriptor 9 keeps the lock in a child that
+# redirects its output.
+_WRAPPER = """
+while sleep 1 && kill -0 $$ && size=$(wc -c < "$3"); do
+    [ $size -le $4 ] || { printf '\\n[killed: the log is over %s bytes]\\n' $4 >> "$3"; kill -s KILL 0; }
+done > /dev/null &
+(exec sh -c "$1" 2>&1 9>&1)
+echo $? > "$2"
+kill $!
+"""
 
 
 class Monitor:
@@ -45,11 +55,10 @@ class Monitor:
         try:
             fcntl.flock(log, fcntl.LOCK_EX)
             process = subprocess.Popen(
-                ["sh", "-c", _WRAPPER, "sh", command, monitor._status],
+                ["sh", "-c", _WRAPPER, "sh", command, monitor._status, monitor._log, str(_MAX_LOG_BYTES)],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=subprocess.DEVNULL,
-                pass_fds=[log],  # so a child that redirects its output holds the lock too
                 cwd=cwd,
                 env=environment,
                 start_new_session=True,
