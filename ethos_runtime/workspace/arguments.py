@@ -11,6 +11,7 @@ Context = ToolContext[Any]
 Count = Annotated[int, Meta(ge=0)]
 
 _PATH_ARGUMENTS = ("path", "from", "to", "source", "destination", "cwd")
+_MAX_CHANGE_CHARS = 10_000_000
 
 
 def readable(ctx: Context, path: str) -> str:
@@ -22,6 +23,12 @@ def editable(ctx: Context, path: str) -> str:
     """The absolute path, if this caller may both read and write there."""
     readable(ctx, path)
     return ctx.files.resolve(path, write=True)
+
+
+def require_size(what: str, characters: int, limit: int = _MAX_CHANGE_CHARS) -> None:
+    if characters > limit:
+        message = f"{what} has {characters} characters, over the limit of {limit}. Split it over several calls."
+        raise ToolError("too_large", message, size=characters, limit=limit)
 
 
 def named_paths(tool: str, args: Mapping[str, Any]) -> list[str]:

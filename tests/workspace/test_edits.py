@@ -20,7 +20,44 @@ async def test_an_edit_changes_no_byte_outside_its_span(workspace, seed):
         (workspace / "a").write_bytes(head + b"<OLD>" + endings[0] + tail)
         result = await call("edit_file", path="a", old_string="OLD", new_string="NEW")
         assert not result.is_error, result.text
-        assert (workspace / "a").read_bytes() in [head + b"<NEW>" + ending + tail for ending in endings]
+        assert (workspace / "a").read_bytes() == head + b"<NEW>" + endings[0] + tail
+
+
+@pytest.mark.parametrize(
+    ("tool", "args", "expected"),
+    [
+        ("edit_file", {"old_string": "two", "new_string": "2\n2"}, "a\r\nb\r\nc\r\nx 2\r\n2\nx\rz\r\n"),
+        ("edit_file", {"old_string": "x two", "new_string": "y"}, "a\r\nb\r\nc\r\ny\r\nx\rz\r\n"),
+        ("edit_file", {"old_string": " two\nx\n", "new_string": "\nx\n"}, "a\r\nb\r\nc\r\nx\r\nx\rz\r\n"),
+        ("edit_file", {"old_string": "x", "new_string": "y", "replace_all": True}, "a\r\nb\r\nc\r\ny two\ny\r\nz\r\n"),
+        (
+            "multi_edit",
+            {"edits": [{"old_string": "b\n", "new_string": ""}, {"old_string": "w", "new_string": "o"}]},
+            "a\r\nc\r\nx too\nx\rz\r\n",
+        ),
+        ("replace", {"pattern": r"a|\n(?=b)|w", "replacement": "-", "dry_run": False}, "--b\r\nc\r\nx t-o\nx\rz\r\n"),
+    ],
+)
+async def test_among_mixed_endings_only_a_line_replaced_whole_takes_the_commonest(workspace, tool, args, expected):
+    await tools_over(workspace, {"a": "a\r\nb\r\nc\r\nx two\nx\rz\r\n"})(tool, path="a", **args)
+    assert (workspace / "a").read_bytes() == expected.encode()
+
+
+async def test_a_change_over_its_size_limit_is_refused(workspace):
+    call, huge = tools_over(workspace, {"a": "x" * 30_000}), "y" * 10_000_001
+    for tool, args in (
+        ("apply_patch", {"patch": huge}),
+        ("edit_file", {"old_string": huge, "new_string": ""}),
+        ("edit_file", {"old_string": "x", "new_string": "y" * 10_000, "replace_all": True}),
+        ("replace", {"pattern": "x", "replacement": huge}),
+    ):
+        assert (await call(tool, **args, **({} if "patch" in args else {"path": "a"}))).code == "too_large"
+    for tool, args in (
+        ("multi_edit", {"path": "a", "edits": [{"old_string": "x", "new_string": "y"}] * 10_001}),
+        ("grep", {"pattern": "x" * 10_001}),
+        ("glob", {"pattern": "x" * 4097}),
+    ):
+        assert (await call(tool, **args)).code == "invalid_input"
 
 
 @pytest.mark.parametrize(

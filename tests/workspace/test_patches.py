@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from tests.support.machine import require
+from tests.support.mutation import mutants
 from tests.support.workspaces import lay_out, snapshot, tools_over
 
 LINES = ["", "a", "b", "  c", "-- d", "++ e", "@@ f", "é", "\\ g", "diff --git h"]
@@ -106,3 +107,29 @@ async def test_a_failed_hunk_is_named(workspace):
     patch = "--- a/a\n+++ b/a\n@@ -1 +1 @@\n-x\n+X\n@@ -2 +2 @@\n-no\n+Y\n"
     error = json.loads((await tools_over(workspace, {"a": "x\ny\n"})("apply_patch", patch=patch)).text)
     assert (error["error"], error["file"], error["hunk"]) == ("patch_failed", "a", 2)
+
+
+SAMPLE_PATCHES = [
+    b"--- a/a\n+++ b/a\n@@ -1,2 +1,2 @@\n one\n-two\n+2\n"
+    b"@@ -3 +3,2 @@\n-end\n\\ No newline at end of file\n+end\n+more\n",
+    b'diff --git a/b "b/d/\\303\\251"\nsimilarity index 100%\nrename from b\nrename to "d/\\303\\251"\n',
+    b"diff --git a/n b/n\nnew file mode 100755\n--- /dev/null\n+++ b/n\t2020\n@@ -0,0 +1 @@\n+new\n"
+    b"--- a/b\n+++ /dev/null\n@@ -1 +0,0 @@\n-b\n",
+    b"diff --git a/b b/c\ncopy from b\ncopy to c\ndiff --git a/a b/a\nold mode 100644\nnew mode 100755\n",
+]
+
+
+async def test_a_damaged_patch_applies_or_is_refused_and_changes_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+    root, files, codes = tmp_path / "top/root", {"a": b"one\r\ntwo\nend", "b": b"b\n"}, set()
+    call = tools_over(root, files)
+    for data in mutants(*SAMPLE_PATCHES):
+        result = await call("apply_patch", patch=data.decode(errors="replace"))
+        codes.add(result.code)
+        assert result.code != "internal" and os.listdir(root.parent) == ["root"], data
+        if result.is_error:
+            assert snapshot(root) == files, data
+        else:
+            shutil.rmtree(root)
+            lay_out(root, files)
+    assert codes >= {None, "invalid_input", "patch_failed", "not_found"}

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from ethos_runtime.workspace.search import ripgrep
+from ethos_runtime.workspace.search import ripgrep, sources
 from tests.support.machine import require
 from tests.support.workspaces import lay_out, tools_over, use_ripgrep
 
@@ -67,6 +67,8 @@ async def test_grep_gives_the_lines_that_match_with_and_without_ripgrep(workspac
                 "grep", pattern=pattern, ignore_case=ignore_case, output_mode="content", glob=chance.choice([None, "*"])
             )
             assert result.value == "\n".join(expected), pattern
+        names = await with_rg("grep", pattern=pattern, ignore_case=ignore_case)
+        assert names.data["paths"] == result.data["paths"], pattern
     assert statuses and statuses <= {0, 1}, "rg did not run, or refused a pattern"
 
 
@@ -164,7 +166,8 @@ async def test_a_pathological_regex_times_out(workspace):
     call = tools_over(workspace, {"a": "a" * 60 + "!"}, regex_timeout_ms=300)
     for tool, args in (("grep", {}), ("replace", {"replacement": ""})):
         assert (await call(tool, pattern="(a|aa)+$", path="a", **args)).code == "timeout"
-    assert (await call("grep", pattern="((a{999}){999}){999}")).code == "invalid_input"
+    for pattern in ("((a{999}){999}){999}", "(?x)(a{999}) {999}", "(a{999})(?#){999}", "[" * 9999):
+        assert (await call("grep", pattern=pattern)).code == "invalid_input"
 
 
 async def test_grep_finds_the_files_that_ripgrep_would_pass_over(workspace, monkeypatch):
@@ -173,6 +176,24 @@ async def test_grep_finds_the_files_that_ripgrep_would_pass_over(workspace, monk
     call = tools_over(workspace, files | {"nul": f"{'-' * 9000}\0\nhit\n{'-' * 9000}"})
     assert (await call("grep", pattern="hit")).text == "1.a\nc\nd\nnul"
     assert (await call("grep", pattern="hit", glob="{*.a,x:y}")).text == "1.a"
+
+
+async def test_grep_reads_no_file_that_ripgrep_has_settled(workspace, monkeypatch):
+    use_ripgrep(monkeypatch, True)
+    read, load = [], sources.load_text
+    monkeypatch.setattr(sources, "load_text", lambda path, *rest: read.append(path) or load(path, *rest))
+    files = {"a": "hit", "b": "miss", "w\n1": "hit".encode("utf-16"), "x": "hit\n\0", "y": "hit\n" * 50_000 + "\0"}
+    call = tools_over(workspace, files)
+    assert (await call("grep", pattern="HIT|other", ignore_case=True)).data["paths"] == ["a", "w\n1"]
+    assert [os.path.basename(path) for path in read] == ["x", "y"]
+
+
+async def test_grep_says_when_invalid_bytes_touch_its_answer(workspace):
+    call = tools_over(workspace, {"a": "café\nplain\n".encode("cp1252"), "b": "caf\ufffd"})
+    shown = await call("grep", pattern="caf", output_mode="content")
+    assert shown.data["lossy"] == ["a"] and "not valid UTF-8" in shown.text
+    assert "not valid UTF-8" in (await call("grep", pattern="café", path="a")).text
+    assert (await call("grep", pattern="plain", output_mode="content")).text == "a:2:plain"
 
 
 async def test_grep_does_not_wait_for_a_ripgrep_that_is_stuck(workspace, monkeypatch):

@@ -1,13 +1,13 @@
 """Finds the text that an edit means: exactly if possible, or else with ever less regard for whitespace."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate, islice
 from typing import NamedTuple
 
 from ...tools import ToolError
 from ..content import split_lines, with_lf
-from .rewriting import MAX_EDITED_CHARS
+from .rewriting import MAX_EDITED_CHARS, Splice
 
 _MAX_EXTRA_CHARS = 500
 _LISTED_PLACES = 20
@@ -18,6 +18,7 @@ Span = tuple[int, int]
 class Edited(NamedTuple):
     text: str
     replacements: int
+    splices: Iterable[Splice]
     # Set when the match was tolerant.
     warning: str | None = None
 
@@ -29,9 +30,9 @@ def apply_edit(text: str, old: str, new: str, replace_all: bool, path: str, chec
         raise ToolError("invalid_input", "old_string and new_string are the same, so nothing would change.", path=path)
     new = with_lf(new)
     if replace_all and (count := text.count(old)):
-        if count * len(new) > MAX_EDITED_CHARS:
-            raise ToolError("too_large", f"The edit would add over {MAX_EDITED_CHARS} characters to {path}.", path=path)
-        return Edited(text.replace(old, new), count)
+        if len(text) + count * (len(new) - len(old)) > MAX_EDITED_CHARS:
+            raise ToolError("too_large", f"The edit would take {path} over {MAX_EDITED_CHARS} characters.", path=path)
+        return Edited(text.replace(old, new), count, _every_splice(text, old, new))
     spans = list(islice(_occurrences(text, old), _LISTED_PLACES + 1))
     if tolerant := not spans and not replace_all:
         spans = _tolerant_spans(text, with_lf(old), check)
@@ -43,7 +44,15 @@ def apply_edit(text: str, old: str, new: str, replace_all: bool, path: str, chec
         advice = "Give more of the text around it" + ("." if tolerant else ", or set replace_all.")
         raise ToolError("ambiguous_match", f"old_string matches {path} at lines {lines}{more}. {advice}", path=path)
     start, end = spans[0]
-    return Edited(text[:start] + new + text[end:], 1, _warning(text, start, new) if tolerant else None)
+    return Edited(
+        text[:start] + new + text[end:], 1, [(start, end, new)], _warning(text, start, new) if tolerant else None
+    )
+
+
+def _every_splice(text: str, old: str, new: str) -> Iterator[Splice]:
+    end = 0
+    while (start := text.find(old, end)) >= 0:
+        yield start, (end := start + len(old)), new
 
 
 def _occurrences(text: str, part: str) -> Iterator[Span]:
@@ -58,17 +67,21 @@ def _tolerant_spans(text: str, old: str, check: Callable[[], None]) -> list[Span
     starts = [0, *accumulate(len(line) + 1 for line in lines)]
     loose, loose_wanted = _collapsed(lines), _collapsed(wanted)
     # Whatever a stricter tier accepts, the loosest accepts too.
-    regions: list[tuple[list[str], Span]] = []
+    regions: list[tuple[slice, Span]] = []
     for first in range(len(lines) if wanted else 0):
         if loose[first] == loose_wanted[0]:
             check()
             if loose[first : (last := first + len(wanted))] == loose_wanted:
                 end = min(len(text), starts[last] - (not old.endswith("\n")))
                 if end - starts[first] - len(old) < _MAX_EXTRA_CHARS:
-                    regions.append((lines[first:last], (starts[first], end)))
+                    regions.append((slice(first, last), (starts[first], end)))
     for form in (_dedented, _trimmed, _collapsed):
-        target = form(wanted)
-        if spans := list(islice((span for found, span in regions if form(found) == target), _LISTED_PLACES + 1)):
+        target, spans = form(wanted), list[Span]()
+        for region, span in regions:
+            check()
+            if len(spans) <= _LISTED_PLACES and form(lines[region]) == target:
+                spans.append(span)
+        if spans:
             return spans
     if (trimmed := old.strip()) in ("", old):
         return []

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from attrs import Factory, define
 
 from ...tools import ToolError
+from ..arguments import require_size
 from ..content import BOM, split_lines
 
 _HUNK = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+\d{1,9}(?:,(\d{1,9}))? @@")
@@ -38,6 +39,7 @@ class Block:
 
 
 def parse_patch(patch: str) -> list[Block]:
+    require_size("The patch", len(patch))
     lines = deque(line.removesuffix("\r") for line in split_lines(patch.removeprefix(BOM)))
     blocks: list[Block] = []
     while lines:
@@ -154,10 +156,9 @@ def apply_hunks(text: str, block: Block, check: Callable[[], None]) -> str:
     lines, result, done = split_lines(text), [], 0
     had_newline = has_newline = text[-1:] in ("\n", "")
     for number, hunk in sorted(enumerate(block.hunks, 1), key=lambda pair: pair[1].start):
-        check()
         last = len(lines) - len(hunk.old)
         marked = hunk.old_lacks_newline or hunk.new_lacks_newline
-        at = _nearest(lines, hunk, max(done, last) if marked else done, last)
+        at = _nearest(lines, hunk, max(done, last) if marked else done, last, check)
         if at is None or (marked and had_newline == hunk.old_lacks_newline):
             name = block.old or block.new
             cause = "its context and removed lines are not there" if at is None else "the final newline differs"
@@ -171,10 +172,11 @@ def apply_hunks(text: str, block: Block, check: Callable[[], None]) -> str:
     return "\n".join(result) + ("\n" if result and has_newline else "")
 
 
-def _nearest(lines: list[str], hunk: Hunk, first: int, last: int) -> int | None:
+def _nearest(lines: list[str], hunk: Hunk, first: int, last: int, check: Callable[[], None]) -> int | None:
     """The place from `first` to `last` that is nearest to the stated one, the later on a tie."""
     stated = min(max(hunk.start, first), last)
     for distance in range(last - first + 1):
+        check()
         for at in (stated + distance, stated - distance):
             if first <= at <= last and all(lines[at + n] == line for n, line in enumerate(hunk.old)):
                 return at

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple, TypedDict
 
 from ...tools import ToolError, ToolResult, tool
-from ..arguments import Context, counted, editable, readable
+from ..arguments import Context, counted, editable, readable, require_size
 from ..content import TextFile, load_text, with_lf
 from ..diffs import unified_diff
 from ..files import os_errors, refuse_link
 from ..syntax.parsing import syntax_warnings
 from .approval import touches_git
 from .atomic import Change, commit, locked
-from .rewriting import MAX_EDITED_CHARS, encode_edited
+from .rewriting import MAX_EDITED_CHARS, Endings, Splice, encode_edited
 from .writing import changed
 
 if TYPE_CHECKING:
@@ -39,6 +39,7 @@ class _Outcome(NamedTuple):
     shown: str
     file: TextFile
     text: str
+    endings: Endings
     replacements: int
 
 
@@ -66,6 +67,7 @@ def replace(
     if not path and not glob:
         raise ToolError("invalid_input", 'Give `path`, `glob` or both. For the whole workspace, set path to ".".')
     top = readable(ctx, path or ".")
+    require_size("The replacement", len(replacement))
     regex = Regex(ctx, pattern, ignore_case=ignore_case, dot_all=multiline, line_anchors=multiline)
     if regex.search(""):
         raise ToolError("invalid_input", "The pattern matches the empty string. Make it match at least one character.")
@@ -74,7 +76,9 @@ def replace(
     paths, replacement = _candidates(ctx, top, path or ".", glob), with_lf(replacement)
     with locked(ctx, *([] if dry_run else paths)):
         outcomes, scanned, warnings = _scan(ctx, paths, regex, replacement)
-        changes = [Change(one.absolute, encode_edited(ctx, one.file, one.text, one.shown)) for one in outcomes]
+        changes = [
+            Change(one.absolute, encode_edited(ctx, one.file, one.text, one.shown, one.endings)) for one in outcomes
+        ]
         diff = "".join(
             unified_diff(one.file.normalised, one.text, one.shown, one.shown, ctx.check_cancelled) for one in outcomes
         )
@@ -118,15 +122,25 @@ def _scan(ctx: Context, paths: list[str], regex: "Regex", replacement: str) -> t
     outcomes, warnings, scanned, held = [], [], 0, 0
     for absolute, shown, file in _load(ctx, paths):
         scanned += 1
-        text, count = regex.substitute(before := file.normalised, replacement, MAX_EDITED_CHARS - held)
-        if text == before:
+        splices = list(regex.substitutions(before := file.normalised, replacement, MAX_EDITED_CHARS - held))
+        if (text := _spliced(before, splices)) == before:
             continue
         if file.encoding == "utf-8":
-            outcomes.append(_Outcome(absolute, shown, file, text, count))
+            endings = Endings(file)
+            endings.follow(before, splices)
+            outcomes.append(_Outcome(absolute, shown, file, text, endings, len(splices)))
             held += len(text)
         else:
             warnings.append(f"{shown} matches, but was skipped because it is UTF-16. Convert it to UTF-8 first.")
     return outcomes, scanned, warnings[:_LISTED_WARNINGS]
+
+
+def _spliced(text: str, splices: list[Splice]) -> str:
+    pieces, done = list[str](), 0
+    for start, end, new in splices:
+        pieces += (text[done:start], new)
+        done = end
+    return "".join([*pieces, text[done:]])
 
 
 def _load(ctx: Context, paths: list[str]) -> Iterator[tuple[str, str, TextFile]]:

@@ -7,13 +7,13 @@ from typing import Annotated, NotRequired, TypedDict
 from msgspec import Meta
 
 from ...tools import ToolError, ToolResult, tool
-from ..arguments import Context, counted, editable, readable
+from ..arguments import Context, counted, editable, readable, require_size
 from ..content import BOM, with_lf
 from ..diffs import unified_diff
 from ..syntax.parsing import syntax_warnings
 from .approval import touches_git
 from .atomic import Change, commit, file_exists, locked
-from .rewriting import encode_edited, load_for_editing
+from .rewriting import MAX_EDITED_CHARS, Endings, encode_edited, load_for_editing
 
 
 class Written(TypedDict):
@@ -40,6 +40,7 @@ class Edits(TypedDict):
 def write_file(ctx: Context, path: str, content: str) -> ToolResult:
     """Create or replace a file with exactly this text, as UTF-8. Missing folders are made."""
     absolute = ctx.files.resolve(path, write=True)
+    require_size("The content", len(content), MAX_EDITED_CHARS)
     shown, raw, diff = ctx.files.display(absolute), content.encode(), ""
     normalised = with_lf(content.removeprefix(BOM))
     warnings = syntax_warnings([(shown, normalised)])
@@ -71,7 +72,9 @@ def edit_file(
 
 
 @tool(toolset="file", needs_approval=touches_git, data=Edits)
-def multi_edit(ctx: Context, path: str, edits: Annotated[list[Edit], Meta(min_length=1)]) -> ToolResult:
+def multi_edit(
+    ctx: Context, path: str, edits: Annotated[list[Edit], Meta(min_length=1, max_length=10_000)]
+) -> ToolResult:
     """Make several edits to one file, each as edit_file would on the result of the last. All apply, or none."""
     data, diff = _edit(ctx, path, edits, True)
     tolerant = f" ({data['tolerant']} tolerant)" if data["tolerant"] else ""
@@ -89,14 +92,16 @@ def _edit(ctx: Context, path: str, edits: Sequence[Edit], numbered: bool) -> tup
     from .matching import apply_edit
 
     absolute = editable(ctx, path)
+    require_size("The change", sum(len(edit["old_string"]) + len(edit["new_string"]) for edit in edits))
     shown, replacements, warnings = ctx.files.display(absolute), 0, []
     with locked(ctx, absolute):
         file = load_for_editing(ctx, absolute, path)
         text = before = file.normalised
+        endings = Endings(file)
         for index, edit in enumerate(edits):
             ctx.check_cancelled()
             try:
-                text, count, warning = apply_edit(
+                edited, count, splices, warning = apply_edit(
                     text,
                     edit["old_string"],
                     edit["new_string"],
@@ -108,10 +113,12 @@ def _edit(ctx: Context, path: str, edits: Sequence[Edit], numbered: bool) -> tup
                 if not numbered:
                     raise
                 raise ToolError(error.code, f"edits[{index}]: {error.message}", **error.details, index=index) from None
+            endings.follow(text, splices)
+            text = edited
             replacements += count
             if warning:
                 warnings.append(f"edits[{index}]: {warning}" if numbered else warning)
         diff = unified_diff(before, text, shown, shown, ctx.check_cancelled)
-        commit(ctx, [Change(absolute, encode_edited(ctx, file, text, path))])
+        commit(ctx, [Change(absolute, encode_edited(ctx, file, text, path, endings))])
     every_warning = warnings + syntax_warnings([(shown, text)])
     return Edits(path=shown, replacements=replacements, tolerant=len(warnings), warnings=every_warning), diff

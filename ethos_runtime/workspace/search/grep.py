@@ -24,6 +24,8 @@ class Found(TypedDict):
     total: int | None
     next_offset: int | None
     skipped: NotRequired[str]
+    # The files that were read with U+FFFD for invalid bytes, if that may show in the result.
+    lossy: NotRequired[list[str]]
 
 
 @tool(toolset="file", read_only=True, bounds_itself=True, data=Found)
@@ -62,8 +64,15 @@ def grep(
     before, after = (context if side is None else side for side in (before_context, after_context))
     page = Page(ctx, output_mode, offset, head_limit, before, after)
     find, sources = line_finder(regex, multiline), Sources(ctx, top, path, glob)
-    for shown, text in sources.texts(None if multiline else regex):
+    for shown, file in sources.files(None if multiline else regex, output_mode == "files_with_matches"):
+        if file is None:
+            page.add_name(shown)
+            continue
+        text = file.normalised
         page.add(shown, text, find(text))
+        # In a file that the caller named, the invalid bytes may be why nothing matched.
+        if file.lossy and (sources.is_one_file or page.shows_replacements(shown)):
+            page.lossy.append(shown)
         if page.stopped:
             break
     return page.result(sources.skipped)

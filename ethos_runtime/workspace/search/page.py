@@ -1,7 +1,8 @@
 """Collects one page of grep's results, as rows for a model and as data for a script."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import takewhile
 
 from ...text import bound_bytes, head_bytes
 from ...tools import ToolResult
@@ -24,16 +25,28 @@ class Page:
         self._counts: dict[str, int] = {}
         self._matches: list[Match] = []
         self.stopped = False
+        self.lossy: list[str] = []
 
     def add(self, path: str, text: str, spans: Iterator[Span]) -> None:
         """Take one file's results. Those that are not on the page are only counted."""
         if self._mode == "content":
             self._add_lines(path, text, spans)
         elif next(spans, None):
-            if self._first <= self._total < self._end:
-                self._counts[path] = count = 1 + (sum(1 for _ in spans) if self._mode == "count" else 0)
-                self._rows.append(f"{path}:{count}" if self._mode == "count" else path)
-            self._total += 1
+            self.add_name(path, spans)
+
+    def add_name(self, path: str, further_spans: Iterable[Span] = ()) -> None:
+        if self._first <= self._total < self._end:
+            self._counts[path] = count = 1 + (sum(1 for _ in further_spans) if self._mode == "count" else 0)
+            self._rows.append(f"{path}:{count}" if self._mode == "count" else path)
+        self._total += 1
+
+    def shows_replacements(self, path: str) -> bool:
+        """Whether a line on the page from this file, the last one added, holds U+FFFD."""
+        return any(
+            "\ufffd" in line
+            for match in takewhile(lambda match: match["path"] == path, reversed(self._matches))
+            for line in (match["text"], *match.get("before", ()), *match.get("after", ()))
+        )
 
     def _add_lines(self, path: str, text: str, spans: Iterator[Span]) -> None:
         lines: list[str] = []
@@ -85,13 +98,16 @@ class Page:
         if skipped:
             data["skipped"] = skipped
             text += f"\n[the path was skipped: {skipped}]"
+        if self.lossy:
+            data["lossy"] = self.lossy
+            text += f"\n[\ufffd stands for bytes that are not valid UTF-8, in {counted(len(self.lossy), 'file')}]"
         return ToolResult(text=text, value=value, data=data)
 
     def _text(self, rows: str, more: bool) -> str:
         if not self._total:
             return "(no matches)"
         if not rows:
-            return f"(no results at offset {self._first}; there are {counted(self._total, 'result')} in total)"
+            return f"(no results at offset {self._first}; {counted(self._total, 'result')} in total)"
         if self.stopped or len(rows.encode()) > self._budget:
             # A path or a count that is cut short would read as another one.
             whole_rows = head_bytes(rows, self._budget + 1).rpartition("\n")[0]

@@ -1,5 +1,6 @@
 """Callers' regexes: checked, and matched under a time limit and without the GIL."""
 
+import math
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -23,6 +24,7 @@ _TOKEN = re.compile(
     | (?P<close> \) )
     | (?P<or> \| )
     | (?P<other> \([?*] | \\[a-zA-Z0-9] )
+    | (?P<unclosed> \[ .* )
     | (?P<literal> \\?. )
     """,
     re.VERBOSE | re.DOTALL,
@@ -55,7 +57,7 @@ class Regex:
             {} if line_anchors or re.search(r"\(\?\w*m", pattern) else {"$": r"\Z"}
         )
         try:
-            _check_size(tokens)
+            _check_size(pattern, tokens)
             self._compiled = regex.compile("".join(respelled.get(text, text) for _, text in tokens), self._flags)
         except (regex.error, ValueError, OverflowError, RecursionError, KeyError) as error:
             raise ToolError("invalid_input", f"{clip(pattern, 200)!r} is not a valid regex: {error}.") from None
@@ -83,19 +85,19 @@ class Regex:
             yield found
             start = max(found.end(), found.start() + 1, start + 1)
 
-    def substitute(self, text: str, template: str, max_chars: int) -> tuple[str, int]:
-        """The text with every match replaced, and the number of matches."""
+    def substitutions(self, text: str, template: str, max_chars: int) -> Iterator[tuple[int, int, str]]:
+        """Where each match starts and ends, and what replaces it."""
         # Literal text and references alternate.
         parts = _REFERENCE.split(template)
-        pieces: list[str] = []
-        done, size, count = 0, len(text), 0
+        size = len(text)
         for found in self.matches(text):
-            new = "".join(_expanded(found, part) if at % 2 else part for at, part in enumerate(parts))
-            pieces += (text[done : found.start()], new)
-            done, size, count = found.end(), size + len(new), count + 1
-            if size > max_chars:
-                raise ToolError("too_large", "The changed files are too large for one call. Narrow `path` or `glob`.")
-        return "".join([*pieces, text[done:]]), count
+            pieces = []
+            for at, part in enumerate(parts):
+                pieces.append(_expanded(found, part) if at % 2 else part)
+                if (size := size + len(pieces[-1])) > max_chars:
+                    message = "The changed files are too large for one call. Narrow `path` or `glob`."
+                    raise ToolError("too_large", message)
+            yield found.start(), found.end(), "".join(pieces)
 
 
 def _expanded(found: regex.Match[str], reference: str) -> str:
@@ -105,7 +107,14 @@ def _expanded(found: regex.Match[str], reference: str) -> str:
     return (found[group] or "") if group <= found.re.groups else f"${reference}"
 
 
-def _check_size(tokens: list[Token]) -> None:
+def _check_size(pattern: str, tokens: list[Token]) -> None:
+    if tokens and tokens[-1].kind == "unclosed":
+        raise ValueError("a [ is never closed")
+    # With comments or free spacing it is not plain what a repeat applies to, so each is taken to be inside the next.
+    if re.search(r"\(\?(?:#|\w*x)", pattern):
+        counts = (max(1, int(count)) for count in re.findall(r"\{(\d+)", pattern))
+        if len(tokens) * math.prod(counts) > 10 * _MAX_EXPANDED_SIZE:
+            raise ValueError("its counted repeats are too large")
     sizes, last = [0], 0
     for _, text in tokens:
         if text[0] == "(":

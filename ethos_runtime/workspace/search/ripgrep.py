@@ -1,14 +1,16 @@
-"""Uses `rg` to rule files out. It is never asked for an answer, so grep's are the same without it.
+"""Uses `rg` to spare grep reading files, but only where the answer is sure to be the same without it.
 
-rg sees raw bytes and has its own dialect. It is therefore given a looser pattern over bytes, and lists the files in
-which even that finds nothing. A file that it skips or fails on is not listed, and so is searched as usual.
+rg sees raw bytes and has its own dialect. It is therefore given a pattern over bytes that matches at least as much,
+and counts each file's matching lines. A count of 0 rules the file out. Any other is an answer only if the pattern is
+no looser than the caller's. A file that rg skips or fails on has no count, and so is searched as usual.
 """
 
 import os
+import re
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import ExitStack, suppress
 from itertools import islice
 
@@ -19,21 +21,32 @@ from .regexes import Regex, Token
 # For fewer files than this, reading them is quicker than starting a process.
 _WORTHWHILE_FILES = 32
 _STALL_SECONDS = 3
-_OPTIONS = "--no-config --hidden --no-ignore-dot --no-require-git --glob=!.git --text --no-unicode --null"
+_OPTIONS = (
+    "--no-config --hidden --no-ignore-dot --no-require-git --glob=!.git --no-unicode --null --count --include-zero"
+)
+_COUNT = re.compile(r"([^\0]*)\0(\d)\d*\n")
 _ASCII = "".join(map(chr, range(128))).replace("\n", "")
 # The letters whose other case is in ASCII: the Kelvin sign, the long s and the two Turkish i's.
 _ASCII_PARTNERS = "\u212a\u017f\u0130\u0131"
 _NOT_ASCII = r"[\x80-\xff]{1,4}"
 
 
-def narrow(ctx: Context, regex: Regex, top: str, wanted: Matcher | None, walk: Iterator[str]) -> list[str]:
-    """Those of the walk's files that may hold a matching line. rg searches while the walk goes on."""
+def narrow(
+    ctx: Context, regex: Regex, top: str, wanted: Matcher | None, walk: Iterator[str], names_only: bool
+) -> tuple[list[str], Container[str]]:
+    """Those of the walk's files that may hold a matching line and, if `names_only`, those that are sure to.
+
+    rg searches while the walk goes on.
+    """
     paths = list(islice(walk, _WORTHWHILE_FILES))
     if len(paths) < _WORTHWHILE_FILES or not regex.tokens or not (program := ctx.files.ripgrep):
-        return [*paths, *walk]
+        return [*paths, *walk], ()
     options = [*_OPTIONS.split(), f"--max-filesize={ctx.files.options.max_file_bytes}", *_name_hints(wanted)]
+    # Without these rg reads each file to its end, and gives no count for one with a NUL, which may be binary.
+    if not (decides := names_only and _is_exact(regex)):
+        options += ["--text", "--max-count=1"]
     loose = "".join(_loosened(regex, token) for token in regex.tokens)
-    command = [program, *options, "--files-without-match", "--regexp", loose, "--", top]
+    command = [program, *options, "--regexp", loose, "--", top]
     with ExitStack() as stack:
         try:
             output = stack.enter_context(tempfile.TemporaryFile())  # a pipe would fill up during the walk
@@ -43,15 +56,25 @@ def narrow(ctx: Context, regex: Regex, top: str, wanted: Matcher | None, walk: I
                 )
             )
         except OSError:
-            return [*paths, *walk]
+            return [*paths, *walk], ()
         stack.callback(process.kill)
         paths += walk
         _wait(ctx, process, output.fileno())
         process.kill()
         process.wait()
         output.seek(0)
-        ruled_out = set(os.fsdecode(output.read()).split("\0")[:-1])
-    return [path for path in paths if path not in ruled_out]
+        counts = dict(_COUNT.findall(os.fsdecode(output.read())))
+    return [path for path in paths if counts.get(path) != "0"], counts if decides else ()
+
+
+def _is_exact(regex: Regex) -> bool:
+    """Whether rg's pattern finds a line in just the files that the caller's does, whatever their line endings."""
+    for kind, text in regex.tokens or ():
+        if kind in ("set", "anchor"):
+            return False
+        if kind == "literal" and (text[-1] in "\0\r\n\ufeff\ufffd" or (regex.ignore_case and not text.isascii())):
+            return False
+    return not regex.search("")
 
 
 def _wait(ctx: Context, process: subprocess.Popen[bytes], output: int) -> None:

@@ -1,11 +1,11 @@
 """The texts that one grep call searches."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from ...tools import ToolError
 from ..arguments import Context
-from ..content import load_text
+from ..content import TextFile, load_text
 from .globs import file_filter
 from .regexes import Regex
 from .ripgrep import narrow
@@ -19,14 +19,20 @@ class Sources:
         self._ctx, self._top, self._path, self._wanted = ctx, top, path, file_filter(glob)
         # Why the path that the caller named was not searched.
         self.skipped: str | None = None
+        self.is_one_file = not os.path.isdir(top)
 
-    def texts(self, line_regex: Regex | None) -> Iterator[tuple[str, str]]:
-        """Each file's shown path and normalised text, in order. Those that `line_regex` rules out may be skipped."""
-        files, named = self._ctx.files, not os.path.isdir(self._top)
+    def files(self, line_regex: Regex | None, names_only: bool) -> Iterator[tuple[str, TextFile | None]]:
+        """Each file with its shown path, in order. Those that `line_regex` rules out may be skipped.
+
+        With `names_only`, one that is known to match is not read, and is None.
+        """
+        files, named = self._ctx.files, self.is_one_file
         limit = files.options.max_file_bytes
-        for shown, absolute in sorted(
-            (files.display(one), one) for one in ([self._top] if named else self._walk(line_regex))
-        ):
+        paths, sure = ([self._top], ()) if named else self._walk(line_regex, names_only)
+        for shown, absolute in sorted(zip(map(files.display, paths), paths, strict=True)):
+            if absolute in sure:
+                yield shown, None
+                continue
             self._ctx.check_cancelled()
             try:
                 file = load_text(absolute, self._path, limit)
@@ -36,12 +42,12 @@ class Sources:
                         raise
                     self.skipped = _REASONS[error.code]
             else:
-                yield shown, file.normalised
+                yield shown, file
 
-    def _walk(self, line_regex: Regex | None) -> list[str]:
+    def _walk(self, line_regex: Regex | None, names_only: bool) -> tuple[list[str], Container[str]]:
         ctx, top = self._ctx, self._top
         walk = (entry.path for _, entries in walk_files(ctx, top, self._wanted) for entry in entries)
-        paths = narrow(ctx, line_regex, top, self._wanted, walk) if line_regex else list(walk)
+        paths, sure = narrow(ctx, line_regex, top, self._wanted, walk, names_only) if line_regex else (list(walk), ())
         if not paths and not Walker(ctx).start(top, use_rules=True):
             self.skipped = "ignore rules exclude that folder. A file in it can be searched by its own path"
-        return paths
+        return paths, sure
