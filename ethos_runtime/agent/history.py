@@ -56,7 +56,7 @@ class History:
         for index, message in enumerate(messages, compacted.start):
             if message.role == "tool" and (limits := [chars for before, chars in compacted.trims if index < before]):
                 message = _trim(message, min(limits))
-            self.add(_without_images(message) if index in compacted.without_images else message)
+            self.add(without_images(message, _REFUSED_IMAGE) if index in compacted.without_images else message)
 
     def add(self, message: Message) -> None:
         self.messages.append(message)
@@ -142,10 +142,12 @@ def _trim(message: Message, chars: int) -> Message:
     return evolve(message, parts=(evolve(reply, text=text, images=images),))
 
 
-def _without_images(message: Message) -> Message:
+def without_images(message: Message, note: str) -> Message:
+    """The note stands in for each. A message with none stays the same object."""
+
     def replace(part: Part) -> Part:
         if isinstance(part, ToolReply) and part.images:
-            return evolve(part, text=f"{part.text}\n{_REFUSED_IMAGE}", images=())
-        return Text(text=_REFUSED_IMAGE) if isinstance(part, Image) else part
+            return evolve(part, text=f"{part.text}\n{note}", images=())
+        return Text(text=note) if isinstance(part, Image) else part
 
-    return evolve(message, parts=tuple(map(replace, message.parts)))
+    return evolve(message, parts=tuple(map(replace, message.parts))) if images_in(message) else message

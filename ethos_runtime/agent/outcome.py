@@ -2,12 +2,14 @@
 
 import logging
 import traceback
+from collections.abc import Iterable
+from functools import reduce
 
 import attrs
 from attrs import evolve
 
 from ..errors import EthosError, describe
-from ..events import Status, TurnEnd, UsageEvent
+from ..events import Event, Status, TurnEnd, UsageEvent
 from ..masking import Masker
 from ..providers import Usage
 from ..store import Store
@@ -49,9 +51,11 @@ async def recall(store: Store, session: str, key: str) -> tuple[TurnEnd, TurnRes
     events = await store.events(session=session, turn=turn, types=("usage", "turn_end"), limit=100_000)
     if not events or not isinstance(end := events[-1], TurnEnd):
         return None
-    usage = sum((usage_of(event) for event in events if isinstance(event, UsageEvent)), Usage())
-    return end, TurnResult(turn=turn, status=end.status, text=end.text, reason=end.reason, usage=usage)
+    return end, TurnResult(turn=turn, status=end.status, text=end.text, reason=end.reason, usage=usage_in(events))
 
 
-def usage_of(event: UsageEvent) -> Usage:
-    return Usage(**{name: getattr(event, name) for name in attrs.fields_dict(Usage)})
+def usage_in(events: Iterable[Event]) -> Usage:
+    """The total of the `usage` events."""
+    names = attrs.fields_dict(Usage)
+    used = [Usage(**{name: getattr(one, name) for name in names}) for one in events if isinstance(one, UsageEvent)]
+    return reduce(Usage.__add__, used) if used else Usage()

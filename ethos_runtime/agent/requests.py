@@ -8,9 +8,10 @@ from collections.abc import Awaitable, Callable
 from attrs import evolve
 
 from ..events import Notice
-from ..providers import Image, Message, Part, ProviderError, Request, Text, ToolReply, Usage
+from ..providers import ProviderError, Request, Text, ToolReply, Usage
 from ..providers.models import Model, Models
 from ..providers.settings import RetrySettings
+from .history import without_images
 from .journal import Journal
 from .reply import Reply
 
@@ -38,7 +39,7 @@ async def request_reply(
     while True:
         request = await build(model)
         if not model.settings.images:
-            request = evolve(request, messages=[_without_images(message) for message in request.messages])
+            request = evolve(request, messages=[without_images(message, _NO_IMAGES) for message in request.messages])
         for attempt in range(1, models.retries.attempts + 1):
             reply = new_reply(model)
             try:
@@ -129,13 +130,3 @@ def _notice_a_cut_prompt(request: Request, reply: Reply, journal: Journal) -> No
         )
         journal.emit(Notice, kind="prompt_cut", message=message, audience="user")
         journal.remember(prompt_cut_by=model)
-
-
-def _without_images(message: Message) -> Message:
-    def replace(part: Part) -> Part:
-        if isinstance(part, ToolReply) and part.images:
-            return evolve(part, text=f"{part.text}\n{_NO_IMAGES}", images=())
-        return Text(text=_NO_IMAGES) if isinstance(part, Image) else part
-
-    parts = tuple(map(replace, message.parts))
-    return message if parts == message.parts else evolve(message, parts=parts)

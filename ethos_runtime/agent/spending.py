@@ -19,8 +19,12 @@ class Spending:
     journal: Journal
     parent: Spending | None = None
     cap: float | None = None
-    usage: Usage = Usage()
+    _used: Usage | None = None
     _warned: bool = False
+
+    @property
+    def usage(self) -> Usage:
+        return self._used or Usage()
 
     def check(self) -> None:
         """Call it before each request. A request's cost is known only afterwards, so the last one may pass the cap."""
@@ -30,7 +34,7 @@ class Spending:
             self.parent.check()
 
     def add(self, usage: Usage, model: str) -> None:
-        self.usage += usage
+        self._used = self._used + usage if self._used else usage
         if usage.cost_usd:
             self.journal.remember(cost_usd=round(self.journal.state.get("cost_usd", 0) + usage.cost_usd, 12))
         elif usage.cost_usd is None and self.cap is not None and not self._warned:

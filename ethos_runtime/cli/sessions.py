@@ -5,10 +5,9 @@ from typing import Any
 import attrs
 import click
 
-from ..agent.outcome import usage_of
+from ..agent.outcome import usage_in
 from ..errors import EthosError
-from ..events import UsageEvent
-from ..providers import Image, Message, Text, ToolReply, ToolUse, Usage, message_to_dict
+from ..providers import Image, Message, Text, ToolReply, ToolUse, message_to_dict
 from ..runtime import Runtime
 from ..store import SessionInfo
 from ..text import clip, to_json
@@ -50,10 +49,8 @@ async def show(runtime: Runtime, id: str, full: bool, as_json: bool) -> None:
     """Print the transcript of session ID, and what it has used."""
     if (info := await runtime.session_info(id)) is None:
         raise _no_such(id)
-    messages, usage = await runtime.session(id).messages(), Usage()
-    async for event in runtime.events(session=id, types=["usage"]):
-        if isinstance(event, UsageEvent):
-            usage += usage_of(event)
+    messages = await runtime.session(id).messages()
+    usage = usage_in([event async for event in runtime.events(session=id, types=["usage"])])
     if as_json:
         say_json(_facts(info) | {"usage": attrs.asdict(usage), "messages": list(map(message_to_dict, messages))})
         return

@@ -70,8 +70,7 @@ class Usage:
     cost_usd: float | None = None
 
     def __add__(self, other: "Usage") -> "Usage":
-        if self == Usage():
-            return other
+        """One unknown cost makes the total unknown, so start a sum from `Usage(cost_usd=0)`."""
         cost = None if self.cost_usd is None or other.cost_usd is None else self.cost_usd + other.cost_usd
         return Usage(
             input_tokens=self.input_tokens + other.input_tokens,

@@ -37,6 +37,15 @@ async def test_the_cost_cap_holds_across_turns_and_restarts_but_not_across_sessi
     assert (await runtime.session("other").ask("hi")).text == "fresh"
 
 
+@pytest.mark.parametrize("unreported", [0, 1])
+async def test_one_request_of_unknown_cost_makes_the_total_unknown(open_runtime, unreported):
+    replies = [[call("look"), DOLLAR], ["ok", DOLLAR]]
+    replies[unreported].pop()
+    session = (await open_runtime(model=ScriptedModel(*replies), tools=[look])).session()
+    first, again = [await session.ask("go", key="k") for _ in range(2)]
+    assert first.usage == again.usage == Usage(input_tokens=10, output_tokens=1, cost_usd=None)
+
+
 async def test_a_child_spends_from_its_parents_cap(open_runtime):
     model = ScriptedModel([call("delegate_task", task="go"), DOLLAR], *([call("look", n=n), DOLLAR] for n in range(9)))
     runtime = await open_runtime(model=model, tools=[look], toolset=["look", "delegate_task"], config=CAP)
