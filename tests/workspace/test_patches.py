@@ -109,6 +109,13 @@ async def test_a_failed_hunk_is_named(workspace):
     assert (error["error"], error["file"], error["hunk"]) == ("patch_failed", "a", 2)
 
 
+@pytest.mark.parametrize(
+    "patch", ["--- a/\n+++ /dev/null\n@@ -1 +0,0 @@\n-x\n", "--- a\n+++ a\n@@ -1 +1 @@\n-x\n+1\n@@\n-y\n+2\n"]
+)
+async def test_an_empty_name_or_a_bare_hunk_header_is_refused(workspace, patch):
+    assert (await tools_over(workspace, {"a": "x\ny\n"})("apply_patch", patch=patch)).code == "invalid_input"
+
+
 SAMPLE_PATCHES = [
     b"--- a/a\n+++ b/a\n@@ -1,2 +1,2 @@\n one\n-two\n+2\n"
     b"@@ -3 +3,2 @@\n-end\n\\ No newline at end of file\n+end\n+more\n",

@@ -47,7 +47,7 @@ def parse_patch(patch: str) -> list[Block]:
             blocks += _git_block(lines)
         elif _at_names(lines):
             blocks.append(_named_block(lines))
-        elif lines[0].startswith("@@ "):
+        elif lines[0].startswith("@@"):
             if not blocks:
                 raise _invalid("A hunk comes before any `--- old` and `+++ new` lines.")
             _read_hunk(lines, blocks[-1])
@@ -86,7 +86,7 @@ def _git_block(lines: deque[str]) -> list[Block]:
         block = _named_block(lines)
     elif f"{verb} from" in headers and f"{verb} to" in headers:
         block = Block(old=_unquoted(headers[f"{verb} from"]), new=_unquoted(headers[f"{verb} to"]))
-    elif lines and lines[0].startswith("@@ "):
+    elif lines and lines[0].startswith("@@"):
         raise _invalid(f"The hunks of {names} have no `--- old` and `+++ new` lines.")
     elif headers:
         name = _name(names[: len(names) // 2])  # the same name twice, and it may hold spaces
@@ -104,10 +104,10 @@ def _git_block(lines: deque[str]) -> list[Block]:
 
 
 def _name(field: str) -> str | None:
-    name = _unquoted(field.partition("\t")[0].strip())
+    name = re.sub("^[ab]/", "", given := _unquoted(field.partition("\t")[0].strip()))
     if not name:
         raise _invalid("A `---` or `+++` line names no file.")
-    return None if name == "/dev/null" else re.sub("^[ab]/", "", name)
+    return None if given == "/dev/null" else name
 
 
 def _unquoted(name: str) -> str:
