@@ -1,13 +1,14 @@
 """`guard` and `elicit`, as a watcher and an approver."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
 from attrs import frozen
 
 from ..concurrency import resolved
-from ..tools import Approval, Approver, ToolCall, Verdict
+from ..tools import Approval, Approver, ToolCall, ToolError, Verdict
 from ..workspace.arguments import named_paths
 from ..workspace.files import within
 
@@ -49,7 +50,7 @@ class GuardWatcher:
     async def before_call(self, call: ToolCall) -> Verdict | None:
         files, paths = call.files, []
         for raw in named_paths(call.tool, call.args):
-            if "\0" not in raw:
+            with suppress(ToolError):  # it is no path, as the tool will say
                 absolute = files.absolute(raw)
                 inside = within(files.real(absolute), files.real_root)
                 paths.append(GuardedPath(raw=raw, resolved=absolute, within_workspace=inside))

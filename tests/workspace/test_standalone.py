@@ -140,3 +140,9 @@ print([name for name in sys.modules if name.startswith(heavy)])
 """
     done = subprocess.run([sys.executable, "-c", code], cwd=workspace, capture_output=True, text=True)
     assert done.stdout == "[]\n", done.stderr
+
+
+async def test_an_impossible_path_is_invalid_input_under_a_guard_too(workspace):
+    tools = create_agent_tools(workspace, guard=lambda call: "allow")
+    for path in ("a\0", "x" * 5000):
+        assert (await tools.call_tool("read_file", {"path": path})).code == "invalid_input"
