@@ -1,5 +1,6 @@
 """The one place where the parts are put together."""
 
+import asyncio
 import hashlib
 import os
 import secrets
@@ -33,6 +34,7 @@ from .sandbox.choice import SandboxChoice
 from .script import run_code
 from .store import SessionInfo, Store
 from .store.choice import choose_store
+from .store.saved_files import erase_files
 from .text import valid_unicode
 from .tools import Tool, ToolResult, Watcher
 from .tools.catalog import Catalog, Origin
@@ -187,7 +189,11 @@ class Runtime:
     async def delete_session(self, id: str) -> bool:
         """Erase a session's content and its children's, stopping their turns. False if there is no such session."""
         id = self.session(id).id
-        return await erase(self._services, lambda turn: turn.place.session == id, lambda: self.store.delete_session(id))
+        found = await erase(
+            self._services, lambda turn: turn.place.session == id, lambda: self.store.delete_session(id)
+        )
+        await asyncio.to_thread(erase_files, self.home, id)
+        return found
 
     async def forget_sender(self, sender: str, *, tenant: str | None = None) -> list[str]:
         """Erase a sender's notes and every turn that they started or steered. Gives the sessions concerned."""
