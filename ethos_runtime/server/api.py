@@ -108,7 +108,7 @@ class Api:
         return await self._reply(call, "question", body.call_id, body.text)
 
     async def _reply(self, call: Call, asked: str, call_id: str, answer: Approval | str) -> web.Response:
-        """The log is checked first, so that an answer of the wrong kind cannot use up the request."""
+        """A client has seen only stored requests, so the log can refuse at once where the session would wait."""
         session, latest = self._session(call), None
         types = ("approval_request", "approval_result", "question", "answer")
         async for event in self._runtime.events(session=session.id, types=types):
