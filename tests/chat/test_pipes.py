@@ -74,7 +74,9 @@ async def test_compact_replaces_the_history_with_a_summary(ethos):
     assert "The gist of it." in last and "Opening words" not in last
 
 
-async def test_an_attached_file_is_saved_under_the_home_whatever_its_name(open_runtime, home, capsys):
+async def test_an_attached_file_is_saved_under_the_home_whatever_its_name_and_goes_with_its_session(
+    open_runtime, home, capsys
+):
     @tool
     async def export(ctx: ToolContext) -> str:
         """Send a table."""
@@ -92,3 +94,6 @@ async def test_an_attached_file_is_saved_under_the_home_whatever_its_name(open_r
     await Conversation(runtime, Typed(), yes=False, **unchosen).run(expects_earlier=False)
     [saved] = (home / "chat/files").glob("*/*/1-table.csv")
     assert (saved.read_bytes(), f"Saved {saved}" in capsys.readouterr().err) == (b"1,2", True)
+    [session] = await runtime.sessions()
+    await runtime.delete_session(session.id)
+    assert list((home / "chat/files").iterdir()) == []
