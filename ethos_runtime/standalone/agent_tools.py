@@ -14,11 +14,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 from attrs import evolve, fields_dict, frozen
 
-from ..concurrency import in_thread, stop
+from ..concurrency import stop
 from ..errors import ConfigError, did_you_mean
 from ..masking import Masker, Secret
 from ..script.surface import excluded_category
 from ..text import clip, from_json
+from ..threads import in_thread
 from ..tools import Policy, Tool, ToolError, ToolResult
 from ..tools.catalog import Catalog, Origin
 from ..tools.dispatcher import Dispatcher

@@ -10,8 +10,9 @@ from typing import Any
 
 from attrs import evolve
 
-from ..concurrency import in_thread, settle
+from ..concurrency import settle
 from ..errors import describe
+from ..threads import in_thread
 from .context import ToolContext
 from .definition import Tool
 from .result import ToolError, ToolResult, as_result

@@ -12,6 +12,7 @@ from .. import framing
 
 CHANNEL = 3
 
+_encoder = json.JSONEncoder(allow_nan=False, ensure_ascii=False)
 _ids = itertools.count(1)
 _reader = framing.Reader()
 _replies: dict[int, bytes] = {}
@@ -57,7 +58,7 @@ def _failure(code: str, error: str) -> dict[str, Any]:
 
 def _frame(request_id: int, request: dict[str, Any]) -> bytes:
     try:
-        payload = json.dumps(request, allow_nan=False, ensure_ascii=False).encode("utf-8", "backslashreplace")
+        payload = _encoder.encode(request).encode("utf-8", "backslashreplace")
         return framing.encode(framing.REQUEST, request_id, payload)
     except Exception as error:
         # The host still hears of it, since every attempt counts.

@@ -107,8 +107,9 @@ class Supervisor:
         self.unsent = bytearray()
         self.cleaner = Cleaner()
         self.script: Child | None = None
-        self.waiting_node: Child | None = None
-        self.uses_node = False
+        # By runtime: a process that was started ahead of need, and waits for its script.
+        self.waiting: dict[str, Child] = {}
+        self.used: set[str] = set()
 
     def serve(self) -> None:
         woken, wake = os.pipe()
@@ -153,16 +154,16 @@ class Supervisor:
             self.script.unsent += framing.encode(kind, request_id, payload)
 
     def start(self, script: dict[str, Any], payload: bytes) -> Child:
-        if script["runtime"] != "js":
-            run = python_runner.run if script["runtime"] == "python" else _run_bash
-            return Child(lambda: run(script["code"]))
-        self.uses_node = True
-        node, self.waiting_node = self.waiting_node or self.start_node(), None
-        node.unsent += framing.encode(framing.RUN, 0, payload)
-        return node
+        runtime = script["runtime"]
+        if runtime == "bash":
+            return Child(lambda: _run_bash(script["code"]))
+        self.used.add(runtime)
+        child = self.waiting.pop(runtime, None) or self.prepare(runtime)
+        child.unsent += framing.encode(framing.RUN, 0, payload)
+        return child
 
-    def start_node(self) -> Child:
-        return Child(lambda: _execute("node", "-e", self.node_runner))
+    def prepare(self, runtime: str) -> Child:
+        return Child(python_runner.main if runtime == "python" else lambda: _execute("node", "-e", self.node_runner))
 
     def relay(self, script: Child, fd: int) -> bool:
         """Pass on one read. False when there was nothing to read."""
@@ -190,25 +191,24 @@ class Supervisor:
                     return None
                 if self.script and pid == self.script.pid:
                     return self.finish(self.script, status)
-                if self.waiting_node and pid == self.waiting_node.pid:
-                    self.waiting_node.close()
-                    self.waiting_node = None
+                for runtime, child in list(self.waiting.items()):
+                    if pid == child.pid:
+                        self.waiting.pop(runtime).close()
 
     def finish(self, script: Child, status: int) -> None:
         self.cleaner.kill_all()
         for fd in list(script.sources):
             while fd != script.channel and self.relay(script, fd):
                 pass
-        for child in (script, self.waiting_node):
-            if child:
-                child.close()
-        self.script = self.waiting_node = None
+        for child in (script, *self.waiting.values()):
+            child.close()
+        self.script, self.waiting = None, {}
         clean = self.cleaner.wipe()
         code = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
         self.send(framing.EXIT, 0, json.dumps({"status": code, "clean": clean}).encode())
         _flush(HOST_OUT, self.unsent)
-        if clean and self.uses_node:
-            self.waiting_node = self.start_node()
+        if clean:
+            self.waiting = {runtime: self.prepare(runtime) for runtime in self.used}
 
 
 def _flush(fd: int, unsent: bytearray) -> bool:

@@ -7,7 +7,8 @@ import subprocess
 from contextvars import ContextVar
 from typing import TypedDict
 
-from ...concurrency import in_thread, settle
+from ...concurrency import settle
+from ...threads import in_thread
 from ...tools import ToolError, tool
 from ..arguments import Context, Count
 from ..files import Workspace, os_errors
