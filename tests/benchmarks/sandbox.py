@@ -4,7 +4,7 @@ import asyncio
 import tempfile
 from pathlib import Path
 
-from ethos_runtime import Runtime
+from ethos_runtime import Personality, Runtime, tool
 from ethos_runtime.sandbox.docker.address import find_engine
 from ethos_runtime.sandbox.docker.engine import Engine
 from ethos_runtime.sandbox.settings import DEFAULT_IMAGE
@@ -38,27 +38,52 @@ async def script_ms(runtime, code, expected, runs, language="python", pause=0):
     return await median_ms(run, runs, pause=pause)
 
 
+async def where_the_time_goes(settings):
+    """Scripts that each add one stage of a call to the one before."""
+
+    async def on_the_loop() -> str:
+        return ""
+
+    def in_a_thread() -> str:
+        return ""
+
+    tools = [tool(script_safe=True, read_only=True)(function) for function in (on_the_loop, in_a_thread)]
+    personality = Personality(id="bench", toolset=["on_the_loop", "in_a_thread", "read_file", "run_code"])
+    stages = {
+        "a script that does nothing": "None",
+        "+ 40 round trips to the host, with no dispatch": "ethos.describe('on_the_loop')",
+        "+ the dispatcher, watchers and stored events": "ethos.call('on_the_loop')",
+        "+ a hand-over to a thread and back": "ethos.call('in_a_thread')",
+        "+ reading 2 KB": "ethos.call('read_file', {'path': f'{n}.txt'})",
+    }
+    print("\nWhere the time of 40 calls made one by one goes, on Docker and the default store")
+    async with Runtime(tools=tools, personality=personality, **settings) as runtime:
+        for label, step in stages.items():
+            show(label, await script_ms(runtime, f"for n in range(40): {step}", "(no output)", 100))
+
+
 async def measure(folder):
     (work := folder / "work").mkdir()
     for number in range(40):
         (work / f"{number}.txt").write_text(("x" * 63 + "\n") * 32)
     async with Engine(find_engine()) as engine:
-        cold = await median_ms(lambda: new_container(engine), 10)
+        cold = await median_ms(lambda: new_container(engine), 20)
     show("a new container that runs an empty Python script", cold)
 
     for sandbox in ("docker", "embedded"):
         judged = sandbox == "docker"
         settings = {"workspace": work, "home": folder / "home", "config": {}, "sandbox": sandbox}
         async with Runtime(store="memory", **settings) as runtime:
-            took = await script_ms(runtime, "", "(no output)", 100)
+            took = await script_ms(runtime, "", "(no output)", 300)
             show(f"{sandbox}: warm empty Python script, memory store", took, cold, judged and 1 / 60)
             if judged:
                 took = await script_ms(runtime, "", "(no output)", 15, "js", pause=0.3)
                 show("docker: warm empty JS script after a pause, memory store", took, cold, 1 / 10)
         async with Runtime(**settings) as runtime:
             for label, code, target in (("one by one", ONE_BY_ONE, 1 / 8), ("with call_many", BATCHED, 1 / 16)):
-                took = await script_ms(runtime, code, "81920", 30)
+                took = await script_ms(runtime, code, "81920", 100)
                 show(f"{sandbox}: 40 files of 2 KB {label}, default store", took, cold, judged and target)
+    await where_the_time_goes(settings | {"sandbox": "docker"})
 
 
 def main():
