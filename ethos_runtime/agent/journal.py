@@ -62,8 +62,10 @@ class Journal:
         return event
 
     def unstored(self, kind: type[Event], /, **fields: Any) -> Event:
+        # A call's `result`, the longest text on the busiest path, was masked when its preview was cut.
         masked: dict[str, Any] = {
-            name: self._mask(value) if type(value) is str else value for name, value in fields.items()
+            name: self._mask(value) if type(value) is str and name != "result" else value
+            for name, value in fields.items()
         }
         return kind(**self._header, **masked)
 

@@ -41,10 +41,11 @@ def narrow(
     paths = list(islice(walk, _WORTHWHILE_FILES))
     if len(paths) < _WORTHWHILE_FILES or not regex.tokens or not (program := ctx.files.ripgrep):
         return [*paths, *walk], ()
-    options = [*_OPTIONS.split(), f"--max-filesize={ctx.files.options.max_file_bytes}", *_name_hints(wanted)]
+    limit = ctx.files.options.max_file_bytes
+    options = [*_OPTIONS.split(), *_name_hints(wanted)]
     # Without these rg reads each file to its end, and gives no count for one with a NUL, which may be binary.
     if not (decides := names_only and _is_exact(regex)):
-        options += ["--text", "--max-count=1"]
+        options += ["--text", "--max-count=1", f"--max-filesize={limit}"]
     loose = "".join(_loosened(regex, token) for token in regex.tokens)
     command = [program, *options, "--regexp", loose, "--", top]
     with ExitStack() as stack:
@@ -64,7 +65,16 @@ def narrow(
         process.wait()
         output.seek(0)
         counts = dict(_COUNT.findall(os.fsdecode(output.read())))
-    return [path for path in paths if counts.get(path) != "0"], counts if decides else ()
+    paths = [path for path in paths if counts.get(path) != "0"]
+    # Sizes are checked here, for the hits alone: rg would spend a tenth of its time on those of all files.
+    return paths, {path for path in paths if path in counts and _fits(path, limit)} if decides else ()
+
+
+def _fits(path: str, limit: int) -> bool:
+    try:
+        return os.stat(path).st_size <= limit
+    except OSError:
+        return False
 
 
 def _is_exact(regex: Regex) -> bool:

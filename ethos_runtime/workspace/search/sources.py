@@ -3,6 +3,7 @@
 import os
 from collections.abc import Container, Iterator
 
+from ...text import valid_unicode
 from ...tools import ToolError
 from ..arguments import Context
 from ..content import TextFile, load_text
@@ -29,7 +30,10 @@ class Sources:
         files, named = self._ctx.files, self.is_one_file
         limit = files.options.max_file_bytes
         paths, sure = ([self._top], ()) if named else self._walk(line_regex, names_only)
-        for shown, absolute in sorted(zip(map(files.display, paths), paths, strict=True)):
+        # Every path is below the top, so only that needs the work of `display`.
+        skip, prefix = len(os.path.join(self._top, "")), os.path.join(files.display(self._top), "").removeprefix("./")
+        names = [files.display(self._top)] if named else [prefix + valid_unicode(path[skip:]) for path in paths]
+        for shown, absolute in sorted(zip(names, paths, strict=True)):
             if absolute in sure:
                 yield shown, None
                 continue
