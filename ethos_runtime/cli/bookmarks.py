@@ -12,7 +12,8 @@ import os
 import attrs
 from attrs import frozen
 
-from ..config import read_text, structure
+from ..config import structure
+from ..config.files import read_text
 from ..errors import ConfigError
 from ..events import TurnStart
 from ..runtime import Runtime

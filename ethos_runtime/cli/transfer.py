@@ -19,7 +19,8 @@ import click
 from ..errors import ConfigError, EthosError
 from ..events import Event
 from ..runtime import Runtime
-from ..store import MemoryStore, Record, SessionRecord, SqliteStore, Store, StoreError, record_from_dict, record_to_dict
+from ..store import MemoryStore, Record, SessionRecord, SqliteStore, Store, StoreError
+from ..store.dumps import record_from_dict, record_to_dict
 from .options import options
 from .output import note
 

@@ -16,7 +16,7 @@ from .contract import (
     StoreError,
     StoreOpener,
 )
-from .dumps import checked_dump, record_from_dict, record_to_dict
+from .dumps import checked_dump
 from .erasure import erase_event, erase_state, revise_note, turns_to_erase
 from .memory import MemoryStore
 from .shared import search_words
@@ -42,8 +42,6 @@ __all__ = [
     "checked_dump",
     "erase_event",
     "erase_state",
-    "record_from_dict",
-    "record_to_dict",
     "revise_note",
     "search_words",
     "turns_to_erase",

@@ -27,9 +27,8 @@ from ..store import (
     Signal,
     Store,
     StoreError,
-    record_from_dict,
-    record_to_dict,
 )
+from ..store.dumps import record_from_dict, record_to_dict
 
 _PATIENCE_SECONDS = 20
 _NOTE = NoteKey(personality="p")

@@ -10,7 +10,8 @@ from click.testing import CliRunner
 
 from ethos_runtime import EthosError
 from ethos_runtime.cli.transfer import export, import_
-from ethos_runtime.store import NoteKey, record_to_dict
+from ethos_runtime.store import NoteKey
+from ethos_runtime.store.dumps import record_to_dict
 from ethos_runtime.testing import ScriptedModel
 from tests.support.machine import eventually
 
