@@ -76,7 +76,7 @@ def main():
     if not shutil.which("rg"):
         raise SystemExit("This benchmark compares with ripgrep. Install it first.")
     times = []
-    for files, runs in ((2_500, 9), (25_000, 3)):
+    for files, runs in ((2_500, 21), (25_000, 9)):
         with tempfile.TemporaryDirectory() as folder:
             plant(Path(folder), files)
             print(f"{files:,} files, against rg doing the same")

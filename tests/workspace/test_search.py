@@ -175,6 +175,7 @@ async def test_grep_finds_the_files_that_ripgrep_would_pass_over(workspace, monk
     files = {".gitignore": "*.{a,b}", ".ignore": "c", "1.a": "hit", "c": "hit", "d": {"symlink": "c"}, "miss": ""}
     call = tools_over(workspace, files | {"nul": f"{'-' * 9000}\0\nhit\n{'-' * 9000}"})
     assert (await call("grep", pattern="hit")).text == "1.a\nc\nd\nnul"
+    assert (await call("grep", pattern="hit", output_mode="content")).text.endswith("\nnul:2:hit")
     assert (await call("grep", pattern="hit", glob="{*.a,x:y}")).text == "1.a"
 
 

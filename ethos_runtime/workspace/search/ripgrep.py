@@ -12,7 +12,7 @@ import tempfile
 import time
 from collections.abc import Container, Iterator
 from contextlib import ExitStack, suppress
-from itertools import islice
+from itertools import filterfalse, islice
 
 from ..arguments import Context
 from .globs import Matcher
@@ -24,7 +24,7 @@ _STALL_SECONDS = 3
 _OPTIONS = (
     "--no-config --hidden --no-ignore-dot --no-require-git --glob=!.git --no-unicode --null --count --include-zero"
 )
-_COUNT = re.compile(r"([^\0]*)\0(\d)\d*\n")
+_COUNT = re.compile(r"\0\d+\n")
 _ASCII = "".join(map(chr, range(128))).replace("\n", "")
 # The letters whose other case is in ASCII: the Kelvin sign, the long s and the two Turkish i's.
 _ASCII_PARTNERS = "\u212a\u017f\u0130\u0131"
@@ -43,9 +43,9 @@ def narrow(
         return [*paths, *walk], ()
     limit = ctx.files.options.max_file_bytes
     options = [*_OPTIONS.split(), *_name_hints(wanted)]
-    # Without these rg reads each file to its end, and gives no count for one with a NUL, which may be binary.
+    # To decide, rg must read each file to its end: it gives no count for one with a NUL, which may be binary.
     if not (decides := names_only and _is_exact(regex)):
-        options += ["--text", "--max-count=1", f"--max-filesize={limit}"]
+        options.append("--max-count=1")
     loose = "".join(_loosened(regex, token) for token in regex.tokens)
     command = [program, *options, "--regexp", loose, "--", top]
     with ExitStack() as stack:
@@ -64,10 +64,20 @@ def narrow(
         process.kill()
         process.wait()
         output.seek(0)
-        counts = dict(_COUNT.findall(os.fsdecode(output.read())))
-    paths = [path for path in paths if counts.get(path) != "0"]
+        misses, hits = _parse(os.fsdecode(output.read()))
+    paths = list(filterfalse(misses.__contains__, paths))
     # Sizes are checked here, for the hits alone: rg would spend a tenth of its time on those of all files.
-    return paths, {path for path in paths if path in counts and _fits(path, limit)} if decides else ()
+    return paths, {path for path in paths if path in hits and _fits(path, limit)} if decides else ()
+
+
+def _parse(counts: str) -> tuple[set[str], set[str]]:
+    """The files with a count of 0, and the others. Most have 0, and splitting there is far quicker than a regex."""
+    *misses, rest = counts.split("\x000\n")
+    hits = set(_COUNT.split(rest)[:-1])
+    for at in [at for at, piece in enumerate(misses) if "\0" in piece]:
+        *before, misses[at] = _COUNT.split(misses[at])
+        hits.update(before)
+    return set(misses), hits
 
 
 def _fits(path: str, limit: int) -> bool:

@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Container, Iterator
+from itertools import chain
+from operator import attrgetter
 
 from ...text import valid_unicode
 from ...tools import ToolError
@@ -12,6 +14,7 @@ from .regexes import Regex
 from .ripgrep import narrow
 from .walk import Walker, walk_files
 
+_PATH = attrgetter("path")
 _REASONS = {"is_binary": "it is a binary file", "too_large": "it is over the size limit for files"}
 
 
@@ -50,7 +53,7 @@ class Sources:
 
     def _walk(self, line_regex: Regex | None, names_only: bool) -> tuple[list[str], Container[str]]:
         ctx, top = self._ctx, self._top
-        walk = (entry.path for _, entries in walk_files(ctx, top, self._wanted) for entry in entries)
+        walk = chain.from_iterable(map(_PATH, entries) for _, entries in walk_files(ctx, top, self._wanted))
         paths, sure = narrow(ctx, line_regex, top, self._wanted, walk, names_only) if line_regex else (list(walk), ())
         if not paths and not Walker(ctx).start(top, use_rules=True):
             self.skipped = "ignore rules exclude that folder. A file in it can be searched by its own path"
