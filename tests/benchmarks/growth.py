@@ -1,6 +1,7 @@
 """Ten times the sessions, history, tools or events should cost at most ten times the CPU and memory."""
 
 import asyncio
+import gc
 import tempfile
 import time
 import tracemalloc
@@ -52,6 +53,17 @@ async def events(open_runtime, size):
     return write_and_read
 
 
+async def cpu_ms(work):
+    """All of it, and the part outside Python's cycle collector."""
+    marks = []
+    gc.callbacks.append(lambda *_: marks.append(time.thread_time()))
+    start = time.process_time()
+    await work()
+    total = time.process_time() - start
+    gc.callbacks.pop()
+    return total * 1000, (total - sum(marks[1::2]) + sum(marks[::2])) * 1000
+
+
 async def cost(url, prepare, size):
     """CPU, the least of five runs; then the peak of Python memory that one more run adds."""
     opened = []
@@ -62,17 +74,14 @@ async def cost(url, prepare, size):
         return opened[0]
 
     with tempfile.TemporaryDirectory() as home:
-        work, times = await prepare(open_runtime, size), []
-        for _ in range(5):
-            start = time.process_time()
-            await work()
-            times.append((time.process_time() - start) * 1000)
+        work = await prepare(open_runtime, size)
+        times = [await cpu_ms(work) for _ in range(5)]
         tracemalloc.start()
         await work()
         peak = tracemalloc.get_traced_memory()[1] / 1024
         tracemalloc.stop()
         await opened[0].aclose()
-    return min(times), peak
+    return *min(times), peak
 
 
 def main():
@@ -81,4 +90,5 @@ def main():
             small, large = (asyncio.run(cost(url, prepare, count)) for count in (size, size * 10))
             label = f"{size * 10:,} against {size:,} {prepare.__name__}, default store"
             show(f"{label}: CPU", large[0], small[0], 10)
-            show(f"{label}: memory", large[1], small[1], 10, unit="KiB")
+            show(f"{label}: CPU outside GC", large[1], small[1])
+            show(f"{label}: memory", large[2], small[2], 10, unit="KiB")

@@ -8,25 +8,24 @@ from ._measure import show
 from ._model_server import model_server
 
 MEMORY = {"BENCH_STORE": "memory"}
-ROUNDS = 3
 
 
-def compare(url, peers, ours, **options):
+def compare(url, entries, rounds, **options):
     """Rounds are interleaved, so that a slow moment of the machine is not one contestant's alone."""
-    entries = {"floor": ("aiohttp", None), **{name: (name, None) for name in peers}, **ours}
-    rounds = [
+    results = [
         {label: run(name, "standard_turns", url, env=env, **options) for label, (name, env) in entries.items()}
-        for _ in range(ROUNDS)
+        for _ in range(rounds)
     ]
     return {
-        label: {key: statistics.median(one[label][key] for one in rounds) for key in ("cpu_ms", "peak_mb")}
+        label: {key: statistics.median(one[label][key] for one in results) for key in ("cpu_ms", "peak_mb")}
         for label in entries
     }
 
 
 def standard_turn(url, history):
-    ours = {"memory": ("ethos", MEMORY), "sqlite": ("ethos", None)}
-    figures = compare(url, ["openai", *PEERS], ours, runs=5 if history else 15, history=history)
+    entries = {"floor": ("aiohttp", None), "memory": ("ethos", MEMORY), "sqlite": ("ethos", None)}
+    entries |= {name: (name, None) for name in (*PEERS, "openai")}
+    figures = compare(url, entries, rounds=7, runs=5 if history else 11, history=history)
     cpu = {label: figure["cpu_ms"] for label, figure in figures.items()}
     print(f"\nThe standard turn with {history} messages of history: client CPU, against the floor")
     for label in ("floor", "openai", *PEERS):
@@ -37,7 +36,7 @@ def standard_turn(url, history):
 
 
 def many_sessions(url):
-    figures = {name: run(name, "standard_turns", url, runs=1, sessions=200) for name in (*PEERS, "ethos")}
+    figures = compare(url, {name: (name, None) for name in ("ethos", *PEERS)}, rounds=3, runs=1, sessions=200)
     for key, title, unit, target in (("cpu_ms", "CPU", "ms", 1 / 4), ("peak_mb", "peak memory", "MB", 1)):
         print(f"\n200 sessions at once, default store: {title}, against the best peer")
         best = min(figures[peer][key] for peer in PEERS)
