@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import statistics
 import tempfile
 from pathlib import Path
 from urllib.request import urlopen
@@ -20,6 +21,7 @@ TIMED = {
     "a script that prints one line": ("print(6 * 7, 'ok')", "42 ok"),
     "a script that reads 40 files": (READ_40, "81920 chars"),
 }
+FIRST = "the first script of a process"
 ORDINARY = {
     "json and re": ("import json, re\nprint(json.dumps(re.findall(r'\\d+', 'a12 b3')[0] * 2))", "1212"),
     "collections.Counter": ("from collections import Counter\nprint(Counter('abca')['a'] * 111)", "222"),
@@ -69,8 +71,10 @@ def sandboxes(url, work):
     for label, (name, env) in entries.items():
         cases = {case: (for_contestant(code, name), expected) for case, (code, expected) in TIMED.items()}
         timed[label] = run(name, "scripts", url, env=env, cwd=work, cases=cases, runs=30)
+        cold = {"cases": {FIRST: ("print(6 * 7, 'ok')", "42 ok")}, "runs": 1, "warm_ups": 0}
+        timed[label][FIRST] = statistics.median(run(name, "scripts", url, env=env, **cold)[FIRST] for _ in range(5))
         able[label] = run(name, "scripts", url, env=env, cwd=work, cases=ORDINARY, runs=1)
-    for case in TIMED:
+    for case in (FIRST, *TIMED):
         print(f"\nA whole turn with {case}: wall time, against pydantic-ai")
         for label in entries:
             show(label, timed[label][case], timed["pydantic-ai"][case])

@@ -58,7 +58,7 @@ async def start_up(agent, url, *, launched):
         return {"ready_ms": (ready - launched) * 1000, "answered_ms": (time.time() - launched) * 1000}
 
 
-async def scripts(agent, url, *, cases, runs):
+async def scripts(agent, url, *, cases, runs, warm_ups=3):
     """For each case, the median wall time of a turn that runs it, or None if it does not print what it should."""
 
     async def read_file(path: str) -> str:
@@ -73,12 +73,12 @@ async def scripts(agent, url, *, cases, runs):
     async with agent(url, [read_file], code_mode=True) as prepare:
         for name, (code, expected) in cases.items():
             turn, times = await prepare([]), []
-            for _ in range(runs + 3):
+            for _ in range(warm_ups + runs):
                 start = time.perf_counter()
                 if expected not in await turn(f"script {code}"):
                     break
                 times.append((time.perf_counter() - start) * 1000)
-            figures[name] = statistics.median(times[3:]) if len(times) == runs + 3 else None
+            figures[name] = statistics.median(times[warm_ups:]) if len(times) == warm_ups + runs else None
     return figures
 
 
