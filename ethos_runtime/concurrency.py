@@ -41,6 +41,17 @@ async def stop(futures: Iterable[asyncio.Future[Any]], timeout: float | None = N
     await settle(futures, timeout)
 
 
+async def first_of(*work: Awaitable[Any]) -> None:
+    """Wait for one to end or raise, and stop the others."""
+    tasks = [asyncio.ensure_future(one) for one in work]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in done:
+            task.result()
+    finally:
+        await stop(tasks)
+
+
 def _mark_retrieved(future: asyncio.Future[Any]) -> None:
     if not future.cancelled():
         future.exception()

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
-from collections.abc import AsyncIterator, Collection, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterator
 from json import JSONDecodeError
 from typing import IO, TYPE_CHECKING, Any
 
+from ..concurrency import first_of
 from ..errors import ConfigError, EthosError, did_you_mean
 from ..text import from_json
 from .codec import EVENT_TYPES, event_from_dict
@@ -39,10 +41,13 @@ async def read_events(
     audience: Audience = "internal",
     types: Collection[str] | None = None,
     follow: bool = False,
-) -> AsyncIterator[Event]:
+    until: asyncio.Future[None] | None = None,
+) -> AsyncGenerator[Event]:
+    """Following ends when `until` is done, but what was stored by then is still given."""
     audiences = audiences_within(audience)
     wanted = [types] if isinstance(types, str) else types
     while True:
+        follow = follow and not (until and until.done())
         # Taken first, so that an event committed during the read below still ends the wait.
         head = await store.head() if follow else None
         start = after
@@ -53,7 +58,12 @@ async def read_events(
             return
         if after == start and head:
             after = head  # nothing up to here matches, so a narrow filter need not search it again
-        await store.wait_for_events(head)
+        await wait_for_events(store, head, unless=until)
+
+
+async def wait_for_events(store: Store, head: str | None, *, unless: asyncio.Future[Any] | None) -> None:
+    grown = store.wait_for_events(head)
+    await (first_of(grown, asyncio.wait([unless])) if unless else grown)
 
 
 async def paged_events(store: Store, after: str | None, **filters: Any) -> AsyncIterator[Event]:

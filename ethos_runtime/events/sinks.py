@@ -5,12 +5,13 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any, Protocol
 
-from ..concurrency import settle, stop
+from ..concurrency import first_of, settle, stop
 from ..errors import ConfigError, EthosError, describe
+from .reading import wait_for_events
 from .types import Event, audiences_within
 
 if TYPE_CHECKING:
@@ -100,7 +101,7 @@ class _Pump:
             if claim.done():
                 lease = claim.result()
                 self._cursor = lease.state.get("cursor")
-                await _first_of(self._follow(lease), self._until_lost(lease))
+                await first_of(self._follow(lease), self._until_lost(lease))
         finally:
             await stop([claim])
             if not claim.cancelled() and not claim.exception():
@@ -127,7 +128,7 @@ class _Pump:
                     log.info("The sink %s works again.", self._label)
             if last_chance:
                 return
-            await _first_of(self._store.wait_for_events(self._cursor), asyncio.wait([self._closing]))
+            await wait_for_events(self._store, self._cursor, unless=self._closing)
 
     async def _write(self, batch: Sequence[Event]) -> None:
         """In a task of its own, so that a cancel which the sink leaks or swallows is not taken for ours."""
@@ -139,13 +140,3 @@ class _Pump:
             writing.result()
         finally:
             await stop([writing], 0.5)
-
-
-async def _first_of(*work: Awaitable[Any]) -> None:
-    """Wait for one to end or raise, and stop the others."""
-    tasks = [asyncio.ensure_future(one) for one in work]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        done.pop().result()
-    finally:
-        await stop(tasks)

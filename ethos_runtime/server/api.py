@@ -11,14 +11,13 @@ from aiohttp import web
 from ..agent.session import Session
 from ..agent.turn import TurnResult
 from ..events import Answer, ApprovalRequest, ApprovalResult, Audience, Event, Question, TurnEnd, UnknownEvent
-from ..events.reading import check_types
+from ..events.reading import check_types, read_events
 from ..runtime import Runtime
 from ..store import StoreError
 from ..tools import Approval, Approver, Attachment, wait_for_answer
 from . import shapes
 from .call import Call
 from .delivery import Delivery
-from .following import logged_events
 from .refusal import Refusal
 from .sse import Streams
 from .turns import Turns
@@ -80,13 +79,14 @@ class Api:
         types = query.types.split(",") if query.types else None
         check_types(types or ())
         await self._check_cursor(after)
-        events = logged_events(
-            self._runtime,
+        events = read_events(
+            self._runtime.store,
             after=after,
             session=call.session and self._session(call).id,
             audience=audience,
             types=types,
-            follow_until=self.drained if query.follow else None,
+            follow=query.follow,
+            until=self.drained,
         )
         with self.streams.place():
             return await self.streams.send(call.request, events)

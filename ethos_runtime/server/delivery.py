@@ -14,9 +14,8 @@ from attrs import frozen
 from ..agent.turn import Turn, TurnResult
 from ..concurrency import stop
 from ..events import Audience, Event, TurnEnd, audiences_within
-from ..events.reading import paged_events
+from ..events.reading import paged_events, wait_for_events
 from ..store import Store, StoreError
-from .following import wait_for_events
 from .refusal import Refusal
 
 
