@@ -19,7 +19,7 @@ from .contract import (
 from .dumps import checked_dump
 from .erasure import erase_event, erase_state, revise_note, turns_to_erase
 from .memory import MemoryStore
-from .shared import search_words
+from .shared import position_of, search_words, wrong_tenant
 from .sqlite import SqliteStore
 
 __all__ = [
@@ -42,7 +42,9 @@ __all__ = [
     "checked_dump",
     "erase_event",
     "erase_state",
+    "position_of",
     "revise_note",
     "search_words",
     "turns_to_erase",
+    "wrong_tenant",
 ]

@@ -13,7 +13,7 @@ from functools import partial
 
 from attrs import define, field
 
-from ethos_runtime.store import Lease, LeaseLost, Signal, StoreError
+from ethos_runtime.store import Lease, LeaseLost, Signal, StoreError, wrong_tenant
 
 from .database import Connection, Database, to_json
 
@@ -67,7 +67,7 @@ class Leases:
         try:
             while (row := (await asyncio.shield(attempt))[0])["claim"] != hold.claim:
                 if row["tenant"] != tenant:
-                    raise StoreError(f"The session {session!r} belongs to another tenant. Use a different session id.")
+                    raise wrong_tenant(session)
                 await self._until_released(row["number"])
                 attempt = asyncio.create_task(ask())
         except BaseException:

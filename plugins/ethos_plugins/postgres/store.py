@@ -1,6 +1,5 @@
 """The store contract on PostgreSQL."""
 
-import re
 import uuid
 from collections.abc import AsyncIterable, AsyncIterator, Collection
 from contextlib import asynccontextmanager
@@ -19,6 +18,7 @@ from ethos_runtime.store import (
     SessionInfo,
     Signal,
     StoreError,
+    position_of,
     revise_note,
 )
 
@@ -97,7 +97,7 @@ class PostgresStore:
         types: Collection[str] | None = None,
         limit: int = 500,
     ) -> list[Event]:
-        position = _position(after)
+        position = position_of(after)
         values: list[object] = [position]
         where, order = "position > $1", "position"
         if session is not None:
@@ -120,7 +120,7 @@ class PostgresStore:
         return str(row["head"]) if row["head"] else None
 
     async def wait_for_events(self, after: str | None) -> None:
-        await self._listener.wait_past(_position(after))
+        await self._listener.wait_past(position_of(after))
 
     async def turn_for_key(self, session: str, key: str) -> str | None:
         query = f"SELECT turn FROM ethos.keys WHERE session = {_NUMBER} AND digest = $2"
@@ -193,9 +193,3 @@ class PostgresStore:
     async def _transaction(self, **options: Any) -> AsyncIterator[Fetch]:
         async with self._database.transaction(**options) as connection:
             yield partial(self._database.fetch_on, connection, timeout=None)
-
-
-def _position(cursor: str | None) -> int:
-    if cursor is not None and not re.fullmatch("[0-9]{1,18}", cursor):
-        raise StoreError(f"{cursor[:100]!r} is not a cursor. Use the `cursor` of an event from this store.")
-    return int(cursor or 0)
