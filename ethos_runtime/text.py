@@ -8,12 +8,18 @@ from typing import Any
 TRUNCATED = "[truncated]"
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_NOT_PLAIN = re.compile("[\x85\u2028\u2029\ud800-\udfff]")
 _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False)
 
 
 def to_json(value: object) -> str:
     """Compact JSON with non-ASCII left as it is."""
     return _ENCODER.encode(value)
+
+
+def as_one_line(encoded: str) -> str:
+    """The same JSON, also for readers that take NEL or a Unicode separator for a line's end."""
+    return encoded if encoded.isascii() else _NOT_PLAIN.sub(lambda match: f"\\u{ord(match[0]):04x}", encoded)
 
 
 def from_json(text: str | bytes) -> Any:

@@ -1,14 +1,11 @@
 """Writing to the terminal. Results go to stdout, everything else to stderr, and no text can drive the terminal."""
 
 import json
-import re
 import sys
 
 import click
 
-from ..text import printable
-
-_NOT_PLAIN = re.compile("[\x85\u2028\u2029\ud800-\udfff]")
+from ..text import as_one_line, printable
 
 
 def say(text: str, *, end: str = "\n") -> None:
@@ -18,9 +15,7 @@ def say(text: str, *, end: str = "\n") -> None:
 
 
 def say_json(value: object) -> None:
-    """One line, also for readers that take NEL or a Unicode separator for a line's end."""
-    line = json.dumps(value, ensure_ascii=sys.stdout.isatty())
-    say(line if line.isascii() else _NOT_PLAIN.sub(lambda match: f"\\u{ord(match[0]):04x}", line))
+    say(as_one_line(json.dumps(value, ensure_ascii=sys.stdout.isatty())))
 
 
 def note(text: str) -> None:

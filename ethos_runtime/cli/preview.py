@@ -8,7 +8,7 @@ from attrs import frozen
 
 from ..text import printable
 from ..tools import ToolCall, ToolError
-from ..workspace.content import decode, read_bytes
+from ..workspace.content import decode, read_bytes, split_lines
 
 _MAX_COMPARED_BYTES = 200_000
 _SHELL_DEFAULTS = {"cwd": ".", "timeout_ms": 0}
@@ -54,7 +54,7 @@ def _replacement(call: ToolCall, path: str, content: str) -> str:
         old = decode(read_bytes(call.files.resolve(path), path, _MAX_COMPARED_BYTES), path).text
     except ToolError as error:
         state = "new file" if error.code == "not_found" else "replaces whatever is there"
-        return "\n".join([f"+++ {path} ({state})", *(f"+{line}" for line in _lines(content))])
+        return "\n".join([f"+++ {path} ({state})", *(f"+{line}" for line in split_lines(content))])
     return "\n".join([f"--- {path}", f"+++ {path}", *(_hunks(old, content) or ["(no line changes)"])])
 
 
@@ -68,8 +68,4 @@ def _edits(path: str, edits: list[dict[str, Any]]) -> str:
 
 
 def _hunks(old: str, new: str) -> list[str]:
-    return list(difflib.unified_diff(_lines(old), _lines(new), lineterm=""))[2:]
-
-
-def _lines(text: str) -> list[str]:
-    return text.removesuffix("\n").split("\n") if text else []
+    return list(difflib.unified_diff(split_lines(old), split_lines(new), lineterm=""))[2:]

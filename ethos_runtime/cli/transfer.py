@@ -23,6 +23,7 @@ from ..store import MemoryStore, Record, SessionRecord, SqliteStore, Store, Stor
 from ..store.dumps import record_from_dict, record_to_dict
 from .options import options
 from .output import note
+from .wording import count
 
 _HEADER = {"format": "ethos-sessions", "version": 1}
 _MAX_LINE_BYTES = 256 * 2**20
@@ -153,9 +154,7 @@ def _count(record: Record, counts: Counter[str]) -> None:
 
 
 def _summary(counts: Counter[str]) -> str:
-    return " and ".join(
-        f"{counts[kind]:,} {kind[:-1] if counts[kind] == 1 else kind}" for kind in ("sessions", "events")
-    )
+    return f"{count(counts['sessions'], 'session')} and {count(counts['events'], 'event')}"
 
 
 def _line(value: object) -> bytes:

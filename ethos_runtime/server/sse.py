@@ -10,7 +10,7 @@ from aiohttp import web
 from ..concurrency import stop
 from ..errors import describe
 from ..events import Event, event_to_dict
-from ..text import to_json, valid_unicode
+from ..text import as_one_line, to_json, valid_unicode
 from .refusal import Refusal
 from .settings import ServerSettings
 
@@ -18,16 +18,12 @@ log = logging.getLogger("ethos_runtime")
 
 # The last of these keeps nginx from holding events back.
 _HEADERS = {"Content-Type": "text/event-stream; charset=utf-8", "Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-# JSON leaves these as they are, but some clients take them for the end of a line.
-_LINE_BREAKS = {"\x85": "\\u0085", "\u2028": "\\u2028", "\u2029": "\\u2029"}
 # Writing to a quick client never waits, so a long backlog would otherwise hold up every turn.
 _FRAMES_BETWEEN_YIELDS = 64
 
 
 def frame(event: Event) -> bytes:
-    data = valid_unicode(to_json(event_to_dict(event)))
-    for character, escape in _LINE_BREAKS.items():
-        data = data.replace(character, escape)
+    data = as_one_line(valid_unicode(to_json(event_to_dict(event))))
     id_line = f"id: {event.cursor}\n" if event.cursor else ""
     return f"{id_line}event: {event.type}\ndata: {data}\n\n".encode()
 

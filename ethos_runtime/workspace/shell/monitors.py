@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ...tools import ToolError, tool
 from ..arguments import Context, Count
 from ..changes.atomic import locked
-from ..content import with_lf
+from ..content import split_lines, with_lf
 from ..files import os_errors
 from .launching import escaped_size, working_folder
 
@@ -67,8 +67,7 @@ def monitor_poll(ctx: Context, id: str, offset: Count = 0, match: str | None = N
     with os_errors(id):
         output, end, note = _read(ctx, monitor, offset, running, whole_lines=running)
     if regex:
-        lines = output.removesuffix("\n").split("\n") if output else []
-        output = "\n".join(line for line in lines if regex.search(line.removesuffix("\r")))
+        output = "\n".join(line for line in split_lines(output) if regex.search(line.removesuffix("\r")))
     return {
         "running": running,
         "output": output + note,
