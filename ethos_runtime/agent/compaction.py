@@ -85,7 +85,8 @@ class Compactor:
             compacted = compacted.trimmed(start + len(messages), max(most // results, _KEPT_OF_AN_OLD_RESULT))
             did = "Shortened tool results"
 
-        old_size = sum(map(size_of, history.cut_down(compacted).messages[:old]))
+        trimmed = history.cut_down(compacted)
+        old_size = sum(map(size_of, trimmed.messages[:old]))
         # A summary is not worth a request when the fault lies with the tools or the latest message.
         if (
             old
@@ -94,7 +95,7 @@ class Compactor:
         ):
             summary, did = await self._stand_in(model, old, reads, room // 2)
             compacted = evolve(compacted, start=start + old, summary=summary)
-        elif history.cut_down(compacted).size >= history.size:
+        elif trimmed.size >= history.size:
             return False
         self._apply(compacted)
         self._announce(did, before, "dashboard")

@@ -44,7 +44,8 @@ class Reply:
         self.parts: list[Part] = []
         # By call id: the arguments to dispatch, or the error to answer with.
         self.arguments: dict[str, Any] = {}
-        self._usage = Usage()
+        # What the service has counted so far.
+        self.usage = Usage()
         self.finish: str | None = None
         self.shown = False
         self._masker, self._show, self._used_ids = masker, show, used_ids
@@ -53,11 +54,6 @@ class Reply:
         self._held = ""
         self._bare_call: str | None = None
 
-    @property
-    def usage(self) -> Usage:
-        """What the service has counted so far."""
-        return self.model.priced(self._usage)
-
     def take(self, chunk: Chunk) -> None:
         if isinstance(chunk, _WORDS):
             self._add_words(chunk)
@@ -65,7 +61,7 @@ class Reply:
             self.end_part()
             self._add_call(chunk)
         elif isinstance(chunk, Usage):
-            self._usage = chunk if _is_plausible(chunk) else Usage()
+            self.usage = self.model.priced(chunk) if _is_plausible(chunk) else Usage()
         elif isinstance(chunk, Finish):
             self.finish = chunk.reason
 

@@ -32,10 +32,6 @@ class Model:
             long_prices=() if own.price else info.long_prices,
         )
 
-    @property
-    def has_price(self) -> bool:
-        return self.info.price is not None
-
     def priced(self, usage: Usage) -> Usage:
         """The operator's price comes first, then the cost that the service reported, then the listed price."""
         if usage.cost_usd is not None and not self.settings.price:

@@ -96,11 +96,13 @@ def test_our_reading_of_the_data_agrees_with_the_librarys_own(url):
                 genai_prices.Usage(**counts), name, provider_api_url=url, genai_request_timestamp=when
             )
         except LookupError:
-            assert not model.has_price
+            assert model.info.price is None
             continue
         assert model.info.context_window == theirs.model.context_window
-        assert model.has_price == (None not in (theirs.model_price.input_mtok, theirs.model_price.output_mtok))
-        if model.has_price:
+        assert (model.info.price is not None) == (
+            None not in (theirs.model_price.input_mtok, theirs.model_price.output_mtok)
+        )
+        if model.info.price is not None:
             compared += 1
             assert model.priced(Usage(**counts)).cost_usd == pytest.approx(float(theirs.total_price)), name
     assert compared
