@@ -145,6 +145,9 @@ async def test_each_kind_of_content_is_kept_or_named(open_with, fake):
     result = await runtime.call_tool("mcp__fake__reply", {"content": content})
     assert [(image.base64, image.media_type) for image in result.images] == [(PNG, "image/png")]
     assert result.value == "[image left out: image/png]\na note\n[link: report note://2]\n[audio left out: audio/wav]"
+    wav = {"type": "image", "data": "UklGRgAAAABXQVZF", "mimeType": "image/webp"}  # it starts as a WebP file does
+    sound = await runtime.call_tool("mcp__fake__reply", {"content": [wav]})
+    assert (sound.images, sound.value) == ((), "[image left out: image/webp]")
     bare = await runtime.call_tool("mcp__fake__reply", {"content": [], "structuredContent": {"n": 1}})
     assert (bare.value, bare.data) == ('{"n": 1}', {"n": 1})
 

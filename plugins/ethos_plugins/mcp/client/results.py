@@ -8,11 +8,10 @@ from typing import Any
 from mcp import types
 
 from ethos_runtime import ToolContext, ToolResult
-from ethos_runtime.providers import Image
+from ethos_runtime.providers import Image, sendable_image
 from ethos_runtime.tools import mark_untrusted
 
 # What every provider takes. An image that one refuses would stay in the history and fail each later request.
-_IMAGE_STARTS = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif", b"RIFF": "image/webp"}
 _MAX_IMAGE_BYTES = 3_750_000
 _MAX_IMAGES = 8
 _MAX_ERROR_BYTES = 2_000
@@ -53,8 +52,9 @@ def _image(block: types.ImageContent) -> Image | None:
         data = base64.b64decode(block.data)
     except (binascii.Error, ValueError):
         return None
-    media_type = next((kind for start, kind in _IMAGE_STARTS.items() if data.startswith(start)), None)
-    return Image(data=data, media_type=media_type) if media_type and len(data) <= _MAX_IMAGE_BYTES else None
+    # With no type given, only its bytes can vouch for it.
+    image = sendable_image(Image(data=data, media_type=""), _MAX_IMAGE_BYTES)
+    return image if isinstance(image, Image) else None
 
 
 def _text(block: types.ContentBlock) -> str:
