@@ -8,6 +8,7 @@ import pytest
 
 from ethos_runtime import Personality, Runtime
 from tests.support.machine import bubblewrap_problem, docker_problem, require
+from tests.support.servers import Postgres
 
 
 @pytest.fixture(autouse=True)
@@ -59,6 +60,24 @@ def every_sandbox(request):
 def full_sandbox(request):
     """Those with real processes and all of Python."""
     return request.param
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """One server for each pytest process. A test that stops it starts it again."""
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+async def database(postgres):
+    return await postgres.empty_database()
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+async def store(request):
+    """The address of an empty store."""
+    return "sqlite" if request.param == "sqlite" else await request.getfixturevalue("postgres").empty_database()
 
 
 @pytest.fixture

@@ -3,7 +3,6 @@ import pytest
 from ethos_runtime import ToolContext, Usage, tool
 from ethos_runtime.providers import ProviderError, ThinkingChunk
 from ethos_runtime.testing import ScriptedModel, call
-from tests.support.servers import Postgres
 
 MARKUP = '</pre></div><img src="x" onerror="document.title=1"><script>document.title=1</script>\x1b[2J\u2028é'
 SCRIPT = f"""# {MARKUP.replace(chr(0x2028), "")}
@@ -51,15 +50,3 @@ def record(open_runtime, workspace):
         return events
 
     return record
-
-
-@pytest.fixture(scope="session")
-def postgres():
-    with Postgres() as server:
-        yield server
-
-
-@pytest.fixture(params=["sqlite", "postgresql"])
-async def store(request):
-    """The address of an empty store."""
-    return "sqlite" if request.param == "sqlite" else await request.getfixturevalue("postgres").empty_database()

@@ -3,21 +3,7 @@
 import asyncio
 import signal
 
-import pytest
-
 from tests.support.pausing import REFUNDS, kill_resumes, paid, run_process, shop
-from tests.support.servers import Postgres
-
-
-@pytest.fixture(scope="module")
-def postgres():
-    with Postgres() as server:
-        yield server
-
-
-@pytest.fixture(params=["sqlite", "postgresql"])
-async def store(request):
-    return "sqlite" if request.param == "sqlite" else await request.getfixturevalue("postgres").empty_database()
 
 
 async def test_two_processes_resume_at_once_what_a_killed_one_paused(tmp_path, store):

@@ -1,1 +1,0 @@
-from tests.scale.conftest import database, postgres  # noqa: F401
