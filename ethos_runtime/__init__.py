@@ -33,13 +33,13 @@ if TYPE_CHECKING:
     from .tools import ToolContext as ToolContext
     from .tools import ToolError as ToolError
     from .tools import ToolResult as ToolResult
-    from .tools import TurnContext as TurnContext
     from .tools import Verdict as Verdict
     from .tools import tool as tool
     from .tools import wait_for_answer as wait_for_answer
     from .tools.holding import Deferred as Deferred
     from .tools.holding import Pending as Pending
     from .tools.holding import defer as defer
+    from .tools.middleware import TurnContext as TurnContext
     from .tools.turn_result import TurnResult as TurnResult
 
 _MODULES = {

@@ -52,7 +52,8 @@ from .session.services import Services
 from .session.session import Session
 from .session.sheet import character_sheet
 from .session.turn import TurnOptions
-from .store import PruneReport, QueriesLog, SessionInfo, Store, require
+from .store import PruneReport, QueriesLog, SessionInfo, Store
+from .store.abilities import require
 from .store.choice import choose_store
 from .store.saved_files import erase_files
 from .tools import Approver, Tool, ToolResult

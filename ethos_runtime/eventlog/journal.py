@@ -9,7 +9,8 @@ from typing import Any, ParamSpec, Unpack, cast
 from ..events import ApprovalRequest, Event, Question, TextDelta, ThinkingDelta
 from ..masking import Masker
 from ..providers import Message
-from ..store import Batch, KeepsRecords, Lease, Store, StoredRecord, require
+from ..store import Batch, KeepsRecords, Lease, Store, StoredRecord
+from ..store.abilities import require
 from .feed import Feed
 from .state import SessionState
 

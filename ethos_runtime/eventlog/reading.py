@@ -12,7 +12,8 @@ from ..errors import ConfigError, did_you_mean
 from ..events.codec import EVENT_TYPES, is_plugin_type
 from ..events.types import Audience, Event, TextDelta, ThinkingDelta, audiences_within
 from ..mistakes import wrong_type
-from ..store import QueriesLog, Store, require
+from ..store import QueriesLog, Store
+from ..store.abilities import require
 from .following import Interest, alert_for
 
 _FIRST_PAGE_EVENTS = 16

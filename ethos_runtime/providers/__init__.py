@@ -29,7 +29,7 @@ from .messages import (
     message_from_dict,
     message_to_dict,
 )
-from .schemas import each_schema, portable, unadaptable, without_dead_reference
+from .schemas import sendable_tool
 from .settings import Endpoint, ModelSettings, Price
 
 __all__ = [
@@ -58,13 +58,10 @@ __all__ = [
     "ToolSpec",
     "ToolUse",
     "Usage",
-    "each_schema",
     "encode_json",
     "message_from_dict",
     "message_to_dict",
-    "portable",
     "sendable_image",
+    "sendable_tool",
     "stream_error",
-    "unadaptable",
-    "without_dead_reference",
 ]

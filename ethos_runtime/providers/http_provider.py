@@ -1,7 +1,7 @@
 """What every provider of JSON events over HTTP has in common. A subclass adds one wire format."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import aclosing
 from copy import copy
 from typing import Any, ClassVar, Self
@@ -10,8 +10,9 @@ from attrs import evolve
 
 from ..errors import describe
 from ..masking import Secret
-from .contract import Chunk, ModelInfo, ProviderError, Request
+from .contract import Chunk, ModelInfo, ProviderError, Request, ToolSpec
 from .http import HttpClient
+from .schemas import unadaptable
 from .settings import Endpoint
 
 
@@ -72,6 +73,10 @@ class HttpProvider(ABC):
 
     def headers(self, key: str | None) -> dict[str, str]:
         return {"Authorization": f"Bearer {key}"} if key else {}
+
+    def unusable_tools(self, model: str, tools: Sequence[ToolSpec]) -> dict[str, str]:
+        """By name, the tools that must be left out of a request, each with the reason."""
+        return unadaptable(tools)
 
     def info(self, model: str) -> ModelInfo:
         from .prices import listed_info

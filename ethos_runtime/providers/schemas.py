@@ -27,30 +27,36 @@ def unadaptable(tools: Iterable[ToolSpec]) -> dict[str, str]:
     return {tool.name: "the arguments are not an object" for tool in tools if not _takes_an_object(tool.input_schema)}
 
 
-def portable(tool: ToolSpec) -> ToolSpec:
-    """The tool with a plain object at the top of its schema, `items` for each array, and no dead reference."""
+def sendable_tool(tool: ToolSpec, adapt: Callable[[Schema], Schema] | None = None) -> ToolSpec:
+    """The tool with a plain object at the top of its schema, `items` for each array, and no dead reference.
+
+    `adapt` applies one service's own rules. It is given a copy of the schema and of each one inside it, and returns
+    what is to be sent in its place.
+    """
     original = dict(tool.input_schema)
-    flat = _flattened(original, original, frozenset())
-    schema = each_schema(flat, lambda part: _in_common_form(part, flat))
+    adapted = _each_schema(_flattened(original, original, frozenset()), _in_common_form)
+    if adapt:
+        adapted = _each_schema(adapted, adapt)
+    schema = _each_schema(adapted, lambda part: _without_dead_reference(part, adapted))
     return evolve(tool, description=tool.description + _choices_in_words(original), input_schema=schema)
 
 
-def each_schema(schema: Any, change: Callable[[Schema], Schema]) -> Any:
+def _each_schema(schema: Any, change: Callable[[Schema], Schema]) -> Any:
     """A copy in which `change` has been applied to the schema and to each one inside it, and to no mere value."""
     if isinstance(schema, list | tuple):
-        return [each_schema(part, change) for part in schema]
+        return [_each_schema(part, change) for part in schema]
     if not isinstance(schema, Mapping):
         return schema
     copy = dict(schema)
     for key, value in schema.items():
         if key in _HOLD_NAMED_SCHEMAS and isinstance(value, Mapping):
-            copy[key] = {name: each_schema(part, change) for name, part in value.items()}
+            copy[key] = {name: _each_schema(part, change) for name, part in value.items()}
         elif key in _HOLD_SCHEMAS:
-            copy[key] = each_schema(value, change)
+            copy[key] = _each_schema(value, change)
     return change(copy)
 
 
-def without_dead_reference(schema: Schema, root: Schema) -> Schema:
+def _without_dead_reference(schema: Schema, root: Schema) -> Schema:
     """The schema without its `$ref`, if that names nothing in `root`."""
     if isinstance(schema.get("$ref"), str) and _target(schema["$ref"], root) is None:
         return {key: value for key, value in schema.items() if key != "$ref"}
@@ -96,21 +102,20 @@ def _choices_in_words(schema: Schema) -> str:
     return f"\n\nGive one of these sets of arguments: {'; '.join(distinct)}."
 
 
-def _in_common_form(schema: Schema, root: Schema) -> Schema:
+def _in_common_form(schema: Schema) -> Schema:
     """Older drafts' forms are refused too: Anthropic checks a schema against draft 2020-12."""
     if isinstance(schema.get("items"), list):
         schema["prefixItems"] = schema.pop("items")
     kinds = schema.get("type")
-    if (kinds == "array" or (isinstance(kinds, list) and "array" in kinds)) and not isinstance(
-        schema.get("items"), dict
-    ):
+    is_array = kinds == "array" or (isinstance(kinds, list) and "array" in kinds)
+    if is_array and not isinstance(schema.get("items"), dict):
         schema["items"] = {}
     if not isinstance(schema.get("required", []), list | tuple):
         del schema["required"]
     for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
         if isinstance(schema.get(flag), bool) and schema.pop(flag) and bound in schema:
             schema[flag] = schema.pop(bound)
-    return without_dead_reference(schema, root)
+    return schema
 
 
 def _takes_an_object(schema: Mapping[str, Any]) -> bool:

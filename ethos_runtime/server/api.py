@@ -11,7 +11,8 @@ from ..events import Event
 from ..runtime import Runtime
 from ..session.session import Session
 from ..session.turn import Turn
-from ..store import KeepsRecords, StoreError, require
+from ..store import KeepsRecords, StoreError
+from ..store.abilities import require
 from ..tools import Approver, wait_for_answer
 from ..tools.holding import defer
 from ..tools.turn_result import TurnResult

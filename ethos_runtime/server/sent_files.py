@@ -3,7 +3,8 @@
 import logging
 
 from ..errors import describe
-from ..store import KeepsRecords, Store, StoredRecord, StoreError, all_records, require
+from ..store import KeepsRecords, Store, StoredRecord, StoreError
+from ..store.abilities import all_records, require
 from ..store.erasure import what_was_said
 from ..tools.turn_result import TurnResult
 

@@ -14,7 +14,8 @@ from ..errors import ConfigError
 from ..masking import Masker
 from ..providers import Document, Image, Message
 from ..providers.messages import AttachedFile
-from ..store import KeepsRecords, Store, StoredRecord, all_records, require, rewound_turns
+from ..store import KeepsRecords, Store, StoredRecord
+from ..store.abilities import all_records, require, rewound_turns
 from ..text import head_bytes, valid_unicode
 from ..tools import Attachment, Policy, ToolError
 from ..tools.attached import ATTACHMENTS_DIRECTORY

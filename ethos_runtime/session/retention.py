@@ -11,7 +11,8 @@ from pathlib import Path
 from ..concurrency import stop
 from ..errors import describe
 from ..mistakes import wrong_type
-from ..store import Batch, KeepsRecords, PruneReport, Prunes, Store, require
+from ..store import Batch, KeepsRecords, PruneReport, Prunes, Store
+from ..store.abilities import require
 from ..store.saved_files import erase_files, has_any_files, with_files
 from .pauses.records import drop_expired
 

@@ -6,7 +6,8 @@ from ..errors import ConfigError
 from ..events import Notice, TurnStart
 from ..personality.model import Personality
 from ..providers import Message
-from ..store import KeepsRecords, require, rewound_turns
+from ..store import KeepsRecords
+from ..store.abilities import require, rewound_turns
 from ..tools.scope import Scope
 from .attachments import attachments_of
 from .incoming import accept

@@ -14,7 +14,8 @@ from ..events import Event, Notice, PendingEnd, ToolStart, TurnStart
 from ..events.types import PendingOutcome
 from ..providers import Message
 from ..script.run_code import NAME as RUN_CODE
-from ..store import KeepsRecords, QueriesLog, RecordKind, Store, StoredRecord, rewound_turns
+from ..store import KeepsRecords, QueriesLog, RecordKind, Store, StoredRecord
+from ..store.abilities import rewound_turns
 from .pauses.outcomes import lasting_note
 from .pauses.records import Pause, read_pauses
 from .running import RunningTurn

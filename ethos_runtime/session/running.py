@@ -30,10 +30,10 @@ from ..eventlog.journal import Journal
 from ..events import Notice, Status, TurnStart
 from ..masking import Masker
 from ..personality.model import Personality
-from ..tools import TurnContext
 from ..tools.attached import AttachmentCopy
 from ..tools.change_log import ChangeLog
 from ..tools.holding import Pending, Plan
+from ..tools.middleware import TurnContext
 from ..tools.scope import Budget, ChildTask, Scope, Shared
 from ..tools.turn_result import TurnResult
 from .attachments import StoredFiles

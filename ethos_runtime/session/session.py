@@ -10,7 +10,8 @@ import attrs
 from ..errors import ConfigError, did_you_mean
 from ..mistakes import check_loop, check_name, check_part, wrong_type
 from ..providers import Message, Provider
-from ..store import KeepsRecords, Signal, require
+from ..store import KeepsRecords, Signal
+from ..store.abilities import require
 from ..store.shared import wrong_tenant
 from ..tools import Approval, Attachment, Skill, ToolContext
 from ..tools.turn_result import TurnResult

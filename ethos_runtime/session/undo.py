@@ -15,7 +15,8 @@ from ..errors import EthosError
 from ..events import Notice
 from ..masking import Masker
 from ..personality.model import Personality
-from ..store import KeepsRecords, Store, StoredRecord, StoreError, all_records, require
+from ..store import KeepsRecords, Store, StoredRecord, StoreError
+from ..store.abilities import all_records, require
 from ..store.shared import wrong_tenant
 from ..threads import in_thread
 from ..tools import Policy, ToolContext

@@ -1,7 +1,6 @@
 """The store contract, what every store needs to keep it, and the stores that need no server."""
 
-from ..mistakes import check_loop
-from .abilities import KeepsRecords, Prunes, QueriesLog, all_records, require, rewound_turns
+from .abilities import KeepsRecords, Prunes, QueriesLog
 from .contract import (
     Batch,
     DumpHeader,
@@ -23,8 +22,8 @@ from .dumps import checked_dump
 from .erasure import erase_event, erase_state, revise_note, turns_to_erase
 from .memory import MemoryStore
 from .pruning import PruneReport, Pruning
-from .records import RecordKind, StoredRecord, new_version
-from .shared import in_utc, position_of, record_json, search_words, wrong_tenant
+from .records import RecordKind, StoredRecord
+from .shared import position_of, search_words, wrong_tenant
 from .sqlite import SqliteStore
 
 __all__ = [
@@ -52,18 +51,11 @@ __all__ = [
     "StoreError",
     "StoreOpener",
     "StoredRecord",
-    "all_records",
-    "check_loop",
     "checked_dump",
     "erase_event",
     "erase_state",
-    "in_utc",
-    "new_version",
     "position_of",
-    "record_json",
-    "require",
     "revise_note",
-    "rewound_turns",
     "search_words",
     "turns_to_erase",
     "wrong_tenant",

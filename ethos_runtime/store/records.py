@@ -45,7 +45,7 @@ class StoredRecord:
     A `blob` of None means that the bytes were not read. Putting such a record leaves the stored bytes as they are.
 
     The store sets `size`, `written` and `version`. A version is only ever compared for equality, and 0 means that
-    the record is not stored.
+    the record is not stored. No version comes twice, not even for a record that was deleted and is made again.
     """
 
     session: str

@@ -25,7 +25,7 @@ def position_of(cursor: str | None) -> int:
 
 
 def in_utc(time: datetime | None) -> datetime | None:
-    """For store authors: a time in the one zone that a store compares in. Raises StoreError if it has none."""
+    """A time in the one zone that a store compares in. Raises StoreError if it has none."""
     if time is not None and time.tzinfo is None:
         raise StoreError(f"The time {time} has no time zone. Give it one, such as datetime.UTC.")
     return time.astimezone(UTC) if time else None

@@ -22,9 +22,8 @@ from ..store import (
     Store,
     StoredRecord,
     StoreError,
-    all_records,
-    rewound_turns,
 )
+from ..store.abilities import all_records, rewound_turns
 from .store_samples import add_turn, as_records, dumped
 
 _NOW = datetime.now(UTC)

@@ -3,7 +3,7 @@
 from .approval import Approval, Approver, Clarifier, wait_for_answer
 from .context import ContextContributor, ToolContext
 from .definition import Tool, ToolSource, tool
-from .middleware import Middleware, Proceed, TurnContext
+from .middleware import Middleware, Proceed
 from .policy import NetworkRules, Policy
 from .result import Attachment, ToolError, ToolResult
 from .skills import Skill, SkillLibrary, SkillScript
@@ -29,7 +29,6 @@ __all__ = [
     "ToolError",
     "ToolResult",
     "ToolSource",
-    "TurnContext",
     "Verdict",
     "Watcher",
     "mark_untrusted",

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from ethos_runtime import EthosError, Personality
-from ethos_runtime.store import all_records
+from ethos_runtime.store.abilities import all_records
 from ethos_runtime.testing import ScriptedModel, call
 from tests.support.workspaces import lay_out, snapshot
 

@@ -8,7 +8,8 @@ import pytest
 
 from ethos_runtime import ConfigError, Personality, Usage, hookimpl
 from ethos_runtime.session import retention
-from ethos_runtime.store import RecordKind, StoredRecord, StoreError, all_records
+from ethos_runtime.store import RecordKind, StoredRecord, StoreError
+from ethos_runtime.store.abilities import all_records
 from ethos_runtime.store.saved_files import folder_of
 from ethos_runtime.testing import ScriptedModel
 from tests.log.test_requests import ReleasedStore

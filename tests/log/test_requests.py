@@ -14,7 +14,8 @@ from ethos_runtime import Attachment, Personality, hookimpl, tool
 from ethos_runtime.agent.requests import request_to_dict
 from ethos_runtime.cli.log import command
 from ethos_runtime.providers import Finish, Message, ProviderError, Text, TextChunk, ThinkingChunk, Usage
-from ethos_runtime.store import MemoryStore, RecordKind, Store, StoreError, all_records
+from ethos_runtime.store import MemoryStore, RecordKind, Store, StoreError
+from ethos_runtime.store.abilities import all_records
 from ethos_runtime.testing import ScriptedModel, call
 
 KEY = "sk-" + "a1" * 15

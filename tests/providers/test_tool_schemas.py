@@ -5,8 +5,7 @@ import json
 import pytest
 
 from ethos_runtime import Runtime, Tool
-from ethos_runtime.providers import ToolSpec
-from ethos_runtime.providers.schemas import portable
+from ethos_runtime.providers import ToolSpec, sendable_tool
 from tests.support.model_server import Call, Say, provider_of
 from tests.support.turns import events_of, of_type
 
@@ -58,7 +57,7 @@ async def test_a_name_that_messages_refuses_goes_by_an_alias_there_and_back(serv
 
 
 def test_alternatives_become_one_object_and_are_told_in_words():
-    tool = portable(ToolSpec(name="find", description="Finds.", input_schema={"oneOf": [BY_ID, BY_URL]}))
+    tool = sendable_tool(ToolSpec(name="find", description="Finds.", input_schema={"oneOf": [BY_ID, BY_URL]}))
     properties = {"by": {"anyOf": [{"const": "id"}, {"const": "url"}]}, "id": TEXT, "url": TEXT}
     assert tool.input_schema == {"type": "object", "properties": properties, "required": ["by"]}
     assert tool.description.endswith("by + id; by + url.")
@@ -74,7 +73,7 @@ def test_alternatives_become_one_object_and_are_told_in_words():
     ],
 )
 def test_old_forms_and_dead_references_are_mended_and_values_left_alone(given, offered):
-    tool = portable(ToolSpec(name="t", description="", input_schema={"properties": {"items": given}}))
+    tool = sendable_tool(ToolSpec(name="t", description="", input_schema={"properties": {"items": given}}))
     assert tool.input_schema["properties"] == {"items": offered}
 
 

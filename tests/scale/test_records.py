@@ -16,9 +16,8 @@ from ethos_runtime.store import (
     StoredRecord,
     StoreError,
     checked_dump,
-    require,
-    rewound_turns,
 )
+from ethos_runtime.store.abilities import require, rewound_turns
 from ethos_runtime.testing import ScriptedModel
 from ethos_runtime.testing.store_contract import add_turn
 from tests.released.third_party import Vault

@@ -10,7 +10,8 @@ from ...errors import EthosError
 from ...masking import Masker
 from ...mistakes import check_name, wrong_type
 from ...providers import Message, Request, ToolSpec, message_from_dict
-from ...store import KeepsRecords, RecordKind, Store, require
+from ...store import KeepsRecords, RecordKind, Store
+from ...store.abilities import require
 from .layout import SHARED_TOOLS, masked, settings_from_dict, unpack
 
 

@@ -5,7 +5,8 @@ from urllib.parse import quote
 
 from aiohttp import web
 
-from ...store import KeepsRecords, all_records
+from ...store import KeepsRecords
+from ...store.abilities import all_records
 from .. import shapes
 from ..api import Api
 from ..call import Call, respond

@@ -11,7 +11,8 @@ from ...events import Event, Steer, TurnStart
 from ...providers import Message
 from ...providers.messages import Thinking, ToolUse, message_to_dict
 from ...runtime import Runtime
-from ...store import QueriesLog, rewound_turns
+from ...store import QueriesLog
+from ...store.abilities import rewound_turns
 from ...text import map_strings
 from .. import shapes
 from ..api import Api

@@ -11,7 +11,8 @@ from attrs import define, field, frozen
 
 from ...eventlog.journal import Journal
 from ...events.types import PendingOutcome
-from ...store import KeepsRecords, RecordKind, Store, StoredRecord, all_records, require
+from ...store import KeepsRecords, RecordKind, Store, StoredRecord
+from ...store.abilities import all_records, require
 from ...tools.holding import HeldCall, Pending
 from ..rights import Rights
 

@@ -12,10 +12,12 @@ from attrs import frozen
 from ...errors import ConfigError
 from ...mistakes import check_name, check_session_id, wrong_type
 from ...script import limits, run_code
-from ...store import KeepsRecords, RecordKind, Store, StoredRecord, all_records, require
+from ...store import KeepsRecords, RecordKind, Store, StoredRecord
+from ...store.abilities import all_records, require
 from ...text import valid_unicode
-from ...tools import ToolContext, TurnContext
+from ...tools import ToolContext
 from ...tools.context import scope_of
+from ...tools.middleware import TurnContext
 from ..binding import SessionBinding
 from ..rights import Rights
 from ..services import Services

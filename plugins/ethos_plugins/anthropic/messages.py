@@ -20,7 +20,6 @@ from ethos_runtime.providers import (
     ToolUse,
     encode_json,
     sendable_image,
-    unadaptable,
 )
 
 from . import claude
@@ -54,9 +53,6 @@ class Messages(HttpProvider):
         blocks = [{"type": "content_block_start", "content_block": block} for block in reply["content"]]
         end = {"stop_reason": reply.get("stop_reason") or "end_turn", "stop_details": reply.get("stop_details")}
         return [*blocks, {"type": "message_delta", "delta": end, "usage": reply.get("usage")}]
-
-    def unusable_tools(self, model: str, tools: Sequence[ToolSpec]) -> dict[str, str]:
-        return unadaptable(tools)
 
     def refused_setting(self, model: str, settings: ModelSettings) -> str | None:
         return claude.refused_setting(model, settings)

@@ -1,12 +1,12 @@
 """Tools in the Messages format, which refuses a property named like `$filter`. Such a one goes by an alias."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from attrs import frozen
 
-from ethos_runtime.providers import ToolSpec, each_schema, encode_json, portable, without_dead_reference
+from ethos_runtime.providers import ToolSpec, encode_json, sendable_tool
 
 from .prefixes import digest_of
 
@@ -25,12 +25,16 @@ class EncodedTool:
 
 
 def encode_tool(tool: ToolSpec) -> EncodedTool:
-    tool = portable(tool)
-    schema = tool.input_schema
-    if aliases := _aliases(schema):
-        aliased = each_schema(schema, lambda part: _with_aliases(part, aliases))
-        schema = each_schema(aliased, lambda part: without_dead_reference(part, aliased))
-    data = encode_json({"name": tool.name, "description": tool.description, "input_schema": schema})
+    names: dict[str, None] = {}
+
+    def note_names(schema: Schema) -> Schema:
+        names.update(dict.fromkeys(schema.get("properties") or ()))
+        return schema
+
+    shown = sendable_tool(tool, note_names)
+    if aliases := _aliases(names):
+        shown = sendable_tool(tool, lambda schema: _with_aliases(schema, aliases))
+    data = encode_json({"name": shown.name, "description": shown.description, "input_schema": shown.input_schema})
     return EncodedTool(data=data, digest=digest_of([data]), real_names={alias: name for name, alias in aliases.items()})
 
 
@@ -42,15 +46,8 @@ def rename_keys(value: Any, names: Mapping[str, str]) -> Any:
     return value
 
 
-def _aliases(schema: Mapping[str, Any]) -> dict[str, str]:
-    """For each name that would be refused, one that no property at any depth has."""
-    names: dict[str, None] = {}
-
-    def note_names(part: Schema) -> Schema:
-        names.update(dict.fromkeys(part.get("properties") or ()))
-        return part
-
-    each_schema(schema, note_names)
+def _aliases(names: Collection[str]) -> dict[str, str]:
+    """For each of these names that would be refused, one that is not among them."""
     aliases: dict[str, str] = {}
     for name in names:
         alias = stem = _NOT_IN_A_NAME.sub("_", name)[:_LONGEST_NAME] or "_"

@@ -12,9 +12,8 @@ from ethos_runtime.providers import (
     Text,
     ToolSpec,
     Usage,
-    portable,
     sendable_image,
-    unadaptable,
+    sendable_tool,
 )
 
 OPENAI_URL = "https://api.openai.com/v1"
@@ -53,7 +52,7 @@ class OpenAiFormat(HttpProvider):
 
     def unusable_tools(self, model: str, tools: Sequence[ToolSpec]) -> dict[str, str]:
         """Most servers copy OpenAI's limit on the number of tools. Those of MCP servers are the first to give way."""
-        reasons = unadaptable(tools)
+        reasons = super().unusable_tools(model, tools)
         routed_elsewhere = self.name == "openrouter" and not model.startswith("openai/")
         if len(tools) > _MOST_TOOLS and not (routed_elsewhere or self.name in ("gemini", "ollama")):
             names = [tool.name for tool in tools if tool.name not in reasons]
@@ -75,7 +74,7 @@ def image_url(image: Image) -> str | Text:
 
 
 def function_of(tool: ToolSpec) -> dict[str, Any]:
-    tool = portable(tool)
+    tool = sendable_tool(tool)
     return {"name": tool.name, "description": tool.description, "parameters": tool.input_schema}
 
 

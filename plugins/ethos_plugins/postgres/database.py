@@ -9,11 +9,12 @@ import json
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
+from datetime import datetime
 from typing import Any
 
 import asyncpg
 
-from ethos_runtime.store import StoreError, check_loop
+from ethos_runtime.store import StoreError
 
 from .address import bad_url, read_url
 from .settings import PostgresSettings
@@ -106,9 +107,13 @@ class Database:
 
     @asynccontextmanager
     async def _borrowed(self) -> AsyncIterator[Connection]:
-        check_loop(self._loop)
         if (pool := self._pool) is None:
             raise StoreError("The store is closed. Use it inside `async with Runtime(...)`.")
+        if self._loop is not asyncio.get_running_loop():
+            raise StoreError(
+                "A Runtime and its store work only in the event loop that opened them. "
+                "From another thread, hand the work to that loop with asyncio.run_coroutine_threadsafe."
+            )
         with self.explained():
             async with pool.acquire(timeout=_STATEMENT_SECONDS) as connection:
                 yield connection
@@ -140,6 +145,8 @@ def to_json(value: object) -> str:
 def _escape(value: Any) -> Any:
     if isinstance(value, str):
         return _UNSTORABLE.sub(lambda match: f"\ufdd0{ord(match[0]):04x}", value)
+    if isinstance(value, datetime) and value.tzinfo is None:  # asyncpg would take it for local time
+        raise StoreError(f"The time {value} has no time zone. Give it one, such as datetime.UTC.")
     if isinstance(value, Mapping):
         return {name: _escape(item) for name, item in value.items()}
     return [_escape(item) for item in value] if isinstance(value, list) else value

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from attrs import evolve
 
-from ethos_runtime.store import StoredRecord, in_utc, wrong_tenant
+from ethos_runtime.store import StoredRecord, wrong_tenant
 
 from . import rows
 from .database import Fetch
@@ -39,7 +39,7 @@ async def page(
     where.add(f"session = {_NUMBER}", session)
     where.add("left(tenant, 100) = left({0}, 100) AND tenant = {0}", tenant)
     where.add("turn = {}", turn)
-    where.add("due <= {}", in_utc(due_by))
+    where.add("due <= {}", due_by)
     order = "due, session, key" if due_by else "session, key"
     if after and due_by:
         where.add(f"({order}) > ({{}}, {_NUMBER}, {{}})", after.due, after.session, after.key)

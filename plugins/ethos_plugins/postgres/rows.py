@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import secrets
 import uuid
 from collections.abc import Mapping
 
@@ -10,7 +11,7 @@ import attrs
 
 from ethos_runtime.events import Event, event_from_dict, event_to_dict
 from ethos_runtime.providers import Message, message_from_dict, message_to_dict
-from ethos_runtime.store import Batch, NoteKey, NotePiece, StoredRecord, new_version, record_json, search_words
+from ethos_runtime.store import Batch, NoteKey, NotePiece, StoredRecord, StoreError, search_words
 
 from .database import Row, to_json
 
@@ -84,12 +85,18 @@ def key_rows(keys: Mapping[str, str], session: int) -> list[Row]:
 
 def record_row(record: StoredRecord, session_id: str, tenant: str | None) -> Row:
     """With a new version, and without the session's number."""
+    if record.session != session_id:
+        raise StoreError(f"A batch of {session_id!r} cannot hold a record of {record.session!r}. Use `put_record`.")
+    try:
+        data = json.dumps(dict(record.data), separators=(",", ":"), allow_nan=False)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise StoreError(f"The data of the {record.kind} record {record.key!r} is not JSON: {error}.") from None
     row = {name: getattr(record, name) for name in ("kind", "key", "turn", "sender", "quotes_others")}
     return row | {
         "tenant": tenant,
         "due": record.due.isoformat() if record.due else None,
-        "version": new_version(),
-        "data": record_json(record, session_id),
+        "version": secrets.randbits(52) + 1,
+        "data": data,
         "blob": None if record.blob is None else base64.b64encode(record.blob).decode(),
     }
 

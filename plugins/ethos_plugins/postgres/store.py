@@ -23,7 +23,6 @@ from ethos_runtime.store import (
     Signal,
     StoredRecord,
     StoreError,
-    in_utc,
     position_of,
     revise_note,
 )
@@ -241,7 +240,7 @@ class PostgresStore:
         return await records.delete(self._fetch, record)
 
     async def usage(self, *, tenant: str | None = None, since: datetime | None = None) -> Usage:
-        return await queries.usage(self._fetch, tenant, in_utc(since))
+        return await queries.usage(self._fetch, tenant, since)
 
     async def find_events(
         self,
@@ -256,7 +255,7 @@ class PostgresStore:
         limit: int = 500,
     ) -> list[Event]:
         filters: dict[str, Any] = {"session": session, "turn": turn, "audiences": audiences, "types": types}
-        return await queries.find_events(self._fetch, position_of(after), in_utc(since), tenant, limit=limit, **filters)
+        return await queries.find_events(self._fetch, position_of(after), since, tenant, limit=limit, **filters)
 
     async def prune(
         self,
