@@ -1,12 +1,14 @@
-"""Where file tools may go. Every path that a tool touches passes through `Workspace.resolve`."""
+"""Where file tools may go. Every path that a tool touches passes through `Workspace.confine`."""
 
 import errno
 import os
 import re
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from attrs import field, frozen
 
@@ -20,7 +22,17 @@ TEMP_PREFIX = ".ethos-tmp-"
 _TENANT_PREFIX = "tenant-"
 _HOME_VARIABLE = re.compile(r"^\$(?:HOME|\{HOME\})(?=/|$)")
 _MAX_PATH_CHARS = 4096
+# From this many bytes on, the system cannot say whether a path is a link, though it follows links that lead there.
+_PATH_MAX = 4096 if sys.platform == "linux" else 1024
 _CODES = {errno.ENOENT: "not_found", errno.EISDIR: "not_a_file", errno.ENOTDIR: "not_a_file"}
+
+
+class _Rule(NamedTuple):
+    """Where reading or writing may go. `outside` is the refusal for a path that is in no allowed folder."""
+
+    allowed: tuple[str, ...]
+    private: tuple[str, ...]
+    outside: str
 
 
 @frozen(kw_only=True)
@@ -41,9 +53,25 @@ class Workspace:
     def real_root(self) -> str:
         return os.path.realpath(self.root)
 
+    # The rules are put to every file of a search, so each is kept in the form that one `startswith` can test.
     @cached_property
-    def _root_prefixes(self) -> tuple[str, str]:
-        return os.path.join(self.root, ""), os.path.join(self.real_root, "")
+    def _root_prefixes(self) -> tuple[str, ...]:
+        return _prefixes((str(self.root), self.real_root))
+
+    @cached_property
+    def _reading(self) -> _Rule:
+        return self._rule(self.read_roots, self.unreadable, "read")
+
+    @cached_property
+    def _writing(self) -> _Rule:
+        return self._rule(self.write_roots, (*self.unreadable, *self.unwritable), "write")
+
+    def _rule(self, roots: tuple[str, ...] | None, private: tuple[str, ...], verb: str) -> _Rule:
+        outside = f"is outside the folders that this personality may {verb}"
+        if roots is None:
+            roots, outside = (self.real_root if self.options.confine_to_workspace else "/",), "is outside the workspace"
+        # Folded, because on a file system that ignores case another spelling reaches the same file.
+        return _Rule(_prefixes(roots), _prefixes(map(str.casefold, private)), outside)
 
     @cached_property
     def state_directory(self) -> str:
@@ -65,7 +93,8 @@ class Workspace:
     def absolute(self, path: str) -> str:
         if "\0" in path or len(path) > _MAX_PATH_CHARS:
             raise ToolError("invalid_input", f"A path cannot hold a NUL or be over {_MAX_PATH_CHARS} characters.")
-        absolute = os.path.normpath(os.path.join(self.root, with_home(path)))
+        path = with_home(path)
+        absolute = os.path.normpath(path if path.startswith("/") else self._root_prefixes[0] + path)
         return self.located(absolute[1:] if absolute.startswith("//") else absolute)
 
     def located(self, absolute: str) -> str:
@@ -81,10 +110,10 @@ class Workspace:
 
     def real(self, absolute: str) -> str:
         """As `real_path`, but in the usual case it looks only at the part below the root."""
-        root = str(self.root)
-        if not within(absolute, root):
+        root, real_root = self._root_prefixes
+        if not f"{absolute}/".startswith(root):
             return real_path(absolute)
-        real = self.real_root.rstrip("/")
+        real = real_root[:-1]
         for name in filter(None, absolute[len(root) :].split("/")):
             real = f"{real}/{name}"
             if os.path.islink(real):
@@ -111,24 +140,20 @@ class Workspace:
         self, real: str, *, write: bool = False, from_script: bool = False, tenant: str | None = None
     ) -> str | None:
         """Why a path whose links are resolved is out of bounds, or None."""
+        if len(real.encode(errors="replace")) >= _PATH_MAX:
+            return "leads to a path that is too long to check"
         if self._among_attachments(real) is not None:
             return "is among the attachments, which cannot be changed. Work on a copy" if write else None
-        roots = self.write_roots if write else self.read_roots
-        if roots is not None:
-            if not any(within(real, root) for root in roots):
-                return f"is outside the folders that this personality may {'write' if write else 'read'}"
-        elif self.options.confine_to_workspace and not within(real, self.real_root):
-            return "is outside the workspace"
-        # Folded, because on a file system that ignores case another spelling reaches the same file.
-        folded = real.casefold()
-        private = (*self.unreadable, *self.unwritable) if write else self.unreadable
-        if any(within(folded, path.casefold()) for path in private):
+        rule, spelled = self._writing if write else self._reading, f"{real}/"
+        if not spelled.startswith(rule.allowed):
+            return rule.outside
+        if (folded := spelled.casefold()).startswith(rule.private):
             return "belongs to the runtime's own settings or data"
         # Another session's copy, or a folder that would pass for the attachments.
-        if f"/{ATTACHMENTS_DIRECTORY}/" in f"{folded}/":
+        if f"/{ATTACHMENTS_DIRECTORY}/" in folded:
             return f"is not among this session's attachments, for which the name {ATTACHMENTS_DIRECTORY} is kept"
         # Any state directory counts, since another workspace may be within reach of this one.
-        _, in_state, inner = f"{folded}/".partition(f"/{STATE_DIRECTORY}/")
+        _, in_state, inner = folded.partition(f"/{STATE_DIRECTORY}/")
         if in_state and (write or from_script):
             return "is in the state directory, which holds shell output"
         owner = inner.partition("/")[0] if inner.startswith(_TENANT_PREFIX) else ""
@@ -147,13 +172,15 @@ class Workspace:
 
 def with_home(path: str) -> str:
     """The path with a leading `~`, `~user/` or `$HOME` expanded. A name such as `~$draft.docx` is only a name."""
+    if not path.startswith(("~", "$")):
+        return path
     path = _HOME_VARIABLE.sub("~", path)
     return os.path.expanduser(path) if path == "~" or (path.startswith("~") and "/" in path) else path
 
 
 def as_relative(path: str) -> str:
     """A relative path, spelled so that it is not taken for the home when it is given back."""
-    return f"./{path}" if path.startswith(("~", "$")) and with_home(path) != path else path
+    return f"./{path}" if with_home(path) != path else path
 
 
 def tenant_folder(tenant: str | None) -> str:
@@ -169,13 +196,27 @@ def within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
+def _prefixes(folders: Iterable[str]) -> tuple[str, ...]:
+    """A path is within one of the folders if, with a slash added, it starts with one of these."""
+    return tuple(folder.rstrip("/") + "/" for folder in folders)
+
+
 def real_path(absolute: str) -> str:
-    """The longest prefix that exists, with its links resolved, and then the rest."""
+    """The longest prefix that exists, with its links resolved, and then the rest.
+
+    If the links lead somewhere too deep to follow, this gives that place, which `Workspace.refusal` refuses.
+    """
     existing, rest = absolute, ""
     while not os.path.exists(existing):
         existing, name = os.path.split(existing)
         rest = f"/{name}{rest}"
-    return os.path.normpath(os.path.realpath(existing).rstrip("/") + rest or "/")
+    try:
+        real = os.path.realpath(existing, strict=True)
+    except OSError as error:
+        if error.errno == errno.ENAMETOOLONG:
+            return str(error.filename)
+        real = os.path.realpath(existing)  # it has just gone, or is a link to something with no name, as in /proc
+    return os.path.normpath(real.rstrip("/") + rest or "/")
 
 
 def refuse_link(absolute: str, path: str) -> None:

@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from ..text import bound_bytes, head_bytes
 from ..tools import ToolError, ToolResult, tool
-from .arguments import Context, Count, counted, existing
+from .arguments import Context, Count, counted, existing, readable, refuse_lookalike
 from .content import BOM, TextFile, count_lines, load_text, split_lines, with_lf
 from .excerpts import Excerpt, excerpt_of_large_file, excerpt_of_text
 
@@ -47,7 +47,7 @@ def read_file(ctx: Context, path: str, offset: int | None = None, limit: Count =
         offset: The first line, counted from 1. -N starts N lines from the end.
         limit: How many lines. 0 means 2000.
     """
-    absolute = existing(ctx, path)
+    absolute = readable(ctx, path)
     file, start, total, truncated = _excerpt(ctx, absolute, path, offset, limit)
     data = FileInfo(path=ctx.files.display(absolute), total_lines=total, lossy=file.lossy)
     if truncated:
@@ -69,6 +69,7 @@ def _excerpt(ctx: Context, absolute: str, path: str, offset: int | None, limit: 
     try:
         file = load_text(absolute, path, ctx.files.options.max_file_bytes)
     except ToolError as error:
+        refuse_lookalike(ctx, absolute, path)  # only now, which saves a system call when the file is there
         if error.code != "too_large" or is_whole:
             raise _with_advice(error) from None
         return excerpt_of_large_file(absolute, path, first, count, ctx.check_cancelled)

@@ -61,6 +61,25 @@ async def test_walks_list_links_to_files_inside_and_enter_no_linked_folder(works
     assert (await call("glob", pattern="../work-2/*")).code == "path_escape"
 
 
+async def test_a_link_too_deep_for_the_system_to_name_is_refused(workspace):
+    """Short links lead to a folder whose real path is over PATH_MAX. There, `realpath` takes a link for a file."""
+    lay_out(workspace.parent, {"outside/a": "secret"})
+    call, folder = tools_over(workspace, {"b": "text"}), workspace
+    for _ in range(17):
+        (folder / ("x" * 250)).mkdir()
+        (folder := folder / "d").symlink_to("x" * 250)
+    (folder / "out").symlink_to(workspace.parent / "outside")
+    (workspace / "a").symlink_to(folder / "out/a")
+    # Taken as plain folders, these steps would end at work/outside/a.
+    (folder / "top").symlink_to(workspace.joinpath(*"y" * 17))
+    (workspace / "c").symlink_to(folder / "top" / ("../" * 18) / "outside/a")
+    workspace.joinpath(*"y" * 17).mkdir(parents=True)
+    for link in ("a", "c"):
+        assert (await call("read_file", path=link)).code == "path_escape"
+    assert (await call("write_file", path=str(folder / "out/new"), content="x")).code == "path_escape"
+    assert (await call("grep", pattern="secret|text")).data["paths"] == ["b"]
+
+
 async def test_a_root_that_is_a_link_works_under_both_its_names(workspace):
     lay_out(workspace, {"a": "old", ".gitignore": "b", "b": "old"})
     os.symlink(workspace, door := workspace.parent / "door")
