@@ -180,7 +180,8 @@ def pending_result(reason: str, kind: PendingKind) -> ToolResult:
 
 
 def require_records(scope: Scope) -> None:
-    from ..store import KeepsRecords, StoreError, require  # tools that work alone never load a store
+    from ..store import KeepsRecords, StoreError  # tools that work alone never load a store
+    from ..store.abilities import require
 
     if scope.store is None:
         raise ToolError(CANNOT_HOLD, "A call can be held only in a session store. Call the tool through a Runtime.")
