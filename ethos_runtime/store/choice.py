@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from ..errors import ConfigError
 from ..masking import Masker, Secret
@@ -35,10 +35,11 @@ def choose_store(wanted: str | Store | None, plugged: Mapping[str, StoreOpener],
             f"There is no store {shown!r}. Use {', '.join(['sqlite', 'sqlite:PATH', 'memory', *plugged])}."
         )
     try:
-        password = urlsplit(wanted).password
+        url = urlsplit(wanted)
     except ValueError:
         raise ConfigError("The `store` URL cannot be read. Percent-encode any [ or ] in its password.") from None
-    if password:
+    passwords = [url.password, unquote(url.password)] if url.password else []
+    passwords += [value for name, value in parse_qsl(url.query) if name.endswith("password")]
+    for password in passwords:
         masker.add(Secret(value=password))
-        masker.add(Secret(value=unquote(password)))
     return plugged[scheme](wanted)

@@ -1,7 +1,9 @@
 """The PostgreSQL store connects as hosted services and poolers ask it to."""
 
 import asyncio
+import shutil
 import socket
+import subprocess
 
 import pytest
 from ethos_plugins.postgres import listener
@@ -10,7 +12,8 @@ from ethos_runtime import ConfigError, EthosError, Runtime
 from ethos_runtime.store import StoreError
 from ethos_runtime.testing import ScriptedModel
 from ethos_runtime.testing.store_contract import StoreContract
-from tests.support.servers import PgBouncer, sql
+from tests.support.machine import require
+from tests.support.servers import PgBouncer, Postgres, sql
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +68,44 @@ async def test_libpqs_own_parameters_are_taken(database, open_runtime, caplog, q
     assert warning in caplog.text if warning else not caplog.text
 
 
-@pytest.mark.parametrize("parameter", ["connect_timeout=soon", "channel_binding=yes", "gssencmode=require"])
+def test_channel_binding_that_the_environment_demands_is_reported_too(monkeypatch, caplog):
+    monkeypatch.setenv("PGCHANNELBINDING", "require")
+    Runtime(tools=[], store="postgresql://ethos@127.0.0.1/ethos?sslmode=verify-full")
+    assert "cannot enforce channel_binding" in caplog.text
+
+
+class PostgresWithTls(Postgres):
+    """Its certificate is self-signed, and names 127.0.0.1."""
+
+    def prepare(self):
+        require(None if shutil.which("openssl") else "openssl is not installed")
+        super().prepare()
+        self.certificate = self.folder / "data/server.crt"
+        command = (
+            "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test "
+            "-addext subjectAltName=IP:127.0.0.1 -keyout server.key -out server.crt"
+        )
+        subprocess.run(command.split(), cwd=self.folder / "data", check=True, capture_output=True, **self.run_as)
+        self.command.append("--ssl=on")
+
+
+async def test_the_systems_authorities_decide_which_server_is_trusted(open_runtime, monkeypatch):
+    with PostgresWithTls() as server:
+        url = f"{server.url()}?sslrootcert=system"
+        with pytest.raises(StoreError, match="is not trusted"):
+            await open_runtime(tools=[], store=url)
+        monkeypatch.setenv("SSL_CERT_FILE", str(server.certificate))
+        with pytest.raises(StoreError, match="is not trusted: Hostname mismatch"):
+            await open_runtime(tools=[], store=url.replace("127.0.0.1", "localhost"))
+        runtime = await open_runtime(model=ScriptedModel("ok"), tools=[], store=url)
+        assert (await runtime.session().ask("hi")).text == "ok"
+        await runtime.aclose()
+
+
+@pytest.mark.parametrize(
+    "parameter",
+    ["connect_timeout=soon", "channel_binding=yes", "gssencmode=require", "sslrootcert=system&sslmode=require"],
+)
 def test_a_parameter_that_cannot_be_honoured_is_named(parameter):
     with pytest.raises(ConfigError, match=parameter.partition("=")[0]):
         Runtime(tools=[], store=f"postgresql://ethos@127.0.0.1/ethos?{parameter}")

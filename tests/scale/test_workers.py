@@ -1,6 +1,7 @@
 """Workers that share PostgreSQL act as one."""
 
 import asyncio
+import json
 from contextlib import AsyncExitStack
 from pathlib import Path
 
@@ -11,7 +12,8 @@ from ethos_runtime.store import StoreError
 from ethos_runtime.testing import ScriptedModel
 from tests.support.chat_server import ChatServer, calls_reply, text_reply
 from tests.support.machine import eventually
-from tests.support.servers import free_port
+from tests.support.manual import blocks
+from tests.support.servers import free_port, sql
 from tests.support.serving import TOKENS, Client, serve_process, stored, until
 
 
@@ -98,14 +100,40 @@ async def test_a_password_may_come_from_the_environment(postgres, database, open
         ("ethos:wrong-secret/x@127.0.0.1:{port}/postgres", ConfigError, "percent-encoded"),
         ("ethos:wrong-secret?x@127.0.0.1:{port}/postgres", ConfigError, "percent-encoded"),
         ("ethos:wrong-secret@127.0.0.1:port/postgres", ConfigError, "cannot be read"),
-        ("ethos:wrong-secret@127.0.0.1:{port}/postgres?sslmode=sure", ConfigError, "cannot be read"),
+        ("ethos:wrong-secret@127.0.0.1:{port}/postgres?sslmode=sure", ConfigError, "`sslmode` .* one of"),
+        ("ethos:wrong-secret@127.0.0.1:{port}/postgres?sslmode=verify-full", ConfigError, "root certificate file"),
+        ("ethos:wrong-secret@127.0.0.1:{port}/postgres?sslcert=absent.pem", ConfigError, "absent.pem. Correct sslcert"),
     ],
 )
-async def test_a_store_that_cannot_be_opened_says_why_without_the_password(postgres, url, kind, cause):
+async def test_a_store_that_cannot_be_opened_says_why_without_the_password(
+    postgres, tmp_path, monkeypatch, url, kind, cause
+):
+    monkeypatch.setenv("HOME", str(tmp_path))  # which has no .postgresql/root.crt
     with pytest.raises(kind, match=cause) as caught:
         async with Runtime(store="postgresql://" + url.format(port=postgres.port, closed=free_port())):
             pass
     assert "wrong-secret" not in str(caught.value)
+
+
+async def test_a_password_among_the_urls_parameters_is_masked(postgres, database, open_runtime):
+    url = f"postgres://ethos@{database.rpartition('@')[2]}?password={postgres.password}"
+    runtime = await open_runtime(store=url, model=ScriptedModel(f"It is {postgres.password}"), toolset=[])
+    await runtime.session("s").ask("hello")
+    (end,) = await runtime.store.events(types=["turn_end"])
+    assert end.text.startswith("It is ")
+    assert postgres.password not in end.text
+
+
+async def test_the_manuals_opening_settings_work(database, nats, open_runtime, tmp_path):
+    settings = blocks("deployment", "toml")[0]
+    settings = settings.replace("postgresql://ethos@db.internal/ethos", database)
+    (path := tmp_path / "ethos.toml").write_text(settings.replace("nats://nats.internal:4222", nats.url))
+    first, second = [await open_runtime(config=path, model=ScriptedModel("Hi."), toolset=[]) for _ in range(2)]
+    await first.session("s").ask("hello")
+    assert [message.text for message in await second.session("s").messages()] == ["hello", "Hi."]
+    assert await sql(database, "SELECT count(*) FROM ethos.messages") == 2
+    published = await eventually(nats.messages)
+    assert json.loads(published[0].data)["text"] == "hello"
 
 
 def test_the_settings_of_the_compose_example_load():

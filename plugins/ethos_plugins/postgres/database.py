@@ -7,6 +7,7 @@ this process, and a frozen worker blocks nobody.
 import asyncio
 import json
 import re
+import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from datetime import datetime
@@ -14,9 +15,10 @@ from typing import Any
 
 import asyncpg
 
+from ethos_runtime import ConfigError
 from ethos_runtime.store import StoreError
 
-from .address import bad_url, read_url
+from .address import bad_url, check_tls_files, read_url
 from .settings import PostgresSettings
 
 Connection = Any  # asyncpg's is generic only in its stubs
@@ -62,8 +64,19 @@ class Database:
         with self.explained():
             try:
                 connection = await asyncpg.connect(**self._options)
+            except asyncpg.ClientConfigurationError as error:
+                problem = str(error).splitlines()[0]
+                raise ConfigError(f"PostgreSQL at {self.place}: {problem}. Correct the `store` URL.") from None
+            except ssl.SSLCertVerificationError as error:
+                raise StoreError(
+                    f"The certificate of PostgreSQL at {self.place} is not trusted: {error.verify_message}. "
+                    "Check the host and sslrootcert in the `store` URL."
+                ) from None
             except ValueError:  # its message may quote a piece of the password
                 raise bad_url() from None
+            except FileNotFoundError:
+                check_tls_files(self._options["dsn"])
+                raise
             try:
                 await _set_up(connection)
             except BaseException:
