@@ -43,7 +43,7 @@ _ID = {"type": "string", "minLength": 1, "maxLength": MAX_ID_CHARS}
 # A path's parameters, each with its description and its schema.
 _IN_PATH: dict[str, tuple[str, Json]] = {
     "session": (
-        "Any printable id, such as `telegram:42`. A session exists from its first message on.",
+        "Any printable id, such as `chat:42`. A session exists from its first message on.",
         msgspec.json.schema(shapes.Name),
     ),
     "turn": ("A turn's id.", _ID),
@@ -78,7 +78,7 @@ def _operation(route: Route, schemas: Json) -> Json:
     success: Json = {"description": "Done.", "content": content(route.returns) if route.returns else {}}
     if route.sends:
         success["content"] |= _SENT[route.sends]
-    operation: Json = {"operationId": route.name, "summary": route.summary, "responses": {"200": success}}
+    operation: Json = {"operationId": route.name, "summary": route.handle.__doc__, "responses": {"200": success}}
     statuses = {503, *route.refusals}
     if route.public:
         operation["security"] = []

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 
 async def run(api: Api, call: Call) -> web.StreamResponse:
+    """Run a turn as an AG-UI run. The turn is cancelled if the client leaves."""
     if not find_spec("ag_ui"):
         raise Refusal(501, "AG-UI needs an extra on the server: pip install 'ethos-runtime[ag-ui]'")
     from ..ag_ui.encoding import Encoder, refused, started

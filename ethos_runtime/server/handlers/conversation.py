@@ -21,6 +21,7 @@ from ..results import result_shape
 
 
 async def post_message(api: Api, call: Call) -> web.StreamResponse:
+    """Send a message. The turn's events are streamed, and it goes on if the client leaves."""
     message = await call.body(shapes.MessageBody)
     if not (message.text.strip() or message.attachments):
         raise Refusal(400, "The message is empty. Give it text or an attachment.")
@@ -36,6 +37,7 @@ async def post_message(api: Api, call: Call) -> web.StreamResponse:
 
 
 async def add(api: Api, call: Call) -> web.Response:
+    """Store a message, and ask for no reply."""
     body, key = await call.body(shapes.AddBody), call.headers(shapes.KeyHeaders).key
     tenant = await api.tenant_of(call, body.tenant)
     session = await api.session(call, tenant=tenant)
@@ -52,6 +54,7 @@ async def add(api: Api, call: Call) -> web.Response:
 
 
 async def rewind(api: Api, call: Call) -> web.Response:
+    """Take a turn and all later ones out of the model's view."""
     api.store_that(KeepsRecords, "rewind a session")
     body, session = await call.body(shapes.RewindBody), await api.session(call, tenant=await api.tenant_of(call))
     api.turns.check_room()
@@ -59,6 +62,7 @@ async def rewind(api: Api, call: Call) -> web.Response:
 
 
 async def retry(api: Api, call: Call) -> web.StreamResponse:
+    """Run the last message again. The turn's events are streamed, and it goes on if the client leaves."""
     body, tenant = await call.body(shapes.RetryBody), await api.tenant_of(call)
     session = await api.session(call, personality=body.personality, tenant=tenant)
     options = turn_options(api, call, deferring=body.defer) | TurnOptions(

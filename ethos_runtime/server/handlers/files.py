@@ -18,6 +18,7 @@ _INERT = {"X-Content-Type-Options": "nosniff", "Content-Security-Policy": "sandb
 
 
 async def list_files(api: Api, call: Call) -> web.Response:
+    """List the files that a turn sent."""
     store, session = api.store_that(KeepsRecords, "keep files"), await api.session(call)
     records = await all_records(store, SENT_FILE, session=session.id, turn=call.path["turn"])
     files = [shapes.SentFile(**record.data, size=record.size) for record in records]
@@ -25,6 +26,7 @@ async def list_files(api: Api, call: Call) -> web.Response:
 
 
 async def get_file(api: Api, call: Call) -> web.Response:
+    """Fetch a file that a turn sent."""
     store, session = api.store_that(KeepsRecords, "keep files"), await api.session(call)
     key = key_of(call.path["turn"], call.number("index", least=0))
     if not (record := await store.record(session.id, SENT_FILE, key)):

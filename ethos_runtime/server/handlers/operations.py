@@ -18,6 +18,7 @@ _HEALTH_TIMEOUT_S = 5
 
 
 async def health(api: Api, call: Call) -> web.Response:
+    """Say whether this server takes turns."""
     api.turns.check_open()
     try:
         await asyncio.wait_for(api.runtime.store.head(), _HEALTH_TIMEOUT_S)
@@ -27,7 +28,8 @@ async def health(api: Api, call: Call) -> web.Response:
 
 
 async def recorded_request(api: Api, call: Call) -> web.Response:
-    """A request holds the instructions, everybody's notes and the results of every audience's calls."""
+    """Read what the model was sent at one step. It needs a token for the internal audience."""
+    # A request holds the instructions, everybody's notes and the results of every audience's calls.
     call.require("internal", "A recorded request")
     api.store_that(KeepsRecords, "record requests")
     step, session = call.number("step", least=1), await api.session(call)
@@ -39,6 +41,7 @@ async def recorded_request(api: Api, call: Call) -> web.Response:
 
 
 async def usage(api: Api, call: Call) -> web.Response:
+    """Sum tokens and cost. It needs a token for the dashboard audience, or a wider one."""
     call.require("dashboard", "Usage")
     api.store_that(QueriesLog, "sum usage")
     query = call.query(shapes.UsageQuery)
@@ -47,6 +50,7 @@ async def usage(api: Api, call: Call) -> web.Response:
 
 
 async def prune(api: Api, call: Call) -> web.Response:
+    """Remove old sessions and events. It needs a token for the internal audience that has no tenant."""
     call.require("internal", "Pruning")
     if call.tenancy.tenant is not None:
         raise Refusal(403, "Pruning reaches every tenant, so it needs a token that is bound to none.")

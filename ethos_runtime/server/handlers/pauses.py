@@ -16,6 +16,7 @@ from .conversation import deliver, turn_options
 
 
 async def list_pending(api: Api, call: Call) -> web.Response:
+    """List held calls."""
     api.store_that(KeepsRecords, "hold pauses")
     tenant = call.tenancy.choose(call.query(shapes.TenantQuery).tenant)
     pending = await api.runtime.pending(session=await api.session_filter(call), tenant=tenant)
@@ -23,6 +24,7 @@ async def list_pending(api: Api, call: Call) -> web.Response:
 
 
 async def resume(api: Api, call: Call) -> web.StreamResponse:
+    """Answer a paused turn. The turn's events are streamed, and it goes on if the client leaves."""
     api.store_that(KeepsRecords, "hold pauses")
     body = await call.body(shapes.ResumeBody)
     answers: Approval | dict[str, object]

@@ -21,6 +21,7 @@ from ..results import mask_key_shapes
 
 
 async def sessions(api: Api, call: Call) -> web.Response:
+    """List sessions, latest first."""
     query, name_of = call.query(shapes.SessionsQuery), call.tenancy.name_of
     found = await api.runtime.sessions(tenant=call.tenancy.choose(query.tenant), limit=query.limit)
     summaries = [
@@ -33,6 +34,7 @@ async def sessions(api: Api, call: Call) -> web.Response:
 
 
 async def events(api: Api, call: Call) -> web.StreamResponse:
+    """Read or follow stored events, in commit order."""
     query = call.query(shapes.EventsQuery)
     audience, after = call.audience(query.audience), call.headers(shapes.ResumeHeaders).after or query.after
     types = query.types.split(",") if query.types else None
@@ -66,6 +68,7 @@ async def events(api: Api, call: Call) -> web.StreamResponse:
 
 
 async def transcript(api: Api, call: Call) -> web.Response:
+    """Read a session's transcript, oldest first."""
     query, session = call.query(shapes.TranscriptQuery), await api.session(call)
     whole = call.audience(query.audience) == "internal"
     messages, rewound = await session.messages(), await rewound_turns(api.runtime.store, session.id)

@@ -15,6 +15,7 @@ _PURPOSE = "keep scheduled jobs"
 
 
 async def add_job(api: Api, call: Call) -> web.Response:
+    """Schedule a message or a script."""
     api.store_that(KeepsRecords, _PURPOSE)
     body = await call.body(shapes.JobBody)
     if body.script is not None:  # it calls tools with no model, and so no instructions, in between
@@ -38,6 +39,7 @@ async def add_job(api: Api, call: Call) -> web.Response:
 
 
 async def list_jobs(api: Api, call: Call) -> web.Response:
+    """List jobs, soonest first."""
     api.store_that(KeepsRecords, _PURPOSE)
     tenant = call.tenancy.choose(call.query(shapes.TenantQuery).tenant)
     jobs = await api.runtime.schedules(session=await api.session_filter(call), tenant=tenant)
@@ -45,6 +47,7 @@ async def list_jobs(api: Api, call: Call) -> web.Response:
 
 
 async def cancel_job(api: Api, call: Call) -> web.Response:
+    """Cancel a job."""
     api.store_that(KeepsRecords, _PURPOSE)
     # The host may have made the job under the plain id, in a session that has no turn yet and so cannot be looked up.
     for session in dict.fromkeys([(await api.session(call)).id, call.path["session"]]):

@@ -15,17 +15,20 @@ _NO_TURN = "No turn is running in this session. Post a message to start one."
 
 
 async def cancel(api: Api, call: Call) -> web.Response:
+    """Cancel the running turn."""
     session = await api.session(call)
     return await _signalled(session.cancel())
 
 
 async def steer(api: Api, call: Call) -> web.Response:
+    """Add a message to the running turn."""
     body, session = await call.body(shapes.SteerBody), await api.session(call)
     refusal = "No turn is running in this session, or it takes steers only from its own sender. Post a message."
     return await _signalled(session.steer(body.text, sender=body.sender, sender_name=body.sender_name), refusal)
 
 
 async def approve(api: Api, call: Call) -> web.Response:
+    """Answer an approval_request."""
     call.check_approves()
     body = await call.body(shapes.ApprovalBody)
     approval = Approval(body.approved, by=body.by, message=body.message, scope=body.scope)
@@ -33,6 +36,7 @@ async def approve(api: Api, call: Call) -> web.Response:
 
 
 async def answer(api: Api, call: Call) -> web.Response:
+    """Answer a question."""
     body = await call.body(shapes.AnswerBody)
     return await _reply(api, call, "question", body.call_id, body.text)
 

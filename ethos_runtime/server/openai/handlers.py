@@ -22,15 +22,18 @@ _IGNORED_HEADER = "X-Ethos-Ignored"
 
 
 async def list_models(api: Api, call: Call) -> web.Response:
+    """List the personalities that are offered, as OpenAI models."""
     return respond(shapes.ModelList([shapes.Model(name) for name in api.personalities]))
 
 
 async def get_model(api: Api, call: Call) -> web.Response:
+    """Look up one personality, as an OpenAI model."""
     _check_offered(api, call.path["model"])
     return respond(shapes.Model(call.path["model"]))
 
 
 async def complete(api: Api, call: Call) -> web.StreamResponse:
+    """Run a turn as an OpenAI chat completion. The turn is cancelled if the client leaves."""
     body = await call.raw_body()
     request, name = decode(body, shapes.ChatRequest), call.headers(shapes.ChatHeaders).session
     _check_offered(api, request.model)
