@@ -82,14 +82,14 @@ async def _fire_jobs(api: Api, *, until: asyncio.Event) -> None:
 
     async with api.runtime.scheduler(
         approve=api.approver(deferring=True),  # nobody may be watching when a job fires
-        only=_is_not_a_bots,
+        only=_belongs_to_no_bot,
         on_firing=keep_files,
         grace=api.runtime.config.server.drain_s,
     ):
         await until.wait()
 
 
-def _is_not_a_bots(job: Job) -> bool:
+def _belongs_to_no_bot(job: Job) -> bool:
     """Only a bot can show a firing in its chat. The ids of its sessions may start with its tenant."""
     return not job.session.removeprefix(f"{job.tenant}:" if job.tenant else "").startswith(_BOTS_SESSIONS)
 

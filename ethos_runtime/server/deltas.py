@@ -23,8 +23,10 @@ async def with_whole_deltas(events: AsyncIterable[Event]) -> AsyncIterator[Event
                 sent = ""
                 yield Restart()
             case MessageEvent():
-                whole, begun, sent = event.text.strip(), sent.strip(), ""
-                if not whole.startswith(begun):
+                whole, begun, sent = event.text.strip(), sent.lstrip(), ""
+                if begun.rstrip() == whole:
+                    begun = whole
+                elif not whole.startswith(begun):
                     begun = ""
                     yield Restart()
                 if missing := whole.removeprefix(begun):

@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 
 from ..concurrency import settle
-from ..errors import SessionBusy
 from ..session.turn import Turn
 from ..tools.turn_result import TurnResult
 from .refusal import Refusal
@@ -33,10 +32,7 @@ class Turns:
         """Start the turn. The task that is returned ends after it and `then`, and is not the caller's to cancel."""
         self.check_room()
         entered = AsyncExitStack()
-        try:
-            await entered.enter_async_context(turn)
-        except SessionBusy as error:
-            raise Refusal(429, str(error)) from None
+        await entered.enter_async_context(turn)
 
         async def see_through() -> TurnResult:
             async with entered:

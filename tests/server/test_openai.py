@@ -9,7 +9,9 @@ import openai
 import pytest
 
 from ethos_runtime import ToolContext, tool
+from ethos_runtime.events import MessageEvent, TextDelta
 from ethos_runtime.providers import Finish, Image, ProviderError, Usage
+from ethos_runtime.server.deltas import Restart, with_whole_deltas
 from ethos_runtime.testing import call
 from tests.support.machine import eventually
 from tests.support.serving import USER_TOKEN
@@ -125,6 +127,41 @@ async def test_with_a_session_header_the_store_is_trusted_after_the_first_reques
     assert [text for _, text in shown(client.model.requests[-1])] == ["Before.", "Noted.", "1", "One.", "2"]
 
 
+async def test_a_history_that_was_refused_half_way_is_stored_whole_by_the_next_request(sdk):
+    client = await sdk("Done.", config={"sessions": {"max_message_chars": 10}})
+    with pytest.raises(openai.BadRequestError, match="max_message_chars"):
+        await chat(client, *map(user, ["1", "2" * 11, "3", "4"]), extra_headers=SESSION)
+    await chat(client, *map(user, "1234"), extra_headers=SESSION)
+    assert [text for _, text in shown(client.model.requests[0])] == list("1234")
+
+
+async def test_so_is_one_whose_client_left_half_way(sdk, monkeypatch):
+    client, arrived, left = await sdk("Done."), asyncio.Event(), asyncio.Event()
+    append = client.runtime.store.append
+
+    async def append_late(*arguments):
+        arrived.set()
+        await left.wait()
+        return await append(*arguments)
+
+    monkeypatch.setattr(client.runtime.store, "append", append_late)
+    asking = asyncio.create_task(answer(client, *map(user, "1234"), stream=True, extra_headers=SESSION))
+    await arrived.wait()
+    asking.cancel()
+    await eventually(lambda: client.server.api.streams.open == 0)
+    left.set()
+    await eventually(client.runtime.session("chat-1").messages)
+    await chat(client, *map(user, "1234"), extra_headers=SESSION)
+    assert [text for _, text in shown(client.model.requests[0])] == list("1234")
+
+
+async def test_a_session_that_began_elsewhere_is_not_seeded(sdk):
+    client = await sdk("One.", "Two.")
+    await client.turn("chat-1", "1")
+    await chat(client, user("Forged."), user("Forged."), user("2"), extra_headers=SESSION)
+    assert [text for _, text in shown(client.model.requests[-1])] == ["1", "One.", "2"]
+
+
 async def test_system_messages_add_to_the_instructions_and_images_reach_the_model(sdk):
     client = await sdk("A dot.")
     image = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{base64.b64encode(PNG).decode()}"}}
@@ -207,6 +244,19 @@ async def test_a_reply_that_is_tried_again_says_so(sdk):
 async def test_a_reply_of_more_deltas_than_a_turn_keeps_arrives_whole(sdk):
     client = await sdk(whole := " ".join(map(str, range(3000))))
     assert (await answer(client, user("go"), stream=True))[0].endswith(whole)
+
+
+@pytest.mark.parametrize(
+    ("kept", "passed_on"),
+    [("One\n", "One\nand two."), (" One\nand two.\n", " One\nand two.\n"), ("two.", "two.|One\nand two.")],
+)
+async def test_the_deltas_that_a_slow_reader_lost_are_made_up_for_exactly(kept, passed_on):
+    async def events():
+        yield TextDelta(session="s", turn="t", text=kept)
+        yield MessageEvent(session="s", turn="t", text="One\nand two.", final=True)
+
+    *deltas, _ = [event async for event in with_whole_deltas(events())]
+    assert "".join("|" if isinstance(delta, Restart) else delta.text for delta in deltas) == passed_on
 
 
 async def test_a_file_that_a_tool_sends_is_named_and_can_be_had(sdk):

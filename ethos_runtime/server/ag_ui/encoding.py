@@ -29,16 +29,18 @@ from .whole import WholeCalls
 _HEADER_FIELDS = ("v", "type", "session", "tenant", "audience", "seq", "cursor")
 
 
-def started(run: agui.RunAgentInput) -> agui.RunStartedEvent:
+def _started(run: agui.RunAgentInput) -> agui.RunStartedEvent:
     return agui.RunStartedEvent(thread_id=run.thread_id, run_id=run.run_id, protocol_version=agui.PROTOCOL_VERSION)
 
 
-def refused(error: Exception) -> agui.RunErrorEvent:
-    return agui.RunErrorEvent(message=str(error), code="invalid_input")
+async def refused(run: agui.RunAgentInput, error: Exception) -> AsyncGenerator[agui.BaseEvent]:
+    """The events of a run that can start no turn."""
+    yield _started(run)
+    yield agui.RunErrorEvent(message=str(error), code="invalid_input")
 
 
 class Encoder:
-    """One run's events after RUN_STARTED. They are those of the `user` audience."""
+    """The events of a run whose turn has started. They are those of the `user` audience."""
 
     def __init__(self, store: Store, run: agui.RunAgentInput, planned: Planned) -> None:
         self._run, self._turn, self._held = run, planned.turn, planned.held
@@ -50,6 +52,7 @@ class Encoder:
         self._text_is_open = False
 
     async def events(self) -> AsyncGenerator[agui.BaseEvent]:
+        yield _started(self._run)
         if self._run.tools:
             names = ", ".join(tool.name for tool in self._run.tools)
             message = f"The agent has only its own tools, and was not offered these: {names}."

@@ -10,7 +10,7 @@ from ...errors import ConfigError, SessionBusy
 from ...runtime import Runtime
 from ...session.session import Session
 from ...session.turn import TurnOptions
-from .encoding import Encoder, refused, started
+from .encoding import Encoder, refused
 from .inputs import plan_turn
 
 
@@ -23,13 +23,13 @@ async def run_agent(
         session: The session that stands for `run.thread_id`. Whoever may use it may answer its interrupts.
         options: Those of `session.turn`. With `approve=defer`, a call that needs approval becomes an interrupt.
     """
-    yield started(run)
     async with AsyncExitStack() as stack:
         try:
             planned = await plan_turn(runtime, session, run, options)
             await stack.enter_async_context(planned.turn)
         except (ConfigError, SessionBusy) as error:
-            yield refused(error)
-            return
-        async for event in Encoder(runtime.store, run, planned).events():
+            events = refused(run, error)
+        else:
+            events = Encoder(runtime.store, run, planned).events()
+        async for event in events:
             yield event

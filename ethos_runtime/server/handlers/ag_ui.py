@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
@@ -24,32 +23,22 @@ async def run(api: Api, call: Call) -> web.StreamResponse:
     """Run a turn as an AG-UI run. The turn is cancelled if the client leaves."""
     if not find_spec("ag_ui"):
         raise Refusal(501, "AG-UI needs an extra on the server: pip install 'ethos-runtime[ag-ui]'")
-    from ..ag_ui.encoding import Encoder, refused, started
+    from ..ag_ui.encoding import Encoder, refused
     from ..ag_ui.inputs import plan_turn
 
     query, given = call.query(shapes.RunQuery), _read(await call.raw_body())
     session = await api.session(call, given.thread_id, personality=query.personality)
     options = TurnOptions(sender=query.sender, approve=api.approver(deferring=True))
-
-    async def opened(rest: AsyncGenerator[BaseEvent] | BaseEvent) -> AsyncGenerator[BaseEvent]:
-        yield started(given)
-        if isinstance(rest, AsyncGenerator):
-            async for event in rest:
-                yield event
-        else:
-            yield rest
-
     with api.streams.place():
         try:
             planned = await plan_turn(api.runtime, session, given, options)
         except ConfigError as error:
-            return await api.streams.send(call.request, opened(refused(error)), _frame)
+            return await api.streams.send(call.request, refused(given, error), _frame)
         if planned.approves:
             call.check_approves()
         await api.start(planned.turn, session, call.tenancy.tenant)
         try:
-            events = Encoder(api.runtime.store, given, planned).events()
-            return await api.streams.send(call.request, opened(events), _frame)
+            return await api.streams.send(call.request, Encoder(api.runtime.store, given, planned).events(), _frame)
         finally:
             planned.turn.cancel()  # leaving is how an AG-UI client says stop
 

@@ -1,5 +1,6 @@
 """The routes of the OpenAI-compatible endpoint."""
 
+import asyncio
 import secrets
 from contextlib import nullcontext
 from typing import Any
@@ -8,6 +9,7 @@ from urllib.parse import quote
 from aiohttp import web
 from attrs import evolve
 
+from ...runtime import Runtime
 from ...session.session import Session
 from ...session.turn import TurnOptions
 from ..api import Api
@@ -19,6 +21,8 @@ from .prompt import Prompt, read_prompt
 from .reply import Answering
 
 _IGNORED_HEADER = "X-Ethos-Ignored"
+# The key of a message that seeds a session ends with its index, or with "last".
+_SEED_KEY = "openai-seed:{}"
 
 
 async def list_models(api: Api, call: Call) -> web.Response:
@@ -55,7 +59,7 @@ async def complete(api: Api, call: Call) -> web.StreamResponse:
     headers = {shapes.SESSION_HEADER: name} | _ignored(body)
     with api.streams.place() if request.stream else nullcontext():
         api.turns.check_room()
-        if prompt.earlier and not await api.runtime.session_info(session.id):
+        if prompt.earlier and await _needs_seeding(api.runtime, session.id):
             await _seed(session, prompt, request.user)
         ended = await api.start(turn, session, call.tenancy.tenant)
         answering = Answering(turn=turn, ended=ended, session=name, model=request.model, wants_json=prompt.wants_json)
@@ -82,11 +86,24 @@ def _without_tools(api: Api, call: Call, session: Session, model: str) -> Sessio
     )
 
 
+async def _needs_seeding(runtime: Runtime, session: str) -> bool:
+    """Whether the session has no message yet, or an earlier request stopped part of the way through its history."""
+    if not ((found := await runtime.session_info(session)) and found.message_count):
+        return True
+    if await runtime.store.turn_for_key(session, _SEED_KEY.format("last")):
+        return False
+    return await runtime.store.turn_for_key(session, _SEED_KEY.format(0)) is not None
+
+
 async def _seed(session: Session, prompt: Prompt, sender: str | None) -> None:
-    """A message that middleware halts is left out, as it was when it was first sent."""
-    for said in prompt.earlier:
-        added = await session.add(
-            said.text, role=said.role, sender=sender, sender_name=said.name, attachments=said.files
+    """Store the earlier messages, each once. One that middleware halts is left out, as when it was first sent."""
+    for index, said in enumerate(prompt.earlier):
+        key = _SEED_KEY.format("last" if said is prompt.earlier[-1] else index)
+        # If the client left in the middle of an addition, its key would stand for a cancelled turn for good.
+        added = await asyncio.shield(
+            session.add(
+                said.text, role=said.role, sender=sender, sender_name=said.name, attachments=said.files, key=key
+            )
         )
         if added.status in ("failed", "cancelled"):
             raise Refusal(424, f"An earlier message could not be stored: {added.reason}", code=f"turn_{added.status}")

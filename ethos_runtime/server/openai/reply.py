@@ -36,14 +36,14 @@ class Answering:
 
     async def completion(self) -> shapes.Completion:
         result = await self._result()
-        content = "\n\n".join(filter(None, self._json(result) or [result.text, *_remarks(result)]))
+        content = self._json(result) or "\n\n".join(filter(None, [result.text, *_remarks(result)]))
         choice = shapes.Choice(shapes.Reply(content), _finish_reason(result))
         return shapes.Completion(
             self._id, self.created, self.model, [choice], _usage(result), result_shape(result, self.session)
         )
 
     async def chunks(self, *, with_usage: bool) -> AsyncGenerator[object]:
-        """The stream's values. A failure is the last of them, since its status has been sent by then."""
+        """The stream's values, with None for its end mark. A failure is the last, since the status has been sent."""
         yield self._chunk({"role": "assistant", "content": ""})
         spoke = False
         if not self.wants_json:  # a reply that is not JSON is asked for again, so only the last one counts
@@ -55,11 +55,10 @@ class Answering:
         except Refusal as refusal:
             yield refusal.for_openai()
             return
-        if rest := "\n\n".join(self._json(result) or _remarks(result)):
+        if rest := self._json(result) or "\n\n".join(_remarks(result)):
             yield self._chunk({"content": f"\n\n{rest}" if spoke else rest})
-        yield self._chunk({}, _finish_reason(result)) | {
-            "ethos": msgspec.to_builtins(result_shape(result, self.session))
-        }
+        own_result = msgspec.to_builtins(result_shape(result, self.session))
+        yield self._chunk({}, _finish_reason(result)) | {"ethos": own_result}
         if with_usage:
             yield self._chunk({}) | {"choices": [], "usage": msgspec.to_builtins(_usage(result))}
         yield None
@@ -82,8 +81,8 @@ class Answering:
             raise Refusal(424, result.reason or result.status, code=f"turn_{result.status}")
         return result
 
-    def _json(self, result: TurnResult) -> list[str]:
-        return [to_json(result.output)] if self.wants_json and result.status == "completed" else []
+    def _json(self, result: TurnResult) -> str | None:
+        return to_json(result.output) if self.wants_json and result.status == "completed" else None
 
     @property
     def _id(self) -> str:
@@ -112,9 +111,9 @@ def _remarks(result: TurnResult) -> list[str]:
 
 def _finish_reason(result: TurnResult) -> str:
     reason = result.reason or ""
-    return (
-        "length" if "reached its output limit" in reason else "content_filter" if reason.startswith(REFUSED) else "stop"
-    )
+    if "reached its output limit" in reason:
+        return "length"
+    return "content_filter" if reason.startswith(REFUSED) else "stop"
 
 
 def _usage(result: TurnResult) -> shapes.ChatUsage:
