@@ -17,9 +17,12 @@ from .settings import Endpoint
 
 
 class HttpProvider(ABC):
-    """`preset` is the service that the name stands for, when `endpoint` may be a gateway to it or a stand-in."""
+    """A provider for a service that streams JSON events. A subclass writes `path`, `body` and `reader`.
 
-    # The types of the events that end a stream.
+    It may also override `headers`, `unstreamed` and `last_events`, the types of the events that end a stream.
+    `preset` is the service that the name stands for, when `endpoint` may be a gateway to it or a stand-in.
+    """
+
     last_events: ClassVar[tuple[str, ...]] = ()
     has_own_key = False
 
@@ -61,7 +64,8 @@ class HttpProvider(ABC):
         """What follows the base URL."""
 
     @abstractmethod
-    def body(self, request: Request) -> bytes: ...
+    def body(self, request: Request) -> bytes:
+        """The request in the service's format."""
 
     @abstractmethod
     def reader(self) -> Callable[[dict[str, Any] | None], Iterable[Chunk]]:
@@ -72,6 +76,7 @@ class HttpProvider(ABC):
         return []
 
     def headers(self, key: str | None) -> dict[str, str]:
+        """The headers that carry the key."""
         return {"Authorization": f"Bearer {key}"} if key else {}
 
     def unusable_tools(self, model: str, tools: Sequence[ToolSpec]) -> dict[str, str]:

@@ -1,9 +1,17 @@
 """Names, keys, addresses, proxies and per-model settings."""
 
+import asyncio
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
 from ethos_runtime import ConfigError, Runtime
 from ethos_runtime.providers import HttpClient, ProviderError
+from tests.support.manual import PAGES, blocks
 
 KEY = "a-key-for-tests"
 
@@ -72,6 +80,33 @@ async def test_a_base_url_in_the_environment_needs_no_key(serve, open_runtime, m
     monkeypatch.setenv("ANTHROPIC_BASE_URL" if api == "anthropic" else "OPENAI_BASE_URL", server.endpoint["base_url"])
     runtime = await open_runtime(model=f"{provider}:m", tools=[], store="memory")
     assert (await runtime.session().ask("go")).text == "Hello"
+
+
+async def test_the_manuals_opening_commands_work(serve, workspace):
+    server = await serve("anthropic", "Nothing yet.")
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = os.environ | {"PATH": path, "ETHOS_SANDBOX": "embedded", "ANTHROPIC_BASE_URL": server.origin}
+    command = ["bash", "-ec", blocks("models", "sh")[0].replace("=...", f"={KEY}")]
+    shell = await asyncio.to_thread(
+        subprocess.run, command, cwd=workspace, env=environment, input="", capture_output=True, text=True
+    )
+    assert shell.stdout == "Nothing yet.\n", shell.stderr
+    assert server.headers[0]["x-api-key"] == KEY
+    assert server.requests[0]["model"] == "claude-sonnet-4-6"
+
+
+def test_the_manuals_settings_are_accepted(tmp_path):
+    endpoint, model, fallbacks = blocks("models", "toml")
+    (path := tmp_path / "ethos.toml").write_text(fallbacks + endpoint + model)
+    assert Runtime(config=path, tools=[]).model() == "groq:openai/gpt-oss-120b"
+
+
+def test_the_first_key_in_the_manuals_table_picks_its_default_model(monkeypatch):
+    rows = re.findall(r"^\| `(\w+)` \| `(\w+_KEY)` \|.* `(\S+)` \|$", PAGES["models"].read_text(), re.MULTILINE)
+    assert len(rows) == 4
+    for provider, variable, model in reversed(rows):
+        monkeypatch.setenv(variable, KEY)
+        assert Runtime(tools=[]).model() == f"{provider}:{model}"
 
 
 async def test_an_endpoint_gets_its_own_key_headers_and_query_and_no_other_key(api, serve, connect, monkeypatch):
