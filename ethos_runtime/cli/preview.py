@@ -8,6 +8,7 @@ from attrs import frozen
 
 from ..text import printable
 from ..tools import ToolCall, ToolError
+from ..tools.holding import Pending
 from ..workspace.content import decode, read_bytes, split_lines
 
 _MAX_COMPARED_BYTES = 200_000
@@ -22,7 +23,7 @@ class Preview:
     text: str = ""
 
 
-def preview(call: ToolCall) -> list[Preview]:
+def preview(call: ToolCall | Pending) -> list[Preview]:
     rest = dict(call.args)
     match call.tool, call.args:
         case "write_file", {"path": str(path), "content": str(content)}:
@@ -31,6 +32,8 @@ def preview(call: ToolCall) -> list[Preview]:
             main, shown = Preview("diff", _edits(path, [rest])), ["path", "old_string", "new_string", "replace_all"]
         case "multi_edit", {"path": str(path), "edits": [*edits]} if all(map(_is_edit, edits)):
             main, shown = Preview("diff", _edits(path, edits)), ["path", "edits"]
+        case "apply_changes", {"changes": [*changes]} if isinstance(call, Pending) and call.call_id.endswith("#files"):
+            main, shown = Preview("diff", "\n".join(map(_held_change, changes))), ["changes"]
         case _, {"patch": str(patch)}:
             main, shown = Preview("diff", patch), ["patch"]
         case _, {"command": str(command)}:
@@ -49,13 +52,28 @@ def _is_edit(edit: object) -> bool:
     return isinstance(edit, dict) and all(isinstance(edit.get(name), str) for name in ("old_string", "new_string"))
 
 
-def _replacement(call: ToolCall, path: str, content: str) -> str:
+def _replacement(call: ToolCall | Pending, path: str, content: str) -> str:
+    if isinstance(call, Pending):  # its workspace may not be this one
+        return _all_added(path, "replaces whatever is there", content)
     try:
         old = decode(read_bytes(call.files.resolve(path), path, _MAX_COMPARED_BYTES), path).text
     except ToolError as error:
-        state = "new file" if error.code == "not_found" else "replaces whatever is there"
-        return "\n".join([f"+++ {path} ({state})", *(f"+{line}" for line in split_lines(content))])
+        return _all_added(path, "new file" if error.code == "not_found" else "replaces whatever is there", content)
     return "\n".join([f"--- {path}", f"+++ {path}", *(_hunks(old, content) or ["(no line changes)"])])
+
+
+def _all_added(path: str, state: str, content: str) -> str:
+    return "\n".join([f"+++ {path} ({state})", *(f"+{line}" for line in split_lines(content))])
+
+
+def _held_change(change: dict[str, Any]) -> str:
+    """One of the changes to files that a paused script holds."""
+    state = change["action"].replace("_", " ")
+    if change.get("binary") or change.get("truncated"):
+        state += f", {change['bytes']:,} bytes, {'not text' if change.get('binary') else 'shown only in part'}"
+    return "\n".join(
+        [_all_added(change["path"], state, change.get("content", "")), *split_lines(change.get("diff", ""))]
+    )
 
 
 def _edits(path: str, edits: list[dict[str, Any]]) -> str:

@@ -3,14 +3,19 @@
 import asyncio
 import sys
 import termios
+from collections.abc import Awaitable, Callable
 from textwrap import indent
 
 from ..events import Event, MessageEvent, Notice, PendingEvent, ToolEnd, ToolProgress, ToolStart
-from ..tools import Approval, Approver, ToolCall
+from ..tools import Approval, ToolCall
+from ..tools.holding import Pending
 from .output import note
 from .preview import preview
 from .stdin import Lines
 from .wording import failure, mark, one_line, subject
+
+# An approver that can also ask about a held call.
+AskApproval = Callable[[ToolCall | Pending, str], Awaitable[Approval]]
 
 
 class Progress:
@@ -62,7 +67,7 @@ def _chip(end: ToolEnd, label: str) -> str:
     return f"{chip} {end.code}" + (f": {one_line(why, 100)}" if why and why != end.result else "") + notes
 
 
-def choices(call: ToolCall) -> str:
+def choices(call: ToolCall | Pending) -> str:
     return f"[y]es, [n]o, [a]ll {one_line(call.tool)} calls this turn, or say what to do instead"
 
 
@@ -75,14 +80,18 @@ def decision(typed: str) -> Approval:
     return Approval(False, by="terminal", message=message)
 
 
-def approver(yes: bool) -> Approver | None:
+async def _approve_all(call: ToolCall | Pending, reason: str) -> Approval:
+    return Approval(True, by="--yes")
+
+
+def approver(yes: bool) -> AskApproval | None:
     if yes:
-        return lambda call, reason: Approval(True, by="--yes")
+        return _approve_all
     if not (sys.stdin.isatty() and sys.stderr.isatty()):
         return None
     one_at_a_time = asyncio.Lock()  # delegated turns ask side by side
 
-    async def ask(call: ToolCall, reason: str) -> Approval:
+    async def ask(call: ToolCall | Pending, reason: str) -> Approval:
         async with one_at_a_time:
             termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed before the question is no answer to it
             shown = [indent(part.text, "  │ ", lambda _: True) for part in preview(call)]

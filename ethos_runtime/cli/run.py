@@ -12,7 +12,7 @@ from .bookmarks import Bookmarks
 from .options import with_runtime
 from .output import note, say, say_json
 from .progress import Progress, approver
-from .wording import how_to_resume
+from .wording import why_unfinished
 
 
 @click.command()
@@ -42,11 +42,8 @@ async def command(
                 progress.show(event)
     if session is None and sys.stderr.isatty():
         note(f"  · carry on with: ethos chat -c, or ethos run -s {handle.id}")
-    if turn.result.status == "paused":
-        note(f"ethos: {turn.result.reason} {how_to_resume(handle.id, turn.id)}")
-        return 1
     if turn.result.status != "completed":
-        note(f"ethos: {turn.result.reason}")
+        note(f"ethos: {why_unfinished(turn.result, handle.id)}")
         return 1
     if not as_json:
         say(turn.result.text)

@@ -4,6 +4,7 @@ from ..runtime import Runtime
 from ..tools import ToolResult
 from .output import note, say, say_json
 from .progress import Progress, approver
+from .wording import why_unfinished
 
 
 async def call_and_print(
@@ -18,7 +19,8 @@ async def call_and_print(
 ) -> int:
     await runtime.policy()  # a setup problem is exit status 2, not a failed call
     progress = Progress(verbose=verbose, chips=False)
-    async with runtime.session(session).call(name, args, approve=approver(yes)) as turn:
+    handle = runtime.session(session)
+    async with handle.call(name, args, approve=approver(yes)) as turn:
         async for event in turn:
             progress.show(event)
     result: ToolResult | None = turn.result.output
@@ -32,5 +34,5 @@ async def call_and_print(
     for file in turn.result.attachments:
         note(f"ethos: sent {file.name or 'a file'} ({file.media_type}, {len(file.data):,} bytes)")
     if turn.result.reason:
-        note(f"ethos: {turn.result.reason}")
+        note(f"ethos: {why_unfinished(turn.result, handle.id)}")
     return 0 if result and not result.is_error and turn.result.status == "completed" else 1

@@ -1,10 +1,12 @@
 """How calls, times and amounts are put into words, the same in the terminal and on the page."""
 
+import shlex
 from collections.abc import Mapping
 from typing import Any
 
 from ..events import ToolEnd
 from ..text import from_json, printable
+from ..tools.turn_result import TurnResult
 
 # The argument that best says what a call is about, most telling first.
 _SUBJECTS = ("runtime", "command", "pattern", "query", "url", "path", "question", "prompt", "task", "name")
@@ -37,9 +39,11 @@ def failure(end: ToolEnd) -> str:
         return end.result
 
 
-def how_to_resume(session: str, turn: str) -> str:
-    """The command line answers approvals as they come, so only a tool that defers its result pauses it."""
-    return f"Give its result from Python or over HTTP, by resuming the turn {turn} of the session {session}."
+def why_unfinished(result: TurnResult, session: str) -> str:
+    """Why a turn did not complete, and for a paused one how to go on."""
+    if result.status == "paused":
+        return f"{result.reason} To answer, type /resume in `ethos chat -s {shlex.quote(session)}`."
+    return result.reason or f"The turn {result.status}."
 
 
 def duration(milliseconds: float) -> str:

@@ -140,8 +140,7 @@ async def _usage(chat: Conversation, _: str) -> None:
 
 
 async def _compact(chat: Conversation, _: str) -> None:
-    result = await chat.attend(chat.session.compact(model=chat.model))
-    if result:
+    if result := await chat.attend(chat.session.compact(model=chat.model)):
         chat.screen.tell(result.text)
 
 
@@ -170,6 +169,10 @@ async def _retry(chat: Conversation, _: str) -> None:
     await chat.retry()
 
 
+async def _resume(chat: Conversation, _: str) -> None:
+    await chat.resume()
+
+
 async def _verbose(chat: Conversation, setting: str) -> None:
     if setting not in ("", "on", "off"):
         raise ConfigError("Use /verbose, /verbose on or /verbose off.")
@@ -192,6 +195,7 @@ _COMMANDS = {
     "/diff": Command(_diff, "Show what the latest turn that changed files did to them."),
     "/undo": Command(_undo, "Take those changes back. Shell commands are not covered."),
     "/retry": Command(_retry, "Send the last message again, in place of its answer."),
+    "/resume": Command(_resume, "Answer the calls that a paused turn holds, and let it go on."),
     "/verbose": Command(_verbose, "Show or hide the calls that scripts make.", "[on|off]"),
     "/exit": Command(_exit, "Leave."),
 }

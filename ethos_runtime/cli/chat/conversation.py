@@ -5,23 +5,29 @@ import os
 import signal
 from collections.abc import Callable, Coroutine
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from ...concurrency import resolved
 from ...config.files import MAX_BYTES
 from ...errors import EthosError
 from ...events import ToolEnd, TurnEnd, TurnStart
 from ...runtime import Runtime
 from ...session.session import Session
 from ...session.turn import Turn, TurnOptions
+from ...store import KeepsRecords
 from ...store.saved_files import folder_of
-from ...tools import Attachment
+from ...text import to_json
+from ...tools import Approval, Attachment
+from ...tools.holding import Pending
 from ...tools.turn_result import TurnResult
 from ..bookmarks import Bookmarks
 from ..progress import Progress, approver
-from ..wording import count, how_to_resume
+from ..wording import count, one_line
 from . import commands
 from .details import Details
 from .screen import Screen
+
+T = TypeVar("T")
 
 
 class Conversation:
@@ -57,6 +63,8 @@ class Conversation:
         self.screen.greet(self.title, await commands.completions(self), str(self.runtime.workspace))
         if not await self._recall() and expects_earlier:
             self.screen.tell("There is no earlier chat in this workspace, so this is a new one.")
+        if held := await self._held_calls():
+            self.screen.tell(f"This session holds {count(len(held), 'call')} for an answer. Type /resume to give it.")
         while not self.leaving and (text := await self.screen.read()) is not None:
             try:
                 if message := await commands.message_for_skill(self, text):
@@ -79,6 +87,18 @@ class Conversation:
         self, work: Coroutine[Any, Any, TurnResult], cancel: Callable[[], object] | None = None
     ) -> TurnResult | None:
         """Wait for a turn while Ctrl-C can cancel it. If it does not complete, say why and give None."""
+        result = await self._unless_cancelled(work, cancel)
+        if result is None or result.status == "cancelled":
+            self._tell_cancelled()
+        elif result.status == "paused":
+            self.screen.tell(f"{result.reason} Type /resume to give it.")
+        elif result.status != "completed":
+            self.fail(result.reason or f"The turn {result.status}.")
+        else:
+            return result
+        return None
+
+    async def _unless_cancelled(self, work: Coroutine[Any, Any, T], cancel: Callable[[], object] | None) -> T | None:
         task = asyncio.create_task(work)
         cancel = cancel or task.cancel
         loop, before = asyncio.get_running_loop(), signal.getsignal(signal.SIGINT)
@@ -91,16 +111,11 @@ class Conversation:
             task.cancel()
             if loop.remove_signal_handler(signal.SIGINT):
                 signal.signal(signal.SIGINT, before)
-        if task.cancelled() or (result := task.result()).status == "cancelled":
-            self.had_failure = True
-            self.screen.tell("Cancelled.")
-        elif result.status == "paused":
-            self.screen.tell(f"{result.reason} {how_to_resume(self.session.id, result.turn)}")
-        elif result.status != "completed":
-            self.fail(result.reason or f"The turn {result.status}.")
-        else:
-            return result
-        return None
+        return None if task.cancelled() else task.result()
+
+    def _tell_cancelled(self) -> None:
+        self.had_failure = True
+        self.screen.tell("Cancelled.")
 
     async def _send(self, text: str) -> None:
         if len(text) > MAX_BYTES:
@@ -110,6 +125,47 @@ class Conversation:
 
     async def retry(self) -> None:
         await self._follow(self.session.turn(retry=True, **self._turn_options))
+
+    async def resume(self) -> None:
+        """Answer the session's oldest pause. Nothing runs until every question about it has been asked."""
+        if not (held := await self._held_calls()):
+            raise EthosError("This session has no paused turn.")
+        turn, tenant = held[0].turn, held[0].tenant
+        answers = await self._unless_cancelled(self._answers_to([call for call in held if call.turn == turn]), None)
+        if answers is None:
+            self._tell_cancelled()
+            return
+        session = self.runtime.session(self.session_id, personality=self.personality, tenant=tenant)
+        await self._follow(session.turn(resume=answers, turn=turn, **self._turn_options))
+
+    async def _held_calls(self) -> list[Pending]:
+        can_pause = isinstance(self.runtime.store, KeepsRecords)
+        return await self.runtime.pending(session=self.session_id) if can_pause else []
+
+    async def _answers_to(self, held: list[Pending]) -> dict[str, Approval | str]:
+        answers: dict[str, Approval | str] = {}
+        approved_tools: dict[str, Approval] = {}
+        denied = False
+        for call in held:
+            if call.kind == "result":
+                if typed := await self._ask_for_result(call):
+                    answers[call.call_id] = typed
+            elif call.state == "waiting" and not denied:  # after a denial, no later call runs
+                if self._approver is None:
+                    raise EthosError("A piped line cannot approve a call. Run the chat in a terminal, or add --yes.")
+                approval = approved_tools.get(call.tool) or await self._approver(call, call.reason)
+                answers[call.call_id], denied = approval, not approval.approved
+                if approval.scope == "turn":
+                    approved_tools[call.tool] = approval
+        return answers
+
+    async def _ask_for_result(self, call: Pending) -> str | None:
+        if self.screen.clarifier is None:
+            raise EthosError(f"A piped line cannot give the result of {call.tool}. Run the chat in a terminal.")
+        question = f"{call.tool} {one_line(to_json(call.args), 200)} waits for its result: {call.reason}"
+        return await resolved(
+            self.screen.clarifier(f"{question}\nType the result, or nothing to leave it waiting.", ())
+        )
 
     @property
     def _turn_options(self) -> TurnOptions:

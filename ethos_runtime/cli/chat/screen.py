@@ -8,10 +8,10 @@ from typing import Protocol
 
 from ...events import Event, MessageEvent
 from ...text import printable
-from ...tools import Approver, Clarifier
+from ...tools import Clarifier
 from ..output import note, say
 from ..preview import Preview
-from ..progress import Progress, approver
+from ..progress import AskApproval, Progress, approver
 from ..stdin import Lines
 
 PROMPT = "you > "
@@ -23,7 +23,7 @@ Completions = Mapping[str, tuple[str, Sequence[str]]]
 
 class Screen(Protocol):
     @property
-    def approver(self) -> Approver | None: ...
+    def approver(self) -> AskApproval | None: ...
 
     @property
     def clarifier(self) -> Clarifier | None: ...

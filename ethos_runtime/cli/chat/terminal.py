@@ -20,6 +20,7 @@ from ...concurrency import stop
 from ...events import ApprovalResult, Event, MessageEvent, Notice, TextDelta, ThinkingDelta, ToolEnd, TurnEnd
 from ...text import printable
 from ...tools import Approval, ToolCall
+from ...tools.holding import Pending
 from ..preview import Preview, preview
 from ..progress import Progress, choices, decision
 from ..wording import count, one_line
@@ -109,7 +110,7 @@ class Terminal:
     def quote(self, part: Preview) -> None:
         self._console.print(_quoted(self._console, part))
 
-    async def approver(self, call: ToolCall, reason: str) -> Approval:
+    async def approver(self, call: ToolCall | Pending, reason: str) -> Approval:
         shown = [_quoted(self._console, part) for part in preview(call)]
         typed = await self._ask(reason, shown, choices(call), "  Allow? ")
         return decision(typed)
