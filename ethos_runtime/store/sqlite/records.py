@@ -49,12 +49,14 @@ def page(
     after: StoredRecord | None = None,
     limit: int = -1,
 ) -> list[StoredRecord]:
-    filters = {"kind =": kind, "session =": session, "tenant =": tenant, "turn =": turn, "due <=": to_micros(due_by)}
+    # The plus keeps SQLite from finding one session's records by going through all that are due.
+    due = "due" if session is None else "+due"
+    filters = {"kind =": kind, "session =": session, "tenant =": tenant, "turn =": turn, f"{due} <=": to_micros(due_by)}
     conditions = [f"{test} ?" for test, value in filters.items() if value is not None]
     values: list[object] = [value for value in filters.values() if value is not None]
-    order = ["due"] * (due_by is not None) + ["session"] * (session is None) + ["key"]
+    order = [due] * (due_by is not None) + ["session"] * (session is None) + ["key"]
     if after:
-        place = {"due": to_micros(after.due), "session": after.session, "key": after.key}
+        place = {due: to_micros(after.due), "session": after.session, "key": after.key}
         conditions.append(f"({', '.join(order)}) > ({', '.join('?' * len(order))})")
         values += [place[column] for column in order]
     query = f"SELECT {_COLUMNS}, NULL FROM records WHERE {' AND '.join(conditions)} ORDER BY {', '.join(order)} LIMIT ?"
