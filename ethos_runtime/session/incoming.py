@@ -35,7 +35,7 @@ async def screened(turn: RunningTurn, text: str) -> str:
     middleware = turn.services.middleware
     if turn.parent is None and middleware.has("on_message"):
         return await middleware.on_message(turn.context, text)
-    return text
+    return str(text)  # a plain string, even if it came as Filtered
 
 
 async def accept(turn: RunningTurn, screened_text: str, *, again: bool = False) -> Incoming:

@@ -74,10 +74,13 @@ async def add_job(services: Services, binding: SessionBinding, order: Order) -> 
     else:
         due = timing.first_time(order.cron or "", zone, settings.min_interval_s)
     rights = await _rights(services, binding, order)
+    # A tool's text came from a model, and has passed `on_call`.
+    filtered = order.ctx is None and services.middleware.has("on_message")
     job = StoredJob(
         id=secrets.token_hex(6),
         rights=rights.to_json(),
-        text=order.text and await _text(order.text, services, order, binding),
+        text=order.text and await _text(order.text, services, order, binding, filtered=filtered),
+        filtered=filtered,
         script=order.script and _script(order.script, services, order, rights),
         wake=bool(order.wake),
         cron=order.cron and " ".join(order.cron.split()),
@@ -153,9 +156,9 @@ async def _rights(services: Services, binding: SessionBinding, order: Order) -> 
     return Rights.of(scope)
 
 
-async def _text(text: str, services: Services, order: Order, binding: SessionBinding) -> str:
+async def _text(text: str, services: Services, order: Order, binding: SessionBinding, *, filtered: bool) -> str:
     _check_length(text, min(services.config.sessions.max_message_chars, limits.MAX_CODE_CHARS))
-    if order.ctx is None:  # a tool's text came from a model, and has passed `on_call`
+    if filtered:
         context = TurnContext(session=binding.session, turn="", sender=order.sender, tenant=binding.tenant, deps=None)
         if not (text := await services.middleware.on_message(context, text)).strip():
             raise ConfigError("Middleware left nothing of the job's text, so no job was made. Give other text.")

@@ -14,6 +14,7 @@ from attrs import define, evolve, field
 
 from ...errors import EthosError, SessionBusy, describe
 from ...personality.model import Personality
+from ...tools.middleware import Filtered
 from ...tools.turn_result import TurnResult
 from ...tools.untrusted import mark_untrusted
 from ..binding import SessionBinding
@@ -103,7 +104,8 @@ class JobRun:
             return await self._turn(JobMessage(message), binding, given, f"{about}, fired.")
 
         if job.script is None:
-            return await ask(job.text or "", f"{about}, sent the latest message. Do now what it says.")
+            text = Filtered(job.text) if job.filtered else job.text or ""
+            return await ask(text, f"{about}, sent the latest message. Do now what it says.")
         given = options | {"key": f"{key}:script"}
         ran = await self._turn(JobScript(job.script), binding, given, f"{about}, ran its script.")
         failed = ran.status in ("failed", "halted") and ran.reason != CUT_OFF

@@ -96,6 +96,8 @@ class StoredJob:
     # When a worker first claimed this due time. The times that were missed until then are part of the same firing.
     claimed: datetime | None = None
     last: Outcome | None = None
+    # Whether `text` passed `on_message` before it was stored. If not, it does so at each firing.
+    filtered: bool = False
 
     @classmethod
     def of(cls, record: StoredRecord) -> Self:
