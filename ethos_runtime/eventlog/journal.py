@@ -1,18 +1,23 @@
 """A turn's event bus: numbers each event, shows it to the turn's readers, and writes it to the store in order."""
 
 import asyncio
+import json
+import secrets
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, ParamSpec, Unpack, cast
 
+from ..errors import ConfigError
 from ..events import ApprovalRequest, Event, Question, TextDelta, ThinkingDelta
 from ..masking import Masker
+from ..mistakes import check_name
 from ..providers import Message
-from ..store import Batch, KeepsRecords, Lease, Store, StoredRecord
+from ..store import Batch, KeepsRecords, Lease, RecordKind, Store, StoredRecord
 from ..store.abilities import require
 from .feed import Feed
-from .state import SessionState
+from .state import REPLACED_VALUES, SessionState
 
 Fields = ParamSpec("Fields")
 
@@ -37,6 +42,7 @@ class Journal:
         self._keys: dict[str, str] = {}
         # By kind and key. None stands for a record that is to be deleted.
         self._records: dict[tuple[str, str], StoredRecord | None] = {}
+        self._replaced: dict[str, Any] = {}
         self._store_keeps_records = self._state_changed = False
         self._writer: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
@@ -94,6 +100,23 @@ class Journal:
         """Change the session's stored state, atomically with whatever else is recorded in this step."""
         self.state, self._state_changed = self.state | changes, True
         self._write_soon()
+
+    def keep_for_rewind(self, key: str) -> None:
+        """Call it before a plugin's value changes, so that a rewind of this turn can put the old one back."""
+        if self._lease and key not in self._replaced and hasattr(self._store, "put_record"):
+            self._replaced[key] = self.state.get("plugins", {}).get(key)
+            blob = json.dumps(self._replaced).encode()
+            self._put_own(REPLACED_VALUES, f"{self._lease.last_seq:012}", quotes_others=True, blob=blob)
+
+    def note_speaker(self, person: str) -> None:
+        """Have this turn erased when that person is forgotten. It is for words of theirs that no event attributes."""
+        if hasattr(self._store, "put_record"):
+            with suppress(ConfigError):  # no sender can have such a name
+                check_name("sender", person)
+                self._put_own(RecordKind.SPEAKER, secrets.token_hex(8), sender=person)
+
+    def _put_own(self, kind: str, key: str, **fields: Any) -> None:
+        self.put_record(StoredRecord(kind=kind, key=key, **self._header, **fields))
 
     def remember_key(self, key: str) -> None:
         self._keys[key] = self._header["turn"]

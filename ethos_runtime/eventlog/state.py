@@ -2,6 +2,9 @@
 
 from typing import Any, TypedDict
 
+# The kind of record whose bytes are, as JSON, what one turn replaced under `plugins`. Its keys sort as the turns do.
+REPLACED_VALUES = "replaced_values"
+
 
 class SessionState(TypedDict, total=False):
     """The keys are stored as JSON, so none can be renamed. Erasing a sender keeps only the numbers and `senders`."""

@@ -91,6 +91,12 @@ class _ChildRecorder:
     def remember(self, **changes: Unpack[SessionState]) -> None:
         self.own.remember(**changes)
 
+    def keep_for_rewind(self, key: str) -> None:
+        """A child's session has one turn, so there is nothing to go back to."""
+
+    def note_speaker(self, person: str) -> None:
+        self.parent.note_speaker(person)  # a child's session is erased with any turn of its parent
+
     def emit(self, kind: Callable[Fields, Event], /, *args: Fields.args, **fields: Fields.kwargs) -> None:
         (self.parent if kind in _FOR_THE_USER else self.own).emit(kind, *args, **fields)
 

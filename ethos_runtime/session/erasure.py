@@ -4,8 +4,10 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from ..concurrency import settle
+from ..store import KeepsRecords
 from ..threads import in_thread
 from ..tools.attached import remove_abandoned_copies
+from .pauses.records import forget_approver
 from .queue import enclosing_turns
 from .recovery import close_abandoned_turns
 from .running import RunningTurn
@@ -24,11 +26,12 @@ async def delete_session(services: Services, session: str) -> bool:
 
 
 async def forget_sender(services: Services, sender: str, tenant: str | None) -> list[str]:
-    return await _erase(
-        services,
-        lambda turn: turn.context.sender == sender and turn.context.tenant == tenant,
-        lambda: services.store.forget_sender(sender, tenant=tenant),
-    )
+    async def forget() -> list[str]:
+        if isinstance(services.store, KeepsRecords):  # first, so that the store's scrub covers this too
+            await forget_approver(services.store, sender, tenant)
+        return await services.store.forget_sender(sender, tenant=tenant)
+
+    return await _erase(services, lambda turn: turn.context.sender == sender and turn.context.tenant == tenant, forget)
 
 
 async def forget_pruned(services: Services) -> None:

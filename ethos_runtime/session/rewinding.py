@@ -4,18 +4,21 @@ A rewound turn is named by a record, which the history's loader and the stores' 
 session's state, so a rewind holds after a sender is erased.
 """
 
+import json
 from collections.abc import Sequence
+from typing import Any
 
 from attrs import asdict, frozen
 
 from ..agent.model_view import Compacted
 from ..errors import ConfigError
+from ..eventlog.state import REPLACED_VALUES
 from ..events import Event, Notice, PendingEnd, ToolStart, TurnStart
 from ..events.types import PendingOutcome
 from ..providers import Message
 from ..script.run_code import NAME as RUN_CODE
 from ..store import KeepsRecords, QueriesLog, RecordKind, Store, StoredRecord
-from ..store.abilities import rewound_turns
+from ..store.abilities import all_records, require, rewound_turns
 from .pauses.outcomes import lasting_note
 from .pauses.records import Pause, read_pauses
 from .running import RunningTurn
@@ -96,7 +99,7 @@ async def tail_holding(turn: RunningTurn, latest_turns: set[str]) -> Tail:
 
 
 async def take_out(turn: RunningTurn, turns: set[str], tail: Tail, after_seq: int | None) -> str:
-    """Hide these turns, with their summaries, pauses and kept variables, and give what the user is told of it.
+    """Hide these turns, with their summaries, pauses, variables and remembered values. Gives what the user is told.
 
     Their events come after `after_seq`, which is None if some have been pruned.
     """
@@ -106,6 +109,7 @@ async def take_out(turn: RunningTurn, turns: set[str], tail: Tail, after_seq: in
     events = [event for event in events if event.turn in turns]
     calls = [event for event in events if isinstance(event, ToolStart) and event.parent_id is None]
     jobs = await jobs_made_in(store, session, turns) if calls else []
+    replaced = await _replaced_values(require(store, KeepsRecords, "rewind a session"), session, turns)
     if calls:
         await _hide_children(store, turn, calls)
 
@@ -120,6 +124,10 @@ async def take_out(turn: RunningTurn, turns: set[str], tail: Tail, after_seq: in
         journal.remember(compacted=asdict(Compacted.of(journal.state).rewound(tail.index_of(turns), turns)))
     if journal.state.get("namespaces") and (after_seq is None or any(call.tool == RUN_CODE for call in calls)):
         journal.remember(namespaces={})
+    for key, old in reversed(replaced.items()):
+        restored = journal.state.get("plugins", {}) | old
+        journal.remember(plugins={name: value for name, value in restored.items() if value is not None})
+        journal.delete_record(REPLACED_VALUES, key)
     turn.hold.cached.view = None
 
     told = f"Took {len(turns):,} turn(s) out of the conversation."
@@ -132,6 +140,15 @@ async def take_out(turn: RunningTurn, turns: set[str], tail: Tail, after_seq: in
     journal.emit(Notice, kind="rewind", message=told)
     await journal.commit()
     return told
+
+
+async def _replaced_values(store: KeepsRecords, session: str, turns: set[str]) -> dict[str, dict[str, Any]]:
+    """What each of these turns replaced with `ToolContext.remember`, by its record's key, earliest first."""
+    found = {}
+    for listed in await all_records(store, REPLACED_VALUES, session=session):
+        if listed.turn in turns and (record := await store.record(session, REPLACED_VALUES, listed.key)):
+            found[record.key] = json.loads(record.blob or b"{}")
+    return found
 
 
 def _ends_of_earlier_pauses(

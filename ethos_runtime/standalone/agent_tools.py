@@ -140,6 +140,12 @@ class _Unrecorded:
     def remember(self, **changes: Unpack[SessionState]) -> None:
         self.state |= changes
 
+    def keep_for_rewind(self, key: str) -> None:
+        pass
+
+    def note_speaker(self, person: str) -> None:
+        pass
+
     def emit(self, kind: object, /, *args: Any, **fields: Any) -> None:
         pass
 

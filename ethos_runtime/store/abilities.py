@@ -22,6 +22,9 @@ class KeepsRecords(Protocol):
     that belong to no turn. Erasing from a session that wrote to a shared note also takes the request records that
     its tenant has stored since then. If it wrote to a sender's own note, those of each session that they wrote in go.
     Each session that loses any has its token raised, but keeps its holder.
+
+    `forget_sender` also finds a sender's turns by their `speaker` records. In all other turns of the tenant, it erases
+    each `approval_result` and `pending_end` event whose `by` is the sender, and gives those sessions too.
     """
 
     async def record(self, session: str, kind: str, key: str) -> StoredRecord | None:
@@ -92,6 +95,7 @@ class Prunes(Protocol):
         """Remove old turns' events, and the sessions that have no others, a little at a time. See `Pruning`.
 
         A session is left whole while it is in a turn, or while it or its parent has a record of a kind in `spare`.
+        One that has a job loses old turns' events, but is not removed.
         No event goes that a named sink has yet to get. That is every sink with a cursor in this store, and those
         in `sinks`, which may never have run, but not those in `ignore_sinks`.
         """

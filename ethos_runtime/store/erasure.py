@@ -44,9 +44,9 @@ def erase_event(event: Event) -> Event:
 
 
 def turns_to_erase(events: Iterable[Event], sender: str, speakers: Iterable[StoredRecord] = ()) -> set[str] | None:
-    """The turns of one session that the sender started or steered, or None if no other turn would be left.
+    """The turns of one session that hold the sender's words, or None if no other turn would be left.
 
-    Only the session's `turn_start` and `steer` events are needed, and the `speaker` records of those that were pruned.
+    Only the session's `turn_start` and `steer` events are needed, and its `speaker` records.
     """
     said = [(event.turn, event.sender) for event in what_was_said(events)]
     said += [(record.turn, record.sender) for record in speakers if record.turn]

@@ -210,6 +210,9 @@ class MemoryStore:
             events = [self._log[position] for position in self._sessions[session].positions]
             speakers = self._records.find(RecordKind.SPEAKER, session=session)
             self._erase(session, turns_to_erase(events, sender, speakers), sender)
+        for position, event in self._log.items():
+            if getattr(event, "by", None) == sender and self._sessions[event.session].tenant == tenant:
+                self._log[position], written_in[event.session] = erase_event(event), None
         self._records.remove(kept for kept in self._records.of() if (kept.tenant, kept.sender) == (tenant, sender))
         self._notes = {key: note for key, note in self._notes.items() if (key.tenant, key.sender) != (tenant, sender)}
         return list(written_in)
@@ -344,6 +347,7 @@ class MemoryStore:
                 has_spared_records=any(
                     kept.kind in spare for name in (session, record.parent) if name for kept in self._records.of(name)
                 ),
+                jobs=[job.data for job in self._records.find(RecordKind.JOB, session=session)],
             )
             if cut:
                 self._cut(session, cut, pruning)

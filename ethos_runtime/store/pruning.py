@@ -7,11 +7,15 @@ record is left for each start and steer, by which `forget_sender` still finds th
 A session whose last event goes is removed: its transcript, state and records. What stays is its id, its tenant and
 its counters, so that neither a `seq` nor a fencing token is ever used twice. Notes are never pruned, so a session that
 wrote to a shared note also keeps its speakers.
+
+A session that has a job keeps its last turn, and so is never removed. It also keeps the turns of a firing that is not
+over, since their keys are what stops a worker that takes the job over from running them again.
 """
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
+from itertools import dropwhile
 from typing import Any, Literal
 
 from attrs import field, frozen
@@ -50,7 +54,7 @@ class Cut:
 class Pruning:
     """One run of `prune`. A store asks it what to cut from each session, and tells it what went."""
 
-    SPARED_KINDS = (RecordKind.PAUSE, RecordKind.JOB)
+    SPARED_KINDS = (RecordKind.PAUSE,)
     # A named sink keeps its cursor in the state of a name that starts like this.
     SINK_PREFIX = "\x1fsink:"
     # The events that `plan` needs, and how many of them make one short transaction.
@@ -88,20 +92,25 @@ class Pruning:
         last_written: datetime | None,
         in_turn: bool,
         has_spared_records: bool,
+        jobs: Sequence[Mapping[str, Any]],
     ) -> Cut | None:
         """The next cut, if there is one. `events` are the session's first, of at least the `EVENT_TYPES`.
 
         A session with no events is as old as `last_written`, the time of its latest record that is no speaker.
+        `jobs` has the `data` of each of the session's job records.
         """
         oldest = events[0].time if events else last_written
         if oldest is None or oldest >= self.before or not session.isprintable():
             return None
-        if in_turn or has_spared_records:
+        if in_turn or has_spared_records or (jobs and not events):
             self._spared[session] = "in_turn" if in_turn else "records"
             return None
         if not events:
             return Cut(through_seq=last_seq, whole=True)
         going = self._old_turns(session, events)
+        if jobs and (needed := _needed_by(jobs, going, last_seq)):
+            self._spared[session] = "records"
+            going = [event for event in going if event.turn not in needed]
         if not going:
             return None
         speakers = [
@@ -137,3 +146,10 @@ class Pruning:
                     break
                 count = index
         return events[:count]
+
+
+def _needed_by(jobs: Sequence[Mapping[str, Any]], events: Sequence[Event], last_seq: int) -> set[str]:
+    """The session's last turn, and those since a worker claimed a firing that is not over."""
+    claims = [datetime.fromisoformat(job["claimed"]) for job in jobs if job.get("claimed")]
+    needed = dropwhile(lambda event: event.seq != last_seq and all(event.time < claim for claim in claims), events)
+    return {event.turn for event in needed}

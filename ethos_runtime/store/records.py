@@ -16,8 +16,9 @@ _LARGEST_BLOB_BYTES = 100 * 2**20
 class RecordKind(StrEnum):
     """The kinds that stores treat specially. Any other name is a kind too."""
 
-    # Pruning spares a session that has one of these.
+    # Pruning leaves a session whole while it has one of these.
     PAUSE = "pause"
+    # Pruning never removes a session that has one. `data["claimed"]` is when a firing that is not over was begun.
     JOB = "job"
     # What a model was sent in a turn. It is pruned with the turn's events, and `data["pieces"]` lists the keys of
     # the pieces that it needs. A piece is pruned once no request lists it. Both may quote anyone in the session,
@@ -28,7 +29,8 @@ class RecordKind(StrEnum):
     REQUEST_TOOLS = "request_tools"
     # Its key is a turn that was rewound, which search leaves out. It has no `turn`, so erasing that turn spares it.
     REWOUND = "rewound"
-    # Who started or steered a turn whose events were pruned. Only stores write these.
+    # Someone whose words are in a turn, though no event says so: they gave a reason for a denial in it, or they
+    # started or steered it and its events were pruned. The turn is erased when they are forgotten.
     SPEAKER = "speaker"
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import pytest
 from attrs import evolve
 
-from ..events import TurnStart, UsageEvent
+from ..events import ApprovalResult, PendingEnd, TurnStart, UsageEvent
 from ..providers import Usage
 from ..store import (
     Batch,
@@ -191,6 +191,25 @@ class AbilitiesContract:
         assert await _keys(keeper, RecordKind.REQUEST) == ["never saw them"]
         assert await _keys(keeper, RecordKind.REQUEST_PIECE) == []
 
+    async def test_a_forgotten_approver_is_not_named_in_other_peoples_turns(self, keeper: Any) -> None:
+        for session, tenant in (("s", None), ("abroad", "t")):
+            lease = await keeper.acquire(session, tenant=tenant)
+            head: dict[str, Any] = {"session": session, "turn": "his", "tenant": tenant}
+            events = [
+                TurnStart(seq=1, text="his words", sender="bob", **head),
+                ApprovalResult(seq=2, call_id="a", approved=True, by='"Zoë"', cause="answered", **head),
+                PendingEnd(seq=3, call_id="b", tool="pay", outcome="ran", by='"Zoë"', **head),
+                PendingEnd(seq=4, call_id='"Zoë"', tool="pay", outcome="ran", by="eve", **head),
+            ]
+            await keeper.append(lease, Batch(events=events))
+            await keeper.release(lease)
+        assert await keeper.forget_sender('"Zoë"') == ["s"]
+        start, *answers = await keeper.events(session="s")
+        assert start.text == "his words"
+        assert [answer.by for answer in answers] == [None, None, "eve"]
+        assert answers[0].approved
+        assert (await keeper.events(session="abroad"))[1].by == '"Zoë"'
+
     async def test_requests_that_may_quote_an_erased_shared_note_go_and_their_turns_go_on(self, keeper: Any) -> None:
         await add_turn(keeper, "s", "x", sender="ann")
         await _put(keeper, _record("earlier", "his", kind=RecordKind.REQUEST))
@@ -284,8 +303,24 @@ class AbilitiesContract:
             sessions=1, events=4, spared=spared | {"undelivered": "sink"}, sinks_behind=["slow"]
         )
         assert await pruner.prune(_MONTH, ignore_sinks=["slow"]) == PruneReport(sessions=1, events=4, spared=spared)
-        assert (await pruner.prune(timedelta(0), spare=[], ignore_sinks=["slow"])).sessions == 3
+        assert (await pruner.prune(timedelta(0), spare=[], ignore_sinks=["slow"])).sessions == 2
         assert (await pruner.acquire("\x1fsink:slow")).state
+
+    async def test_a_session_with_a_job_keeps_its_last_turn_and_an_unfinished_firing(self, pruner: Any) -> None:
+        times = [_LONG_AGO + timedelta(minutes=minutes) for minutes in range(3)]
+        for session, claimed in (("waiting", None), ("firing", times[1].isoformat())):
+            for time in times:
+                await add_turn(pruner, session, "x", time=time)
+            await _put(pruner, _record("k", session, RecordKind.JOB, data={"claimed": claimed}))
+        await add_turn(pruner, "child", "x", parent="waiting", time=_LONG_AGO)
+        await _put(pruner, _record("k", "no turn yet", RecordKind.JOB))
+        report = await pruner.prune(timedelta(0))
+        assert report.sessions == 1
+        assert report.spared == dict.fromkeys(["waiting", "firing", "no turn yet"], "records")
+        assert [end.time for end in await pruner.events(session="waiting", types=["turn_end"])] == times[2:]
+        assert [end.time for end in await pruner.events(session="firing", types=["turn_end"])] == times[1:]
+        assert len(await pruner.messages("waiting")) == 6
+        assert await _keys(pruner, RecordKind.JOB) == ["k"] * 3
 
     async def test_a_sender_is_forgotten_after_their_events_are_pruned(self, pruner: Any) -> None:
         await add_turn(pruner, "s", "private", sender="ann", time=_LONG_AGO)

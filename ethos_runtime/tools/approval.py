@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 @frozen
 class Approval:
-    """An answer. With `scope="turn"`, the same question about the same tool is not asked again this turn."""
+    """An answer. With `scope="turn"`, it covers that tool's later calls in this turn, whatever their arguments."""
 
     approved: bool
     by: str | None = field(default=None, kw_only=True)
@@ -83,6 +83,8 @@ async def seek_approval(scope: Scope, call: ToolCall, reasons: Mapping[str, str]
         finally:
             scope.recorder.emit(ApprovalResult, call_id=call.id, approved=answer.approved, by=answer.by, cause=cause)
         if not answer.approved:
+            if answer.by and answer.message:
+                scope.recorder.note_speaker(answer.by)
             return f"Not approved ({reason}): {answer.message or 'the user said no.'}"
         if answer.scope == "turn":
             scope.shared.granted.update((call.tool, asker) for asker in open_reasons)

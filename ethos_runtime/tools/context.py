@@ -125,12 +125,14 @@ class ToolContext(Generic[Deps]):
         """Keep a small value with the session, as masked JSON. None removes it. Call it on the loop.
 
         It outlasts restarts and compaction, and is erased with the session or with any sender who wrote in it.
+        A rewind puts back what the rewound turns replaced.
         """
         state = {name: kept for name, kept in self.session_state.items() if name != key}
         if value is not None:
             state[key] = map_strings(nearest_json(value), lambda text: valid_unicode(self.mask(text)))
             if len(to_json(state[key])) > _STATE_CHARS:
                 raise ToolError("too_large", f"A session keeps at most {_STATE_CHARS:,} characters under {key!r}.")
+        self._scope.recorder.keep_for_rewind(key)
         self._scope.recorder.remember(plugins=state)
 
     @property

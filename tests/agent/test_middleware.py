@@ -400,12 +400,6 @@ async def test_progress_is_masked_before_it_is_cut(open_runtime, monkeypatch):
     assert progress.message.endswith("[masked]")
 
 
-async def test_a_jobs_text_is_filtered_before_it_is_stored(open_runtime):
-    runtime = await open_runtime(middleware=[having(on_message=replacing)])
-    await runtime.session().schedule("Book zanzibar.", cron="0 9 * * *")
-    assert [job.text for job in await runtime.schedules()] == ["Book x."]
-
-
 async def test_a_reply_that_is_imported_is_filtered_too(open_runtime):
     runtime = await open_runtime(middleware=[having(on_message=replacing)])
     session = runtime.session()

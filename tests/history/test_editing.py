@@ -198,6 +198,36 @@ async def test_a_rewind_takes_kept_variables_only_if_its_turns_ran_a_script(open
     assert "NameError" in model.tool_results[-1].text
 
 
+async def test_a_rewind_and_a_retry_put_the_todo_list_back(open_runtime, store):
+    def adding(*tasks):
+        return [*(call("todo_add", content=task) for task in tasks), "noted"]
+
+    async def todos():
+        return [todo["content"] for todo in (await runtime.call_tool("todo_list", session="s")).data]
+
+    model = ScriptedModel(*adding("a"), *adding("b", "c"), *adding("d"), *adding("e"))
+    runtime = await open_runtime(model=model, toolset=["todo_add", "todo_list"], store=store)
+    session = runtime.session("s")
+    first, second, _ = [await session.ask("plan") for _ in range(3)]
+    await session.retry()
+    assert await todos() == ["a", "b", "c", "e"]
+    await session.rewind(second.turn)
+    assert await todos() == ["a"]
+    await session.rewind(first.turn)
+    assert await todos() == []
+    assert await runtime.store.records("replaced_values") == []
+
+
+async def test_a_rewind_brings_back_no_todo_that_was_erased(open_runtime):
+    model = ScriptedModel(call("todo_add", content="Ann's secret"), "noted", call("todo_clear"), "cleared")
+    runtime = await open_runtime(model=model, toolset=["todo_add", "todo_clear", "todo_list"])
+    await runtime.session("s").ask("plan", sender="ann")
+    cleared = await runtime.session("s").ask("clear", sender="bob")
+    await runtime.forget_sender("ann")
+    await runtime.session("s").rewind(cleared.turn)
+    assert (await runtime.call_tool("todo_list", session="s")).data == []
+
+
 async def test_a_rewind_takes_delegated_turns_out_of_search(open_runtime):
     @tool
     async def ask_child(ctx: ToolContext, task: str) -> str:

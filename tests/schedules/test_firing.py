@@ -1,6 +1,8 @@
 """What a scheduler does with due jobs."""
 
 import asyncio
+import sqlite3
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -8,6 +10,7 @@ import pytest
 
 from ethos_runtime import Personality, ToolContext, defer, tool
 from ethos_runtime.store import StoreError
+from ethos_runtime.store.sqlite import records
 from ethos_runtime.testing import ScriptedModel, call
 from tests.support.machine import eventually
 
@@ -377,3 +380,64 @@ async def test_with_defer_a_gated_call_pauses_the_firing_for_a_later_answer(open
     assert payers == []
     assert (await runtime.session("s").resume(True)).status == "completed"
     assert payers == ["ada"]
+
+
+class Stamp:
+    async def on_message(self, ctx, text):
+        return f"{text}!"
+
+
+@pytest.mark.parametrize(("maker", "worker"), [([Stamp()], [Stamp()]), ([Stamp()], []), ([], [Stamp()])])
+async def test_a_jobs_text_passes_middleware_once_and_as_early_as_it_can(open_quick, firings, maker, worker):
+    job = await (await open_quick(toolset=[], middleware=maker)).session("s").schedule("Go", at=now())
+    assert job.text == ("Go!" if maker else "Go")
+    runtime = await open_quick(toolset=[], middleware=worker, model=ScriptedModel("Done."))
+    async with runtime.scheduler(on_firing=firings):
+        await firings.next()
+    assert [message.text for message in await runtime.session("s").messages()] == ["Go!", "Done."]
+
+
+async def test_pruning_shortens_the_log_of_a_job_that_goes_on_firing(open_quick, clock, firings, store):
+    runtime = await open_quick(toolset=[], model=(model := ScriptedModel(*"abcd")), store=store)
+    await runtime.session("s").schedule("Report", cron="@hourly")
+    async with runtime.scheduler(on_firing=firings):
+        for _ in range(4):
+            clock.ahead += timedelta(hours=1)
+            firing = await firings.next()
+            await runtime.prune(timedelta(0))
+            assert {event.turn async for event in runtime.events()} == {firing.turn}
+    assert len(model.requests[-1].messages) == 7
+
+
+async def test_pruning_does_not_let_a_firing_whose_worker_failed_run_again(open_quick, firings, monkeypatch):
+    async def down(record):
+        failed.set()
+        raise StoreError("The database is down.")
+
+    failed, model = asyncio.Event(), ScriptedModel("Paid.", "Paid twice.")
+    runtime = await open_quick(toolset=[], model=model, schedules={"claim_s": 0.2})
+    await runtime.session("s").schedule("Pay", at=now())
+    with monkeypatch.context() as outage:
+        outage.setattr(runtime.store, "delete_record", down)
+        async with runtime.scheduler():
+            await failed.wait()
+    await runtime.session("s").add("A later turn")
+    await runtime.prune(timedelta(0))
+    async with runtime.scheduler(on_firing=firings):
+        assert (await firings.next()).text == "Paid."
+
+
+async def test_finding_a_sessions_due_jobs_does_not_go_through_those_of_others(open_runtime, home):
+    def steps_to_find():
+        steps = []
+        with closing(sqlite3.connect(home / "sessions.db")) as db:
+            db.set_progress_handler(lambda: steps.append(1), 1)
+            assert len(records.page(db, "job", session="s", due_by=now())) == 1
+        return len(steps)
+
+    runtime = await open_runtime(toolset=[])
+    await runtime.session("s").schedule("Go", at=now())
+    alone = steps_to_find()
+    for number in range(30):
+        await runtime.session(f"other{number}").schedule("Go", at=now())
+    assert steps_to_find() < alone + 30

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Any, Literal, Self
 
 import msgspec
-from attrs import define, field, frozen
+from attrs import define, evolve, field, frozen
 
 from ...eventlog.journal import Journal
 from ...events.types import PendingOutcome
@@ -27,6 +27,9 @@ class Outcome:
     text: str = ""
 
 
+DENIED = Outcome(kind="denied", text="The user said no.")
+
+
 @define(kw_only=True)
 class Entry:
     """A held call, and how far it has come. It is `started` in the store before it runs, so it can never run twice."""
@@ -40,6 +43,10 @@ class Entry:
     told: bool = False
     # The key of the record that has the bytes of its files.
     files_key: str | None = None
+
+    @property
+    def quotes_approver(self) -> bool:
+        return self.outcome is not None and self.outcome.kind == "denied" and self.outcome != DENIED
 
     @property
     def state(self) -> Literal["waiting", "approved", "started"]:
@@ -143,3 +150,17 @@ async def drop_expired(store: Store, before: datetime) -> None:
                 for files in await all_records(records, FILES_KIND, session=record.session, turn=record.turn):
                     await records.delete_record(files)
         last = page[-1]
+
+
+async def forget_approver(store: KeepsRecords, person: str, tenant: str | None) -> None:
+    """Take a person's name, and their reasons for denials, out of the pauses that they have answered a part of."""
+    for listed in await all_records(store, RecordKind.PAUSE, tenant=tenant):
+        record = listed if listed.tenant == tenant else None
+        while record:
+            pause = Pause.of(record)
+            theirs = [entry for entry in pause.entries if entry.by == person]
+            for entry in theirs:
+                entry.by, entry.outcome = None, DENIED if entry.quotes_approver else entry.outcome
+            if not theirs or await store.put_record(evolve(record, data=msgspec.to_builtins(pause))):
+                break
+            record = await store.record(record.session, record.kind, record.key)  # a resume has changed it meanwhile

@@ -27,7 +27,7 @@ from .answers import Matched
 from .conflicts import digests_for, paths_changed_by
 from .outcomes import EXPIRED, NOT_RUN, UNKNOWN, settle
 from .pausing import entries_for, expiry
-from .records import FILES_KIND, Entry, Outcome, Pause, records_of
+from .records import DENIED, FILES_KIND, Entry, Outcome, Pause, records_of
 
 if TYPE_CHECKING:
     from ..running import RunningTurn
@@ -100,7 +100,7 @@ class Release:
 
     async def _denial(self, approval: Approval) -> Outcome:
         words = approval.message and await filtered_answer(self._scope, str(approval.message))
-        return Outcome(kind="denied", text=clip(self._scope.masker.mask(words or "The user said no."), _DENIAL_CHARS))
+        return evolve(DENIED, text=clip(self._scope.masker.mask(words), _DENIAL_CHARS)) if words else DENIED
 
     async def _dispatch(self, entry: Entry, released: Released) -> None:
         turn, call, plan = self._turn, entry.call, Plan()

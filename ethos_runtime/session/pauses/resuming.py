@@ -122,6 +122,8 @@ class Resumption(Conversation):
                 self.text = text.partition("\n")[2]  # its heading is for a model
             for entry in ended:
                 entry.told = True
+                if entry.by and entry.quotes_approver:
+                    turn.journal.note_speaker(entry.by)
         if pause.unsettled:
             pause.resumed_in.append(turn.id)
             pause.save(turn.journal)

@@ -30,7 +30,21 @@ def forget_sender(db: Connection, sender: str, tenant: str | None) -> list[str]:
         _erase(db, session, turns_to_erase(said, sender, speakers), sender)
     db.execute("DELETE FROM records WHERE sender = ? AND +tenant IS ?", [sender, tenant])
     db.execute("DELETE FROM notes WHERE sender = ? AND tenant IS ?", [sender, tenant])
-    return sessions
+    answers = db.execute(
+        "SELECT events.id, session FROM events CROSS JOIN sessions ON sessions.id = session "
+        "WHERE type IN ('approval_result', 'pending_end') AND json_extract(body, '$.by') = ? AND tenant IS ?",
+        [sender, tenant],
+    )
+    for id, session in answers.fetchall():
+        _blank_event(db, id)
+        sessions.append(session)
+    return list(dict.fromkeys(sessions))
+
+
+def _blank_event(db: Connection, id: int) -> None:
+    (body,) = db.execute("SELECT body FROM events WHERE id = ?", [id]).fetchone()
+    blank = rows.encode(event_to_dict(erase_event(event_from_dict(json.loads(body)))))
+    db.execute("UPDATE events SET sender = NULL, body = ? WHERE id = ?", [blank, id])
 
 
 def _erase(db: Connection, session: str, turns: Collection[str] | None = None, sender: str | None = None) -> None:
@@ -39,9 +53,7 @@ def _erase(db: Connection, session: str, turns: Collection[str] | None = None, s
     chosen = "session = :session AND (:turns IS NULL OR turn IN (SELECT value FROM json_each(:turns)))"
     values = {"session": session, "turns": None if turns is None else json.dumps(list(turns))}
     for (id,) in db.execute(f"SELECT id FROM events WHERE {chosen}", values).fetchall():
-        (body,) = db.execute("SELECT body FROM events WHERE id = ?", [id]).fetchone()
-        blank = rows.encode(event_to_dict(erase_event(event_from_dict(json.loads(body)))))
-        db.execute("UPDATE events SET sender = NULL, body = ? WHERE id = ?", [blank, id])
+        _blank_event(db, id)
     search.forget(db, session)
     db.execute(f"DELETE FROM messages WHERE {chosen}", values)
     records.erase_quotes_of_own_notes(db, session)

@@ -60,6 +60,7 @@ def _plan(db: Connection, me: leases.Holder, run: Pruning, session: str, spare: 
         last_written=records.from_micros(last_written),
         in_turn=bool(mid_turn) or leases.is_held(db, me, session),
         has_spared_records=bool(has_spared_records),
+        jobs=[job.data for job in records.page(db, RecordKind.JOB, session=session)],
     )
 
 

@@ -6,11 +6,15 @@ from collections.abc import Collection
 from ethos_runtime.store import RecordKind, erase_event, erase_state, turns_to_erase
 
 from . import records, rows
-from .database import Fetch, to_json
+from .database import Fetch, Row, to_json
 
 _CHOSEN = "session = $1 AND ($2::text[] IS NULL OR turn = ANY($2))"
 _THEIRS = "left(sender, 200) = left($1, 200) AND sender = $1 AND tenant IS NOT DISTINCT FROM $2"
 _IS_REQUEST = f"kind IN ('{RecordKind.REQUEST}', '{RecordKind.REQUEST_PIECE}')"
+_ANSWERS_THAT_MAY_NAME = """
+    SELECT id, position, body FROM ethos.events JOIN ethos.sessions ON number = session
+    WHERE type IN ('approval_result', 'pending_end') AND strpos(body, $1) > 0 AND tenant IS NOT DISTINCT FROM $2
+"""
 _ERASE_RECORDS = f"""
     DELETE FROM ethos.records WHERE session = $1 AND ($3 OR quotes_others OR {_IS_REQUEST} OR CASE
         WHEN $2::text[] IS NULL THEN sender IS NULL OR turn IS NOT NULL ELSE turn = ANY($2)
@@ -42,7 +46,10 @@ async def delete_session(fetch: Fetch, session: str) -> bool:
 
 
 async def forget_sender(fetch: Fetch, sender: str, tenant: str | None) -> list[str]:
+    answers = await fetch(_ANSWERS_THAT_MAY_NAME, to_json(sender), tenant)  # no index helps, so writers need not wait
+    answers = [row for row in answers if getattr(rows.read_event(row), "by", None) == sender]
     await fetch("SELECT ethos.lock_log()")
+    await _blank(fetch, answers)
     found = await fetch(
         f"SELECT number, id FROM ethos.events JOIN ethos.sessions ON number = session WHERE {_THEIRS} "
         "UNION SELECT number, id FROM ethos.sessions "
@@ -62,7 +69,7 @@ async def forget_sender(fetch: Fetch, sender: str, tenant: str | None) -> list[s
         await _erase(fetch, session["id"], turns_to_erase(map(rows.read_event, said), sender, speakers), sender)
     await fetch(f"DELETE FROM ethos.records WHERE {_THEIRS}", sender, tenant)
     await fetch(f"DELETE FROM ethos.notes WHERE {_THEIRS}", sender, tenant)
-    return [session["id"] for session in found]
+    return list(dict.fromkeys(row["id"] for row in (*found, *answers)))
 
 
 async def _erase(fetch: Fetch, session: str, turns: Collection[str] | None = None, sender: str | None = None) -> None:
@@ -97,9 +104,13 @@ async def _blank_events(fetch: Fetch, number: int, turns: list[str] | None) -> N
     seq = 0
     while page := await fetch(query, number, turns, seq):
         seq = page[-1]["seq"]
-        await fetch(
-            "UPDATE ethos.events SET sender = NULL, body = blank "
-            "FROM unnest($1::bigint[], $2::text[]) AS blanks (place, blank) WHERE position = place",
-            [row["position"] for row in page],
-            [rows.event_body(erase_event(rows.read_event(row))) for row in page],
-        )
+        await _blank(fetch, page)
+
+
+async def _blank(fetch: Fetch, events: list[Row]) -> None:
+    await fetch(
+        "UPDATE ethos.events SET sender = NULL, body = blank "
+        "FROM unnest($1::bigint[], $2::text[]) AS blanks (place, blank) WHERE position = place",
+        [row["position"] for row in events],
+        [rows.event_body(erase_event(rows.read_event(row))) for row in events],
+    )

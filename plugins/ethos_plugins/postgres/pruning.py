@@ -28,7 +28,8 @@ _FACTS = f"""
         EXISTS (
             SELECT FROM ethos.records WHERE kind = ANY($3)
             AND session IN (number, (SELECT number FROM ethos.sessions AS above WHERE above.id = sessions.parent))
-        ) AS has_spared_records
+        ) AS has_spared_records,
+        array(SELECT data FROM ethos.records WHERE kind = '{RecordKind.JOB}' AND session = number) AS jobs
     FROM ethos.sessions WHERE number = ANY($1)
 """
 _FIRST_EVENTS = """
@@ -92,6 +93,7 @@ async def cut_once(
     listed_sessions = 0
     for facts in await fetch(_FACTS, locked, lease_seconds, list(spare)):
         number, session, tenant, created = (facts.pop(name) for name in ("number", "id", "tenant", "created"))
+        facts["jobs"] = [json.loads(data) for data in facts["jobs"]]
         if cut := run.plan(session, events[number], **facts):
             cuts[number] = cut
             speakers += [rows.record_row(one, session, tenant) | {"session": number} for one in cut.speakers]
