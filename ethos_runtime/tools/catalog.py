@@ -10,7 +10,7 @@ from .definition import Tool, ToolSource
 
 ALIASES = {"terminal": "bash", "patch_file": "edit_file", "search_files": "grep"}
 # Built-ins that the first release lacked. A plugin that already had a tool of such a name keeps it.
-_ADDED_LATER = (
+_NEWER_THAN_PLUGINS = (
     "cron",
     "send_file",
     "skill_save",
@@ -79,7 +79,7 @@ class Catalog:
             for tool in found:
                 _add(known, tool, origin)
             if whole:
-                granted += sorted(tool.name for tool in found)
+                granted += sorted(tool.name for tool in found if known[tool.name][0] is tool)
 
         missing += [f"tool {name}: not registered.{did_you_mean(name, known)}" for name in wanted if name not in known]
         return Selection(tools={name: known[name] for name in (*wanted, *granted) if name in known}, missing=missing)
@@ -93,12 +93,14 @@ async def _list(source: ToolSource) -> Sequence[Tool]:
 def _add(tools: dict[str, tuple[Tool, Origin]], tool: Tool, origin: Origin) -> None:
     if tool.lacks_instance:
         raise ConfigError(f"{origin.plugin} gave the method {tool.name} from its class. Give it from an instance.")
-    if tool.name in tools and origin.builtin and tool.name in _ADDED_LATER:
-        return
-    may_replace = origin.replaces_builtins or tool.name in _ADDED_LATER
-    if tool.name in tools and not (may_replace and tools[tool.name][1].builtin):
-        first = tools[tool.name][1].plugin
+    name = tool.name
+    if name not in tools or _gives_way(name, holder := tools[name][1], to=origin):
+        tools[name] = tool, origin
+    elif not _gives_way(name, origin, to=holder):
         raise ConfigError(
-            f"The tool {tool.name!r} comes from both {first} and {origin.plugin}. Rename one with @tool(name=...)."
+            f"The tool {name!r} comes from both {holder.plugin} and {origin.plugin}. Rename one with @tool(name=...)."
         )
-    tools[tool.name] = tool, origin
+
+
+def _gives_way(name: str, origin: Origin, *, to: Origin) -> bool:
+    return origin.builtin and (to.replaces_builtins or name in _NEWER_THAN_PLUGINS)

@@ -147,8 +147,8 @@ class ToolSource(Protocol):
     """Tools that cost something to find. `tools()` is awaited in each turn of a personality that uses them.
 
     A personality uses a source when it names the source or its plugin, or lists an unknown tool whose name
-    starts with the source's optional `prefix`. Its optional `notes` are read after each `tools()`: a sentence for
-    each thing that fell short, which the policy lists in `not_in_effect`.
+    starts with the source's optional `prefix`, which may be a tuple. Its optional `notes` are read after each
+    `tools()`: a sentence for each thing that fell short, which the policy lists in `not_in_effect`.
     """
 
     @property

@@ -3,7 +3,6 @@ import asyncio
 import pytest
 
 from ethos_runtime import Approval, Personality, ToolContext, Usage, Verdict, hookimpl, tool, wait_for_answer
-from ethos_runtime.personality.loading import Personalities
 from ethos_runtime.testing import ScriptedModel, call
 from tests.support.turns import events_of, of_type
 
@@ -58,10 +57,26 @@ async def test_a_child_that_names_no_model_uses_its_parents(open_runtime, helper
     assert [request.model for request in model.requests] == ["local", used, "local"]
 
 
-async def test_the_model_is_shown_every_installed_personality(open_runtime, home):
-    policy = await (await open_runtime(toolset=["delegate_task"])).policy()
-    shown = policy.tools["delegate_task"].description.rpartition("include: ")[2].rstrip(".").split(", ")
-    assert sorted(shown) == list(Personalities(home).directories())
+async def test_the_model_is_told_of_every_installed_personality_and_each_takes_a_task(open_runtime):
+    class Shipper:
+        @hookimpl
+        def ethos_personalities(self):
+            return [Personality(id="shipped")]
+
+    runtime = await open_runtime(toolset=["dispatch_team"], model=ScriptedModel(*["Done."] * 8), plugins=[Shipper])
+    told = (await runtime.policy()).tools["dispatch_team"].description.partition("include: ")[2].rstrip(".").split(", ")
+    assert told == runtime.personalities()
+    assert {"engineer", "helper", "shipped"} <= set(told)
+    result = await runtime.call_tool("dispatch_team", {"tasks": [{"task": "Go", "personality": name} for name in told]})
+    assert {one["status"] for one in result.data} == {"completed"}
+
+
+async def test_a_programs_own_tool_keeps_the_name_of_one_of_these(open_runtime):
+    own = tool(name="delegate_task")(lambda: "Mine.")
+    runtime = await open_runtime(tools=[own], toolset=["delegate_task", "dispatch_team"])
+    assert list((await runtime.policy()).tools) == ["delegate_task", "dispatch_team"]
+    assert (await runtime.call_tool("delegate_task")).text == "Mine."
+    assert list((await runtime.policy(Personality(id="p", plugins=["delegation"]))).tools) == ["dispatch_team"]
 
 
 @pytest.mark.parametrize("extra", [[], ["write_*"]])
@@ -203,13 +218,6 @@ async def test_a_child_that_fails_or_runs_late_is_an_error_result(open_runtime):
     model = ScriptedModel(lambda _: asyncio.sleep(60))
     runtime = await open_runtime(toolset=["delegate_task"], model=model, config=settings(timeout_s=0.1))
     assert (await runtime.call_tool("delegate_task", {"task": "x"})).code == "timeout"
-
-
-async def test_each_personality_that_the_model_is_told_of_takes_a_task(open_runtime):
-    runtime = await open_runtime(toolset=["dispatch_team"], model=ScriptedModel(*["Done."] * 8))
-    told = (await runtime.policy()).tools["dispatch_team"].description.partition("include: ")[2].rstrip(".")
-    tasks = [{"task": "Go", "personality": name} for name in told.split(", ")]
-    assert {one["status"] for one in (await runtime.call_tool("dispatch_team", {"tasks": tasks})).data} == {"completed"}
 
 
 async def test_a_childs_cost_counts_against_its_parents_cap(open_runtime):

@@ -1,21 +1,20 @@
 """`delegate_task` and `dispatch_team`: work handed to child turns."""
 
 import asyncio
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 from attrs import evolve, field, frozen
 from attrs.validators import ge, gt
 from msgspec import Meta
 
-from ethos_runtime import EthosError, Tool, ToolContext, ToolError, ToolResult, hookimpl, tool
+from ethos_runtime import EthosError, Runtime, Tool, ToolContext, ToolError, ToolResult, hookimpl, tool
 
 Brief = Annotated[str, Meta(min_length=1, max_length=50_000)]
 Name = Annotated[str, Meta(min_length=1, max_length=200)]
 _PAUSED = "The agent has stopped there. A later message will give the outcomes; then see to the rest of its task."
 _MAX_TEAM = 8
 _NAMES_SHOWN = 50
-_BUNDLED = ("analyst", "assistant", "engineer", "researcher", "reviewer")
 
 
 @frozen(kw_only=True)
@@ -44,14 +43,30 @@ class Report:
 
 
 class Plugin:
+    """It is the source of its tools, which name the personalities: other plugins may ship some after this loads."""
+
+    name = "delegation"
+    prefix = ("delegate_", "dispatch_")
+
     @hookimpl
-    def ethos_tools(self, settings: Settings, home: Path) -> list[Tool]:
+    def ethos_tools(self, settings: Settings) -> list["Plugin"]:
         self._settings = settings
-        names = _installed(home) if settings.personalities is None else settings.personalities
+        self._offer(settings.personalities or ())
+        return [self]
+
+    @hookimpl
+    def ethos_lifespan(self, runtime: Runtime) -> None:
+        if self._settings.personalities is None:
+            self._offer(runtime.personalities()[:_NAMES_SHOWN])
+
+    async def tools(self) -> list[Tool]:
+        return self._tools
+
+    def _offer(self, names: Sequence[str]) -> None:
         choices = f" Personalities include: {', '.join(names)}." if names else ""
         # A member that runs late is reported with the others, so the call's own limit is only a backstop.
-        return [
-            evolve(one, description=one.description + choices, timeout=settings.timeout_s + 60)
+        self._tools = [
+            evolve(one, description=one.description + choices, timeout=self._settings.timeout_s + 60)
             for one in (self.delegate_task, self.dispatch_team)
         ]
 
@@ -109,11 +124,6 @@ class Plugin:
             raise ToolError("timeout", message) from None
         reason = f"{end.reason} {_PAUSED}" if end.status == "paused" else end.reason
         return Report(personality=name, status=end.status, text=end.text, reason=reason, session=session)
-
-
-def _installed(home: Path) -> list[str]:
-    own = sorted(path.name for path in home.glob("personalities/[!.]*/"))
-    return list(dict.fromkeys((*_BUNDLED, *own)))[:_NAMES_SHOWN]
 
 
 def _section(ctx: ToolContext[Any], number: int, report: Report, share: int) -> str:
