@@ -35,18 +35,25 @@ class Reader:
     def __init__(self) -> None:
         self._buffer = bytearray()
 
+    def add(self, data: bytes) -> None:
+        self._buffer += data
+
+    def pop(self) -> tuple[int, int, bytes] | None:
+        """The kind, request id and payload of the next frame, once all of it has been added."""
+        buffer = self._buffer
+        if len(buffer) < HEADER.size:
+            return None
+        kind, request_id, length = HEADER.unpack_from(buffer)
+        if not RUN <= kind <= KILL or length > MAX_PAYLOAD:
+            raise FrameError(f"a frame of kind {kind} and {length:,} bytes is not valid")
+        end = HEADER.size + length
+        if len(buffer) < end:
+            return None
+        payload = bytes(memoryview(buffer)[HEADER.size : end])
+        del buffer[:end]
+        return kind, request_id, payload
+
     def feed(self, data: bytes) -> list[tuple[int, int, bytes]]:
-        """The kind, request id and payload of each frame that `data` completes."""
-        buffer, start, frames = self._buffer, 0, []
-        buffer += data
-        while len(buffer) - start >= HEADER.size:
-            kind, request_id, length = HEADER.unpack_from(buffer, start)
-            if not RUN <= kind <= KILL or length > MAX_PAYLOAD:
-                raise FrameError(f"a frame of kind {kind} and {length:,} bytes is not valid")
-            end = start + HEADER.size + length
-            if len(buffer) < end:
-                break
-            frames.append((kind, request_id, bytes(buffer[end - length : end])))
-            start = end
-        del buffer[:start]
-        return frames
+        """Each frame that `data` completes."""
+        self.add(data)
+        return list(iter(self.pop, None))

@@ -1,10 +1,9 @@
 """The host's end of the stream to one supervisor. Everything that comes over it is untrusted."""
 
 import asyncio
+import contextvars
 import json
 import signal
-from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any, Protocol
@@ -17,15 +16,15 @@ from ..threads import in_thread
 from . import framing
 from .bundle import bundle
 from .contract import Exit, SandboxError, Script, ScriptHost
-from .messages import decode, decode_request
-from .pacing import MANY_CALLS, Breather
+from .messages import SHORT_BYTES, decode, failed_request, parse
+from .pacing import MANY_CALLS
+from .stream import FrameStream, Rest
 from .view_relay import ViewRelay
 
-_WINDOW_FRAMES = 4
-_WRITE_BYTES = 1 << 18
 _START_SECONDS = 60
 _ACKNOWLEDGE_SECONDS = 10
 _KILL_SECONDS = 1
+_ABOUT_FILES = (framing.ASK, framing.ANSWER)
 
 
 class Box(Protocol):
@@ -39,14 +38,11 @@ class Box(Protocol):
     def lost(self) -> str:
         """What to say when the stream ends by itself."""
 
-    async def start(self) -> None:
-        """Raises SandboxError."""
+    async def start(self, stream: asyncio.Protocol) -> None:
+        """Connect `stream` to the first process's input and output. Raises SandboxError, or StartAgain."""
 
-    async def read(self) -> bytes:
-        """The supervisor's next bytes, or none once the stream has ended."""
-
-    async def write(self, data: bytes) -> None:
-        """It does not raise when the stream has ended, since `read` tells of that."""
+    def has_started(self) -> None:
+        """The supervisor has answered, so `why_not_started` will not be asked."""
 
     async def why_not_started(self) -> str:
         """Once the stream has ended with no word from the supervisor. May raise StartAgain."""
@@ -75,14 +71,13 @@ class Link:
 
     def __init__(self, box: Box, settings: DockerSettings) -> None:
         self._box, self._settings = box, settings
-        self._tasks: list[asyncio.Task[None]] = []
-        # Frames, or functions that make them: a reply is encoded only when its turn comes.
-        self._unsent: deque[bytes | Callable[[], bytes]] = deque()
-        self._sendable = asyncio.Event()
-        self._sent = asyncio.Event()
+        self._stream = FrameStream(self._take, self._stream_ended)
+        self._renewing: asyncio.Task[None] | None = None
         # The script that is running. Its host is None before it starts and from its exit on.
         self._host: ScriptHost | None = None
         self._view: ViewRelay | None = None
+        # Its calls must see the context variables of its own turn, and not of the turn that started the sandbox.
+        self._context = contextvars.Context()
         self._takes_requests = False
         self._open_calls = 0
         # READY, STARTED and EXIT frames in order, then an error once the stream is lost.
@@ -99,9 +94,8 @@ class Link:
         return self._is_idle and not self._is_lost
 
     async def start(self) -> None:
-        await self._box.start()
-        self._send(await in_thread(partial(bundle, lease=self._settings.lease_s, **self._box.guest_options)))
-        self._tasks = [asyncio.create_task(self._read()), asyncio.create_task(self._write())]
+        await self._box.start(self._stream)
+        self._stream.send(await in_thread(partial(bundle, lease=self._settings.lease_s, **self._box.guest_options)))
         try:
             async with asyncio.timeout(_START_SECONDS):
                 await self._expect(framing.READY)
@@ -109,15 +103,16 @@ class Link:
             raise SandboxError(f"The sandbox did not start in {_START_SECONDS} s. Is the machine overloaded?") from None
         except SandboxError:
             raise SandboxError(await self._box.why_not_started()) from None
-        self._tasks.append(asyncio.create_task(self._renew_lease()))
+        self._box.has_started()
+        self._renewing = asyncio.create_task(self._renew_lease())
         self._is_idle = True
 
     async def run(self, script: Script, host: ScriptHost) -> Exit:
         self._is_idle, self._takes_requests = False, script.runtime != "bash"
-        self._host, self.namespace = host, None
-        self._view = view = ViewRelay(script.view, self._send_paced) if script.view else None
+        self._host, self._context, self.namespace = host, contextvars.copy_context(), None
+        self._view = view = ViewRelay(script.view, self._stream.send_paced) if script.view else None
         try:
-            self._send(framing.encode(framing.RUN, 0, _encode(_order(script))))
+            self._stream.send(framing.encode(framing.RUN, 0, _encode(_order(script))))
             try:
                 async with asyncio.timeout(_ACKNOWLEDGE_SECONDS):
                     await self._expect(framing.STARTED)
@@ -126,7 +121,7 @@ class Link:
             host.started()
             payload = await self._expect(framing.EXIT)
         finally:
-            self._host = self._view = None
+            self._host, self._view, self._context = None, None, contextvars.Context()
             if view:
                 await view.aclose()
         try:
@@ -147,8 +142,8 @@ class Link:
     async def kill_script(self) -> bool:
         """Much quicker than `destroy`, which must still follow. False if the supervisor did not confirm it."""
         self._killing = True
-        self._unsent.clear()
-        self._send(framing.encode(framing.KILL))
+        self._stream.drop_unsent()
+        self._stream.send(framing.encode(framing.KILL))
         if not self._is_lost:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._killed.wait(), _KILL_SECONDS)
@@ -156,7 +151,9 @@ class Link:
 
     async def destroy(self) -> None:
         self._lose("The sandbox was closed.")
-        await stop(self._tasks)
+        await self._stream.aclose()
+        if self._renewing:
+            await stop([self._renewing])
         await self._box.destroy()
 
     def _cause(self, report: _ExitReport) -> str | None:
@@ -176,46 +173,13 @@ class Link:
             raise SandboxError("The sandbox broke the protocol: a frame came out of order.")
         return milestone[1]
 
-    def _send(self, frame: bytes | Callable[[], bytes]) -> None:
-        self._unsent.append(frame)
-        self._sendable.set()
-
-    async def _send_paced(self, frame: bytes) -> None:
-        """For a file's bytes, which must not pile up here faster than the sandbox takes them."""
-        while len(self._unsent) >= _WINDOW_FRAMES:
-            self._sent.clear()
-            await self._sent.wait()
-        self._send(frame)
-
-    async def _write(self) -> None:
-        """The only writer. It joins small frames that have piled up into one write."""
-        breather = Breather()
-        while await self._sendable.wait():
-            data = bytearray()
-            while self._unsent and len(data) < _WRITE_BYTES:
-                frame = self._unsent.popleft()
-                data += frame() if callable(frame) else frame
-            if not self._unsent:
-                self._sendable.clear()
-            self._sent.set()
-            await self._box.write(bytes(data))
-            await breather.breathe()
-
     async def _renew_lease(self) -> None:
         while not self._is_lost:
             await asyncio.sleep(self._settings.lease_s / 4)
-            self._send(framing.encode(framing.RENEW))
+            self._stream.send(framing.encode(framing.RENEW))
 
-    async def _read(self) -> None:
-        """The only reader. It never waits for a call, so output and exit always get through."""
-        reader, breather, problem = framing.Reader(), Breather(), self._box.lost
-        try:
-            while data := await self._box.read():
-                for frame in reader.feed(data):
-                    await self._take(*frame)
-                    await breather.breathe()
-        except framing.FrameError as error:
-            problem = f"The sandbox broke the protocol: {error}."
+    def _stream_ended(self, fault: framing.FrameError | None) -> None:
+        problem = f"The sandbox broke the protocol: {fault}." if fault else self._box.lost
         self._lose(f"{problem} The next script gets a new one.")
 
     def _lose(self, message: str) -> None:
@@ -223,7 +187,8 @@ class Link:
             self._is_lost = True
             self._milestones.put_nowait(SandboxError(message))
 
-    async def _take(self, kind: int, request_id: int, payload: bytes) -> None:
+    def _take(self, kind: int, request_id: int, payload: bytes) -> Rest | None:
+        """It never waits for a call, so output and exit always get through. Raises FrameError."""
         host = self._host
         if self._killing:
             if kind == framing.KILL:
@@ -234,22 +199,47 @@ class Link:
                 self._host = None  # the teardown is still to come, and nothing may speak for the script meanwhile
         elif host and kind in (framing.STDOUT, framing.STDERR):
             host.output("stdout" if kind == framing.STDOUT else "stderr", payload)
-        elif host and kind == framing.REQUEST and self._takes_requests:
-            message = await decode_request(payload)
-            if self._open_calls >= MANY_CALLS:
-                await asyncio.sleep(0)
-            if host is self._host:
-                self._open_calls += 1
-                host.request(message).add_done_callback(partial(self._reply, host, request_id))
-        elif host and self._view and kind in (framing.ASK, framing.ANSWER, framing.DATA):
-            await self._view.take(kind, request_id, payload)
+        elif host and self._view and kind == framing.DATA:
+            self._view.take(kind, request_id, payload)
+        elif host and (self._takes_requests if kind == framing.REQUEST else self._view and kind in _ABOUT_FILES):
+            if len(payload) > SHORT_BYTES or (kind == framing.REQUEST and self._open_calls >= MANY_CALLS):
+                return partial(self._take_slowly, host, kind, request_id, payload)
+            try:
+                message = parse(payload)
+            except ValueError as error:
+                message = _undecodable(kind, payload, error)
+            self._context.run(self._hand_over, host, kind, request_id, message)
         else:
             raise framing.FrameError(f"a frame of kind {kind} was not expected")
+        return None
+
+    async def _take_slowly(self, host: ScriptHost, kind: int, request_id: int, payload: bytes) -> None:
+        try:
+            message = await decode(payload)
+        except ValueError as error:
+            message = _undecodable(kind, payload, error)
+        await asyncio.sleep(0)
+        if host is self._host:
+            self._context.run(self._hand_over, host, kind, request_id, message)
+
+    def _hand_over(self, host: ScriptHost, kind: int, request_id: int, message: object) -> None:
+        if kind == framing.REQUEST:
+            self._open_calls += 1
+            host.request(message).add_done_callback(partial(self._reply, host, request_id))
+        elif self._view:
+            self._view.take(kind, request_id, message)
 
     def _reply(self, host: ScriptHost, request_id: int, answer: asyncio.Future[Any]) -> None:
         self._open_calls -= 1
         if host is self._host and not answer.cancelled():
-            self._send(partial(_reply_frame, request_id, answer.result()))
+            self._stream.send(partial(_reply_frame, request_id, answer.result()), more=self._open_calls > 0)
+
+
+def _undecodable(kind: int, payload: bytes, error: ValueError) -> dict[str, Any]:
+    """A script writes its own requests, so a bad one is only a failed call. The supervisor writes the rest."""
+    if kind != framing.REQUEST:
+        raise framing.FrameError(f"a message about files is not valid: {error}")
+    return failed_request(payload, error)
 
 
 def _reply_frame(request_id: int, reply: object) -> bytes:

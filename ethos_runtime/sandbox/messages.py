@@ -15,7 +15,7 @@ from .framing import MAX_PAYLOAD
 MAX_VALUES = 20_000
 
 # A message this short cannot hold too many values.
-_SHORT = MAX_VALUES
+SHORT_BYTES = MAX_VALUES
 # Outside its strings. Only a flood of enormous numbers needs more, and those are slow to decode.
 _MAX_STRUCTURE_BYTES = 32 * MAX_VALUES
 _SCAN_BYTES = 1 << 17
@@ -27,8 +27,13 @@ _TOO_LONG = f"they are over the limit of {MAX_PAYLOAD:,} bytes"
 
 async def decode(payload: bytes) -> Any:
     """Strict JSON within the limits. Raises ValueError."""
-    if len(payload) > _SHORT:
+    if len(payload) > SHORT_BYTES:
         await _count_encoded(payload)
+    return parse(payload)
+
+
+def parse(payload: bytes) -> Any:
+    """`decode` without the count, which a payload of up to SHORT_BYTES does not need."""
     try:
         return msgspec.json.decode(payload)
     except (ValueError, RecursionError) as error:
@@ -37,13 +42,10 @@ async def decode(payload: bytes) -> Any:
     return from_json(payload)  # slower, but it takes the lone surrogates that stand for bytes in a file's name
 
 
-async def decode_request(payload: bytes) -> Any:
+def failed_request(payload: bytes, error: ValueError) -> dict[str, Any]:
     """A request that cannot be decoded becomes a call with a `problem`, since every attempt counts."""
-    try:
-        return await decode(payload)
-    except ValueError as error:
-        named = _TOOL_NAME.match(payload)
-        return {"op": "call", "name": named and named[1].decode(), "problem": str(error)}
+    named = _TOOL_NAME.match(payload)
+    return {"op": "call", "name": named and named[1].decode(), "problem": str(error)}
 
 
 async def copy_request(request: dict[str, Any]) -> Any:
@@ -56,7 +58,10 @@ async def copy_request(request: dict[str, Any]) -> Any:
     except (TypeError, ValueError, RecursionError) as error:
         name = request.get("name")
         return {"op": "call", "name": name if isinstance(name, str) else None, "problem": str(error)}
-    return await decode_request(payload)
+    try:
+        return await decode(payload)
+    except ValueError as error:
+        return failed_request(payload, error)
 
 
 async def _count_encoded(payload: bytes) -> None:

@@ -9,7 +9,6 @@ from typing import Any
 from ..concurrency import stop
 from . import framing
 from .contract import SandboxError, View
-from .messages import decode
 
 _FRAME_BYTES = 1 << 18
 
@@ -23,12 +22,8 @@ class ViewRelay:
         self._queries: dict[int, asyncio.Future[Any]] = {}
         view.connect(self._query)
 
-    async def take(self, kind: int, query_id: int, payload: bytes) -> None:
-        """Raises FrameError for a frame that no honest supervisor sends."""
-        try:
-            message = payload if kind == framing.DATA else await decode(payload)
-        except ValueError as error:
-            raise framing.FrameError(f"a message about files is not valid: {error}") from None
+    def take(self, kind: int, query_id: int, message: object) -> None:
+        """`message` is a DATA frame's bytes, or another's JSON. Raises FrameError for what no honest sandbox sends."""
         if self._closed:
             return
         if kind == framing.ASK:

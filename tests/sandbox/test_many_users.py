@@ -1,6 +1,7 @@
 """Sandboxes are shared fairly, and never between sessions."""
 
 import asyncio
+from contextvars import ContextVar
 
 import pytest
 
@@ -54,6 +55,20 @@ async def test_a_result_given_to_one_session_is_in_no_memory_of_the_next(open_ru
     first = await runtime.run_script(WHICH, session="a")
     assert (await runtime.run_script(SEARCH_OWN_MEMORY, session="b")).text == "False"
     assert (await runtime.run_script(WHICH, session="b")).text != first.text
+
+
+async def test_a_call_sees_the_context_of_its_own_turn_whoever_started_the_sandbox(open_runtime, sandbox):
+    user = ContextVar("user")
+
+    @tool(script_safe=True)
+    async def who(padding: str) -> str:
+        return user.get()
+
+    runtime = await open_runtime(sandbox=sandbox, tools=[who], toolset=["who", "run_code"])
+    code = "print(*[ethos.call('who', padding='x' * size)['value'] for size in (1, 50_000)])"
+    for name in ("ada", "bo"):
+        user.set(name)
+        assert (await runtime.run_script(code, session="shared")).text == f"{name} {name}"
 
 
 @pytest.mark.bubblewrap

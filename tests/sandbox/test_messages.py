@@ -25,7 +25,7 @@ async def runtime(open_runtime, sandbox):
 @pytest.mark.parametrize("seed", range(10))
 async def test_only_what_is_outside_strings_counts_wherever_the_scan_is_cut(seed, monkeypatch):
     chance = random.Random(seed)
-    monkeypatch.setattr(messages, "_SHORT", 0)
+    monkeypatch.setattr(messages, "SHORT_BYTES", 0)
     monkeypatch.setattr(messages, "_SCAN_BYTES", chance.randint(1, 9))
     strings = ["".join(chance.choices('\\"[{,:é', k=chance.randrange(12))) for _ in range(30)]
     monkeypatch.setattr(messages, "MAX_VALUES", 30)

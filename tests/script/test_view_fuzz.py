@@ -10,6 +10,7 @@ import sys
 import pytest
 
 from ethos_runtime.sandbox import Exit, SandboxError, framing
+from ethos_runtime.sandbox.messages import parse
 from ethos_runtime.sandbox.view_relay import ViewRelay
 from tests.support.workspaces import lay_out, snapshot
 
@@ -96,11 +97,11 @@ class RandomSandbox:
         try:
             for _ in range(8):
                 kind, number, payload = random_frame(chance)
-                await relay.take(kind, number, payload)
+                relay.take(kind, number, payload if kind == framing.DATA else parse(payload))
                 if kind == framing.ASK:
                     await self._wait_for_answer(relay, replies, chance)
-        except framing.FrameError as error:
-            raise SandboxError(str(error)) from None
+        except ValueError as error:
+            raise SandboxError(f"a message is not valid: {error}") from None
         finally:
             await relay.aclose()
         return Exit(status=0)
@@ -113,9 +114,9 @@ class RandomSandbox:
                 self.answers += 1
                 return
             if kind == framing.QUERY and chance.random() < 0.8:
-                await relay.take(framing.DATA, number, b"x" * chance.choice([1, 1, 1, 0, 2]))
+                relay.take(framing.DATA, number, b"x" * chance.choice([1, 1, 1, 0, 2]))
             elif kind == framing.QUERY:
-                await relay.take(framing.ANSWER, number, json.dumps({"result": chance.choice(ODD)}).encode())
+                relay.take(framing.ANSWER, number, {"result": chance.choice(ODD)})
 
     async def aclose(self):
         pass

@@ -13,7 +13,6 @@ from ...threads import in_thread
 from ..contract import SandboxError
 from ..seccomp import seccomp_filter
 
-_READ_BYTES = 1 << 16
 # Settings of the kernel that forbid user namespaces: the value that does so, and one that allows them.
 _SWITCHES = {"kernel.unprivileged_userns_clone": ("0", "1"), "user.max_user_namespaces": ("0", "15000")}
 _APPARMOR_SWITCH = "kernel.apparmor_restrict_unprivileged_userns"
@@ -27,35 +26,24 @@ class Process:
     def __init__(self, bwrap: Sequence[str], arguments: Sequence[str], guest_options: dict[str, Any]) -> None:
         self._bwrap, self._arguments, self.guest_options = bwrap, arguments, guest_options
         self._process: subprocess.Popen[bytes] | None = None
-        self._reader: asyncio.StreamReader | None = None
-        self._writer: asyncio.StreamWriter | None = None
+        self._transport: asyncio.Transport | None = None
 
-    async def start(self) -> None:
+    async def start(self, stream: asyncio.Protocol) -> None:
         try:
             with ExitStack() as theirs:
-                ours, stream = socket.socketpair()
-                theirs.enter_context(stream)
-                self._reader, self._writer = await asyncio.open_unix_connection(sock=ours)
+                ours, other_end = socket.socketpair()
+                theirs.enter_context(other_end)
+                self._transport, _ = await asyncio.get_running_loop().create_unix_connection(lambda: stream, sock=ours)
                 program, feed = os.pipe()
                 theirs.callback(os.close, program)
                 with open(feed, "wb") as pipe:  # noqa: ASYNC230 - the program fits in the pipe's buffer
                     pipe.write(seccomp_filter(refuse_memory_files=True))
-                self._process = self._spawn(stream, program)
+                self._process = self._spawn(other_end, program)
         except OSError as error:
             raise SandboxError(f"Bubblewrap cannot start: {error}.") from None
 
-    async def read(self) -> bytes:
-        with suppress(OSError):
-            if self._reader and (data := await self._reader.read(_READ_BYTES)):
-                self._close_stderr()  # it has started, and sixty-four more descriptors may be too many
-                return data
-        return b""
-
-    async def write(self, data: bytes) -> None:
-        with suppress(OSError):
-            if self._writer and not self._writer.is_closing():
-                self._writer.write(data)
-                await self._writer.drain()
+    def has_started(self) -> None:
+        self._close_stderr()  # a descriptor more for each sandbox may be too many
 
     async def why_not_started(self) -> str:
         said = ""
@@ -65,8 +53,8 @@ class Process:
         return f"Bubblewrap cannot start: {said[:300].rstrip('.') or 'it exited at once'}. {_remedy(said)}"
 
     async def destroy(self) -> None:
-        if self._writer:
-            self._writer.transport.abort()
+        if self._transport:
+            self._transport.abort()
         if self._process:
             # The supervisor dies with its parent, and the kernel then kills all that is in its namespace.
             self._process.kill()

@@ -1,6 +1,7 @@
 """One container, and the attach stream to its first process."""
 
 import asyncio
+import struct
 from contextlib import suppress
 from typing import Any
 
@@ -15,6 +16,8 @@ from .engine import ENGINE_ERRORS, Engine
 from .ownership import labels
 
 _START_SECONDS = 60
+# The engine puts this before each piece of a container's output: the descriptor that it came from, and its length.
+_PIECE_HEADER = struct.Struct(">BxxxI")
 _STDERR = 2
 
 
@@ -27,36 +30,30 @@ class Container:
         self._engine, self._settings = engine, settings
         self._container: DockerContainer | None = None
         self._stream: Stream | None = None
-        self._stderr = b""
+        self._attached: _Attached | None = None
         self._names_owner = engine.needs_tmpfs_owner
         self.guest_options: dict[str, Any] = {}
 
-    async def start(self) -> None:
+    async def start(self, stream: asyncio.Protocol) -> None:
         limit_cpu = self._engine.shortfall is None
+        specification = _specification(self._settings, limit_cpu=limit_cpu, name_owner=self._names_owner)
         try:
-            await self._start(limit_cpu)
+            async with self._engine.attempt(f"start a container from {self._settings.image}", _START_SECONDS):
+                self._container = await self._engine.docker.containers.create(specification)
+                self._stream = await self._container.attach(stdin=True, stdout=True, stderr=True).__aenter__()
+                self._attached = _Attached(self._stream, stream)
+                await self._container.start()
         except SandboxError as error:
-            if not (limit_cpu and self._engine.learn_of_no_cpu_controller(error)):
-                raise
-            await self.destroy()
-            await self._start(limit_cpu=False)
+            if limit_cpu and self._engine.learn_of_no_cpu_controller(error):
+                raise StartAgain(str(error)) from None
+            raise
 
-    async def read(self) -> bytes:
-        with suppress(*ENGINE_ERRORS):
-            while self._stream and (message := await self._stream.read_out()):
-                if message.stream == _STDERR:
-                    self._stderr = (self._stderr + message.data)[-2000:]
-                elif message.data:
-                    return message.data
-        return b""
-
-    async def write(self, data: bytes) -> None:
-        with suppress(*ENGINE_ERRORS, AssertionError, RuntimeError):
-            if self._stream:
-                await self._stream.write_in(data)
+    def has_started(self) -> None:
+        pass
 
     async def why_not_started(self) -> str:
-        said = self._stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        stderr = self._attached.stderr if self._attached else b""
+        said = stderr.decode(errors="replace").strip().rpartition("\n")[2]
         if "/tmp is not writable" in said and not self._names_owner:
             self._engine.needs_tmpfs_owner = True
             raise StartAgain(said)
@@ -75,13 +72,6 @@ class Container:
             with suppress(SandboxError):
                 await self._remove(container)
 
-    async def _start(self, limit_cpu: bool) -> None:
-        specification = _specification(self._settings, limit_cpu=limit_cpu, name_owner=self._names_owner)
-        async with self._engine.attempt(f"start a container from {self._settings.image}", _START_SECONDS):
-            self._container = await self._engine.docker.containers.create(specification)
-            self._stream = await self._container.attach(stdin=True, stdout=True, stderr=True).__aenter__()
-            await self._container.start()
-
     async def _remove(self, container: DockerContainer) -> None:
         async with self._engine.attempt("remove a container", timeout=15):
             with suppress(SandboxError):  # it may be gone, or on its way out by itself
@@ -91,6 +81,48 @@ class Container:
             while True:
                 await container.show()  # raises once there is no such container
                 await asyncio.sleep(0.02)
+
+
+class _Attached(asyncio.Protocol):
+    """Takes an attach connection over from aiodocker, and passes the container's output on to `stream`.
+
+    Reading and writing through aiodocker would cost each call of a script two more passes of the event loop.
+    """
+
+    def __init__(self, attach: Stream, stream: asyncio.Protocol) -> None:
+        connection = attach._resp and attach._resp.connection
+        if not (connection and connection.transport):
+            raise ConnectionResetError("the engine hung up")
+        self._stream, self._former = stream, connection.transport.get_protocol()
+        self._unread = bytearray()
+        # Only its end, which says why the supervisor did not start.
+        self.stderr = b""
+        connection.transport.set_protocol(self)
+        stream.connection_made(connection.transport)
+
+    def data_received(self, data: bytes) -> None:
+        unread, output = self._unread, bytearray()
+        unread += data
+        while len(unread) >= _PIECE_HEADER.size:
+            descriptor, length = _PIECE_HEADER.unpack_from(unread)
+            if len(unread) < (end := _PIECE_HEADER.size + length):
+                break
+            if descriptor == _STDERR:
+                self.stderr = (self.stderr + unread[_PIECE_HEADER.size : end])[-2000:]
+            else:
+                output += unread[_PIECE_HEADER.size : end]
+            del unread[:end]
+        self._stream.data_received(bytes(output))
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._former.connection_lost(exc)  # aiohttp still owns the connection, and waits to hear of its end
+        self._stream.connection_lost(exc)
+
+    def pause_writing(self) -> None:
+        self._stream.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._stream.resume_writing()
 
 
 def _specification(settings: DockerSettings, *, limit_cpu: bool, name_owner: bool) -> dict[str, Any]:
