@@ -79,7 +79,10 @@ class Bot:
             raise EthosError(f"The connection to {self._service.name} failed: {cause}") from None
 
     async def resume(self, session: str, answers: Any, *, turn: str | None = None) -> TurnResult:
-        """As `Session.resume`, for answers that come from outside the chat. The chat is shown what follows."""
+        """Answer a pause from outside the chat, which is shown what follows.
+
+        The arguments are those of `Session.resume`, but answers that do not fit the pause give a failed turn.
+        """
         if (room := self._room_of(session)) is None:
             raise ConfigError(f"{session} is not the session of a chat that this bot serves.")
         async with self._traffic.floor(room.chat):
@@ -200,6 +203,8 @@ class Bot:
             self._deciding.discard(request.turn)
 
     def _refusal(self, request: approvals.Request, presser: Person) -> str | None:
+        if self._approvers is None and request.asker is None:  # a job that the host scheduled with no sender
+            return "No person asked for this, so only an approver can answer it. The bot's owner has named none."
         if self._approvers is None and presser.id != request.asker:
             return "Only the person who asked can answer this."
         if self._approvers is not None and presser.id not in self._approvers:

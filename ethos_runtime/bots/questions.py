@@ -64,9 +64,9 @@ class Questions:
         self._posted.pop(room.session.id, None)
 
     async def take_message(self, room: Room, message: Incoming) -> bool:
-        """Whether the message was the answer. One with files is not, since an answer is only text."""
+        """Whether the message was the answer. One with files or with no text, such as a sticker, is not."""
         question = self._open.get(room.session.id)
-        if not question or question.asker != message.sender.id or message.files:
+        if not question or question.asker != message.sender.id or message.files or not message.text.strip():
             return False
         return await room.session.answer(question.call_id, message.text)
 

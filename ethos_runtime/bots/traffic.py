@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 from ..concurrency import settle, stop
 from ..errors import EthosError, SessionBusy
 from ..session.turn import Turn
+from ..store import StoreError
 from .room import Room
 from .service import Chat
 
@@ -45,6 +46,10 @@ class Traffic:
             with room.logging_failure("answer"):
                 try:
                     await work
+                except StoreError:
+                    # The cause may name the store's host, so it goes only to the log.
+                    await room.say("I cannot use my store just now. Try again later.")
+                    raise
                 except EthosError as error:
                     await room.say(str(error))
 

@@ -2,8 +2,10 @@ import asyncio
 import os
 import re
 import ssl
+import sys
 from contextlib import suppress
 from functools import cache
+from unittest import mock
 
 import pytest
 
@@ -15,6 +17,20 @@ from tests.support.machine import eventually
 
 # Each aiogram client would load every root certificate anew, which takes longer than most of these tests.
 tls_context_once = cache(ssl.create_default_context)
+
+
+@cache
+def import_aiogram_lazily():
+    """On import aiogram has pydantic build some 400 types, which takes many seconds. These tests use a few of them.
+
+    With that step left out, pydantic builds each type at its first use, if its module has the names that it refers to.
+    """
+    with mock.patch("pydantic.BaseModel.model_rebuild"):
+        import aiogram.types
+    names = {name: getattr(aiogram.types, name) for name in aiogram.types.__all__}
+    for path, module in list(sys.modules.items()):
+        if path.startswith(("aiogram.types.", "aiogram.methods.")):
+            vars(module).update(names | {"Default": aiogram.client.default.Default} | vars(module))
 
 
 @pytest.fixture
@@ -30,6 +46,8 @@ def reachable(monkeypatch):
 @pytest.fixture(params=STAND_INS)
 async def service(request, reachable, monkeypatch):
     monkeypatch.setattr(ssl, "create_default_context", tls_context_once)
+    if request.param == "telegram":
+        import_aiogram_lazily()
     async with STAND_INS[request.param]() as stand_in:
         reachable.append(stand_in.url)
         yield stand_in

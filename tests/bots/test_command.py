@@ -1,68 +1,68 @@
-"""`ethos bot`, in a process of its own that can reach nothing but the stand-ins."""
+"""`ethos bot`, which can reach nothing but the stand-ins."""
 
 import asyncio
 import os
+import shlex
 import sys
-from contextlib import asynccontextmanager
 from pathlib import Path
 
 import pytest
 
+from ethos_runtime import ConfigError
+from ethos_runtime.cli.bot import command
+from ethos_runtime.concurrency import stop
 from tests.support.chat_server import ChatServer, text_reply
-from tests.support.chat_services import any_service
-from tests.support.chat_services.common import ANN, ANNS_CHAT, GROUP
+from tests.support.chat_services import any_service, only
+from tests.support.chat_services.common import ANN, ANNS_CHAT, GROUP, Place
 from tests.support.machine import eventually
+from tests.support.manual import blocks
 
 PROGRAM = """
-import os, sys
+import os
 from tests.support.chat_services.common import confine
 from ethos_runtime.cli import main
 confine(os.environ["REACHABLE"].split())
-sys.modules.update(dict.fromkeys(os.environ.get("NOT_INSTALLED", "").split()))
 main()
 """
 
 
 @pytest.fixture
-def launch(service, workspace, reachable):
-    @asynccontextmanager
-    async def launch(*arguments, env):
-        name = type(service).__name__.removesuffix("StandIn").lower()
-        service.listening.clear()
-        process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-c", PROGRAM, "bot", name, "--api-url", service.url, "--sandbox", "embedded"),
-            *arguments,
-            cwd=workspace,
-            env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[2]), "REACHABLE": " ".join(reachable)} | env,
-            stderr=asyncio.subprocess.PIPE,
-        )
-        try:
-            yield process
-        finally:
-            if process.returncode is None:
-                process.kill()
-            await process.communicate()
-
-    return launch
-
-
-@pytest.fixture
 async def model(reachable):
-    async with ChatServer() as server:
+    async with ChatServer(text_reply("Hello, Ann.")) as server:
         reachable.append(server.url.removesuffix("/v1"))
         yield server
 
 
+@pytest.fixture
+def run_here(service, workspace, monkeypatch):
+    """Runs the command in the test's own event loop, with the service's tokens set."""
+
+    def run_here(*arguments, env):
+        for name, value in (service.tokens | env).items():
+            monkeypatch.setenv(name, value)
+        more = ("--api-url", service.url, "--sandbox", "embedded", "--workspace", str(workspace))
+        return command.callback.__wrapped__(**command.make_context("bot", [*arguments, *more]).params)
+
+    return run_here
+
+
 @any_service
-async def test_the_command_answers_as_the_assistant_and_ends_on_sigterm(launch, service, model, home):
+async def test_the_command_answers_as_the_assistant_and_ends_on_sigterm(service, model, home, workspace, reachable):
     home.mkdir()
     (home / "ethos.toml").write_text('personality = "engineer"')
-    model.replies.append(text_reply("Hello, Ann."))
-    allow = f"{service.id_of(GROUP)},{service.id_of(ANN)}"
-    async with launch("--allow", allow, env=model.env | service.tokens) as process:
+    env = {"PYTHONPATH": str(Path(__file__).parents[2]), "REACHABLE": " ".join(reachable)}
+    process = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-c", PROGRAM, "bot", "slack", "--api-url", service.url, "--sandbox", "embedded"),
+        *("--allow", f"{service.id_of(GROUP)},{service.id_of(ANN)}"),
+        cwd=workspace,
+        env=os.environ | env | model.env | service.tokens,
+        stderr=asyncio.subprocess.PIPE,
+    )
+    try:
         await service.listening.wait()
         await service.say(ANNS_CHAT, ANN, "Hello.")
         await eventually(lambda: service.texts(ANNS_CHAT) == ["Hello, Ann."])
+    finally:
         process.terminate()
         _, errors = await process.communicate()
     assert process.returncode == 0
@@ -71,13 +71,23 @@ async def test_the_command_answers_as_the_assistant_and_ends_on_sigterm(launch, 
     assert {tool["function"]["name"] for tool in model.requests[0]["tools"]}.isdisjoint({"bash", "write_file"})
 
 
+@only("telegram")
+async def test_the_manuals_opening_command_serves_the_group_that_it_names(run_here, bot, model):
+    arguments = shlex.split(blocks("bots", "sh")[0].partition("\nethos bot ")[2])
+    running = asyncio.create_task(run_here(*arguments, env=model.env))
+    try:
+        await bot.tell("Hello.", group := Place(100678))
+        await bot.shows("Hello, Ann.", group)
+    finally:
+        await stop([running])
+    assert "TELEGRAM_TOKEN" not in os.environ
+
+
 @any_service
-@pytest.mark.parametrize(
-    ("env", "advice"),
-    [({"SLACK_APP_TOKEN": ""}, "SLACK_APP_TOKEN is not set"), ({"NOT_INSTALLED": "slack_sdk"}, "ethos-runtime[slack]")],
-)
-async def test_a_missing_token_or_library_is_named(launch, service, env, advice):
-    async with launch("--allow", "*", env=service.tokens | env) as process:
-        _, errors = await process.communicate()
-    assert process.returncode == 2
-    assert advice in errors.decode()
+async def test_a_missing_token_or_library_is_named(run_here, monkeypatch):
+    with pytest.raises(ConfigError, match="SLACK_APP_TOKEN is not set"):
+        await run_here("slack", env={"SLACK_APP_TOKEN": ""})
+    monkeypatch.delitem(sys.modules, "ethos_runtime.bots.slack", raising=False)
+    monkeypatch.setitem(sys.modules, "slack_sdk.errors", None)
+    with pytest.raises(ConfigError, match=r"ethos-runtime\[slack\]"):
+        await run_here("slack", env={})

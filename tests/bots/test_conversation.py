@@ -8,6 +8,7 @@ import pytest
 from ethos_runtime import Attachment, ConfigError, ProviderError, ToolContext, tool
 from ethos_runtime.bots import Bot
 from ethos_runtime.providers import Image, TextChunk
+from ethos_runtime.store import StoreError
 from ethos_runtime.testing import call
 from tests.support.chat_services import any_service
 from tests.support.chat_services.common import (
@@ -219,6 +220,18 @@ async def test_a_failed_turn_says_why(bot):
     await bot.shows("The model is unwell.")
 
 
+@any_service
+async def test_the_cause_of_a_store_that_is_down_goes_to_the_log_and_not_to_the_chat(bot, monkeypatch, caplog):
+    async def down(*_, **__):
+        raise StoreError("db.internal is down")
+
+    await bot.start()
+    monkeypatch.setattr(bot.runtime.store, "sessions", down)
+    await bot.tell("Hello.", THREAD)
+    assert "db.internal" not in (await bot.shows("cannot use my store", THREAD)).text
+    await eventually(lambda: "db.internal is down" in caplog.text)
+
+
 async def test_only_the_asker_answers_a_question_by_button_or_by_message(bot, service):
     options = ["Red", "Blue " * 39 + "sky", *"12345678"]
     bot.model.replies += [call("clarify", question="Which colour?", options=options)]
@@ -233,6 +246,7 @@ async def test_only_the_asker_answers_a_question_by_button_or_by_message(bot, se
     await bot.shows("Which size?", GROUP)
     assert question.buttons == {}
     assert "no longer open" in await bot.refusal(question, blue)
+    await bot.tell("", GROUP)
     await bot.tell("Tiny", GROUP, BOB)
     await bot.tell("Large", GROUP)
     await bot.shows("Hello, Bob.", GROUP)

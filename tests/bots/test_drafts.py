@@ -55,7 +55,8 @@ async def test_a_cancelled_turn_finishes_its_draft_with_what_was_written(open_ru
         assert await anext(drafts) == Draft(text="One")
         turn.cancel()
         last, end = [item async for item in drafts]
-    assert (last, end.status) == (Draft(text="One two", done=True), "cancelled")
+    assert last == Draft(text="One two", done=True)
+    assert end.status == "cancelled"
 
 
 async def test_a_retry_withdraws_the_text_of_the_failed_try(open_runtime):

@@ -44,13 +44,24 @@ async def test_a_job_is_shown_in_its_chat_after_a_restart_and_others_jobs_are_le
     assert [job.state for job in await other.schedules(session="elsewhere:1")] == ["waiting"]
 
 
+@tool(needs_approval=True)
+def ship() -> str:
+    """Ship the order."""
+    return "shipped"
+
+
+@any_service
+async def test_a_job_that_no_person_set_says_that_it_needs_an_approver(bot):
+    await bot.start(tools=[ship])
+    session = bot.runtime.session(await session_of(bot, GROUP))
+    bot.model.replies.append(call("ship"))
+    await session.schedule("Ship it.", at=soon())
+    prompt = await bot.shows("Approve this call?", GROUP)
+    assert "only an approver" in await bot.refusal(prompt, prompt.buttons["Approve"])
+
+
 @any_service
 async def test_a_job_that_the_model_set_asks_its_creator_for_approval(bot):
-    @tool(needs_approval=True)
-    def ship() -> str:
-        """Ship the order."""
-        return "shipped"
-
     await bot.start(tools=[ship], toolset=["ship", "cron"])
     bot.model.replies += [lambda request: call("cron", action="create", text="Ship it.", at=soon().isoformat()), "Set."]
     bot.model.replies += [call("ship"), "Shipped."]

@@ -3,15 +3,14 @@
 import asyncio
 import runpy
 
-import pytest
-
 from ethos_runtime.concurrency import stop
 from tests.support.chat_server import ChatServer, calls_reply, text_reply
+from tests.support.chat_services import only
 from tests.support.chat_services.common import ANN
 from tests.support.manual import save_programs
 
 
-@pytest.mark.parametrize("service", ["telegram"], indirect=True)
+@only("telegram")
 async def test_the_tutorials_bot_refunds_at_the_press_of_a_button(bot, service, reachable, workspace, monkeypatch):
     save_programs("tutorial", workspace)
     monkeypatch.syspath_prepend(workspace)

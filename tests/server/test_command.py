@@ -1,10 +1,20 @@
 import asyncio
+import os
+import shutil
 import signal
 import socket
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
+from ethos_runtime import ConfigError
+from ethos_runtime.cli.serve import command
 from tests.support.chat_server import ChatServer, calls_reply, text_reply
+from tests.support.machine import require
+from tests.support.manual import blocks
+from tests.support.servers import free_port
 from tests.support.serving import TOKENS, Client, serve_process, until
 
 COMMAND = calls_reply(("bash", {"command": "env > seen.txt"}))
@@ -26,7 +36,8 @@ async def test_sigterm_refuses_new_turns_and_lets_a_waiting_one_be_approved_and_
         assert (await client.post("t", "messages", text="more"))[0] == 503
         assert (await client.post("s", "approve", call_id=asked["call_id"], approved=True))[0] == 200
         end = (await until(events, "turn_end"))[-1]
-        assert (end["status"], end["text"]) == ("completed", "Done.")
+        assert end["status"] == "completed"
+        assert end["text"] == "Done."
         assert [event async for event in followed][-1] == end
         assert await process.wait() == 0
 
@@ -65,15 +76,35 @@ async def test_a_client_whose_server_is_killed_resumes_by_its_key_and_learns_tha
             seen += await other.turn("s", "go", key="m1", last=seen[-1]["cursor"])
             assert seen == await other.log("s")
 
-    assert (seen[-1]["type"], seen[-1]["status"], len(model.requests)) == ("turn_end", "failed", 1)
+    assert seen[-1]["type"] == "turn_end"
+    assert seen[-1]["status"] == "failed"
+    assert len(model.requests) == 1
     assert not (workspace / "seen.txt").exists()
 
 
+async def test_the_manuals_opening_commands_get_an_answer(workspace):
+    require(not shutil.which("curl") and "curl is not installed")
+    port = free_port()
+    script = blocks("server", "sh")[0].replace("8765", str(port)).replace("ethos serve", f"ethos serve --port {port}")
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    async with ChatServer(text_reply("Hi")) as model:
+        done = await asyncio.to_thread(
+            subprocess.run,
+            ["bash", "-ec", f"trap 'kill $!; wait' EXIT\n{script}"],
+            cwd=workspace,
+            env=os.environ | model.env | {"PATH": path, "ETHOS_SANDBOX": "embedded", "no_proxy": "127.0.0.1"},
+            capture_output=True,
+            text=True,
+        )
+    assert done.returncode == 0, done.stderr
+    assert '"status":"completed","text":"Hi"' in done.stdout
+
+
 @pytest.mark.parametrize(("with_model", "advice"), [(False, "ETHOS_MODEL"), (True, "--port")])
-async def test_no_model_or_a_taken_port_stops_the_server_at_its_start(ethos, with_model, advice):
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        async with ChatServer() as model:
-            arguments = ("serve", "--sandbox", "embedded", "--port", taken.getsockname()[1])
-            done = await asyncio.to_thread(ethos, *arguments, env=model.env if with_model else {})
-    assert done.returncode == 2
-    assert advice in done.stderr
+async def test_no_model_or_a_taken_port_stops_the_server_at_its_start(workspace, monkeypatch, with_model, advice):
+    async with ChatServer() as model:
+        for name, value in (TOKENS | (model.env if with_model else {})).items():
+            monkeypatch.setenv(name, value)
+        with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(ConfigError, match=advice):
+            arguments = ["--sandbox", "embedded", "-w", str(workspace), "--port", str(taken.getsockname()[1])]
+            await command.callback.__wrapped__(**command.make_context("serve", arguments).params)

@@ -142,7 +142,8 @@ async def test_past_a_limit_a_message_gets_429_and_starts_nothing_until_there_is
     async with client.message("s", "go") as events:
         await eventually(lambda: client.model.requests)
         async with client.request("POST", path_of(second_session, "messages"), json={"text": "more"}) as response:
-            assert (response.status, response.headers["Retry-After"]) == (429, "1")
+            assert response.status == 429
+            assert response.headers["Retry-After"] == "1"
         await client.post("s", "cancel")
         await until(events, "turn_end")
     await eventually(lambda: client.server.api.streams.open == 0)
@@ -178,7 +179,8 @@ async def test_past_a_limit_a_message_gets_429_and_starts_nothing_until_there_is
 async def test_bad_input_gets_400_with_its_cause_and_starts_nothing(serve, method, path, arguments, cause):
     client = await serve("Unused.")
     status, refusal = await client.json(method, path, **arguments)
-    assert (status, refusal["error"]) == (400, "invalid_input")
+    assert status == 400
+    assert refusal["error"] == "invalid_input"
     assert cause in refusal["message"]
     assert await client.log() == []
 

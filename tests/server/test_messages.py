@@ -78,7 +78,8 @@ async def test_a_dropped_client_does_not_cancel_its_turn_and_resumes_at_another_
         opened.set()
         seen += await until(events, "turn_end")
 
-    assert (seen[-1]["status"], seen[-1]["text"]) == ("completed", "Finished.")
+    assert seen[-1]["status"] == "completed"
+    assert seen[-1]["text"] == "Finished."
     assert stored(seen) == await client.log("s")
 
 
@@ -90,8 +91,10 @@ async def test_a_message_sent_again_with_its_key_replays_the_first_turn_and_runs
     assert await other.turn("s", "go", key="m1", last=first[1]["cursor"]) == first[2:]
     assert await other.turn("s", "go", key="m1", last=first[-1]["cursor"]) == []
     _, result = await other.json("POST", path_of("s", "messages"), json={"text": "go", "stream": False}, key="m1")
-    assert (result["turn"], result["text"]) == (first[0]["turn"], "Once.")
-    assert (len(client.model.requests), other.model.requests) == (1, [])
+    assert result["turn"] == first[0]["turn"]
+    assert result["text"] == "Once."
+    assert len(client.model.requests) == 1
+    assert other.model.requests == []
 
 
 async def test_a_message_sent_again_while_its_turn_is_still_queued_sees_that_turn_s_approval(serve):
@@ -108,7 +111,9 @@ async def test_a_message_sent_again_while_its_turn_is_still_queued_sees_that_tur
         await other.post("s", "approve", call_id=seen[-1]["call_id"], approved=True)
         seen += [event async for event in events]
 
-    assert (seen[0]["text"], seen[-1]["text"], shipped) == ("second", "Second.", [True])
+    assert seen[0]["text"] == "second"
+    assert seen[-1]["text"] == "Second."
+    assert shipped == [True]
     assert seen == [event for event in await client.log("s") if event["turn"] == seen[0]["turn"]]
 
 
@@ -152,7 +157,8 @@ async def test_a_question_and_a_delegated_turn_s_approval_are_answered_in_the_se
         assert (await other.post("s", "approve", call_id=approval, approved=True))[0] == 200
         assert (await until(events, "turn_end"))[-1]["text"] == "Done."
 
-    assert (client.model.tool_results[0].text, shipped) == ("The blue one", [True])
+    assert client.model.tool_results[0].text == "The blue one"
+    assert shipped == [True]
 
 
 async def test_an_approval_is_answered_once_from_any_server(serve):
@@ -209,7 +215,9 @@ async def test_images_go_in_and_files_come_out(serve):
 
     assert Image(data=b"\xff\xd8", media_type="image/jpeg") in client.model.requests[0].messages[0].parts
     assert events[-2].items() >= {"type": "file", "session": "s", **file}.items()
-    assert (result["status"], result["text"], result["files"]) == ("completed", "Again.", [file])
+    assert result["status"] == "completed"
+    assert result["text"] == "Again."
+    assert result["files"] == [file]
 
 
 async def test_a_turn_whose_writes_fail_still_ends_its_stream_with_the_cause(serve, monkeypatch):
@@ -219,7 +227,8 @@ async def test_a_turn_whose_writes_fail_still_ends_its_stream_with_the_cause(ser
     client = await serve("Hello.")
     monkeypatch.setattr(client.runtime.store, "append", full)
     events = await client.turn("s", "go")
-    assert (events[-1]["type"], events[-1]["status"]) == ("turn_end", "failed")
+    assert events[-1]["type"] == "turn_end"
+    assert events[-1]["status"] == "failed"
     assert "disk is full" in events[-1]["reason"]
     assert not any("cursor" in event for event in events)
 

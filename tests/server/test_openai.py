@@ -14,6 +14,7 @@ from ethos_runtime.providers import Finish, Image, ProviderError, Usage
 from ethos_runtime.server.deltas import Restart, with_whole_deltas
 from ethos_runtime.testing import call
 from tests.support.machine import eventually
+from tests.support.manual import blocks
 from tests.support.serving import USER_TOKEN
 
 PNG = base64.b64decode(
@@ -29,7 +30,9 @@ async def sdk(serve):
 
         async def sdk(*replies, **arguments):
             client = await serve(*replies, **arguments)
-            official = openai.AsyncOpenAI(base_url=f"{client.url}/v1", api_key=USER_TOKEN)
+            # The server speaks plain HTTP, and loading root certificates takes longer than most of these tests.
+            http = openai.DefaultAsyncHttpxClient(verify=False)
+            official = openai.AsyncOpenAI(base_url=f"{client.url}/v1", api_key=USER_TOKEN, http_client=http)
             client.openai = await stack.enter_async_context(official)
             return client
 
@@ -103,6 +106,12 @@ async def test_the_sdk_holds_a_streamed_conversation_with_an_agent_that_runs_a_s
         ("user", "Thanks."),
     ]
     assert len(await client.runtime.sessions()) == 2
+
+
+async def test_the_manuals_opening_program_prints_the_answer(serve, capsys):
+    client = await serve("The loop is the largest.", personality="researcher", tools=None)
+    await asyncio.to_thread(exec, blocks("web-clients")[0].replace("http://127.0.0.1:8765", client.url), {})
+    assert capsys.readouterr().out == "The loop is the largest."
 
 
 async def test_a_whole_answer_validates_and_names_its_session_and_what_was_ignored(sdk):
