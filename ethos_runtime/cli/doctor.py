@@ -86,7 +86,8 @@ async def _examine_personality(runtime: Runtime) -> AsyncIterator[Finding]:
         if not result or result.is_error:
             yield "error", "sandbox", result.error if result else str(turn.result.reason)
         else:
-            yield "ok", "sandbox", f"ran a script on Python {result.text}"
+            sandbox = await runtime._services.sandbox.get()
+            yield "ok", "sandbox", f"ran a script in the {sandbox.name} sandbox, on Python {result.text}"
         for message in notices:
             yield "warning", "sandbox", message
 

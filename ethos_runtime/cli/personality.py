@@ -79,8 +79,10 @@ def new(name: str, template: str) -> None:
         for file in FILES:
             if source and (source / file).exists():
                 shutil.copyfile(source / file, target / file)
+        if source and (source / "skills").is_dir():
+            shutil.copytree(source / "skills", target / "skills", symlinks=True)
     except OSError as error:
-        raise ConfigError(f"Cannot create {target}: {error.strerror}. Choose another id or home.") from None
+        raise ConfigError(f"Cannot create {target}: {error.strerror or error}. Choose another id or home.") from None
     say(str(target))
     note(f"Edit {', '.join(FILES)} there, then check it with `ethos personality show {name}`.")
 

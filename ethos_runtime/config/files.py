@@ -7,6 +7,11 @@ from pathlib import Path
 from ..errors import ConfigError
 
 MAX_BYTES = 1_000_000
+_LOOKALIKES = {
+    "\xa0": "a no-break space (U+00A0)",
+    "\u201c": "a curly quote (U+201C)",
+    "\u2018": "a curly quote (U+2018)",
+}
 
 
 def read_text(path: Path) -> str:
@@ -19,10 +24,17 @@ def read_text(path: Path) -> str:
         raise ConfigError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from None
 
 
-def odd_space_hint(text: str) -> str:
-    """For a syntax error's message: a space that was pasted from a page looks like any other."""
-    index = text.find("\xa0")
-    return "" if index < 0 else f" Line {text.count(chr(10), 0, index) + 1} has a no-break space (U+00A0)."
+def lookalike_in(text: str) -> str | None:
+    """Names a character that a web page or a word processor puts in the place of a plain one."""
+    return next((name for character, name in _LOOKALIKES.items() if character in text), None)
+
+
+def lookalike_hint(text: str) -> str:
+    """For a syntax error's message, since the line will look right to whoever wrote it."""
+    for number, line in enumerate(text.split("\n"), 1):
+        if not line.lstrip(" \t").startswith("#") and (name := lookalike_in(line)):
+            return f" Line {number} has {name}."
+    return ""
 
 
 def decode_text(raw: bytes, name: str) -> str:

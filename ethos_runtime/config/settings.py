@@ -10,7 +10,7 @@ from attrs.validators import ge, gt, le, optional
 
 from ..errors import ConfigError
 from ..providers.settings import Endpoint, ModelSettings, RetrySettings
-from .files import odd_space_hint, read_text
+from .files import lookalike_hint, read_text
 from .sandbox import DockerSettings, ScriptSettings
 from .schedules import ScheduleSettings
 from .server import ServerSettings
@@ -86,7 +86,7 @@ def load_config(given: str | os.PathLike[str] | Mapping[str, Any] | None, home: 
         table = tomli.loads(text)
     except (ValueError, RecursionError) as error:
         raise ConfigError(
-            f"{path} is not valid TOML: {error}.{odd_space_hint(text)} Correct it and try again."
+            f"{path} is not valid TOML: {error}.{lookalike_hint(text)} Correct it and try again."
         ) from None
     try:
         return structure(table, Config), path

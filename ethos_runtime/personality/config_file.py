@@ -29,7 +29,8 @@ def parse_yaml(text: str, first_line: int = 1) -> Any:
     except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
         mark = getattr(error, "problem_mark", None)
         problem = getattr(error, "problem", None) or "this is not YAML"
-        raise ConfigError(f"line {first_line + (mark.line if mark else 0)}: {problem}. Correct it.") from None
+        advice = "Indent with spaces, not tabs" if "'\\t'" in problem else "Correct it"
+        raise ConfigError(f"line {first_line + (mark.line if mark else 0)}: {problem}. {advice}.") from None
 
 
 def parse_config(text: str) -> dict[str, Any]:

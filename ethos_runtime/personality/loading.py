@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..config.files import odd_space_hint, read_text
+from ..config.files import lookalike_hint, read_text
 from ..errors import ConfigError, did_you_mean
 from .config_file import parse_config, parse_yaml
 from .model import Personality
@@ -17,6 +17,8 @@ FILES = ("SOUL.md", "toolset.yaml", "config.yaml")
 _OFF = ("off", "false", "no")
 # For a model named with no provider.
 _MAKERS = {"claude-": "anthropic", "gpt-": "openai", "gemini-": "gemini"}
+
+log = logging.getLogger("ethos_runtime")
 
 
 class Personalities:
@@ -95,18 +97,20 @@ def _stamp(path: Path) -> object:
 
 def _load(directory: Path) -> Personality:
     texts = {name: read_text(directory / name) for name in FILES if os.path.lexists(directory / name)}
+    notes = _misnamed_files(directory, missing=[name for name in FILES if name not in texts])
+    for note in notes:
+        log.warning("%s/%s.", directory, note)
     if not texts:
         raise ConfigError(f"{directory} is not a personality: it has none of {', '.join(FILES)}. Add a SOUL.md.")
-    notes = []
     if "toolset.yaml" not in texts:
         notes.append("toolset.yaml: missing, so this personality has no tools")
-        logging.getLogger("ethos_runtime").warning("%s has no toolset.yaml, so it has no tools.", directory)
+        log.warning("%s has no toolset.yaml, so it has no tools.", directory)
     fields: dict[str, Any] = {}
     for name, read in (("toolset.yaml", _read_toolset), ("config.yaml", partial(_read_config, notes=notes))):
         try:
             fields |= read(texts[name]) if name in texts else {}
         except ConfigError as error:
-            raise ConfigError(f"{directory / name}: {error}{odd_space_hint(texts[name])}") from None
+            raise ConfigError(f"{directory / name}: {error}{lookalike_hint(texts[name])}") from None
     instructions = texts.get("SOUL.md", "").strip()
     return Personality(
         id=directory.name,
@@ -115,6 +119,17 @@ def _load(directory: Path) -> Personality:
         not_in_effect=tuple(notes),
         **fields,
     )
+
+
+def _misnamed_files(directory: Path, missing: list[str]) -> list[str]:
+    """Such as config.yml, or the SOUL.md.txt that Notepad makes. A config that is passed over may hold safety rules."""
+    wanted = {name.lower(): name for name in missing}
+    found = sorted(path.name for path in directory.glob("*")) if missing else []
+    return [
+        f"{name}: not read, because its name must be {right}"
+        for name in found
+        if (right := wanted.get(name.lower().removesuffix(".txt").replace(".yml", ".yaml")))
+    ]
 
 
 def _read_toolset(text: str) -> dict[str, Any]:
@@ -168,6 +183,10 @@ def _items(value: Any, separators: str = ",") -> list[str]:
     return [item for item in value if item]
 
 
+def _words(value: Any) -> list[str]:
+    return _items(value, separators=", \t\xa0")
+
+
 def _number(value: Any, kind: type[int | float]) -> float:
     try:
         if math.isfinite(number := kind(value)) and number >= 0:
@@ -198,14 +217,14 @@ _KEYS: dict[str, tuple[str, Callable[[Any], object]]] = {
     "fs_reach.read": ("read_roots", _items),
     "fs_reach.write": ("write_roots", _items),
     "fs_reach.workdir": ("workdir", lambda value: next(iter(_items(value)), None)),
-    "plugins": ("plugins", partial(_items, separators=" ,\t")),
-    "mcp_servers": ("mcp_servers", partial(_items, separators=" ,\t")),
+    "plugins": ("plugins", _words),
+    "mcp_servers": ("mcp_servers", _words),
     "context_layering.mode": ("project_context", lambda value: value.lower() not in _OFF),
     "tell_date": ("tells_date", _switch),
     "budgetCapUsd": ("max_cost_usd", partial(_number, kind=float)),
     "maxToolCallsPerTurn": ("max_tool_calls_per_turn", partial(_number, kind=int)),
     "safety.approvalMode": ("approval_mode", _approval_mode),
     "safety.denyRules": ("deny_rules", _items),
-    "safety.network.allow": ("network_allow", partial(_items, separators=" ,")),
-    "safety.network.deny": ("network_deny", partial(_items, separators=" ,")),
+    "safety.network.allow": ("network_allow", _words),
+    "safety.network.deny": ("network_deny", _words),
 }

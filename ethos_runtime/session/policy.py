@@ -9,6 +9,7 @@ from typing import TypeVar
 from attrs import define, evolve
 
 from ..config import Config
+from ..config.files import lookalike_in
 from ..errors import ConfigError
 from ..personality.model import Personality
 from ..plugin_host import Plugin
@@ -48,6 +49,10 @@ class PolicyMaker:
         for root in dict.fromkeys((*(files.read_roots or ()), *(files.write_roots or ()), files.real_root)):
             if any(within(root, closed) for closed in files.unreadable):
                 notes.append(f"reach {root}: it is in the home folder, which file tools cannot enter")
+        deny_rules = (*safety.deny_rules, *personality.deny_rules)
+        for rule in deny_rules:
+            if lookalike := lookalike_in(rule):
+                notes.append(f"deny rule {rule!r}: it has {lookalike}, so it matches no call with the plain character")
         modes = (safety.approval_mode, personality.approval_mode)
         max_calls = _lowest(limits.max_tool_calls_per_turn, personality.max_tool_calls_per_turn)
         policy = Policy(
@@ -56,7 +61,7 @@ class PolicyMaker:
             script_excluded=MappingProxyType(excluded),
             files=files,
             builtin_tools=frozenset(name for name, (_, origin) in selection.tools.items() if origin.builtin),
-            deny_rules=(*safety.deny_rules, *personality.deny_rules),
+            deny_rules=deny_rules,
             approvals="manual" in modes or "off" not in modes,
             approval_timeout_s=limits.approval_timeout_s,
             network=NetworkRules(

@@ -21,6 +21,8 @@ _NEWER_THAN_PLUGINS = (
     "todo_set",
     "todo_update",
 )
+# Built-ins that exist only with an extra.
+_EXTRAS = {"outline": "syntax", "check_syntax": "syntax"}
 _SOURCE_TIMEOUT_SECONDS = 60
 
 
@@ -81,8 +83,12 @@ class Catalog:
             if whole:
                 granted += sorted(tool.name for tool in found if known[tool.name][0] is tool)
 
-        missing += [f"tool {name}: not registered.{did_you_mean(name, known)}" for name in wanted if name not in known]
+        missing += [f"tool {name}: not registered.{_advice(name, known)}" for name in wanted if name not in known]
         return Selection(tools={name: known[name] for name in (*wanted, *granted) if name in known}, missing=missing)
+
+
+def _advice(name: str, known: Iterable[str]) -> str:
+    return f" Run: pip install 'ethos-runtime[{_EXTRAS[name]}]'" if name in _EXTRAS else did_you_mean(name, known)
 
 
 async def _list(source: ToolSource) -> Sequence[Tool]:

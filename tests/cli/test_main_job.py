@@ -4,6 +4,7 @@ import json
 import pytest
 
 from tests.support.chat_server import ChatServer, calls_reply, text_reply
+from tests.support.workspaces import lay_out
 
 COUNT_PY = """import ethos
 paths = ethos.call("glob", {"pattern": "*.md"})["data"]["paths"]
@@ -67,8 +68,8 @@ def test_tools_can_be_listed_and_called(ethos, workspace):
     assert json.loads(ethos("tools", "call", "bash", '{"command": "echo hi"}', "--yes").stdout)["stdout"] == "hi\n"
 
 
-def test_a_new_personality_can_be_shown_and_is_never_overwritten(ethos):
-    assert ethos("personality", "new", "mine", "--from", "reviewer").returncode == 0
-    assert "mine " in ethos("personality", "list").stdout
-    assert "- Script-callable (run_code): " in ethos("personality", "show", "mine").stdout
+def test_a_new_personality_has_its_templates_skills_and_is_never_overwritten(ethos, workspace, home):
+    lay_out(workspace, files := {"SOUL.md": "Count.", "toolset.yaml": "[]", "skills/count/SKILL.md": "One, two."})
+    assert ethos("personality", "new", "mine", "--from", workspace).returncode == 0
     assert ethos("personality", "new", "mine").returncode == 2
+    assert {name: (home / "personalities/mine" / name).read_text() for name in files} == files

@@ -44,8 +44,8 @@ async def test_a_wrong_key_fails_at_once_and_is_not_shown(ethos):
 
 
 def test_a_broken_config_or_personality(ethos, workspace):
-    (workspace / "c.toml").write_text("model = ")
-    assert_one_message(ethos("script", "-", "--config", "c.toml"), 2, "c.toml is not valid TOML")
+    (workspace / "c.toml").write_text("# “Mine”\nmodel = “openai:x”")
+    assert_one_message(ethos("script", "-", "--config", "c.toml"), 2, "c.toml is not valid TOML", "Line 2 has a curly")
     assert_one_message(ethos("script", "-", "-p", "enginer"), 2, "Did you mean 'engineer'")
     (workspace / "toolset.yaml").write_text("- a\n- [b")
     assert_one_message(ethos("script", "-", "-p", "."), 2, "toolset.yaml: line 2")
@@ -54,7 +54,7 @@ def test_a_broken_config_or_personality(ethos, workspace):
 def test_doctor_runs_a_script_and_names_what_is_missing(ethos, workspace):
     done = ethos("doctor", "--sandbox", "embedded")
     assert done.returncode == 0
-    assert "✓ sandbox: ran a script" in done.stdout
+    assert "✓ sandbox: ran a script in the embedded sandbox" in done.stdout
     assert "! model: No model" in done.stdout
     (workspace / "c.toml").write_text('store = "sqllite"')
     assert ethos("doctor", "--config", "c.toml").returncode == 1

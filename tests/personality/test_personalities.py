@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 from ethos_runtime import ConfigError, Personality, Runtime
@@ -47,7 +49,9 @@ async def test_both_dialects_give_the_same_policy_and_sheet(open_runtime, folder
     (folder / "config.yaml").write_bytes(text.encode())
     runtime = await open_runtime(personality="archivist", sandbox="embedded")
     policy, sheet = await runtime.policy(), await runtime.character_sheet()
-    assert (policy.max_tool_calls, policy.approvals, policy.deny_rules) == (900, False, ("rm -rf",))
+    assert policy.max_tool_calls == 900
+    assert not policy.approvals
+    assert policy.deny_rules == ("rm -rf",)
     assert policy.files.read_roots == (f"{workspace}/papers", f"{workspace.parent}/shelf/archivist")
     assert runtime.model() == "openai:llama3:8b"
     assert sheet.startswith("# Archivist (archivist)\nKeeps records: old ones, mostly\n")
@@ -70,6 +74,7 @@ async def test_both_dialects_give_the_same_policy_and_sheet(open_runtime, folder
         ("name: a\nname: b", "line 2: name is set twice"),
         ('fs_reach.read: "a\\0"', "NUL"),
         ("name:\xa0a", "no-break space"),
+        ("safety:\n\tapprovalMode: off", "line 2: .*Indent with spaces"),
         ("just words", "line 1"),
     ],
 )
@@ -87,6 +92,7 @@ def test_a_broken_config_names_the_file_and_the_fault(folder, text, message):
         ('tagline: "Ship" it\nfoo.bar: [a] b\ndescription: [draft]', "description", "[draft]"),
         ("safety:\n  network:\n    allow:\n      - *.a.example", "network_allow", ("*.a.example",)),
         ("safety.network.deny: [*.a.example, *.b.example]", "network_deny", ("*.a.example", "*.b.example")),
+        ("safety.network.deny: a.example\xa0b.example", "network_deny", ("a.example", "b.example")),
         ("safety.denyRules: rm -rf, sudo", "deny_rules", ("rm -rf", "sudo")),
     ],
 )
@@ -98,6 +104,38 @@ def test_what_people_write_by_hand_means_what_they_meant(folder, text, field, va
 async def test_reach_into_the_home_is_listed_as_not_in_effect(open_runtime):
     runtime = await open_runtime(personality=Personality(id="p", read_roots=["${ETHOS_HOME}/x"]))
     assert "in the home folder" in (await runtime.policy()).not_in_effect[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "note"),
+    [
+        ("config.yml", "safety.denyRules: sudo", "config.yml: not read, because its name must be config.yaml"),
+        ("Config.yaml.txt", "name: a", "Config.yaml.txt: not read, because its name must be config.yaml"),
+        ("config.yaml", "safety.denyRules: [“rm -rf”]", "deny rule '“rm -rf”': it has a curly quote"),
+        ("config.yaml", "safety.denyRules: rm\xa0-rf", "deny rule 'rm\\xa0-rf': it has a no-break space"),
+    ],
+)
+async def test_a_file_or_a_rule_that_only_looks_right_is_listed_as_not_in_effect(
+    open_runtime, folder, name, text, note
+):
+    (folder / name).write_text(text)
+    runtime = await open_runtime(personality="archivist", sandbox="embedded")
+    assert (await runtime.policy()).not_in_effect[0].startswith(note)
+
+
+async def test_a_tool_whose_extra_is_missing_says_what_to_install(open_runtime, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tree_sitter", None)
+    runtime = await open_runtime(toolset=["outline"])
+    [note] = (await runtime.policy()).not_in_effect
+    assert note == "tool outline: not registered. Run: pip install 'ethos-runtime[syntax]'"
+
+
+async def test_a_missing_workdir_is_made_and_the_sheet_points_from_execute_code_to_run_code(open_runtime, workspace):
+    (workspace / "toolset.yaml").write_text("- execute_code\n")
+    (workspace / "config.yaml").write_text("fs_reach.workdir: desks/mine\n")
+    runtime = await open_runtime(personality=workspace)
+    assert "run_code. List it in place of execute_code" in await runtime.character_sheet()
+    assert (workspace / "desks/mine").is_dir()
 
 
 async def test_an_edit_applies_from_the_next_turn(open_runtime, folder):
@@ -112,9 +150,11 @@ async def test_an_edit_applies_from_the_next_turn(open_runtime, folder):
 
 async def test_a_personality_can_only_tighten_the_operators_settings(open_runtime):
     config = {"limits": {"max_tool_calls_per_turn": 20}, "safety": {"approval_mode": "manual", "deny_rules": ["a"]}}
-    runtime = await open_runtime(config=config)
+    runtime = await open_runtime(config=config, sandbox="embedded")
     loose = await runtime.policy(Personality(id="p", max_tool_calls_per_turn=99, approval_mode="off", deny_rules=["b"]))
-    assert (loose.max_tool_calls, loose.approvals, loose.deny_rules) == (20, True, ("a", "b"))
+    assert loose.max_tool_calls == 20
+    assert loose.approvals
+    assert loose.deny_rules == ("a", "b")
     assert (await runtime.policy(Personality(id="p", max_tool_calls_per_turn=5))).max_tool_calls == 5
 
 
