@@ -1,5 +1,6 @@
 """The `ethos` command. A subcommand's module is imported only when it runs, so `--help` stays quick."""
 
+import gc
 import logging
 import os
 import sys
@@ -66,6 +67,9 @@ def ethos() -> None:
 
     Exit status: 0 done, 1 the work failed or was halted, 2 usage or configuration.
     """
+    if not gc.isenabled():  # `main` turned it off, and by now the subcommand is imported
+        gc.freeze()
+        gc.enable()
 
 
 class _PlainFormatter(logging.Formatter):
@@ -82,6 +86,8 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
+    # Imports make little garbage. Searching their objects, now and again at exit, is a tenth of a short command.
+    gc.disable()
     try:
         ethos(prog_name="ethos")
     except EthosError as error:
