@@ -2,6 +2,7 @@ import asyncio
 import json
 import random
 import re
+from functools import cache
 from urllib.parse import quote
 
 import jsonschema_rs
@@ -150,38 +151,38 @@ async def test_past_a_limit_a_message_gets_429_and_starts_nothing_until_there_is
     assert (await client.turn(second_session, "more"))[-1]["text"] == "Room again."
 
 
-@pytest.mark.parametrize(
-    ("method", "path", "arguments", "cause"),
-    [
-        ("POST", MESSAGES, {"data": b"go"}, "malformed"),
-        ("POST", MESSAGES, {"data": b'{"text": "\xff"}'}, "UTF-8"),
-        ("POST", MESSAGES, {"json": {"text": " "}}, "empty"),
-        ("POST", MESSAGES, {"json": {"text": "go", "sendr": "u"}}, "sendr"),
-        ("POST", MESSAGES, {"json": {"text": "go"}, "last": "1"}, "Idempotency-Key"),
-        ("POST", MESSAGES, {"json": {"text": "go"}, "key": "k" * 256}, "255"),
-        ("POST", MESSAGES, {"json": {"text": "go"}, "key": "k", "last": "x"}, "not a cursor"),
-        ("POST", path_of("a\nb", "messages"), {"json": {"text": "go"}}, "printable"),
-        ("POST", path_of("s", "approve"), {"json": {"call_id": "c", "approved": "no"}}, "bool"),
-        ("GET", "/v1/events?after=yesterday", {}, "not a cursor"),
-        ("GET", "/v1/events?types=turn_ned", {}, "'turn_end'"),
-        ("GET", "/v1/events?audience=user&audience=internal", {}, "twice"),
-        ("GET", "/v1/usage?since=2026-01-01T00:00:00", {}, "timezone"),
-        ("GET", "/v1/usage?since=0001-01-01T00:00:00%2B05:00", {}, "since"),
-        ("GET", "/v1/sessions/s/turns/t/requests/0", {}, "from 1"),
-        ("GET", "/v1/sessions/s/turns/%00/files/0", {}, "printable"),
-        ("POST", "/v1/prune", {"json": {"older_than_days": -1}}, "older_than_days"),
-        ("POST", path_of("s", "add"), {"json": {"text": " "}}, "empty"),
-        ("GET", "/v1/usage?since=null", {}, "cannot be null"),
-        ("GET", "/v1/events?since=2026", {}, "must be a time"),
-        ("GET", "/v1/sessions?limit=0", {}, "limit"),
-    ],
-)
-async def test_bad_input_gets_400_with_its_cause_and_starts_nothing(serve, method, path, arguments, cause):
+BAD_INPUT = [
+    ("POST", MESSAGES, {"data": b"go"}, "malformed"),
+    ("POST", MESSAGES, {"data": b'{"text": "\xff"}'}, "UTF-8"),
+    ("POST", MESSAGES, {"json": {"text": " "}}, "empty"),
+    ("POST", MESSAGES, {"json": {"text": "go", "sendr": "u"}}, "sendr"),
+    ("POST", MESSAGES, {"json": {"text": "go"}, "last": "1"}, "Idempotency-Key"),
+    ("POST", MESSAGES, {"json": {"text": "go"}, "key": "k" * 256}, "255"),
+    ("POST", MESSAGES, {"json": {"text": "go"}, "key": "k", "last": "x"}, "not a cursor"),
+    ("POST", path_of("a\nb", "messages"), {"json": {"text": "go"}}, "printable"),
+    ("POST", path_of("s", "approve"), {"json": {"call_id": "c", "approved": "no"}}, "bool"),
+    ("GET", "/v1/events?after=yesterday", {}, "not a cursor"),
+    ("GET", "/v1/events?types=turn_ned", {}, "'turn_end'"),
+    ("GET", "/v1/events?audience=user&audience=internal", {}, "twice"),
+    ("GET", "/v1/usage?since=2026-01-01T00:00:00", {}, "timezone"),
+    ("GET", "/v1/usage?since=0001-01-01T00:00:00%2B05:00", {}, "since"),
+    ("GET", "/v1/sessions/s/turns/t/requests/0", {}, "from 1"),
+    ("GET", "/v1/sessions/s/turns/%00/files/0", {}, "printable"),
+    ("POST", "/v1/prune", {"json": {"older_than_days": -1}}, "older_than_days"),
+    ("POST", path_of("s", "add"), {"json": {"text": " "}}, "empty"),
+    ("GET", "/v1/usage?since=null", {}, "cannot be null"),
+    ("GET", "/v1/events?since=2026", {}, "must be a time"),
+    ("GET", "/v1/sessions?limit=0", {}, "limit"),
+]
+
+
+async def test_bad_input_gets_400_with_its_cause_and_starts_nothing(serve):
     client = await serve("Unused.")
-    status, refusal = await client.json(method, path, **arguments)
-    assert status == 400
-    assert refusal["error"] == "invalid_input"
-    assert cause in refusal["message"]
+    for method, path, arguments, cause in BAD_INPUT:
+        status, refusal = await client.json(method, path, **arguments)
+        assert status == 400, cause
+        assert refusal["error"] == "invalid_input"
+        assert cause in refusal["message"]
     assert await client.log() == []
 
 
@@ -192,8 +193,12 @@ async def test_odd_values_anywhere_get_a_response_that_the_openapi_document_desc
     words = ["a", "user", "1", "true", "null", "9" * 40, "-1", "é😀", "%", "x" * 600, "'; --"]
     values = [*words, "", "\0", "\ud800", None, True, False, 1.5, [], {}, [{"media_type": "image/png", "data": "AA=="}]]
 
+    @cache
+    def validator(schema):
+        return jsonschema_rs.validator_for({**json.loads(schema), "components": document["components"]})
+
     def check(schema, value):
-        jsonschema_rs.validate({**schema, "components": document["components"]}, value)
+        validator(json.dumps(schema)).validate(value)
 
     statuses = set()
     for route in rng.choices([route for route in ROUTES if "v1" in route.path], k=400):

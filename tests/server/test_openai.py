@@ -291,25 +291,25 @@ async def test_a_client_that_leaves_cancels_its_turn(sdk, stream):
     assert (await client.log("chat-1"))[-1]["status"] == "cancelled"
 
 
-@pytest.mark.parametrize(
-    ("options", "error", "cause"),
-    [
-        ({"model": "engineer"}, openai.NotFoundError, "Use default"),
-        ({"extra_headers": {"Authorization": "Bearer wrong"}}, openai.AuthenticationError, "token"),
-        ({"n": 2}, openai.BadRequestError, r"\$\.n"),
-        ({"tool_choice": "required"}, openai.BadRequestError, "tool_choice"),
-        ({"messages": [{"role": "assistant", "content": "Hi"}]}, openai.BadRequestError, "last message"),
-        (
-            {"messages": [user([{"type": "image_url", "image_url": {"url": "a.png"}}])]},
-            openai.BadRequestError,
-            "no URL",
-        ),
-        ({"messages": [user("x" * 2**20)]}, openai.APIStatusError, "max_body_bytes"),
-    ],
-)
-async def test_a_refusal_is_in_the_sdks_shape_and_starts_nothing(sdk, options, error, cause):
+REFUSED = [
+    ({"model": "engineer"}, openai.NotFoundError, "Use default"),
+    ({"extra_headers": {"Authorization": "Bearer wrong"}}, openai.AuthenticationError, "token"),
+    ({"n": 2}, openai.BadRequestError, r"\$\.n"),
+    ({"tool_choice": "required"}, openai.BadRequestError, "tool_choice"),
+    ({"messages": [{"role": "assistant", "content": "Hi"}]}, openai.BadRequestError, "last message"),
+    (
+        {"messages": [user([{"type": "image_url", "image_url": {"url": "a.png"}}])]},
+        openai.BadRequestError,
+        "no URL",
+    ),
+    ({"messages": [user("x" * 2**20)]}, openai.APIStatusError, "max_body_bytes"),
+]
+
+
+async def test_a_refusal_is_in_the_sdks_shape_and_starts_nothing(sdk):
     client = await sdk("Unused.")
-    with pytest.raises(error, match=cause) as raised:
-        await client.openai.chat.completions.create(**{"model": "default", "messages": [user("go")]} | options)
-    assert raised.value.body.keys() == {"message", "type", "param", "code"}
+    for options, error, cause in REFUSED:
+        with pytest.raises(error, match=cause) as raised:
+            await client.openai.chat.completions.create(**{"model": "default", "messages": [user("go")]} | options)
+        assert raised.value.body.keys() == {"message", "type", "param", "code"}
     assert await client.log() == []

@@ -2,8 +2,6 @@
 
 from datetime import UTC, datetime
 
-import pytest
-
 from tests.support.chat_server import ChatServer, calls_reply, text_reply
 from tests.support.serving import TOKENS, USER_TOKEN, Client, path_of, serve_process, until
 
@@ -24,23 +22,23 @@ async def test_a_job_is_made_listed_and_cancelled(serve):
     assert (await client.json("GET", SCHEDULES))[1]["jobs"] == []
 
 
-@pytest.mark.parametrize(
-    ("body", "status", "cause"),
-    [
-        ({"text": "go"}, 400, "`at`"),
-        ({"text": "go", "cron": "often"}, 400, "often"),
-        ({"text": "go", "at": "2001-01-01T00:00:00Z"}, 400, "2001"),
-        ({"text": "go", "at": "9999-12-31T23:59:59-12:00"}, 400, "years"),
-        ({"text": "go", "cron": "0 9 * * *", "timezone": "Mars/Olympus"}, 400, "Mars"),
-        ({"text": "go", "cron": "0 9 * * *", "personality": "engineer"}, 403, "not offered"),
-        ({"script": "print(1)", "cron": "0 9 * * *"}, 403, "internal"),
-    ],
-)
-async def test_a_job_that_is_refused_is_not_kept(serve, body, status, cause):
+REFUSED_JOBS = [
+    ({"text": "go"}, 400, "`at`"),
+    ({"text": "go", "cron": "often"}, 400, "often"),
+    ({"text": "go", "at": "2001-01-01T00:00:00Z"}, 400, "2001"),
+    ({"text": "go", "at": "9999-12-31T23:59:59-12:00"}, 400, "years"),
+    ({"text": "go", "cron": "0 9 * * *", "timezone": "Mars/Olympus"}, 400, "Mars"),
+    ({"text": "go", "cron": "0 9 * * *", "personality": "engineer"}, 403, "not offered"),
+    ({"script": "print(1)", "cron": "0 9 * * *"}, 403, "internal"),
+]
+
+
+async def test_a_job_that_is_refused_is_not_kept(serve):
     client = await serve()
-    answered, refusal = await client.json("POST", SCHEDULES, json=body, token=USER_TOKEN)
-    assert answered == status
-    assert cause in refusal["message"]
+    for body, status, cause in REFUSED_JOBS:
+        answered, refusal = await client.json("POST", SCHEDULES, json=body, token=USER_TOKEN)
+        assert answered == status, body
+        assert cause in refusal["message"]
     assert await client.runtime.schedules() == []
 
 
