@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 
 from attrs import evolve
 
-from .contract import Batch
-from .records import REQUEST_KINDS, StoredRecord, new_version
-from .shared import in_utc, record_json
+from ..contract import Batch
+from ..records import REQUEST_KINDS, StoredRecord, new_version
+from ..shared import in_utc, record_json
 
 
 class RecordTable:
