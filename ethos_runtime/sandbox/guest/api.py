@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+import _thread
+import contextlib
 import itertools
 import json
 import os
-import threading
 from typing import Any, Iterable
 
 from .. import framing
 
 CHANNEL = 3
+# A larger buffer would be mapped and unmapped for each read.
+_READ_BYTES = 1 << 16
 
 _encoder = json.JSONEncoder(allow_nan=False, ensure_ascii=False)
 _ids = itertools.count(1)
 _reader = framing.Reader()
 _replies: dict[int, bytes] = {}
-_sending = threading.Lock()
-_arrived = threading.Condition()
-_reading = False
+# Plain locks, because `threading` has work to do after each fork, which would add a quarter to the cost of a script.
+_sending = _thread.allocate_lock()
+_reading = _thread.allocate_lock()
+# A held lock for each thread that waits while another reads.
+_sleepers: list[_thread.LockType] = []
 _owner: int | None = None
 
 
@@ -95,27 +100,38 @@ def _exchange(requests: list[dict[str, Any]]) -> list[Any]:
         with _sending:
             while unsent:
                 unsent = unsent[os.write(CHANNEL, unsent) :]
-        return [json.loads(_reply(request_id)) for request_id in ids]
+        return [json.loads(_reply(request_id).decode()) for request_id in ids]
     except (OSError, framing.FrameError) as error:
         return [_failure("execution_failed", f"The link to the host is broken: {error}") for _ in ids]
 
 
 def _reply(request_id: int) -> bytes:
     """Waiting threads take turns at reading, and each files whatever arrives for the others."""
-    global _reading
-    while True:
-        with _arrived:
-            while _reading and request_id not in _replies:
-                _arrived.wait()
-            if request_id in _replies:
-                return _replies.pop(request_id)
-            _reading = True
+    while request_id not in _replies:
+        if not _reading.acquire(False):
+            _sleep_through_read(request_id)
+            continue
         try:
-            data = os.read(CHANNEL, 1 << 18)
-            if not data:
-                raise OSError("it was closed")
-            _replies.update((number, payload) for _, number, payload in _reader.feed(data))
+            if request_id not in _replies:
+                _read()
         finally:
-            with _arrived:
-                _reading = False
-                _arrived.notify_all()
+            _reading.release()
+            while _sleepers:
+                with contextlib.suppress(IndexError):  # the next reader has woken the last one
+                    _sleepers.pop().release()
+    return _replies.pop(request_id)
+
+
+def _read() -> None:
+    if not (data := os.read(CHANNEL, _READ_BYTES)):
+        raise OSError("it was closed")
+    for _, number, payload in _reader.feed(data):
+        _replies[number] = payload
+
+
+def _sleep_through_read(request_id: int) -> None:
+    sleeper = _thread.allocate_lock()
+    sleeper.acquire()
+    _sleepers.append(sleeper)
+    if _reading.locked() and request_id not in _replies:  # or the read has ended meanwhile, and nobody would wake us
+        sleeper.acquire()

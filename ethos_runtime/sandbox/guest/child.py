@@ -1,13 +1,15 @@
-"""A script's process: how the supervisor forks it, and what it does before the script's own code runs."""
+"""A script's process: how the supervisor forks it, and what it does before the script's own code runs.
+
+After a fork, either process pays for each page of memory that it first writes to, and merely using an object writes to
+it. So this code runs as little Python as it can: it takes `_signal` and `_socket` without their wrappers.
+"""
 
 from __future__ import annotations
 
-import contextlib
+import _signal  # type: ignore[import-not-found]
+import _socket
 import ctypes
-import fcntl
 import os
-import signal
-import socket
 import traceback
 from typing import Any, Callable
 
@@ -25,7 +27,7 @@ class Child:
 
     def __init__(self, body: Callable[[], int]) -> None:
         out, err = os.pipe(), os.pipe()
-        channel = [end.detach() for end in socket.socketpair()]
+        channel = [end.detach() for end in _socket.socketpair()]
         theirs = out[1], err[1], channel[1]
         self.pid = os.fork()
         if self.pid == 0:
@@ -51,18 +53,16 @@ class Child:
 def _become_script(descriptors: tuple[int, ...], body: Callable[[], int]) -> None:
     status = 1
     try:
-        signal.set_wakeup_fd(-1)
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        # Moved clear of 0 to 3 first, so that no dup2 overwrites one that is still needed.
-        spare = [fcntl.fcntl(fd, fcntl.F_DUPFD, 10) for fd in (os.open(os.devnull, os.O_RDONLY), *descriptors)]
-        for target, fd in enumerate(spare):
+        _signal.set_wakeup_fd(-1)
+        _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
+        _signal.signal(_signal.SIGINT, _signal.default_int_handler)
+        # The supervisor has 0 to 3 in use, so no dup2 overwrites one that is still needed.
+        wanted = os.open("/dev/null", os.O_RDONLY), *descriptors
+        for target, fd in enumerate(wanted):
             os.dup2(fd, target)
-        os.closerange(len(spare), max(spare) + 64)
+        os.closerange(len(wanted), max(wanted) + 64)
         prctl(PR_SET_DUMPABLE, 1, 0, 0, 0)
-        # When memory runs out, the kernel should pick the script and not the supervisor.
-        with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "wb", 0) as score:
-            score.write(b"1000")
+        _volunteer_for_oom_kill()
         status = body()
     except BaseException:
         traceback.print_exc()
@@ -70,9 +70,21 @@ def _become_script(descriptors: tuple[int, ...], body: Callable[[], int]) -> Non
         os._exit(status)
 
 
+def _volunteer_for_oom_kill() -> None:
+    """When memory runs out, the kernel should pick the script and not the supervisor."""
+    try:
+        score = os.open("/proc/self/oom_score_adj", os.O_WRONLY)
+        try:
+            os.write(score, b"1000")
+        finally:
+            os.close(score)
+    except OSError:
+        pass
+
+
 def execute(*command: str) -> int:
-    for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec would pass that on
-        signal.signal(ignored, signal.SIG_DFL)
+    for ignored in (_signal.SIGPIPE, _signal.SIGXFSZ):  # Python ignores these, and exec would pass that on
+        _signal.signal(ignored, _signal.SIG_DFL)
     try:
         os.execvp(command[0], command)
     except OSError as error:

@@ -13,7 +13,6 @@ import json
 import linecache
 import os
 import sys
-import threading
 import traceback
 from types import ModuleType
 from typing import Any, Container
@@ -34,6 +33,7 @@ _STREAMS = [
 ]
 _MODULE = ModuleType("__main__")
 vars(_MODULE).update(ethos=api, __file__=FILENAME)
+_REHEARSAL = {"code": "[f'{n}' for n in range(2)]", "args": [], "view": None}
 _install_hooks = file_hooks.installer()
 
 
@@ -58,12 +58,11 @@ def main() -> int:
     sys.modules.update(_START_METHODS)
     sys.path.insert(0, "/tmp")
     _install_hooks()
-    # A forked process pays for each page that it first writes to. Pay for those that most scripts use while idle.
-    exec(compile("[f'{n}' for n in range(2)]", FILENAME, "exec"), {})
-    json.loads(api._frame(0, {"op": "call", "args": {"n": 1}})[framing.HEADER.size :])
+    _rehearse()
 
     while True:
-        script = json.loads(api._reply(0))
+        script = json.loads(api._reply(0).decode())
+        os.chdir(ROOT)
         status = _execute(script, vars(_MODULE))
         if not script["keep"] or os.getpid() != api._owner:
             _exit_as_python_would(vars(_MODULE))
@@ -75,8 +74,15 @@ def main() -> int:
         _report_exit(status, _leave_the_view())
 
 
+def _rehearse() -> None:
+    """A forked process pays for each page that it first writes to. Pay for those that most scripts use while idle."""
+    ((_, _, order),) = api._reader.feed(api._frame(0, _REHEARSAL))
+    _execute(json.loads(order.decode()), {})
+    _flush_files()
+
+
 def _report_exit(status: int, left_open: list[str]) -> None:
-    report = json.dumps({"status": status, "left_open": left_open}).encode()
+    report = api._encoder.encode({"status": status, "left_open": left_open}).encode(errors="backslashreplace")
     with api._sending:
         os.write(api.CHANNEL, framing.encode(framing.EXIT, 0, report))
 
@@ -85,7 +91,6 @@ def _execute(script: dict[str, Any], namespace: dict[str, Any]) -> int:
     code = script["code"]
     linecache.cache[FILENAME] = len(code), None, [line + "\n" for line in code.split("\n")], FILENAME
     sys.argv = [FILENAME, *script["args"]]
-    os.chdir(ROOT)
     try:
         compiled = compile(code, FILENAME, "exec", dont_inherit=True)
         file_hooks.active = script["view"] is not None
@@ -106,7 +111,8 @@ def _execute(script: dict[str, Any], namespace: dict[str, Any]) -> int:
 def _exit_as_python_would(namespace: dict[str, Any]) -> None:
     """But without the cost of its full shutdown."""
     with contextlib.suppress(Exception):
-        threading._shutdown()  # type: ignore[attr-defined]
+        if threading := sys.modules.get("threading"):
+            threading._shutdown()
         atexit._run_exitfuncs()
     if file_hooks.has_written:
         _flush_files()

@@ -75,13 +75,16 @@ class Supervisor:
 
         while time.monotonic() < self.expires:
             script, reading = self.script, [HOST_IN, woken]
-            writing = [HOST_OUT] if _flush(HOST_OUT, self.unsent) else []
+            writing = []
+            # The script first, so that it is at work while the host is told of its start.
+            if script and script.channel in script.sources and _flush(script.channel, script.unsent):
+                writing.append(script.channel)
+            if _flush(HOST_OUT, self.unsent):
+                writing.append(HOST_OUT)
             if script and len(self.unsent) < BACKLOG:
                 reading += script.sources
             if script and self.view and self.view.is_idle:
                 reading.append(self.listener.fileno())
-            if script and script.channel in script.sources and _flush(script.channel, script.unsent):
-                writing.append(script.channel)
             limits = self.limits if script else None
             until = min(self.expires, limits.next_check) if limits else self.expires
             ready, _, _ = select.select(reading, writing, [], max(0, until - time.monotonic()))
@@ -110,8 +113,7 @@ class Supervisor:
     def obey(self, kind: int, request_id: int, payload: bytes) -> None:
         if kind == framing.RUN:
             self.send(framing.STARTED)
-            _flush(HOST_OUT, self.unsent)
-            self.begin(json.loads(payload), payload)
+            self.begin(json.loads(payload.decode()), payload)
         elif kind == framing.KILL:
             self.cleaner.kill_all()
             self.send(framing.KILL)
@@ -204,7 +206,7 @@ class Supervisor:
     def take_exit(self, script: Child, report: bytes) -> None:
         """A Python script says that it has ended, which is sooner than its process could."""
         try:
-            said = json.loads(report)
+            said = json.loads(report.decode())
             outcome = {"status": int(said["status"]), "left_open": [str(name)[:200] for name in said["left_open"][:5]]}
         except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
             return
