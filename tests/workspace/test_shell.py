@@ -113,6 +113,13 @@ async def test_a_monitor_holds_back_an_unfinished_line_until_it_ends(call, works
     assert (await call("monitor_poll", id=id)).code == "monitor_not_found"
 
 
+async def test_a_monitor_is_ready_however_much_it_printed_before(call):
+    command = f"seq 5000; echo listening; {UNTIL_GO}"
+    assert (await call("monitor_start", command=command, ready_when="^listening$")).data["ready"]
+    # No window starts or ends within a line.
+    assert not (await call("monitor_start", command="seq 5000", ready_when="^0")).data["ready"]
+
+
 async def test_polling_by_offset_gives_every_character_once(call):
     id = (await call("monitor_start", command=f"printf {'語' * 1000}")).data["id"]
     await ended(call, id)

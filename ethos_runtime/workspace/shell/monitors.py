@@ -133,14 +133,20 @@ def _regex(ctx: Context, pattern: str | None) -> Regex | None:
 
 
 def _wait(ctx: Context, monitor: Monitor, regex: Regex, seconds: float) -> bool:
-    deadline = time.monotonic() + seconds
+    """Whether the output matches in time. Long output is searched in windows that end with a line."""
+    deadline, start, size = time.monotonic() + seconds, 0, ctx.files.options.max_output_bytes
     while True:
-        is_last_look = not monitor.running or time.monotonic() >= deadline
-        if regex.search(with_lf(monitor.read(0, ctx.files.options.max_output_bytes).decode(errors="replace"))):
+        has_ended, is_late = not monitor.running, time.monotonic() >= deadline
+        window = monitor.read(start, size)
+        if is_full := len(window) == size:
+            window = window[: window.rfind(b"\n") + 1] or window
+            start += len(window)
+        if regex.search(with_lf(window.decode(errors="replace"))):
             return True
-        if is_last_look:
+        if is_late or (has_ended and not is_full):
             return False
-        time.sleep(_POLL_SECONDS)
+        if not is_full:
+            time.sleep(_POLL_SECONDS)
 
 
 def _read(ctx: Context, monitor: Monitor, offset: int, running: bool, *, whole_lines: bool) -> tuple[str, int, str]:
