@@ -60,15 +60,15 @@ class Sources:
 
         With `names_only`, one that is known to match is not read, and is None.
         """
-        files, named = self._ctx.files, self.is_one_file
-        paths, sure = ([self._top], ()) if named else self._walk(by_line, names_only)
-        # Every path is below the top, so only that needs the work of `display`.
-        skip, prefix = len(os.path.join(self._top, "")), os.path.join(files.display(self._top), "").removeprefix("./")
-        names = (
-            [files.display(self._top)]
-            if named
-            else [as_relative(prefix + valid_unicode(path[skip:])) for path in paths]
-        )
+        top, named = self._ctx.files.display(self._top), self.is_one_file
+        sure: Container[str] = ()
+        if named:
+            names, paths = [top], [self._top]
+        else:
+            paths, sure = self._walk(by_line, names_only)
+            # Every path is below the top, so only that needs the work of `display`.
+            skip, prefix = len(os.path.join(self._top, "")), os.path.join(top, "").removeprefix("./")
+            names = [as_relative(prefix + valid_unicode(path[skip:])) for path in paths]
         for shown, absolute in sorted(zip(names, paths, strict=True)):
             if absolute in sure:
                 yield shown, None
@@ -94,10 +94,8 @@ class Sources:
         if not wanted or not may_have_lookalikes(wanted) or self._ctx.parent_id is not None:
             return None
         # Its longest plain word is spelled one way only, so rg can rule out the files without it.
-        if (
-            not (word := max(re.findall(r"[A-Za-z0-9_]+", unicodedata.normalize("NFC", wanted)), key=len, default=""))
-            and not self.is_one_file
-        ):
+        word = max(re.findall(r"[A-Za-z0-9_]+", unicodedata.normalize("NFC", wanted)), key=len, default="")
+        if not word and not self.is_one_file:
             return None
         candidates = Sources(self._ctx, self._top, self._path, self._glob, Regex(self._ctx, word))
         for shown, file in islice(candidates.files(by_line=True, names_only=False), _FILES_FOR_HINT):

@@ -61,11 +61,12 @@ class Plugin:
         return list(map(confined_tool, tools)) if config.workspace.shell == "confined" else tools
 
     def _reason(self, job: Job, call: ToolCall) -> str:
-        _, command = self._plan(job, call.files.resolve(call.args.get("cwd", ".")), call.args)
+        command = self._command(job, call.files.resolve(call.args.get("cwd", ".")), call.args)
         return f"{call.tool} runs `{command}` on the host"
 
     async def _run(self, job: Job, ctx: ToolContext[Any], args: dict[str, Any]) -> ToolResult:
-        folder, command = self._plan(job, ctx.files.resolve(args.get("cwd", ".")), args)
+        folder = ctx.files.resolve(args.get("cwd", "."))
+        command = self._command(job, folder, args)
         finished = await run_command(ctx, command, cwd=folder, timeout_s=self._settings.timeout_s)
         status, output = finished.exit_code, finished.output
         verdict = "passed" if status == 0 else f"failed with exit code {status}"
@@ -74,7 +75,7 @@ class Plugin:
             data={"command": command, "passed": status == 0, "exit_code": status, "output": output},
         )
 
-    def _plan(self, job: Job, folder: str, args: dict[str, Any]) -> tuple[str, str]:
+    def _command(self, job: Job, folder: str, args: dict[str, Any]) -> str:
         extra = args.get("args", [])
         if not os.path.isdir(folder):
             raise ToolError("not_found", f"{args.get('cwd')} is not a folder.")
@@ -88,4 +89,4 @@ class Plugin:
                 f"No {job} command{hint} was found here. Give the project's folder as cwd, "
                 f"or have the operator set {job}_command under [plugins.code].",
             )
-        return folder, f"{command.strip()} {shlex.join(extra)}".rstrip()
+        return f"{command.strip()} {shlex.join(extra)}".rstrip()

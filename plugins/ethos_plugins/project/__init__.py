@@ -52,7 +52,7 @@ class ProjectContext:
             file = read_text(path, name, self._limit + _SPARE_BYTES)
         except ToolError as error:
             ctx.warn(f"{name} was not given to the model: {error.message}")
-            return f"The project has an {name}, which could not be read: {error.message}"
+            return f"The project's {name} could not be read: {error.message}"
         if not (text := ctx.mask(file.text).strip()):
             return None
         if file.lossy:
