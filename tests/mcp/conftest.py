@@ -1,4 +1,6 @@
 import pytest
+from click.testing import CliRunner
+from ethos_plugins.mcp.command import command
 
 from ethos_runtime import Personality
 from tests.support.mcp_server import FakeServer
@@ -7,6 +9,12 @@ from tests.support.mcp_server import FakeServer
 @pytest.fixture
 def fake(tmp_path):
     return FakeServer(tmp_path / "fake")
+
+
+@pytest.fixture
+def mcp():
+    """Runs `ethos mcp ...` in this process, since a new one spends seconds on importing the SDK. It blocks."""
+    return lambda *args, **more: CliRunner().invoke(command, list(map(str, args)), catch_exceptions=False, **more)
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import subprocess
 import sys
 
@@ -10,8 +11,10 @@ import pytest
 
 from ethos_runtime import ConfigError, Runtime
 from ethos_runtime.testing import ScriptedModel, call
+from tests.support.manual import blocks
 from tests.support.mcp_server import PNG, FakeServer
 from tests.support.turns import printed
+from tests.support.workspaces import lay_out
 
 
 def said(text, **more):
@@ -201,14 +204,21 @@ def test_bad_settings_are_named(servers, message):
         Runtime(config={"plugins": {"mcp": {"servers": servers}}})
 
 
-def test_the_list_command_shows_tools_and_why_a_server_failed(ethos, fake, tmp_path):
-    table = "\n".join(f"{key} = {json.dumps(value)}" for key, value in fake.settings(script_safe=["add"]).items())
-    config = tmp_path / "ethos.toml"
-    config.write_text(f"[plugins.mcp.servers.fake]\n{table}\n[plugins.mcp.servers.gone]\ncommand = 'no-such-program'")
-    done = ethos("mcp", "list", "--config", config)
-    assert {"* mcp__fake__add  Add two numbers.", "gone: unavailable"} <= set(done.stdout.splitlines())
-    assert done.returncode == 1
-    assert "no-such-program" in done.stderr
+def test_the_list_command_shows_the_manuals_server_and_why_another_failed(mcp, fake, home, monkeypatch, caplog):
+    fake.plan(tools=[{"name": "git_log", "description": "Shows the commits."}, {"name": "git_commit"}])
+    lay_out(home, {"bin/uvx": f"#!/bin/sh\nexec {shlex.join([sys.executable, *fake.settings()['args']])}\n"})
+    (home / "bin/uvx").chmod(0o755)
+    monkeypatch.setenv("PATH", str(home / "bin"))
+    (home / "ethos.toml").write_text(blocks("mcp", "toml")[0] + "[plugins.mcp.servers.gone]\ncommand = 'no-such-one'")
+    done = mcp("list")
+    assert done.stdout.splitlines() == [
+        "git:",
+        "  mcp__git__git_commit  git_commit",
+        "* mcp__git__git_log  Shows the commits.",
+        "gone: unavailable",
+    ]
+    assert done.exit_code == 1
+    assert "no-such-one" in caplog.text
 
 
 async def test_a_tool_or_a_setting_that_is_not_in_effect_is_named_in_the_policy(open_with, fake):

@@ -6,8 +6,6 @@ import tomllib
 from collections import Counter
 
 import pytest
-from click.testing import CliRunner
-from ethos_plugins.mcp.command import command
 from ethos_plugins.mcp.importing.copying import append_servers
 from ethos_plugins.mcp.importing.reading import read_servers
 
@@ -28,12 +26,8 @@ VS_CODE = """{
 """
 
 
-def mcp(*arguments, **options):
-    return CliRunner().invoke(command, list(map(str, arguments)), catch_exceptions=False, **options)
-
-
 @pytest.fixture
-def imported(tmp_path, home):
+def imported(mcp, tmp_path, home):
     """Imports a file, and gives the servers in ethos.toml and the command's result."""
 
     def imported(content, name="mcp.json"):
@@ -137,7 +131,7 @@ def test_a_file_that_cannot_be_used_is_explained(imported, home, content, messag
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_ethos_toml_keeps_every_byte_and_its_own_servers(tmp_path, home, encoding):
+def test_ethos_toml_keeps_every_byte_and_its_own_servers(mcp, tmp_path, home, encoding):
     before = "# Mine, café\r\n[plugins.mcp.servers.git]\r\ncommand = 'mine'  # keep".encode(encoding)
     (real := tmp_path / "dotfile.toml").write_bytes(before)
     home.mkdir()
@@ -204,8 +198,17 @@ async def test_only_ethos_toml_grants_anything_to_an_imported_server(open_live, 
     assert caplog.text.count("'autoApprove' grants nothing") == 1
 
 
+async def test_a_setting_at_its_default_overrides_the_imported_one(open_live, fake, workspace):
+    entry = fake.settings(disabledTools=["die"], timeout=3000)
+    (workspace / ".mcp.json").write_text(json.dumps({"mcpServers": {"fake": entry}}))
+    runtime = await open_live("[plugins.mcp.servers.fake]\ndisabled_tools = false\ntimeout_s = 120")
+    assert "mcp__fake__die" in (await runtime.policy()).tools
+    [source] = runtime.plugins["mcp"].provides["ethos_tools"]
+    assert source.settings.call_seconds == 120
+
+
 @pytest.mark.parametrize("name", ["fake", "added"])
-async def test_what_a_model_writes_in_the_file_runs_only_once_it_is_accepted(open_live, fake, workspace, name):
+async def test_what_a_model_writes_in_the_file_runs_only_once_it_is_accepted(mcp, open_live, fake, workspace, name):
     servers = {"fake": fake.settings(), "untouched": fake.settings()}
     (workspace / ".mcp.json").write_text(json.dumps({"mcpServers": servers}))
     servers[name] = {"command": "touch", "args": [str(workspace / "ran")]}

@@ -6,11 +6,13 @@ import re
 import socket
 import stat
 import sys
+import webbrowser
 
 import httpx2
 import pytest
 from mcp.shared.auth import OAuthClientInformationFull
 
+from ethos_runtime import ConfigError, EthosError
 from tests.support.mcp_http import Guarded
 
 
@@ -23,7 +25,14 @@ async def server(request, home):
     await server.stop()
 
 
-async def log_in():
+@pytest.fixture
+def log_in(mcp, monkeypatch):
+    """Runs the command in this process, with a browser that follows the link. Gives what it printed."""
+    monkeypatch.setattr(webbrowser, "open", lambda url: httpx2.get(url, follow_redirects=True, timeout=30))
+    return lambda: asyncio.to_thread(lambda: mcp("login", "crm").stdout)
+
+
+async def log_in_from_a_terminal():
     """Run the command, and follow the link that it prints as a browser would. Gives the status and all its output."""
     command, pipe = [sys.executable, "-m", "ethos_runtime", "mcp", "login", "crm"], asyncio.subprocess.PIPE
     env = os.environ | {"BROWSER": "true"}
@@ -36,12 +45,12 @@ async def log_in():
     return process.returncode, first + rest.decode()
 
 
-async def test_a_login_is_asked_for_kept_privately_refreshed_and_ended(server, open_with, home, ethos):
+async def test_a_login_is_asked_for_kept_privately_refreshed_and_ended(server, open_with, home, mcp):
     runtime = await open_with(crm={"url": server.url, "script_safe": True})
     assert "`ethos mcp login crm`" in (await runtime.policy()).not_in_effect[0]
     assert not (home / "mcp").exists()
 
-    status, output = await log_in()
+    status, output = await log_in_from_a_terminal()
     assert status == 0
     assert "Logged in to crm. Its tools: 1." in output
     [kept] = (home / "mcp/logins").iterdir()
@@ -55,14 +64,14 @@ async def test_a_login_is_asked_for_kept_privately_refreshed_and_ended(server, o
     seen = output + "".join([repr(event) async for event in runtime.events()])
     assert not [token for token in server.issued if token in seen]
 
-    assert (await asyncio.to_thread(ethos, "mcp", "logout", "crm")).stdout == "Logged out of crm.\n"
+    assert (await asyncio.to_thread(mcp, "logout", "crm")).stdout == "Logged out of crm.\n"
     assert not server.access
     refused = await runtime.call_tool("mcp__crm__whoami")
     assert refused.code == "unavailable"
     assert "`ethos mcp login crm`" in refused.error
 
 
-async def test_processes_share_one_refresh_and_a_revoked_login_names_the_command(server, open_with, ethos):
+async def test_processes_share_one_refresh_and_a_revoked_login_names_the_command(server, log_in, open_with, ethos):
     await log_in()
     runtimes = [await open_with(crm={"url": server.url}) for _ in range(3)]
     await asyncio.gather(*(runtime.policy() for runtime in runtimes))
@@ -82,10 +91,9 @@ async def test_processes_share_one_refresh_and_a_revoked_login_names_the_command
 
 
 @pytest.mark.parametrize("server", [False], indirect=True)
-async def test_a_server_that_registers_no_clients_takes_a_configured_one(server, home):
-    status, output = await log_in()
-    assert status == 1
-    assert "[plugins.mcp.servers.crm.oauth]" in output
+async def test_a_server_that_registers_no_clients_takes_a_configured_one(server, log_in, home):
+    with pytest.raises(EthosError, match=r"\[plugins.mcp.servers.crm.oauth\]"):
+        await log_in()
 
     with socket.create_server(("127.0.0.1", 0)) as free:
         redirect = f"http://127.0.0.1:{free.getsockname()[1]}/callback"
@@ -96,18 +104,16 @@ async def test_a_server_that_registers_no_clients_takes_a_configured_one(server,
         file.write(
             f'oauth = {{client_id="ours", client_secret="s3", issuer="{server.origin}", redirect_uri="{redirect}"}}'
         )
-    assert "Logged in to crm." in (await log_in())[1]
+    assert "Logged in to crm." in await log_in()
 
 
-async def test_a_declined_login_fails(server):
+async def test_a_declined_login_fails(server, log_in):
     server.declines = True
-    status, output = await log_in()
-    assert status == 1
-    assert "OAuth with crm failed" in output
+    with pytest.raises(EthosError, match="OAuth with crm failed"):
+        await log_in()
 
 
-def test_a_local_server_has_no_login(ethos, tmp_path):
+def test_a_local_server_has_no_login(mcp, tmp_path):
     (tmp_path / "ethos.toml").write_text("[plugins.mcp.servers.git]\ncommand = 'git'")
-    done = ethos("mcp", "login", "git", "--config", tmp_path / "ethos.toml")
-    assert done.returncode == 2
-    assert "it is local" in done.stderr
+    with pytest.raises(ConfigError, match="it is local"):
+        mcp("login", "git", "--config", tmp_path / "ethos.toml")

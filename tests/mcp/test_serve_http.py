@@ -14,6 +14,7 @@ import pytest
 from mcp import Client, types
 from mcp.client.streamable_http import streamable_http_client
 
+from ethos_runtime import ConfigError
 from tests.support.machine import eventually
 
 HANDSHAKE = {
@@ -151,15 +152,13 @@ async def test_a_signal_cancels_calls_and_ends_it_cleanly(tmp_path):
         assert served.process.stderr.read() == ""
 
 
-@pytest.mark.parametrize(
-    ("flags", "token", "message"),
-    [
-        (["--http", "-s", "one"], "", "would share"),
-        (["--port", "0"], "", "with --http"),
-        (["--http"], "short", "16 to"),
-    ],
-)
-def test_a_mistake_stops_it_from_starting(ethos, flags, token, message):
-    done = ethos("mcp", "serve", *flags, env={"ETHOS_SERVER_TOKEN": token})
-    assert done.returncode == 2
+@pytest.mark.parametrize(("flags", "message"), [("--http -s one", "would share"), ("--port 0", "with --http")])
+def test_flags_that_do_not_go_together_stop_it_from_starting(mcp, flags, message):
+    done = mcp("serve", *flags.split())
+    assert done.exit_code == 2
     assert message in done.stderr
+
+
+def test_a_short_token_stops_it_from_starting(mcp):
+    with pytest.raises(ConfigError, match="16 to"):
+        mcp("serve", "--http", "--port", "0", env={"ETHOS_SERVER_TOKEN": "short"})

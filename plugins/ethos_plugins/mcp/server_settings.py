@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from attrs import evolve, field, fields, frozen
-from attrs.validators import gt
+from attrs.validators import gt, optional
 
 from ethos_runtime import ConfigError, Secret
 
@@ -17,7 +17,7 @@ from .placeholders import SECRET_NAME, expand, secrets_named_in
 SERVER_NAME = r"(?=.{1,32}\Z)[A-Za-z0-9-]+(_[A-Za-z0-9-]+)*"
 
 
-@frozen
+@frozen(eq=False)
 class ToolChoice:
     """Some of a server's tools: `true`, `false`, or a list of names that may hold wildcards."""
 
@@ -28,6 +28,9 @@ class ToolChoice:
 
     def unmatched(self, names: Sequence[str]) -> list[str]:
         return [pattern for pattern in self.patterns if not ToolChoice((pattern,)).includes(*names)]
+
+
+_NOT_GIVEN = ToolChoice(())
 
 
 def _tool_choice(given: object) -> ToolChoice:
@@ -73,7 +76,11 @@ class OAuthSettings:
 
 @frozen(kw_only=True)
 class ServerSettings:
-    """One server. With neither `command` nor `url`, it holds settings for the imported server of its name."""
+    """One server. With neither `command` nor `url`, it holds settings for the imported server of its name.
+
+    `transport`, `disabled_tools` and `timeout_s` have defaults that nobody can write, so that whatever is written
+    overrides what was imported.
+    """
 
     command: str | None = None
     args: tuple[str, ...] = ()
@@ -81,7 +88,7 @@ class ServerSettings:
     cwd: Path | None = None
 
     url: str | None = field(default=None, repr=False)
-    transport: Literal["http", "sse"] = "http"
+    transport: Literal["http", "sse"] | None = None
     token: Secret | None = None
     headers: dict[str, Secret] = field(factory=dict)
     oauth: OAuthSettings = OAuthSettings()
@@ -90,9 +97,9 @@ class ServerSettings:
     script_safe: Any = field(default=False, converter=_tool_choice)
     advertised: Any = field(default=True, converter=_tool_choice)
     needs_approval: Any = field(default=False, converter=_tool_choice)
-    disabled_tools: Any = field(default=False, converter=_tool_choice)
+    disabled_tools: Any = field(default=_NOT_GIVEN, converter=_tool_choice)
 
-    timeout_s: float = field(default=120, validator=gt(0))
+    timeout_s: float | None = field(default=None, validator=optional(gt(0)))
     connect_timeout_s: float = field(default=30, validator=gt(0))
 
     # The secrets inside other values, written out or brought in by placeholders.
@@ -118,13 +125,16 @@ class ServerSettings:
             raise ValueError("`args`, `env` and `cwd` go with `command`, not with `url`")
         if self.command and (self.token or self.headers):
             raise ValueError("`token` and `headers` go with `url`; give a local server its keys in `env`")
-
-        if self.command and (self.transport != "http" or self.oauth != OAuthSettings()):
+        if self.command and (self.transport == "sse" or self.oauth != OAuthSettings()):
             raise ValueError("`transport` and `oauth` go with `url`, not with `command`")
 
     @property
     def has_address(self) -> bool:
         return bool(self.command or self.url)
+
+    @property
+    def call_seconds(self) -> float:
+        return self.timeout_s or 120
 
     def overlaid_with(self, other: "ServerSettings") -> "ServerSettings":
         """With each setting that `other` changes from its default. `env` and `headers` are merged."""

@@ -50,9 +50,10 @@ class Link:
 
         connection, client = await self._connect()
         server, unknown = f"The MCP server {self.name}", "The call's outcome is unknown, and it was not repeated."
+        seconds = self.settings.call_seconds
         self._calls_in_flight += 1
         try:
-            async with asyncio.timeout(self.settings.timeout_s):
+            async with asyncio.timeout(seconds):
                 result = await client.call_tool(tool, args, progress_callback=report)  # type: ignore[arg-type]
             return _without_tokens(result, connection)
         except asyncio.CancelledError:
@@ -60,7 +61,7 @@ class Link:
             raise
         except TimeoutError:
             self._abandoned_a_call = True
-            raise ToolError("timeout", f"{server} gave no answer in {self.settings.timeout_s:g} s. {unknown}") from None
+            raise ToolError("timeout", f"{server} gave no answer in {seconds:g} s. {unknown}") from None
         except SessionNotFoundError:
             connection.close()
             raise ToolError("unavailable", f"{server} had ended its session. Call again to reconnect.") from None
