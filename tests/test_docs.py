@@ -72,6 +72,7 @@ OPENING_COMMANDS = {
     "sandboxes": "42",
     "skills": "How to cut a release.",
     "toolbox": "Deploys are on Tuesdays.",
+    "workspace-tools": "plan.txt:1",
 }
 
 
