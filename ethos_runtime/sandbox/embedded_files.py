@@ -7,6 +7,7 @@ import shutil
 import stat
 import tempfile
 from collections.abc import Callable, Generator
+from contextlib import closing
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -16,13 +17,15 @@ import pydantic_monty as monty
 from ..concurrency import settle
 from ..threads import in_thread
 from .contract import SandboxError, View
-from .guest.local_tree import ROOT, shown_mode
+from .guest.local_tree import PLACEHOLDER, ROOT, SMALL_BYTES, Incoming, shown_mode
 from .guest.mirror import Mirror
 
 # A file that is read or written crosses to the interpreter whole, and must fit in its memory.
 MAX_FILE_MB = 100
 MAX_WRITTEN_MB = 500
 _MAX_MADE = 100_000
+# How much of the small files that were only read may wait in memory.
+_UNPLACED_BYTES = 16 << 20
 # Monty translates line ends for an open file, but not for Path.read_text, and asks for both in the same way.
 # This prefix, which a script never sees, tells them apart.
 _OPENED = "/opened"
@@ -39,6 +42,11 @@ _NEEDS = {
 }
 _OPEN_NEEDS = {"r": "read", "w": "truncate", "a": "append", "x": "create"}
 OPERATIONS = frozenset({*_NEEDS, "open", "Path.absolute"})
+# The questions about a path, each with its answer for a regular file.
+_TRUE_OF_A_FILE = {"Path.exists": True, "Path.is_file": True, "Path.is_dir": False, "Path.is_symlink": False}
+_READS = ("Path.read_bytes", "Path.read_text")
+
+Job = Generator[dict[str, Any], Any, Any]
 
 
 class EmbeddedFiles:
@@ -49,6 +57,10 @@ class EmbeddedFiles:
         self._mirror: Mirror | None = None
         self._one_job = asyncio.Lock()
         self._written = self._made = 0
+        # Small files that have been fetched, with the host's answers. Most scripts only read them, so they are written
+        # to the mirror only once something else needs them there.
+        self._unplaced: dict[str, tuple[Incoming, dict[str, Any]]] = {}
+        self._unplaced_bytes = 0
         view.connect(self._query)
 
     async def perform(self, operation: str, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
@@ -57,22 +69,32 @@ class EmbeddedFiles:
             return str(args[0])
         given, rest = str(getattr(args[0], "path", args[0])), args[1:]
         shown = given.removeprefix(_OPENED)
+        if operation == "Path.read_text" and shown == given:
+            options = {"universal_newlines": True}
         try:
             need = _OPEN_NEEDS[rest[0][0]] if operation == "open" else _NEEDS[operation]
-            path = await self._prepare(need, shown)
+            name = shown.removeprefix(f"{ROOT}/")
+            # A walk does these to every file, and a thread would cost more than they do.
+            if self._mirror and (status := self._mirror.tree.status_if_untouched(name)):
+                if operation in _TRUE_OF_A_FILE:
+                    return _TRUE_OF_A_FILE[operation]
+                if operation == "Path.stat" and name not in self._unplaced:
+                    return _stat_result(status)
+                is_read = operation in _READS or (operation == "open" and rest[0] in ("r", "rb"))
+                if is_read and (data := await self._read_small(self._mirror, name, status.st_size)) is not None:
+                    return _handle(shown, rest[0]) if operation == "open" else _content(operation, data, options)
             if operation == "Path.scan":
                 return await self._scan(shown, options["max_depth"], options["follow_symlinks"])
             if operation == "Path.mkdir" and options.get("parents"):
                 for parent in reversed(PurePosixPath(shown).parents):
                     if str(parent).startswith((f"{ROOT}/", "/tmp/")):
                         await self.perform(operation, (parent,), {"exist_ok": True})
-            if operation == "Path.read_text" and shown == given:
-                options = {"universal_newlines": True}
             if operation == "Path.rename":
-                rest = (await self._prepare("move_onto", str(rest[0])),)
-            return await _uninterrupted(partial(self._act, operation, shown, path, rest, options))
+                source = await self._on_path(need, shown, str)
+                return await self._on_path("move_onto", str(rest[0]), partial(os.replace, source))
+            return await self._on_path(need, shown, partial(self._act, operation, shown, rest, options))
         except OSError as error:
-            if operation in ("Path.exists", "Path.is_file", "Path.is_dir", "Path.is_symlink"):
+            if operation in _TRUE_OF_A_FILE:
                 return False
             raise OSError(error.errno, error.strerror, shown.removeprefix(f"{ROOT}/")) from None
 
@@ -85,8 +107,27 @@ class EmbeddedFiles:
         if self._base:
             await _uninterrupted(self._remove)
 
-    async def _prepare(self, need: str, shown: str) -> Path:
-        """The host's path for one of the script's, ready for use."""
+    async def _read_small(self, mirror: Mirror, name: str, size: int) -> bytes | None:
+        """The bytes of a small placeholder's file, or None if they must be read from the mirror."""
+        if name not in self._unplaced and mirror.tree.state(name) == PLACEHOLDER and size <= SMALL_BYTES:
+            incoming = Incoming(mirror.tree.spare_path)
+            answer = await self._view.answer({"op": "read", "path": name}, partial(_hand_over, incoming.receive))
+            self._unplaced[name] = incoming, answer
+            self._unplaced_bytes += len(incoming.data)
+            if not answer.get("fetched") or incoming.spare or self._unplaced_bytes > _UNPLACED_BYTES:
+                await _uninterrupted(partial(self._place_files, mirror))
+        return self._unplaced[name][0].data if name in self._unplaced else None
+
+    def _place_files(self, mirror: Mirror) -> None:
+        """The latest goes first, since its answer may be a refusal. It blocks."""
+        while self._unplaced:
+            name, (incoming, answer) = self._unplaced.popitem()
+            self._unplaced_bytes -= len(incoming.data)
+            with closing(incoming):
+                mirror.take_file(name, incoming, answer)
+
+    async def _on_path(self, need: str, shown: str, act: Callable[[Path], Any]) -> Any:
+        """Make one of the script's paths ready, and give `act` the host's path for it, in a thread."""
         inside = os.path.normpath(shown)
         if not f"{inside}/".startswith((f"{ROOT}/", "/tmp/")):
             raise PermissionError(errno.EACCES, "This path is outside the workspace")
@@ -95,20 +136,21 @@ class EmbeddedFiles:
             for folder in ("/tmp", os.path.dirname(ROOT)):
                 os.mkdir(self._base + folder)
             self._mirror = Mirror(self._base + ROOT, write=self._view.write, blind=self._view.blind)
-        path = self._base + inside
-        # A placeholder already has all that `stat` tells, and a walk asks that of every file.
-        is_listed = need == "stat" and self._mirror.tree.is_placeholder(inside.removeprefix(f"{ROOT}/"))
-        if not is_listed:
-            await self._drive(self._mirror.prepare(need, path))
+        return await self._drive(self._prepared(self._mirror, need, self._base + inside, act))
+
+    def _prepared(self, mirror: Mirror, need: str, path: str, act: Callable[[Path], Any]) -> Job:
+        if self._unplaced and (need not in ("list", "stat") or mirror.tree.name(path) in self._unplaced):
+            self._place_files(mirror)
+        yield from mirror.prepare(need, path)
         # The mirror's links all lead back into it. This holds even if that should ever fail.
         if not os.path.realpath(path).startswith(f"{self._base}/"):
             raise PermissionError(errno.EACCES, "This path is outside the workspace")
-        return Path(path)
+        return act(Path(path))
 
-    def _act(self, operation: str, shown: str, path: Path, rest: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    def _act(self, operation: str, shown: str, rest: tuple[Any, ...], options: dict[str, Any], path: Path) -> Any:
         match operation:
             case "open" | "Path.create_exclusive":
-                handle = monty.MontyFileHandle(_OPENED + shown, rest[0])
+                handle = _handle(shown, rest[0])
                 mode = rest[0][0] if operation == "open" else "x"
                 self._count(made=mode != "r" and not path.exists())
                 path.open(f"{mode}b").close()
@@ -116,9 +158,7 @@ class EmbeddedFiles:
             case "Path.read_bytes" | "Path.read_text":
                 if path.stat().st_size > MAX_FILE_MB << 20:
                     raise OSError(errno.EFBIG, f"The embedded sandbox reads files of up to {MAX_FILE_MB} MB")
-                if options.get("universal_newlines"):
-                    return path.read_text(encoding="utf-8")
-                return path.read_bytes() if operation == "Path.read_bytes" else path.read_bytes().decode()
+                return _content(operation, path.read_bytes(), options)
             case "Path.write_text" | "Path.write_bytes" | "Path.append_text" | "Path.append_bytes":
                 self._write(path, "wb" if "write" in operation else "ab", rest[0])
                 return len(rest[0])
@@ -126,19 +166,14 @@ class EmbeddedFiles:
                 self._write(path, "r+b", rest[1], rest[0])
                 return len(rest[1])
             case "Path.stat":
-                status = path.stat()
-                if stat.S_ISDIR(status.st_mode):
-                    return monty.StatResult.dir_stat(mtime=status.st_mtime)
-                return monty.StatResult.file_stat(status.st_size, shown_mode(status.st_mode), status.st_mtime)
+                return _stat_result(path.stat())
             case "Path.iterdir":
-                return [PurePosixPath(shown, name) for name in sorted(os.listdir(path))]
+                return [PurePosixPath(f"{shown}/{name}") for name in sorted(os.listdir(path))]
             case "Path.resolve":
                 return os.path.realpath(path).removeprefix(self._base)
             case "Path.mkdir":
                 self._count(made=True)
                 return path.mkdir(exist_ok=options.get("exist_ok", False))
-            case "Path.rename":
-                return os.replace(path, rest[0])
         return getattr(path, operation.removeprefix("Path."))()
 
     def _write(self, path: Path, mode: str, content: str | bytes, offset: int | None = None) -> None:
@@ -162,8 +197,7 @@ class EmbeddedFiles:
         while pending:
             folder, depth = pending.pop()
             try:
-                path = await self._prepare("list", f"{top}/{folder}")
-                entries = await _uninterrupted(partial(_entries, path))
+                entries = await self._on_path("list", f"{top}/{folder}", _entries)
             except OSError:
                 if not folder:
                     raise
@@ -182,21 +216,12 @@ class EmbeddedFiles:
                 raise OSError(errno.EFBIG, f"The embedded sandbox lists up to {2 * _MAX_MADE:,} entries at once")
         return found
 
-    async def _drive(self, steps: Generator[dict[str, Any], Any, Any]) -> Any:
-        # The latest bytes wait for what follows them, so that a small file and its answer share one trip to a thread.
-        waiting: list[bytes] = []
-
-        def hand_over() -> None:
-            if waiting and self._mirror:
-                self._mirror.receive(waiting.pop())
-
+    async def _drive(self, steps: Job) -> Any:
         async def take(data: bytes) -> None:
-            if waiting:
-                await _uninterrupted(hand_over)
-            waiting.append(data)
+            if self._mirror:
+                await _hand_over(self._mirror.receive, data)
 
         def advance(answer: object) -> tuple[bool, Any]:
-            hand_over()
             try:
                 return False, steps.send(answer)
             except StopIteration as end:
@@ -216,6 +241,7 @@ class EmbeddedFiles:
             return [] if query["op"] == "forget" else None
         try:
             if query["op"] == "forget":
+                await _uninterrupted(partial(self._place_files, mirror))
                 return await self._drive(mirror.forget(query["stale"], query["relist"]))
             if query["op"] == "first_change":
                 return await _uninterrupted(partial(mirror.tree.first_change, query["paths"]))
@@ -229,6 +255,30 @@ class EmbeddedFiles:
                 if not os.path.islink(path := os.path.join(folder, name)):
                     os.chmod(path, 0o700)
         shutil.rmtree(self._base, ignore_errors=True)
+
+
+def _handle(shown: str, mode: str) -> monty.MontyFileHandle:
+    return monty.MontyFileHandle(_OPENED + shown, mode)
+
+
+def _content(operation: str, data: bytes, options: dict[str, Any]) -> str | bytes:
+    if operation == "Path.read_bytes":
+        return data
+    text = data.decode()
+    return text.replace("\r\n", "\n").replace("\r", "\n") if options.get("universal_newlines") else text
+
+
+def _stat_result(status: os.stat_result) -> monty.StatResult:
+    if stat.S_ISDIR(status.st_mode):
+        return monty.StatResult.dir_stat(mtime=status.st_mtime)
+    return monty.StatResult.file_stat(status.st_size, shown_mode(status.st_mode), status.st_mtime)
+
+
+async def _hand_over(receive: Callable[[bytes], object], data: bytes) -> None:
+    if len(data) <= SMALL_BYTES:
+        receive(data)
+    else:
+        await _uninterrupted(partial(receive, data))
 
 
 def _entries(folder: Path) -> list[tuple[str, bool, bool, bool]]:

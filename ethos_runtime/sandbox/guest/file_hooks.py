@@ -6,11 +6,10 @@ no audit event and others leave out the folder that a path is relative to.
 
 from __future__ import annotations
 
+import _socket
 import contextlib
 import errno
-import json
 import os
-import socket
 import stat
 import sys
 from functools import partial, update_wrapper
@@ -86,13 +85,14 @@ def prepare(need: str, path: Any, folder: int | None = None) -> None:
         start = "" if given[:1] == "/" else os.getcwd() if folder is None else _readlink(f"/proc/self/fd/{folder}")
     except (OSError, TypeError):  # the real function reports it
         return
-    absolute = os.path.join(start, given)
+    absolute = f"{start.rstrip('/')}/{given}" if start else given
     if not given or "\0" in given or len(absolute) > 4096:
         return
-    if ".." in given and not _in_view(os.path.normpath(absolute)):
-        if _in_view(start) and not os.access(os.path.normpath(absolute), os.F_OK):
+    plain = os.path.normpath(absolute) if "/." in absolute or "//" in absolute else absolute
+    if ".." in given and not _in_view(plain):
+        if _in_view(start) and not os.access(plain, os.F_OK):
             raise PermissionError(errno.EACCES, "This path is outside the workspace", path)
-    elif _may_lead_in(os.path.normpath(absolute)) and not _is_ready(need, absolute):
+    elif _may_lead_in(plain) and not _is_ready(need, absolute):
         _ask(need, absolute, path)
 
 
@@ -116,15 +116,19 @@ def _is_ready(need: str, absolute: str) -> bool:
 
 
 def _ask(need: str, absolute: str, path: Any) -> None:
+    """The question is "NEED PATH". The answer is empty, or "ERRNO MESSAGE"."""
     # A socket for each question, so that threads and forked processes need no arrangement between them.
-    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as link:
+    link = _socket.socket(_socket.AF_UNIX, _socket.SOCK_DGRAM)
+    try:
         link.settimeout(None)
         link.bind("")
-        link.connect(ADDRESS)
-        link.send(json.dumps([need, absolute]).encode())
-        failure = json.loads(link.recv(MAX_MESSAGE))
+        link.sendto(f"{need} {absolute}".encode("utf-8", "surrogateescape"), ADDRESS)
+        failure = link.recv(MAX_MESSAGE)
+    finally:
+        link.close()
     if failure:
-        raise OSError(*failure, path)
+        number, _, message = failure.decode().partition(" ")
+        raise OSError(int(number), message, path)
 
 
 def _audit(event: str, args: tuple[Any, ...]) -> None:
@@ -245,6 +249,7 @@ class _Entry:
 
     def __init__(self, entry: os.DirEntry[Any]) -> None:
         self._entry, self.name, self.path = entry, entry.name, entry.path
+        self.is_dir, self.is_file, self.is_symlink = entry.is_dir, entry.is_file, entry.is_symlink
         if entry.is_symlink():
             with contextlib.suppress(OSError):
                 prepare("stat", entry.path)

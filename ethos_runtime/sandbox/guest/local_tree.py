@@ -13,7 +13,7 @@ import os
 import re
 import stat
 import sys
-from typing import Any, Iterable, Iterator, NamedTuple
+from typing import Any, Callable, Iterable, Iterator, NamedTuple
 
 ROOT = "/sandbox/workspace"
 OWNER_ACCESS = 0o600
@@ -23,6 +23,8 @@ _FOLDER_MODE = 0o755
 # No placeholder may be written, so this bit marks one whose file may not be either. Only Linux lets a file have it.
 _READ_ONLY = stat.S_ISVTX if sys.platform == "linux" else 0
 _CHUNK_BYTES = 1 << 19
+# A fetched file up to this size waits in memory until it is put in place.
+SMALL_BYTES = 1 << 18
 
 
 class Placed(NamedTuple):
@@ -37,6 +39,31 @@ def shown_mode(mode: int) -> int:
     if mode & stat.S_IRUSR:
         return mode
     return mode & ~_READ_ONLY | stat.S_IRUSR if mode & _READ_ONLY else mode | OWNER_ACCESS
+
+
+class Incoming:
+    """A file's bytes on their way from the host: in `data` while they are few, and then in a file at `spare`."""
+
+    def __init__(self, spare_path: Callable[[], str]) -> None:
+        self._spare_path = spare_path
+        self.data, self.spare = b"", ""
+        self.failure: OSError | None = None
+
+    def receive(self, more: bytes) -> None:
+        self.data += more
+        if self.spare or len(self.data) > SMALL_BYTES:
+            self.spare = self.spare or self._spare_path()
+            data, self.data = self.data, b""
+            try:
+                with open(self.spare, "ab") as file:
+                    file.write(data)
+            except OSError as error:
+                self.failure = error
+
+    def close(self) -> None:
+        if self.spare:
+            with contextlib.suppress(OSError):
+                os.unlink(self.spare)
 
 
 class LocalTree:
@@ -56,19 +83,34 @@ class LocalTree:
         by_folder: dict[str, list[list[Any]]] = {}
         for entry in entries:
             if entry[0] not in self.placed:
-                by_folder.setdefault(os.path.dirname(entry[0]), []).append(entry)
+                by_folder.setdefault(entry[0].rpartition("/")[0], []).append(entry)
         new = set()
         for folder, inside in by_folder.items():
             with self._times_kept(folder):
                 new.update([entry[0] for entry in inside if self._place(*entry)])
         return new
 
-    def fill(self, name: str, incoming: str, descriptor: int, mtime_ns: int, mode: int) -> None:
-        """Put a fetched file where its placeholder is."""
-        _stamp(descriptor, mode | stat.S_IRUSR, mtime_ns)
-        with self._times_kept(os.path.dirname(name)):
-            os.rename(incoming, self.local(name))
-        self.placed[name] = Placed(FILE, _fingerprint(os.fstat(descriptor)))
+    def fill(self, entry: list[Any], incoming: Incoming) -> None:
+        """Turn a placeholder into the file that has been fetched."""
+        name, _, size, mtime_ns, mode = entry
+        local = self.local(name)
+        os.chmod(incoming.spare or local, stat.S_IWUSR)  # nobody can read it until it is whole
+        if incoming.spare:
+            with self._times_kept(os.path.dirname(name)):
+                os.rename(incoming.spare, local)
+        descriptor = os.open(local, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        try:
+            data = incoming.data
+            while data:
+                data = data[os.write(descriptor, data) :]
+            os.ftruncate(descriptor, size)
+            self.placed[name] = Placed(FILE, _stamp(descriptor, mode | stat.S_IRUSR, mtime_ns))
+        except OSError as error:
+            self.drop(name)
+            self.place([entry])
+            raise no_room(error) from None
+        finally:
+            os.close(descriptor)
 
     def truncate(self, name: str) -> None:
         """Make a placeholder an empty file, which counts as changed."""
@@ -122,14 +164,15 @@ class LocalTree:
         found, present = [], set()
         for name, status in self._walk(under):
             placed = self.placed.get(name)
+            if placed and placed.fingerprint == _fingerprint(status):
+                present.add(name)
+                continue
             was_folder = placed is not None and placed.state in (FOLDER, UNLISTED)
             kind: str | None = _kind(status)
             if stat.S_ISDIR(status.st_mode) == was_folder:
                 present.add(name)
                 if placed and was_folder:
                     kind = _change_to_folder(placed, status)
-                elif placed and placed.fingerprint == _fingerprint(status):
-                    kind = None
             if kind and "__pycache__" not in name.split("/"):
                 found.append({"path": name, "kind": kind, "size": status.st_size, "mode": status.st_mode})
         self._mark_unfetched(found)
@@ -188,19 +231,21 @@ class LocalTree:
         return os.path.isdir(self.local(nearest)) or self.is_placeholder(nearest)  # a link out of reach is one
 
     def is_placeholder(self, name: str) -> bool:
+        return self.state(name) == PLACEHOLDER and self.status_if_untouched(name) is not None
+
+    def status_if_untouched(self, name: str) -> os.stat_result | None:
+        """The status of a file or placeholder that is still as we placed it."""
         try:
-            return self.placed.get(name) == (PLACEHOLDER, _fingerprint(os.lstat(self.local(name))))
-        except OSError:
-            return False
+            placed, status = self.placed[name], os.lstat(self.local(name))
+        except (KeyError, OSError):
+            return None
+        return status if placed.state != LINK and placed.fingerprint == _fingerprint(status) else None
 
     def state(self, name: str) -> str | None:
         return self.placed[name].state if name in self.placed else None
 
     def name(self, path: str, *, follow: bool = True) -> str | None:
         """The path below the root, with links resolved. None if it is elsewhere."""
-        name = path[len(self.root) + 1 :]
-        if path.startswith(f"{self.root}/") and self.is_placeholder(name):
-            return name  # the usual case, and much the cheapest
         folder, last = os.path.split(path)
         real = os.path.realpath(path) if follow or last in ("", ".", "..") else f"{os.path.realpath(folder)}/{last}"
         return real[len(self.root) + 1 :] if f"{real}/".startswith(f"{self.root}/") else None
@@ -223,8 +268,8 @@ class LocalTree:
                 descriptor = os.open(local, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0)
                 try:
                     os.ftruncate(descriptor, content)
-                    _stamp(descriptor, mode & ~OWNER_ACCESS | (0 if mode & stat.S_IWUSR else _READ_ONLY), mtime_ns)
-                    self.placed[name] = Placed(PLACEHOLDER, _fingerprint(os.fstat(descriptor)))
+                    closed = mode & ~OWNER_ACCESS | (0 if mode & stat.S_IWUSR else _READ_ONLY)
+                    self.placed[name] = Placed(PLACEHOLDER, _stamp(descriptor, closed, mtime_ns))
                 finally:
                     os.close(descriptor)
         except (FileExistsError, FileNotFoundError, NotADirectoryError):
@@ -278,6 +323,10 @@ class LocalTree:
             yield name, status
 
 
+def no_room(error: OSError) -> OSError:
+    return OSError(error.errno, "The sandbox has no room for this file. Raise view_mb under [docker]")
+
+
 def folders_above(name: str) -> list[str]:
     parts = name.split("/")
     return ["/".join(parts[:depth]) for depth in range(len(parts))]
@@ -298,10 +347,12 @@ def _change_to_folder(placed: Placed, status: os.stat_result) -> str | None:
     return "folder_mode" if status.st_ino == inode and status.st_mode & 0o777 | 0o700 != mode else None
 
 
-def _stamp(descriptor: int, mode: int, mtime_ns: int) -> None:
+def _stamp(descriptor: int, mode: int, mtime_ns: int) -> tuple[int, ...]:
+    """Give a file its mode and time, and return its fingerprint."""
     os.fchmod(descriptor, mode)
     # One nanosecond off, so that a write within the same tick of the kernel's clock still shows.
     os.utime(descriptor, ns=(mtime_ns, mtime_ns + 1))
+    return _fingerprint(os.fstat(descriptor))
 
 
 def _fingerprint(status: os.stat_result) -> tuple[int, ...]:

@@ -14,7 +14,7 @@ import os
 from collections import deque
 from typing import Any, Callable, Dict, Generator
 
-from .local_tree import FOLDER, OWNER_ACCESS, UNLISTED, LocalTree, folders_above, join
+from .local_tree import FOLDER, UNLISTED, Incoming, LocalTree, folders_above, join, no_room
 
 Steps = Generator[Dict[str, Any], Dict[str, Any], None]
 _MAX_LINKS = 40
@@ -33,6 +33,11 @@ class Mirror:
 
     def prepare(self, need: str, path: str) -> Steps:
         """Make an absolute path ready for what the script is about to do to it. Raises OSError if it may not."""
+        listed = path[len(self.tree.root) + 1 :]
+        # The usual case is a read of a listed file by its own name, which leaves no link to resolve.
+        is_usual = need == "read" and path == self.tree.local(listed) and self.tree.is_placeholder(listed)
+        if is_usual and (yield from self._fetch(listed)):
+            return
         parts = path.split("/") if ".." in path else []
         for index, part in enumerate(parts):
             if part == "..":  # the kernel walks through the folder that comes before it
@@ -50,6 +55,18 @@ class Mirror:
             "tree": lambda _: self.show_tree(),
         }
         yield from needs[need](path)
+
+    def take_file(self, name: str, incoming: Incoming, answer: dict[str, Any]) -> bool:
+        """Put the host's answer to a read in place. True if it came with the file."""
+        trail, fetched = _checked(answer)["trail"], answer["fetched"]
+        if incoming.failure:
+            raise no_room(incoming.failure)
+        if not fetched and self.tree.is_placeholder(name):
+            self.tree.drop(name)  # the host no longer has it
+        self.tree.place(trail)
+        if fetched and self.tree.is_placeholder(name):
+            self.tree.fill(trail[-1], incoming)
+        return bool(fetched)
 
     def copy_in(self, names: list[str]) -> Steps:
         self._copied_in = names
@@ -113,7 +130,8 @@ class Mirror:
             if name is None or self._blind or not self.tree.is_unknown(name):
                 return
             trail = _checked((yield {"op": "stat", "path": name, "quiet": quiet}))["trail"]
-            if not self._place_trail(trail):
+            new = self.tree.place(trail)
+            if not (new and trail[-1][0] in new and trail[-1][1] == "link"):
                 return
 
     def _read(self, path: str) -> Steps:
@@ -121,42 +139,24 @@ class Mirror:
             name = self.tree.name(path)
             if name is None:
                 return
-            if (self.tree.is_unknown(name) or self.tree.is_placeholder(name)) and (yield from self._fetch(name)):
-                continue
+            if self.tree.is_unknown(name) or self.tree.is_placeholder(name):
+                if (yield from self._fetch(name)):
+                    return
+                if self.tree.name(path) != name:  # the way leads through a link, which is now in place
+                    continue
             if self.tree.state(name) == UNLISTED:
                 yield from self._list(path)
             return
 
     def _fetch(self, name: str) -> Generator[dict[str, Any], dict[str, Any], bool]:
-        """True if the way to the file leads through a link, which is now in place."""
-        incoming = self.tree.spare_path()
-        failures: list[OSError] = []
-        descriptor = os.open(incoming, os.O_WRONLY | os.O_CREAT | os.O_EXCL, OWNER_ACCESS)
-
-        def receive(data: bytes) -> None:
-            try:
-                while data and not failures:
-                    data = data[os.write(descriptor, data) :]
-            except OSError as error:
-                failures.append(error)
-
+        """False if the host has no file of this name, but a folder, a link or nothing."""
+        incoming = Incoming(self.tree.spare_path)
+        self.receive = incoming.receive
         try:
-            self.receive = receive
-            answer = _checked((yield {"op": "read", "path": name}))
-            if failures:
-                raise OSError(failures[0].errno, "The sandbox has no room for this file. Raise view_mb under [docker]")
-            followed_link = self._place_trail(answer["trail"])
-            if answer.get("fetched") and (self.tree.is_placeholder(name) or self.tree.is_unknown(name)):
-                _, _, _, mtime_ns, mode = answer["trail"][-1]
-                self.tree.fill(name, incoming, descriptor, mtime_ns, mode)
-            elif not followed_link and self.tree.is_placeholder(name):
-                self.tree.drop(name)  # it has gone from the host
-            return followed_link
+            return self.take_file(name, incoming, (yield {"op": "read", "path": name}))
         finally:
             self.receive = len
-            os.close(descriptor)
-            if os.access(incoming, os.F_OK):
-                os.unlink(incoming)
+            incoming.close()
 
     def _list(self, path: str, *, quiet: bool = False) -> Steps:
         yield from self._stat(path, quiet=quiet)
@@ -227,11 +227,6 @@ class Mirror:
             hidden = True
         if hidden and (name := self.tree.name(parent)):  # write_file would make the folders too
             self.tree.place([folder, "folder"] for folder in (*folders_above(name), name))
-
-    def _place_trail(self, trail: list[list[Any]]) -> bool:
-        """Put each step of a path in place. True if the last is a link that was not there before."""
-        new = self.tree.place(trail)
-        return bool(new) and trail[-1][0] in new and trail[-1][1] == "link"
 
 
 def _checked(answer: dict[str, Any]) -> dict[str, Any]:

@@ -42,10 +42,12 @@ class ViewLink:
             self._advance(None)
 
     def take_need(self) -> None:
-        with contextlib.suppress(OSError, ValueError, TypeError):
+        try:
             message, asker = self._listener.recvfrom(MAX_MESSAGE)
-            need, path = json.loads(message)
-            self.start(self.mirror.prepare(need, path), partial(self._tell_script, asker))
+        except OSError:
+            return
+        need, _, path = message.decode("utf-8", "surrogateescape").partition(" ")
+        self.start(self.mirror.prepare(need, path), partial(self._tell_script, asker))
 
     def drop_needs(self) -> None:
         """Those of a script that has ended. Whoever asked is told so, in case it is a kept thread."""
@@ -57,7 +59,7 @@ class ViewLink:
         if kind == framing.DATA:
             self.mirror.receive(payload)
         elif kind == framing.ANSWER:
-            self._advance(json.loads(payload))
+            self._advance(json.loads(payload.decode()))
         else:
             self._answer_query(query_id, json.loads(payload))
 
@@ -96,5 +98,6 @@ class ViewLink:
         self._waits_for_host = False
 
     def _tell_script(self, asker: Any, failure: OSError | None) -> None:
+        answer = f"{failure.errno or errno.EIO} {failure.strerror}" if failure else ""
         with contextlib.suppress(OSError, TypeError):
-            self._listener.sendto(json.dumps(failure and [failure.errno, failure.strerror]).encode(), asker)
+            self._listener.sendto(answer.encode(errors="backslashreplace"), asker)

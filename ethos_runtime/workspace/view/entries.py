@@ -60,7 +60,7 @@ def as_path(name: str) -> str:
 
 
 def on_disk(files: Workspace, name: str) -> str:
-    return files.located(os.path.join(files.real_root, name))
+    return files.located(f"{files.real_root.rstrip('/')}/{name}")
 
 
 def fingerprint(absolute: str) -> Fingerprint:
@@ -87,7 +87,7 @@ def trail(ctx: Context, name: str) -> list[Found]:
     readable(ctx, as_path(name))
     steps, step = [], ""
     for part in name.split("/"):
-        step = os.path.join(step, part)
+        step = f"{step}/{part}" if step else part
         if (found := _describe(ctx.files, step)) is None:
             break
         steps.append(found)
@@ -97,7 +97,7 @@ def trail(ctx: Context, name: str) -> list[Found]:
 
 
 def listing(ctx: Context, name: str) -> list[Found]:
-    described = (_describe(ctx.files, os.path.join(name, inner)) for inner in names_in(ctx, name))
+    described = (_describe(ctx.files, f"{name}/{inner}" if name else inner) for inner in names_in(ctx, name))
     return [found for found in described if found]
 
 
@@ -145,5 +145,9 @@ def _describe(files: Workspace, name: str) -> Found | None:
             status = os.stat(absolute)
     except (FileNotFoundError, NotADirectoryError):
         return None
+    return found_as(name, status)
+
+
+def found_as(name: str, status: os.stat_result) -> Found:
     kind: Literal["file", "folder"] = "folder" if stat.S_ISDIR(status.st_mode) else "file"
     return Found(Entry(name, kind, status.st_size, status.st_mtime_ns, status.st_mode & 0o777), fingerprint_of(status))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import stat
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
@@ -55,7 +56,7 @@ class Reader:
         call = await self._guard.admit_listing(name)
         found = await in_thread(partial(entries.listing, self._ctx, name))
         self._entries.spend(len(found))
-        names = [os.path.basename(one.entry.name) for one in found]
+        names = [one.entry.name.rpartition("/")[2] for one in found]
         await self._guard.review(call, ToolResult(text="\n".join(names)))
         self._listed[name], self._may_list[name] = names, True
         self._guard.log("listed", name)
@@ -66,9 +67,9 @@ class Reader:
 
     async def read(self, name: str, send: Send) -> dict[str, Any]:
         call = await self._guard.admit("read_file", path=entries.as_path(name))
-        trail, piece = self._open(name) if self._is_quick(name) else await in_thread(partial(self._open, name))
+        trail, piece = self._open_at_once(name) or await in_thread(partial(self._open, name))
         if piece is None:
-            return {"trail": self._show(trail)}
+            return {"trail": self._show(trail), "fetched": False}
         file = trail[-1]
         size, offset, line = int(file.entry.content), 0, 1
         self._files.spend()
@@ -130,11 +131,23 @@ class Reader:
                 self._may_list[folder] = False
         return self._may_list[folder]
 
-    def _is_quick(self, name: str) -> bool:
-        """Whether this is a small file that a listing has just found. Reading it costs less than waking a thread."""
-        shown = self.shown.get(name)
-        is_small = isinstance(shown, FileState) and shown.size <= _QUICK_BYTES
-        return is_small and shown == entries.fingerprint(self._absolute(name))
+    def _open_at_once(self, name: str) -> tuple[list[Found], Piece] | None:
+        """For a small file that is still as the script was shown it. Reading that costs less than waking a thread.
+
+        The mirror has the folders above it, so the trail is only the file.
+        """
+        shown, folder = self.shown.get(name), name.rpartition("/")[0]
+        if not isinstance(shown, FileState) or shown.size > _QUICK_BYTES or (folder and folder not in self.shown):
+            return None
+        absolute = readable(self._ctx, entries.as_path(name))
+        try:
+            status = os.lstat(absolute)
+        except OSError:
+            return None
+        file = entries.found_as(name, status)
+        if file.fingerprint != shown or not stat.S_ISREG(status.st_mode):
+            return None
+        return [file], entries.read_piece(absolute, 0, shown.size, most=_PIECE_BYTES, inode=shown.inode, encoding=None)
 
     def _open(self, name: str) -> tuple[list[Found], Piece | None]:
         trail = entries.trail(self._ctx, name)
