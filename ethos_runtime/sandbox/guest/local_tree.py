@@ -16,13 +16,12 @@ import sys
 from typing import Any, Callable, Iterable, Iterator, NamedTuple
 
 ROOT = "/sandbox/workspace"
-OWNER_ACCESS = 0o600
+_OWNER_ACCESS = 0o600
 UNLISTED, FOLDER, PLACEHOLDER, FILE, LINK = "unlisted", "folder", "placeholder", "file", "link"
 
 _FOLDER_MODE = 0o755
 # No placeholder may be written, so this bit marks one whose file may not be either. Only Linux lets a file have it.
 _READ_ONLY = stat.S_ISVTX if sys.platform == "linux" else 0
-_CHUNK_BYTES = 1 << 19
 # A fetched file up to this size waits in memory until it is put in place.
 SMALL_BYTES = 1 << 18
 
@@ -38,7 +37,7 @@ def shown_mode(mode: int) -> int:
     """The mode of the file or folder that a closed one stands for."""
     if mode & stat.S_IRUSR:
         return mode
-    return mode & ~_READ_ONLY | stat.S_IRUSR if mode & _READ_ONLY else mode | OWNER_ACCESS
+    return mode & ~_READ_ONLY | stat.S_IRUSR if mode & _READ_ONLY else mode | _OWNER_ACCESS
 
 
 class Incoming:
@@ -213,15 +212,19 @@ class LocalTree:
             return False
         return True
 
-    def chunk(self, name: str, offset: int) -> bytes:
-        local = self.local(name)
-        if not os.access(local, os.R_OK):
-            os.chmod(local, OWNER_ACCESS)
-        descriptor = os.open(local, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-        try:
-            return os.pread(descriptor, _CHUNK_BYTES, offset)
-        finally:
-            os.close(descriptor)
+    def read_spans(self, spans: Iterable[list[Any]]) -> bytes:
+        """Parts of changed files, one after another. Each is given by its name, offset and size."""
+        parts = []
+        for name, offset, size in spans:
+            local = self.local(name)
+            if not os.access(local, os.R_OK):
+                os.chmod(local, _OWNER_ACCESS)
+            descriptor = os.open(local, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+            try:
+                parts.append(os.pread(descriptor, size, offset))
+            finally:
+                os.close(descriptor)
+        return b"".join(parts)
 
     def is_unknown(self, name: str) -> bool:
         """Whether the host may have something here: we have placed nothing, and the script has made nothing."""
@@ -268,7 +271,7 @@ class LocalTree:
                 descriptor = os.open(local, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0)
                 try:
                     os.ftruncate(descriptor, content)
-                    closed = mode & ~OWNER_ACCESS | (0 if mode & stat.S_IWUSR else _READ_ONLY)
+                    closed = mode & ~_OWNER_ACCESS | (0 if mode & stat.S_IWUSR else _READ_ONLY)
                     self.placed[name] = Placed(PLACEHOLDER, _stamp(descriptor, closed, mtime_ns))
                 finally:
                     os.close(descriptor)

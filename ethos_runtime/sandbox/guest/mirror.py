@@ -130,8 +130,7 @@ class Mirror:
             if name is None or self._blind or not self.tree.is_unknown(name):
                 return
             trail = _checked((yield {"op": "stat", "path": name, "quiet": quiet}))["trail"]
-            new = self.tree.place(trail)
-            if not (new and trail[-1][0] in new and trail[-1][1] == "link"):
+            if not self._place_trail(trail):
                 return
 
     def _read(self, path: str) -> Steps:
@@ -210,9 +209,9 @@ class Mirror:
         yield from self._find_parent(path)
         name = self.tree.name(path, follow=follow)
         if name is not None and self.tree.is_unknown(name) and (self._write or not self._blind):
-            _checked((yield {"op": "claim", "path": name}))
             # The script may go on to move or remove it, and that is a change only if we know that the host has one.
-            if self.tree.state(os.path.dirname(name)) == UNLISTED:
+            look = not self._blind and self.tree.state(os.path.dirname(name)) == UNLISTED
+            if self._place_trail(_checked((yield {"op": "claim", "path": name, "look": look}))["trail"]):
                 with contextlib.suppress(PermissionError):
                     yield from self._stat(path, follow=follow, quiet=True)
                 return self.tree.name(path, follow=follow)
@@ -227,6 +226,11 @@ class Mirror:
             hidden = True
         if hidden and (name := self.tree.name(parent)):  # write_file would make the folders too
             self.tree.place([folder, "folder"] for folder in (*folders_above(name), name))
+
+    def _place_trail(self, trail: list[list[Any]]) -> bool:
+        """Put each step of a path in place. True if the last is a link that was not there before."""
+        new = self.tree.place(trail)
+        return bool(new) and trail[-1][0] in new and trail[-1][1] == "link"
 
 
 def _checked(answer: dict[str, Any]) -> dict[str, Any]:

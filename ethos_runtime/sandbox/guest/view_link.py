@@ -74,7 +74,7 @@ class ViewLink:
             elif query["op"] == "first_change":
                 answer(self.mirror.tree.first_change(query["paths"]))
             else:
-                self._send(framing.DATA, query_id, self.mirror.tree.chunk(query["path"], query["offset"]))
+                self._send(framing.DATA, query_id, self.mirror.tree.read_spans(query["spans"]))
         except OSError as error:
             answer(error)
 

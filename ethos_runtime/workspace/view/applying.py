@@ -6,11 +6,11 @@ import os
 import shutil
 import stat
 import tempfile
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import PurePosixPath
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 from attrs import define, field
@@ -30,6 +30,7 @@ from .reading import Reader
 Query = Callable[[dict[str, Any]], Awaitable[Any]]
 
 _ORDINARY_MODE = 0o644
+_BYTES_PER_QUERY = 1 << 19
 _REMOVALS = ("removed", "removed_folder")
 
 
@@ -40,6 +41,14 @@ class Reported(msgspec.Struct):
     kind: Literal["file", "folder", "removed", "removed_folder", "folder_mode", "other", "unfetched"]
     size: Annotated[int, msgspec.Meta(ge=0)] = 0
     mode: int = _ORDINARY_MODE
+
+
+class _Span(NamedTuple):
+    """Part of a changed file, as the sandbox is asked for it."""
+
+    path: str
+    offset: int
+    size: int
 
 
 @define
@@ -72,16 +81,16 @@ class ChangeSet:
         self._files.spend(len(changes))
         self.reported += changes
 
-    async def fetch(self, change: Reported, query: Query) -> None:
-        self._bytes.spend(change.size)
-        staged, offset = self._place_for(change), 0
-        while True:
-            chunk = await query({"op": "read", "path": change.path, "offset": offset}) if change.size else b""
-            if not isinstance(chunk, bytes) or not min(1, change.size) <= len(chunk) <= change.size - offset:
-                raise ToolError("io_error", f"The sandbox did not send {change.path} whole.")
-            await in_thread(partial(_append, staged, chunk))
-            if (offset := offset + len(chunk)) == change.size:
-                return
+    async def fetch(self, changes: Sequence[Reported], query: Query) -> None:
+        files = [change for change in changes if change.kind == "file"]
+        self._bytes.spend(sum(change.size for change in files))
+        for change in files:
+            self._place_for(change)
+        for spans in _in_batches(files):
+            data = await query({"op": "read", "spans": spans})
+            if not isinstance(data, bytes) or len(data) != sum(span.size for span in spans):
+                raise ToolError("io_error", "The sandbox did not send the changed files whole.")
+            await in_thread(partial(self._stage_spans, spans, data))
 
     def stage(self, change: Reported, content: bytes) -> None:
         """As `fetch`, for a change that was held. It blocks."""
@@ -98,6 +107,7 @@ class ChangeSet:
         reasons: dict[str, None] = {}
         changes = await in_thread(partial(self._plan, damaged))
         for change in changes:
+            await asyncio.sleep(0)  # the guards may never have to wait
             try:
                 await self._admit(change)
             except ToolError as error:
@@ -128,6 +138,12 @@ class ChangeSet:
         self._staging = self._staging or tempfile.mkdtemp(prefix="ethos-changes-")
         self._staged[change.path] = os.path.join(self._staging, os.urandom(8).hex())
         return self._staged[change.path]
+
+    def _stage_spans(self, spans: Iterable[_Span], data: bytes) -> None:
+        start = 0
+        for span in spans:
+            _append(self._staged[span.path], data[start : start + span.size])
+            start += span.size
 
     def _log(self, applied: Applied) -> None:
         for action, paths in applied.paths.items():
@@ -175,7 +191,8 @@ class ChangeSet:
         read = partial(entries.read_piece, self._staged[change.path], most=self._ctx.files.options.max_file_bytes)
         offset, encoding = 0, None
         while True:
-            piece = await in_thread(partial(read, offset, change.size, inode=None, encoding=encoding))
+            job = partial(read, offset, change.size, inode=None, encoding=encoding)
+            piece = job() if change.size <= entries.QUICK_BYTES else await in_thread(job)
             call = await self._guard.admit("write_file", path=entries.as_path(change.path), content=piece.text)
             await self._guard.review(call, ToolResult(data={"path": change.path, "bytes": change.size}))
             offset, encoding = offset + len(piece.raw), piece.encoding
@@ -270,6 +287,23 @@ class ChangeSet:
         if wanted == current & 0o777 | 0o400 or (wanted == _ORDINARY_MODE and not was_shown_mode):
             return current
         return wanted & (0o755 | current)
+
+
+def _in_batches(files: Iterable[Reported]) -> Iterator[list[_Span]]:
+    """Many small files share a round trip, and a large one takes several."""
+    batch: list[_Span] = []
+    room = _BYTES_PER_QUERY
+    for file in files:
+        for offset in range(0, file.size or 1, _BYTES_PER_QUERY):
+            span = _Span(file.path, offset, min(_BYTES_PER_QUERY, file.size - offset))
+            cost = span.size + len(span.path)
+            if batch and cost > room:
+                yield batch
+                batch, room = [], _BYTES_PER_QUERY
+            batch.append(span)
+            room -= cost
+    if batch:
+        yield batch
 
 
 def _append(path: str, chunk: bytes) -> None:

@@ -12,6 +12,9 @@ from ..arguments import Context, readable
 from ..content import is_binary, not_a_file, text_encoding
 from ..search.walk import Folder, Walker
 
+# Reading a file of this size that has just been used costs less than waking a thread.
+QUICK_BYTES = 1 << 18
+
 
 class FileState(NamedTuple):
     inode: int

@@ -5,6 +5,7 @@ import os
 import stat
 import time
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -24,7 +25,6 @@ Send = Callable[[bytes], Awaitable[None]]
 
 # A larger file goes before the guards in pieces, so that neither memory nor any one step grows with its size.
 _PIECE_BYTES = 4 << 20
-_QUICK_BYTES = 1 << 18
 _ENTRIES_PER_LINE = 1_000
 
 
@@ -47,9 +47,7 @@ class Reader:
         return not (self.shown or self._listed)
 
     async def stat(self, name: str) -> dict[str, Any]:
-        """A listing of its folder would tell as much, and so would a read."""
-        if not await self._can_list(os.path.dirname(name)):
-            await self._guard.admit("read_file", path=entries.as_path(name))
+        await self._admit_stat(name)
         return {"trail": self._show(await in_thread(partial(entries.trail, self._ctx, name)))}
 
     async def list_folder(self, name: str, send: Send) -> dict[str, Any]:
@@ -87,13 +85,21 @@ class Reader:
         self._guard.log("read", name)
         return {"trail": self._show(trail), "fetched": True}
 
-    async def claim(self, name: str) -> dict[str, Any]:
-        """The script replaces a file unseen. It learns nothing, and a change during its run is a conflict."""
+    async def claim(self, name: str, *, look: bool) -> dict[str, Any]:
+        """The script replaces a file unseen, and a change on the host during its run is a conflict.
+
+        With `look` it also gets the answer of `stat`, if it may. Otherwise it learns nothing.
+        """
         self._entries.spend()
         found = await in_thread(partial(entries.fingerprint, self._absolute(name)))
         is_recent = entries.changed_since(found, self.in_step_since)
         self.shown.setdefault(name, None if is_recent else found)
-        return {}
+        with suppress(ToolError):
+            if look and found:
+                return await self.stat(name)
+            if look:  # so that what the guards do tells nothing of whether the file is there
+                await self._admit_stat(name)
+        return {"trail": []}
 
     def outdated(self, within_names: Iterable[str]) -> tuple[list[str], list[str]]:
         """The shown names that have changed on the host, and the listed folders whose entries have. It blocks."""
@@ -121,6 +127,11 @@ class Reader:
         except (OSError, ToolError):
             return None
 
+    async def _admit_stat(self, name: str) -> None:
+        """A listing of its folder would tell as much, and so would a read."""
+        if not await self._can_list(os.path.dirname(name)):
+            await self._guard.admit("read_file", path=entries.as_path(name))
+
     async def _can_list(self, folder: str) -> bool:
         if folder not in self._may_list:
             try:
@@ -132,12 +143,13 @@ class Reader:
         return self._may_list[folder]
 
     def _open_at_once(self, name: str) -> tuple[list[Found], Piece] | None:
-        """For a small file that is still as the script was shown it. Reading that costs less than waking a thread.
-
-        The mirror has the folders above it, so the trail is only the file.
-        """
+        """For a small file that is still as it was shown. The mirror has the folders above it, so its trail is itself."""
         shown, folder = self.shown.get(name), name.rpartition("/")[0]
-        if not isinstance(shown, FileState) or shown.size > _QUICK_BYTES or (folder and folder not in self.shown):
+        if (
+            not isinstance(shown, FileState)
+            or shown.size > entries.QUICK_BYTES
+            or (folder and folder not in self.shown)
+        ):
             return None
         absolute = readable(self._ctx, entries.as_path(name))
         try:

@@ -36,6 +36,7 @@ class Question(msgspec.Struct):
     op: Literal["stat", "list", "read", "claim", "withheld", "changed"]
     path: str = ""
     quiet: bool = False
+    look: bool = False
     count: int = 0
     changes: Annotated[list[Reported], msgspec.Meta(max_length=1_000)] = []
 
@@ -171,7 +172,7 @@ class WorkspaceView:
             case "list":
                 return await self._reader.list_folder(name, send)
             case "claim":
-                return await self._reader.claim(name)
+                return await self._reader.claim(name, look=asked.look)
             case "read":
                 self._order.on_read()
                 return await self._reader.read(name, send)
@@ -183,9 +184,8 @@ class WorkspaceView:
             case "changed":
                 self._order.on_end()
                 self._changes.note(asked.changes)
-                for change in asked.changes:
-                    if self.write and change.kind == "file" and self._query:
-                        await self._changes.fetch(change, self._query)
+                if self.write and self._query:
+                    await self._changes.fetch(asked.changes, self._query)
         return {}
 
     def _names_in(self, call: ToolCall) -> list[str]:
