@@ -22,7 +22,7 @@ from ..threads import in_thread
 from ..tools import Policy, ToolContext
 from ..tools.change_log import FOLDER, ChangeLog, FileChange, Version, same, version_at
 from ..tools.scope import Scope
-from ..workspace.arguments import counted
+from ..workspace.arguments import counted, first_few
 from ..workspace.changes.atomic import Change, commit, locked
 from ..workspace.content import is_binary
 from ..workspace.diffs import unified_diff
@@ -36,7 +36,6 @@ Changes = Mapping[str, FileChange]
 _KIND = "file_changes"
 _TURNS_KEPT = 10
 _BYTES_KEPT = 100_000_000
-_PATHS_NAMED = 10
 _NOT_COVERED = "Changes made by shell commands are not covered."
 
 
@@ -89,7 +88,7 @@ class Undo(Work):
         finally:  # files that were put back must be recorded so, even if a cancel came meanwhile
             if not restoring.exception():
                 names = restoring.result()
-                self.text = f"Undid the changes to {counted(len(names), 'path')}: {_named(names)}. {_NOT_COVERED}"
+                self.text = f"Undid the changes to {counted(len(names), 'path')}: {first_few(names)}. {_NOT_COVERED}"
                 turn.journal.delete_record(_KIND, record.key)
                 history.tell_model(scope.masker.mask(f"[The user took back an earlier turn's work. {self.text}]"))
         restoring.result()
@@ -132,7 +131,9 @@ def _restore(ctx: ToolContext[Any], changes: Changes) -> list[str]:
         }
         for why, paths in obstacles.items():
             if paths:
-                raise EthosError(f"Nothing was undone, since these {why}: {_named(list(map(files.display, paths)))}.")
+                raise EthosError(
+                    f"Nothing was undone, since these {why}: {first_few(list(map(files.display, paths)))}."
+                )
         commit(ctx, [_putting_back(path, change.before) for path, change in edits.items()])
     for path in sorted(folders, reverse=True):
         with suppress(OSError):  # a new folder that something else has been put in stays
@@ -193,8 +194,3 @@ def _pack(changes: Changes, masker: Masker) -> bytes:
 def _unpack(record: StoredRecord) -> Changes:
     pairs = msgspec.msgpack.decode(zlib.decompress(record.blob or b""), type=list[tuple[bytes, FileChange]])
     return {os.fsdecode(path): change for path, change in pairs}
-
-
-def _named(names: list[str]) -> str:
-    others = f" and {len(names) - _PATHS_NAMED:,} more" if names[_PATHS_NAMED:] else ""
-    return ", ".join(names[:_PATHS_NAMED]) + others

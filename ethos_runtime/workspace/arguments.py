@@ -1,7 +1,7 @@
 """What the tools' arguments have in common."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 from msgspec import Meta
@@ -14,6 +14,7 @@ Count = Annotated[int, Meta(ge=0)]
 
 _PATH_ARGUMENTS = ("path", "from", "to", "source", "destination", "cwd")
 _MAX_CHANGE_CHARS = 10_000_000
+_NAMED_CHARS = 600
 
 
 def readable(ctx: Context, path: str) -> str:
@@ -84,3 +85,14 @@ def noted(ctx: Context, text: str, notes: str) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def first_few(paths: Sequence[str]) -> str:
+    """As many of the paths as fit in a sentence, and how many more there are."""
+    shown: list[str] = []
+    room = _NAMED_CHARS
+    for path in paths:
+        if shown and (room := room - len(path) - 2) < 0:
+            break
+        shown.append(path[:200])
+    return ", ".join(shown) + (f" and {len(paths) - len(shown):,} more" if len(shown) < len(paths) else "")

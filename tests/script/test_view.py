@@ -55,6 +55,43 @@ async def test_open_and_pathlib_read_text_and_bytes_of_any_size(runtime, workspa
     }
 
 
+async def test_a_listed_file_is_read_as_it_is_now_and_only_once(open_runtime, sandbox, workspace):
+    @tool(script_safe=True, read_only=True)
+    def meanwhile() -> None:
+        (workspace / "to-folder").unlink()
+        (workspace / "gone").unlink()
+        lay_out(workspace, {"same": "same", "shorter": "s", "longer": "l" * 300_000, "to-folder/in": ""})
+
+    lay_out(workspace, dict.fromkeys(("same", "shorter", "longer", "to-folder", "gone"), "four"))
+    toolset = ["run_code", "read_file", "write_file", "list_dir", "meanwhile"]
+    runtime = await open_runtime(sandbox=sandbox, tools=[meanwhile], toolset=toolset)
+    code = """
+        import json, os
+        from pathlib import Path
+        names = sorted(os.listdir("."))
+        ethos.call("meanwhile")
+        seen = {}
+        for name in names:
+            try:
+                seen[name] = [len(open(name).read()), len(Path(name).read_bytes()), Path(name).stat().st_size]
+            except OSError as error:
+                seen[name] = type(error).__name__
+        with open("same", "a") as file:
+            file.write("!")
+        print(json.dumps(seen))
+    """
+    assert await printed(runtime, code, write=True) == {
+        "gone": "FileNotFoundError",
+        "longer": [300_000] * 3,
+        "same": [4] * 3,
+        "shorter": [1] * 3,
+        "to-folder": "IsADirectoryError",
+    }
+    assert (workspace / "same").read_text() == "same!"
+    reads = [event.paths async for event in runtime.events(types=["file_access"]) if event.action == "read"]
+    assert reads == [["longer", "same", "shorter"]]
+
+
 async def test_a_missing_file_is_missing_and_files_are_no_calls(runtime, workspace):
     lay_out(workspace, {f"{number}.txt": "x" for number in range(120)})
     code = "print(sum([len(open(f'{n}.txt').read()) for n in range(120)]))"

@@ -21,7 +21,7 @@ from ...threads import in_thread
 from ...tools import ToolError, ToolResult
 from ...tools.confinement import within
 from ...tools.holding import PENDING
-from ..arguments import Context
+from ..arguments import Context, first_few
 from ..changes.atomic import Change, cleared, commit, file_exists, locked, made_folder, recorded
 from . import entries, limits
 from .guard import FileGuard
@@ -271,10 +271,8 @@ class ChangeSet:
                 advice = "To add to a file, the toolset needs read_file, and a C library needs it in `files`."
                 raise ToolError("conflict", f"{name} exists, but the script took it for a new file. {advice}")
         if conflicts:
-            others = f" and {len(conflicts) - 1} more" if len(conflicts) > 1 else ""
-            raise ToolError(
-                "conflict", f"{conflicts[0]}{others} changed on the host while the script ran. Run the script again."
-            )
+            message = f"{first_few(conflicts)} changed on the host while the script ran. Run the script again."
+            raise ToolError("conflict", message)
 
     def _mode(self, change: Reported, absolute: str) -> int:
         """A file keeps its mode unless the script has set one, and nobody else gets to write it or run as its owner."""

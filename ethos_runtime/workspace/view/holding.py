@@ -25,6 +25,7 @@ from ...tools.dispatcher import Dispatcher
 from ...tools.guards import FromScript
 from ...tools.holding import CANNOT_HOLD, HeldCall, require_records
 from ...tools.scope import Scope
+from ..arguments import first_few
 from . import entries
 from .applying import ChangeSet, Reported, Waiting
 from .guard import FileGuard
@@ -133,8 +134,7 @@ def _restore(scope: Scope, changes: ChangeSet, reader: Reader, files: Sequence[H
             changes.stage(file, content[offset : offset + file.size])
             offset += file.size
     if conflicts:
-        others = f" and {len(conflicts) - 1} more" if len(conflicts) > 1 else ""
-        raise ToolError("conflict", f"{conflicts[0]}{others} changed on the host while the script's changes were held.")
+        raise ToolError("conflict", f"{first_few(conflicts)} changed on the host while the script's changes were held.")
     changes.note(files)
 
 

@@ -143,13 +143,10 @@ class Reader:
         return self._may_list[folder]
 
     def _open_at_once(self, name: str) -> tuple[list[Found], Piece] | None:
-        """For a small file that is still as it was shown. The mirror has the folders above it, so its trail is itself."""
+        """For a small file that is still as it was shown. Its trail leaves out the folders, which the mirror has."""
         shown, folder = self.shown.get(name), name.rpartition("/")[0]
-        if (
-            not isinstance(shown, FileState)
-            or shown.size > entries.QUICK_BYTES
-            or (folder and folder not in self.shown)
-        ):
+        is_small = isinstance(shown, FileState) and shown.size <= entries.QUICK_BYTES
+        if not is_small or (folder and folder not in self.shown):
             return None
         absolute = readable(self._ctx, entries.as_path(name))
         try:
@@ -159,7 +156,8 @@ class Reader:
         file = entries.found_as(name, status)
         if file.fingerprint != shown or not stat.S_ISREG(status.st_mode):
             return None
-        return [file], entries.read_piece(absolute, 0, shown.size, most=_PIECE_BYTES, inode=shown.inode, encoding=None)
+        size = status.st_size
+        return [file], entries.read_piece(absolute, 0, size, most=size, inode=status.st_ino, encoding=None)
 
     def _open(self, name: str) -> tuple[list[Found], Piece | None]:
         trail = entries.trail(self._ctx, name)

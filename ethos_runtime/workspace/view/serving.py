@@ -15,7 +15,7 @@ from ...script.view import ViewOrder
 from ...threads import in_thread
 from ...tools import ToolCall, ToolContext, ToolError
 from ...tools.confinement import within
-from ..arguments import counted, named_paths
+from ..arguments import counted, first_few, named_paths
 from ..search.globs import is_literal
 from ..search.listing import glob
 from . import entries, limits
@@ -26,7 +26,6 @@ from .reading import Reader, Send
 
 _REFUSALS = ("not_available", "tool_blocked", "path_escape")
 _NAMES_PER_QUERY = 5_000
-_NAMED_CHARS = 600
 _FAILURES_KEPT = 1_000
 
 
@@ -54,14 +53,17 @@ class WorkspaceView:
         self._questions = limits.Allowance(limits.MAX_QUESTIONS, "ask about files {} times")
         self._query: Query | None = None
         self._failures: dict[str, str] = {}
+        # Why the script's changes could not be taken from the sandbox.
+        self._uncollected: ToolError | None = None
         self._remarks: list[str] = []
         self.blind = not (self._guard.has("read_file") or self._guard.listing_tool)
         self.files: Sequence[str] = []
 
     async def choose_files(self, patterns: Sequence[str]) -> None:
+        files = self._ctx.files
         chosen: dict[str, None] = {}
         for pattern in patterns:
-            absolute = self._ctx.files.confine(pattern, from_script=True) if is_literal(pattern) else ""
+            absolute = files.confine(pattern, from_script=True) if is_literal(pattern) else ""
             if absolute and not os.path.isdir(absolute):  # one file needs no right to list
                 await self._guard.admit("read_file", path=pattern)
                 found = [absolute] if os.path.exists(absolute) else []
@@ -71,10 +73,8 @@ class WorkspaceView:
                 found = matches.data["paths"]
             if not found:
                 raise ToolError("not_found", f"No file matches {pattern!r} in `files`. Patterns start at the root.")
-            for path in found:
-                chosen[
-                    entries.check_name(self._ctx.files.display(self._ctx.files.absolute(path)).removeprefix("./"))
-                ] = None
+            names = (files.display(files.absolute(path)).removeprefix("./") for path in found)
+            chosen.update(dict.fromkeys(map(entries.check_name, names)))
         limits.Allowance(limits.MAX_FILES, "read {} files").spend(len(chosen))
         self.files = list(chosen)
 
@@ -95,11 +95,12 @@ class WorkspaceView:
         except (msgspec.ValidationError, SandboxError, UnicodeError) as error:
             code, message = "EIO", str(error)[:300]
         message = self._ctx.mask(message).rstrip(".")
+        path = asked.path[:4096] or "."
         if asked.op == "changed":
-            self._failures[""] = message
-        elif not asked.quiet and asked.path not in self._failures and len(self._failures) < _FAILURES_KEPT:
-            self._failures[asked.path[:4096] or "."] = message[:300]
-            self._guard.log("refused", asked.path[:4096])
+            self._uncollected = ToolError("too_large" if code == "EFBIG" else "io_error", f"{message}.")
+        elif not asked.quiet and path not in self._failures and len(self._failures) < _FAILURES_KEPT:
+            self._failures[path] = message[:300]
+            self._guard.log("refused", path)
         return {"errno": code, "error": message}
 
     async def unapplied_change(self, call: ToolCall) -> str | None:
@@ -125,36 +126,35 @@ class WorkspaceView:
 
     async def finish(self, damaged: Collection[str]) -> dict[str, list[str]] | None:
         reported = self._changes.reported
-        if problem := self._failures.pop("", None):
-            raise ToolError("too_large", f"{problem}.")
+        if self._uncollected:
+            raise self._uncollected
         if unfetched := [change.path for change in reported if change.kind == "unfetched"]:
             raise ToolError(
                 "invalid_input",
-                f"A program moved or unlocked what was never copied in: {_named(unfetched)}. Name it in `files`.",
+                f"A program moved or unlocked what was never copied in: {first_few(unfetched)}. Name it in `files`.",
             )
         if self.write:
             if folders := [change.path or "." for change in reported if change.kind == "folder_mode"]:
-                self._remarks.append(f"A script cannot change a folder's permissions. Unchanged: {_named(folders)}.")
+                self._remarks.append(f"A script cannot change a folder's permissions. Unchanged: {first_few(folders)}.")
             if isinstance(outcome := await self._changes.apply(damaged), Applied):
                 return self._describe(outcome)
             await hold_changes(self._order, self._changes, self._reader, outcome)
             held = [change.path for change in outcome.changes]
-            self._remarks.append(f"No file has changed yet. Changes to {len(held):,} are pending: {_named(held)}.")
+            self._remarks.append(f"No file has changed yet. Changes to {len(held):,} are pending: {first_few(held)}.")
             return None
         if reported:
             files = [change.path for change in reported if change.kind != "folder"]
             self._remarks.append(
-                f"Changes were not applied, since `write` was not set: {_named(files or [reported[0].path])}."
+                f"Changes were not applied, since `write` was not set: {first_few(files or [reported[0].path])}."
             )
         return None
 
     def notes(self) -> list[str]:
-        failed = [(name, message) for name, message in self._failures.items() if name]
-        if not failed:
+        if not self._failures:
             return self._remarks
-        name, message = failed[0]
-        first = f"{name[:200]}: {message[:300]}."
-        many = counted(len(failed), "path") + (" or more" if len(failed) >= _FAILURES_KEPT else "")
+        name, message = next(iter(self._failures.items()))
+        first = f"{name[:200]}: {message}."
+        many = counted(len(self._failures), "path") + (" or more" if len(self._failures) >= _FAILURES_KEPT else "")
         return [f"{many} could not be read or listed. The first was {first}", *self._remarks]
 
     def stop(self) -> None:
@@ -202,24 +202,13 @@ class WorkspaceView:
 
     def _describe(self, applied: Applied) -> dict[str, list[str]]:
         changes: dict[str, list[str]] = {action: sorted(paths) for action, paths in applied.paths.items()}
-        if parts := [f"{action} {len(paths):,} ({_named(paths)})" for action, paths in changes.items() if paths]:
+        if parts := [f"{action} {len(paths):,} ({first_few(paths)})" for action, paths in changes.items() if paths]:
             self._remarks.append(f"Files: {'; '.join(parts)}.")
         else:
             self._remarks.append("No file was changed.")
         if left := applied.folders_left:
             self._remarks.append(
-                f"Left as they were: the folders {_named(left)}. "
+                f"Left as they were: the folders {first_few(left)}. "
                 "An empty folder is made only with mkdir in the toolset, and removed only if nothing else is in it."
             )
         return changes
-
-
-def _named(names: Sequence[str]) -> str:
-    """As many names as fit in a note."""
-    shown: list[str] = []
-    room = _NAMED_CHARS
-    for name in names:
-        if shown and (room := room - len(name) - 2) < 0:
-            break
-        shown.append(name[:200])
-    return ", ".join(shown) + (f" and {len(names) - len(shown):,} more" if len(shown) < len(names) else "")
