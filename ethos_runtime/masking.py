@@ -40,13 +40,16 @@ _KEY_HINTS = (
     "hf_",
     "-----BEGIN",
 )
-_ANY_HINT = re.compile("|".join(_KEY_HINTS))
 _KEY_STARTS = (*(hint for hint in _KEY_HINTS if hint not in ("k_live_", "-----BEGIN")), "sk_live_", "rk_live_")
-_PARTIAL_STARTS = "|".join({start[:length] for start in _KEY_STARTS for length in range(1, len(start))})
+_PARTIAL_STARTS = {start[:length] for start in _KEY_STARTS for length in range(1, len(start))}
 # What may turn out to be a key, at the very end of what has been streamed so far.
-_OPEN_KEY = re.compile(rf"\b(?:(?:{'|'.join(_KEY_STARTS)})[\w-]*+|{_PARTIAL_STARTS})\Z")
+_OPEN_KEY = re.compile(rf"\b(?:(?:{'|'.join(_KEY_STARTS)})[\w-]*+|{'|'.join(_PARTIAL_STARTS)})\Z")
 _LONGEST_KEY = 1_000
 _OPEN_PEM = re.compile(rf"(?:{_PEM_START}{_PEM_BODY}[-\w :]{{0,50}}|-----B[A-Z ]{{0,45}}-{{0,4}}|-{{1,5}})\Z")
+# So much of a secret serves as its hint. `re` caches every pattern, so none may hold the whole of a user's key.
+_HINT_CHARS = 4
+# In a longer text, a plain search for each hint is quicker than one pattern for all of them.
+_SHORT_TEXT = 200
 
 
 @frozen(kw_only=True)
@@ -70,6 +73,7 @@ class Masker:
         self._values: list[str] = []
         self._words: set[str] = set()
         self._word_as_credential: re.Pattern[str] | None = None
+        self._gather_hints()
         for secret in secrets:
             self.add(secret)
 
@@ -85,6 +89,13 @@ class Masker:
         else:
             # Longest first, in case one secret holds another.
             self._values = sorted({*self._values, value, to_json(value)[1:-1]}, key=len, reverse=True)
+        self._gather_hints()
+
+    def _gather_hints(self) -> None:
+        """Nearly all text has nothing to mask, and these two tests show that at a fraction of the cost."""
+        own = {secret[:_HINT_CHARS] for secret in (*self._values, *self._words)}
+        self._find_hint = re.compile("|".join(map(re.escape, (*_KEY_HINTS, "-----", *sorted(own))))).search
+        self._cut_hints = (*_PARTIAL_STARTS, "-", *{hint[:end] for hint in own for end in range(1, _HINT_CHARS)})
 
     def mask(self, text: str) -> str:
         """Valid Unicode without the known secrets."""
@@ -98,13 +109,17 @@ class Masker:
 
     def mask_event(self, text: str) -> str:
         """Also without anything shaped like a well-known key, since logs travel far."""
+        if len(text) < _SHORT_TEXT and text.isascii() and not self._find_hint(text):
+            return text
         text = self.mask(text)
-        # Nearly all text stops at a hint. One pattern finds those sooner in short text, plain searches in long.
-        hinted = _ANY_HINT.search(text) if len(text) < 200 else any(map(text.__contains__, _KEY_HINTS))
-        return _KEY_SHAPES.sub(MASK, text) if hinted else text
+        return _KEY_SHAPES.sub(MASK, text) if any(map(text.__contains__, _KEY_HINTS)) else text
 
     def split_stream(self, text: str) -> tuple[str, str]:
         """What may be shown of streamed text, and a tail to hold back because a key may continue in it."""
+        if not text.isascii():
+            text = valid_unicode(text)
+        if not (self._words or self._find_hint(text) or text.endswith(self._cut_hints)):
+            return text, ""
         cut = self._start_of_open_secret(text)
         if cut < len(text):
             # What looks like the start of one secret may be the end of another, which must not be cut in two.

@@ -76,3 +76,17 @@ def test_a_word_is_masked_as_a_credential_in_a_stream_too():
         ready, held = masker.split_stream(held + character)
         shown += ready
     assert shown + held == "postgres: use pg://me:[masked]@db, and then postgres does the rest."
+
+
+def test_the_quick_tests_pass_nothing_that_the_full_ones_would_mask_or_hold_back():
+    secrets = [Secret(value=value) for value in (FIRST, 'pa"ss\\word-1', "ключ-от-двери")]
+    quick, full = Masker(secrets), Masker(secrets)
+    full._find_hint = lambda text: True
+    chance = random.Random(3)
+    sources = [*SHAPES, *(secret.value for secret in secrets), 'pa\\"ss\\\\word-1', "plain words - and so on"]
+    for _ in range(5000):
+        text = "".join(
+            chance.choice(("", " ")) + chance.choice(sources)[: chance.choice((1, 2, 3, 5, 9, 60))] for _ in "ab"
+        )
+        assert quick.split_stream(text) == full.split_stream(text)
+        assert quick.mask_event(text) == full.mask_event(text)
