@@ -4,9 +4,10 @@ import re
 import secrets
 import string
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
-from attrs import astuple, evolve
+from attrs import evolve, fields_dict
 
 from ..events import TextDelta, ThinkingDelta
 from ..masking import Masker
@@ -31,6 +32,7 @@ from ..tools import ToolError
 _CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 _MOST_USAGE = 2**31
+_figures_of = attrgetter(*fields_dict(Usage))
 
 
 class Reply:
@@ -112,7 +114,7 @@ class Reply:
 
     def _add_opening_text(self, chunk: TextChunk) -> None:
         """Text that may yet turn out to be thinking in tags."""
-        for words in self._tags.feed(chunk.text):
+        for words in self._tags.feed(chunk.text) if chunk.text else ():
             self._add_words(words)
         if chunk.provider_data is not None:
             self._flush_tags()
@@ -178,4 +180,4 @@ def _new_id_like(given: str) -> str:
 
 def _is_plausible(usage: Usage) -> bool:
     """A negative or endless figure would undo the cost cap, and a store may not be able to keep it."""
-    return all(figure is None or 0 <= figure < _MOST_USAGE for figure in astuple(usage, recurse=False))
+    return all(figure is None or 0 <= figure < _MOST_USAGE for figure in _figures_of(usage))

@@ -8,7 +8,7 @@ from attrs import define, field
 from ..eventlog.journal import Journal
 from ..events import Notice
 from ..providers import Chunk, ProviderError, Request, Text, TextChunk, ThinkingChunk, ToolCallChunk, ToolReply
-from ..providers.stall import stall_clock
+from ..providers.stall import StallClock
 from .reply import Reply
 
 # A provider that never waits would otherwise starve the turn's readers.
@@ -33,14 +33,15 @@ async def stream_into(reply: Reply, request: Request, stall_seconds: float, timi
     """Raises ProviderError unless the reply is whole."""
     chunks, taken = reply.model.provider.stream(request), 0
     try:
-        async with stall_clock(stall_seconds) as restart_clock:
-            async for chunk in chunks:
-                if timing.first_token_ms is None and _has_tokens(chunk):
-                    timing.first_token_ms = timing.elapsed_ms()
-                reply.take(chunk)
-                restart_clock()
-                if (taken := taken + 1) % _CHUNKS_BETWEEN_YIELDS == 0:
-                    await asyncio.sleep(0)
+        async with asyncio.timeout(stall_seconds) as deadline:
+            with StallClock(deadline, stall_seconds) as restart_clock:
+                async for chunk in chunks:
+                    if timing.first_token_ms is None and _has_tokens(chunk):
+                        timing.first_token_ms = timing.elapsed_ms()
+                    reply.take(chunk)
+                    restart_clock()
+                    if (taken := taken + 1) % _CHUNKS_BETWEEN_YIELDS == 0:
+                        await asyncio.sleep(0)
     except TimeoutError:
         raise ProviderError("stall", message=f"The model sent nothing for {stall_seconds:g} s.") from None
     finally:

@@ -11,6 +11,7 @@ import resource
 import socket
 from collections import defaultdict
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 from weakref import WeakSet
 
@@ -24,6 +25,10 @@ from .stall import restart_stall_clock
 _MOST_KEPT_FREE = 128
 # Nothing announces that a descriptor was closed, so the first in line tries again this often.
 _RETRY_SECONDS = 0.02
+
+# Whether this task's latest request went out on a connection that had served another. aiohttp's tracing can tell
+# that too, but it costs a tenth of a request.
+got_kept_connection = ContextVar("got_kept_connection", default=False)
 
 
 @frozen
@@ -40,6 +45,7 @@ class PatientConnector(aiohttp.TCPConnector):
     def __init__(self) -> None:
         super().__init__(limit=0, socket_factory=self._new_socket)
         self._sockets: WeakSet[socket.socket] = WeakSet()
+        self._used: WeakSet[object] = WeakSet()
         # One line for each server, so that one which does not answer holds up no other.
         self._lines: defaultdict[object, _Line] = defaultdict(_Line)
 
@@ -64,11 +70,18 @@ class PatientConnector(aiohttp.TCPConnector):
     async def _try_to_connect(self, *args: Any, **kwargs: Any) -> Connection | None:
         """None if there is no descriptor to spare until another request ends."""
         had_sockets = self._has_sockets()
+        got_kept_connection.set(False)
         try:
-            return await super().connect(*args, **kwargs)
+            connection = await super().connect(*args, **kwargs)
         except OSError as error:
             if error.errno not in (errno.EMFILE, errno.ENFILE):
                 raise
+        else:
+            if connection.protocol in self._used:
+                got_kept_connection.set(True)
+            else:
+                self._used.add(connection.protocol)
+            return connection
         if had_sockets or self._has_sockets():
             return None
         message = "This process has run out of file descriptors. Close some files, or raise `ulimit -n`."

@@ -7,9 +7,10 @@ import io
 import json
 from collections.abc import AsyncGenerator, Callable, Collection, Mapping
 from contextlib import suppress
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
+
+import msgspec
 
 from ..errors import describe
 from .contract import ProviderError
@@ -21,7 +22,9 @@ if TYPE_CHECKING:
 
 MAX_STREAM_BYTES = 256 * 1024 * 1024
 _MAX_ERROR_BYTES = 16 * 1024
+_PIECE_BYTES = 4096
 _CLOSING_SECONDS = 0.5
+_decode = msgspec.json.Decoder().decode
 
 
 class HttpClient:
@@ -67,8 +70,9 @@ class HttpClient:
                     raise http_error(response.status, said, response.headers, host=_host(url), key_name=key_name)
                 stream = _EventStream(last)
                 while not stream.ended:
-                    if events := stream.feed(await response.content.readany()):
-                        yield events
+                    for piece in _in_pieces(await response.content.readany()):
+                        if not stream.ended and (events := stream.feed(piece)):
+                            yield events
                 if isinstance(whole := stream.stray and _lenient(stream.stray), dict) and whole.get("error"):
                     raise stream_error(whole["error"])
                 if isinstance(whole, dict) and (events := unstreamed(whole)):
@@ -111,17 +115,11 @@ def _open_session() -> aiohttp.ClientSession:
 
     from .descriptors import PatientConnector
 
-    async def note_reuse(_: object, context: SimpleNamespace, __: object) -> None:
-        context.trace_request_ctx["reused"] = True
-
-    trace = aiohttp.TraceConfig()
-    trace.on_connection_reuseconn.append(note_reuse)
     return aiohttp.ClientSession(
         connector=PatientConnector(),
         timeout=aiohttp.ClientTimeout(sock_connect=30),
         cookie_jar=aiohttp.DummyCookieJar(),
         headers={"Content-Type": "application/json", "Accept": "text/event-stream"},
-        trace_configs=[trace],
     )
 
 
@@ -132,14 +130,15 @@ async def _post(
     import aiohttp
 
     while True:
-        seen = {"reused": False}
+        # aiohttp wants a large body as a file, so that it can be written in pieces.
+        payload = aiohttp.BytesPayload(body) if len(body) < 2**20 else aiohttp.BytesIOPayload(io.BytesIO(body))
         try:
             # A redirect would carry the key to a host that the user never named.
-            return await session.post(
-                url, data=_payload(body), headers=headers, proxy=proxy, allow_redirects=False, trace_request_ctx=seen
-            )
+            return await session.post(url, data=payload, headers=headers, proxy=proxy, allow_redirects=False)
         except aiohttp.ClientConnectionError:
-            if not seen["reused"]:
+            from .descriptors import got_kept_connection
+
+            if not got_kept_connection.get():
                 raise
 
 
@@ -147,11 +146,9 @@ class _EventStream:
     """From bytes to JSON events. `stray` is the start of a body in which no event has been found."""
 
     def __init__(self, last: Collection[str]) -> None:
-        import msgspec
-
         self.ended = False
         self.stray = bytearray()
-        self._last, self._decode, self._parser = last, msgspec.json.decode, SseParser()
+        self._last, self._parser = last, SseParser()
         self._size = 0
         self._found = False
 
@@ -163,12 +160,12 @@ class _EventStream:
         self.ended = not received
         events = []
         for name, data in self._parser.feed(received or b"\n\n"):
+            if data.strip() == b"[DONE]":
+                self.ended = True
+                break
             try:
-                event = self._decode(data)
+                event = _decode(data)
             except (ValueError, RecursionError):
-                if data.strip() == b"[DONE]":
-                    self.ended = True
-                    break
                 event = _lenient(data)
             if type(event) is dict:
                 if name:
@@ -180,12 +177,17 @@ class _EventStream:
                 raise ProviderError("server", message="The server sent an event that is not a JSON object.")
         if self._last and any(str(event.get("type")) in self._last for event in events[-2:]):
             self.ended = True
-        self._found = self._found or bool(events)
-        if self._found:
+        if events:
+            self._found = True
             self.stray.clear()
-        elif len(self.stray) < MAX_EVENT_BYTES:
+        elif not self._found and len(self.stray) < MAX_EVENT_BYTES:
             self.stray += received
         return events
+
+
+def _in_pieces(received: bytes) -> list[bytes]:
+    """Hundreds of events that are decoded at once would each time set off Python's cycle collector."""
+    return [received[at : at + _PIECE_BYTES] for at in range(0, len(received), _PIECE_BYTES)] or [b""]
 
 
 def _lenient(data: bytes | bytearray) -> Any:
@@ -194,11 +196,6 @@ def _lenient(data: bytes | bytearray) -> Any:
         return json.loads(data.decode(errors="replace"))
     except (ValueError, RecursionError):
         return None
-
-
-def _payload(body: bytes) -> Any:
-    """aiohttp wants a large body as a file, so that it can be written in pieces."""
-    return body if len(body) < 1024 * 1024 else io.BytesIO(body)
 
 
 async def _head(response: aiohttp.ClientResponse) -> bytes:

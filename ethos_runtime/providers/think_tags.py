@@ -47,6 +47,8 @@ class ThinkTags:
     def flush(self) -> list[TextChunk | ThinkingChunk]:
         """What was held back in case it began a tag."""
         held, self._held = self._held, ""
+        if not held:
+            return []
         if self._ending:
             return [ThinkingChunk(held)]
         return [TextChunk(held.lstrip() if self.found else held)]
