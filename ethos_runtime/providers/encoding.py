@@ -4,8 +4,9 @@ import json
 import re
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from functools import cache
 from typing import Any, Generic, TypeVar
+
+import msgspec
 
 from ..text import valid_unicode
 from .messages import Image, Text
@@ -34,7 +35,7 @@ def sendable_image(image: Image, max_bytes: int) -> Image | Text:
 def encode_json(value: object, **arrays: Iterable[bytes]) -> bytes:
     """UTF-8 JSON. `arrays` adds keys to a non-empty object, each an array of items that are encoded already."""
     try:
-        encoded = _encoder()(value)
+        encoded = _encode(value)
     except UnicodeEncodeError:
         encoded = valid_unicode(json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_plain)).encode()
     if not arrays:
@@ -49,17 +50,21 @@ def encode_json(value: object, **arrays: Iterable[bytes]) -> bytes:
     return b"".join([*pieces, b"}"])
 
 
-@cache
-def _encoder() -> Callable[[object], bytes]:
-    import msgspec
-
-    return msgspec.json.Encoder(enc_hook=_plain).encode
-
-
 def _plain(value: object) -> object:
     if isinstance(value, Mapping):
         return dict(value)
     raise TypeError(f"A {type(value).__name__} cannot be sent as JSON.")
+
+
+_encode = msgspec.json.Encoder(enc_hook=_plain).encode
+
+
+class _Encoded(weakref.ref[Any], Generic[V]):
+    """A weak reference that carries its own entry. Every cached message has one, so it is a single small object."""
+
+    __slots__ = ("key", "value")
+    key: int
+    value: V
 
 
 class EncodingCache(Generic[K, V]):
@@ -67,13 +72,15 @@ class EncodingCache(Generic[K, V]):
 
     def __init__(self, encode: Callable[[K], V]) -> None:
         self._encode = encode
-        self._known: dict[int, tuple[V, weakref.ref[Any]]] = {}
+        self._known = known = dict[int, _Encoded[V]]()
+        self._forget: Callable[[Any], object] = lambda entry: known.pop(entry.key, None)
 
     def __call__(self, records: Iterable[K]) -> list[V]:
         known = self._known
-        return [(known.get(id(record)) or self._add(record))[0] for record in records]
+        return [(known.get(id(record)) or self._add(record)).value for record in records]
 
-    def _add(self, record: K) -> tuple[V, object]:
-        known, key = self._known, id(record)
-        known[key] = entry = self._encode(record), weakref.ref(record, lambda _: known.pop(key, None))
+    def _add(self, record: K) -> _Encoded[V]:
+        entry: _Encoded[V] = _Encoded(record, self._forget)
+        entry.key, entry.value = id(record), self._encode(record)
+        self._known[entry.key] = entry
         return entry
