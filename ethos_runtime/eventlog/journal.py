@@ -34,7 +34,7 @@ class Journal:
         self.feed = Feed(partial(_read_stored, weakref.ref(self), store, session))
         self.state: SessionState = {}
         self._store, self._mask = store, masker.mask_event
-        self._header: dict[str, Any] = {"session": session, "turn": turn, "tenant": tenant}
+        self._session, self._turn, self._tenant = session, turn, tenant
         self._lease: Lease | None = None
         self._seq = 0
         self._messages: list[Message] = []
@@ -69,7 +69,7 @@ class Journal:
                 self._write_now()
 
     def emit_delta(self, kind: type[TextDelta | ThinkingDelta], masked_text: str) -> None:
-        self.feed.publish(kind(text=masked_text, **self._header))
+        self.feed.publish(kind(text=masked_text, session=self._session, turn=self._turn, tenant=self._tenant))
 
     def record(self, kind: Callable[Fields, Event], /, *_: Fields.args, **fields: Fields.kwargs) -> Event:
         """Store an event without showing it."""
@@ -90,7 +90,7 @@ class Journal:
         for name, value in fields.items():
             if isinstance(value, str) and name not in _NEED_NO_MASK:
                 fields[name] = self._mask(value)
-        return kind(seq=seq, **self._header, **fields)
+        return kind(seq=seq, session=self._session, turn=self._turn, tenant=self._tenant, **fields)
 
     def add(self, message: Message) -> None:
         self._messages.append(message)
@@ -119,7 +119,7 @@ class Journal:
         self.put_record(StoredRecord(kind=kind, key=key, **self._header, **fields))
 
     def remember_key(self, key: str) -> None:
-        self._keys[key] = self._header["turn"]
+        self._keys[key] = self._turn
         self._write_soon()
 
     def put_record(self, record: StoredRecord) -> None:

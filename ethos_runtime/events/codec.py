@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from datetime import datetime
+from operator import attrgetter
 from typing import Any
 
 import attrs
@@ -20,6 +21,8 @@ _COMMON = tuple(attrs.fields_dict(Event))
 _NAMES: dict[type[Event], tuple[str, ...]] = {
     cls: _COMMON + tuple(name for name in attrs.fields_dict(cls) if name not in _COMMON) for cls in EVENT_TYPES.values()
 }
+_NAMES[UnknownEvent] = _COMMON
+_VALUES = {cls: attrgetter(*names) for cls, names in _NAMES.items()}
 
 
 def is_plugin_type(name: object) -> bool:
@@ -29,8 +32,9 @@ def is_plugin_type(name: object) -> bool:
 
 def event_to_dict(event: Event) -> dict[str, Any]:
     """The JSON form of an event, as stores, sinks and the server give it."""
-    record = {name: getattr(event, name) for name in _NAMES.get(type(event), _COMMON)}
-    record["time"] = event.time.isoformat(timespec="microseconds").replace("+00:00", "Z")
+    cls = type(event) if type(event) in _NAMES else UnknownEvent
+    record = dict(zip(_NAMES[cls], _VALUES[cls](event), strict=False))
+    record["time"] = event.time.isoformat("T", "microseconds").replace("+00:00", "Z")
     for name in ("tenant", "seq", "cursor"):
         if record[name] is None:
             del record[name]
@@ -40,7 +44,7 @@ def event_to_dict(event: Event) -> dict[str, Any]:
 def event_from_dict(record: Mapping[str, Any]) -> Event:
     """Unknown fields are dropped, and an unknown type becomes an UnknownEvent."""
     cls = EVENT_TYPES.get(record["type"], UnknownEvent)
-    known = {name: record[name] for name in _NAMES.get(cls, _COMMON) if name in record}
+    known = {name: record[name] for name in _NAMES[cls] if name in record}
     known["time"] = datetime.fromisoformat(record["time"])
     if cls is UnknownEvent:
         known["fields"] = {name: value for name, value in record.items() if name not in _COMMON}

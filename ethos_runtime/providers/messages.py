@@ -110,13 +110,15 @@ _PARTS: dict[str, type[Part]] = {
     "tool_reply": ToolReply,
 }
 _TAGS = {cls: tag for tag, cls in _PARTS.items()}
+_FIELDS: dict[type, tuple[str, ...]] = {cls: tuple(attrs.fields_dict(cls)) for cls in (Message, AttachedFile, *_TAGS)}
 
 
 def message_to_dict(message: Message) -> dict[str, Any]:
     """The JSON form in which stores keep a message."""
-    record = _present(message) | {"parts": [_part_to_dict(part) for part in message.parts]}
+    record = _present(message, Message)
+    record["parts"] = list(map(_part_to_dict, message.parts))
     if record.pop("files"):
-        record["files"] = [_present(file) for file in message.files]
+        record["files"] = [_present(file, AttachedFile) for file in message.files]
     return record
 
 
@@ -128,16 +130,16 @@ def message_from_dict(record: Mapping[str, Any]) -> Message:
     return Message(**fields)
 
 
-def _present(record: Message | Part | AttachedFile) -> dict[str, Any]:
-    return {name: value for name, value in attrs.asdict(record, recurse=False).items() if value is not None}
+def _present(record: object, cls: type) -> dict[str, Any]:
+    return {name: value for name in _FIELDS[cls] if (value := getattr(record, name)) is not None}
 
 
 def _part_to_dict(part: Part) -> dict[str, Any]:
-    record = {"type": _TAGS[type(part)], **_present(part)}
+    record = {"type": _TAGS[type(part)], **_present(part, type(part))}
     if isinstance(part, Image | Document):
         record["data"] = part.base64
     elif isinstance(part, ToolReply):
-        record["images"] = [_part_to_dict(image) for image in part.images]
+        record["images"] = list(map(_part_to_dict, part.images))
     return record
 
 

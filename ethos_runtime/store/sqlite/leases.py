@@ -9,7 +9,7 @@ from contextlib import suppress
 from sqlite3 import Connection
 
 from ..contract import Lease, Signal
-from ..shared import lease_lost, wrong_tenant
+from ..shared import wrong_tenant
 from .rows import encode
 
 LEASE_SECONDS = 6.0
@@ -66,11 +66,6 @@ def take(db: Connection, me: Holder, session: str, tenant: str | None, parent: s
         [session, token, me.id, me.machine, me.pid, now + LEASE_SECONDS],
     )
     return Lease(session=session, token=token, last_seq=last_seq, message_count=message_count, state=json.loads(state))
-
-
-def check(db: Connection, lease: Lease) -> None:
-    if not db.execute("SELECT 1 FROM leases WHERE session = ? AND token = ?", [lease.session, lease.token]).fetchone():
-        raise lease_lost(lease.session)
 
 
 def release(db: Connection, lease: Lease) -> None:

@@ -13,9 +13,13 @@ from ...providers import Message, message_from_dict, message_to_dict
 from ...text import valid_unicode
 from ..contract import Batch, NoteKey, NotePiece, SessionInfo
 from ..erasure import revise_note
+from ..shared import lease_lost
 from . import records
 
 _HEAD = "SELECT max(position, coalesce((SELECT max(id) FROM events), 0)) FROM log_floor"
+_STANDING = f"""
+    SELECT leases.token, message_count, mid_turn, ({_HEAD}) FROM sessions LEFT JOIN leases ON session = id WHERE id = ?
+"""
 _NOTE = "personality = ? AND tenant IS ? AND sender IS ?"
 
 
@@ -28,13 +32,18 @@ def encode(value: object) -> str:
 
 def stamp(time: datetime | None) -> str | None:
     """Text that sorts as the times do."""
-    return time.astimezone(UTC).isoformat(timespec="microseconds") if time else None
+    return time.astimezone(UTC).isoformat("T", "microseconds") if time else None
 
 
-def append(db: Connection, session: str, batch: Batch) -> int:
-    """Gives the head of the log. A turn commits at every step, so this asks as few statements of SQLite as it can."""
-    query = f"SELECT message_count, mid_turn, ({_HEAD}) FROM sessions WHERE id = ?"
-    count, was_mid_turn, newest = db.execute(query, [session]).fetchone()
+def append(db: Connection, session: str, batch: Batch, token: int | None = None) -> int:
+    """Gives the head of the log. With a `token`, it writes only if that is still the token of the session's lease.
+
+    A turn commits at every step, so this asks as few statements of SQLite as it can.
+    """
+    row = db.execute(_STANDING, [session]).fetchone()
+    if token is not None and (row is None or row[0] != token):
+        raise lease_lost(session)
+    _, count, was_mid_turn, newest = row
     changes: dict[str, object] = {}
     if batch.messages:
         db.executemany(

@@ -6,7 +6,6 @@ from collections.abc import AsyncIterable, AsyncIterator, Collection
 from contextlib import suppress
 from datetime import datetime, timedelta
 from pathlib import Path
-from sqlite3 import Connection
 from typing import Any, TypeVar
 
 from ...events import Event
@@ -71,7 +70,7 @@ class SqliteStore:
         await self._release(lease)
 
     async def append(self, lease: Lease, batch: Batch) -> None:
-        self._watch.note_head(await self._writer.write(_append, lease, batch))
+        self._watch.note_head(await self._writer.write(rows.append, lease.session, batch, lease.token))
 
     async def messages(self, session: str, start: int = 0) -> list[Message]:
         return await self._reader.run(rows.messages, session, start)
@@ -270,8 +269,3 @@ class SqliteStore:
     def _release(self, lease: Lease) -> asyncio.Future[None]:
         self._watch.drop((lease.session, lease.token))
         return self._writer.write(leases.release, lease)
-
-
-def _append(db: Connection, lease: Lease, batch: Batch) -> int:
-    leases.check(db, lease)
-    return rows.append(db, lease.session, batch)
