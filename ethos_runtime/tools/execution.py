@@ -82,6 +82,8 @@ async def _contained(call: Callable[[], Awaitable[Any]]) -> Any:
 async def _supervise(work: asyncio.Future[Any], tool: Tool, context: ToolContext[Any], stopwatch: Stopwatch) -> Any:
     try:
         deadline = stopwatch.seconds + tool.timeout
+        if isinstance(work, asyncio.Task):
+            await asyncio.sleep(0)  # a tool that never waits is done by then, and needs no timer
         while not work.done() and (left := deadline - stopwatch.seconds) > 0:
             left = max(left, _PAUSED_POLL_SECONDS) if stopwatch.is_paused else left
             await asyncio.wait([work], timeout=None if math.isinf(left) else left)
