@@ -11,7 +11,7 @@ from ..concurrency import first_of
 from ..errors import ConfigError, did_you_mean
 from ..events.codec import EVENT_TYPES, is_plugin_type
 from ..events.types import Audience, Event, TextDelta, ThinkingDelta, audiences_within
-from ..mistakes import wrong_type
+from ..mistakes import check_name, check_session_id, check_since, wrong_type
 from ..store import QueriesLog, Store
 from ..store.abilities import require
 from .following import Interest, alert_for
@@ -33,7 +33,19 @@ def check_types(names: Collection[str], *, stored: bool = True) -> None:
             raise ConfigError(f"{name} events are not stored. A `message` event has the whole text of a reply.")
 
 
-def checked_types(types: Iterable[str]) -> list[str]:
+def checked_filters(**filters: Any) -> dict[str, Any]:
+    """A program's filters, for `read_events`."""
+    if not isinstance(filters["after"], str | None):
+        raise wrong_type("after", "the `cursor` of an event, which is a string", filters["after"])
+    if filters["session"] is not None:
+        check_session_id(filters["session"])
+    check_since(filters["since"])
+    check_name("tenant", filters["tenant"])
+    check_name("turn", filters["turn"])
+    return filters if filters["types"] is None else filters | {"types": _checked_types(filters["types"])}
+
+
+def _checked_types(types: Iterable[str]) -> list[str]:
     """A program's filter. It may name deltas beside stored types, since one list often serves live events too."""
     names = list(types) if isinstance(types, Iterable) and not isinstance(types, str) else [types]
     for name in names:

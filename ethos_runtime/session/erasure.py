@@ -1,10 +1,13 @@
 """Erases through the store, and sees to the turns and the caches that it affects."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from ..concurrency import settle
+from ..mistakes import check_name
 from ..store import KeepsRecords
+from ..store.saved_files import erase_files
 from ..threads import in_thread
 from ..tools.attached import remove_abandoned_copies
 from .pauses.records import forget_approver
@@ -23,25 +26,22 @@ async def delete_session(services: Services, session: str) -> bool:
         )
     finally:
         services.cache.take(session)  # what its watchers kept goes too
+        # A store may raise once the content is erased, to say that a copy lingers.
+        await asyncio.to_thread(erase_files, services.home, session)
 
 
 async def forget_sender(services: Services, sender: str, tenant: str | None) -> list[str]:
+    if not isinstance(sender, str):
+        raise TypeError(f"A sender must be a string, not {type(sender).__name__}.")
+    check_name("sender", sender)
+    check_name("tenant", tenant)
+
     async def forget() -> list[str]:
         if isinstance(services.store, KeepsRecords):  # first, so that the store's scrub covers this too
             await forget_approver(services.store, sender, tenant)
         return await services.store.forget_sender(sender, tenant=tenant)
 
     return await _erase(services, lambda turn: turn.context.sender == sender and turn.context.tenant == tenant, forget)
-
-
-async def forget_pruned(services: Services) -> None:
-    """Let go of what this process still holds of the sessions that pruning removed."""
-
-    async def is_gone(session: str) -> bool:
-        return not await services.store.sessions(id=session) and not services.queue.turns(session)
-
-    services.cache.drop_views()
-    await services.policies.scripts.drop_namespaces_of(is_gone)
 
 
 async def _erase(services: Services, concerns: Callable[[RunningTurn], bool], erasure: Callable[[], Awaitable[T]]) -> T:

@@ -6,15 +6,15 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 from ..concurrency import stop
 from ..errors import describe
-from ..mistakes import wrong_type
+from ..mistakes import check_lists, wrong_type
 from ..store import Batch, KeepsRecords, PruneReport, Prunes, Store
 from ..store.abilities import require
 from ..store.saved_files import erase_files, has_any_files, with_files
 from .pauses.records import drop_expired
+from .services import Services
 
 # Its lease lets one worker prune at a time, and its state says when that was last done. No session can have this id.
 _LEASE_NAME = "\x1fretention"
@@ -24,10 +24,10 @@ _RETRY_SECONDS = 300
 log = logging.getLogger("ethos_runtime")
 
 
-async def prune(
-    store: Store, home: Path, older_than: timedelta, sinks: Collection[str], ignore_sinks: Collection[str]
-) -> PruneReport:
-    """Prune the store, and erase the files that the chat saved for the sessions which went."""
+async def prune(services: Services, older_than: timedelta, ignore_sinks: Collection[str] = ()) -> PruneReport:
+    """Prune the store, and let go of all else that belonged to the sessions which went."""
+    check_lists(ignore_sinks=ignore_sinks)
+    store, home = services.store, services.home
     if not isinstance(older_than, timedelta):
         raise wrong_type("older_than", "an age, such as timedelta(days=90)", older_than)
     if older_than < timedelta(0):
@@ -39,38 +39,51 @@ async def prune(
     had_files: list[str] = []
     if await asyncio.to_thread(has_any_files, home):
         had_files = await asyncio.to_thread(with_files, home, [info.id for info in await store.sessions()])
+    sinks = [name for sink in services.sinks if (name := getattr(sink, "name", None))]
     try:
-        return await pruner.prune(older_than, sinks=sinks, ignore_sinks=ignore_sinks)
+        report = await pruner.prune(older_than, sinks=sinks, ignore_sinks=ignore_sinks)
     finally:  # a run that is cut short has removed some sessions too
         for session in had_files:
             if not await store.sessions(id=session):
                 await asyncio.to_thread(erase_files, home, session)
+    if report.sessions:
+        await _forget_pruned(services)
+    return report
+
+
+async def _forget_pruned(services: Services) -> None:
+    """Let go of what this process still holds of the sessions that pruning removed."""
+
+    async def is_gone(session: str) -> bool:
+        return not await services.store.sessions(id=session) and not services.queue.turns(session)
+
+    services.cache.drop_views()
+    await services.policies.scripts.drop_namespaces_of(is_gone)
 
 
 @asynccontextmanager
-async def retaining(
-    store: Store, days: float | None, prune: Callable[[timedelta], Awaitable[PruneReport]]
-) -> AsyncIterator[None]:
-    """While the block runs, prune what is older than `days`, in the background."""
+async def retaining(services: Services) -> AsyncIterator[None]:
+    """While the block runs, prune what is older than `retain_days`, in the background."""
+    days = services.config.sessions.retain_days
     if days is None:
         yield
         return
-    require(store, Prunes, "prune, as retain_days under [sessions] asks")
-    task = asyncio.create_task(_keep_pruning(store, timedelta(days=days), prune))
+    require(services.store, Prunes, "prune, as retain_days under [sessions] asks")
+    task = asyncio.create_task(_keep_pruning(services, timedelta(days=days)))
     try:
         yield
     finally:
         await stop([task])
 
 
-async def _keep_pruning(store: Store, age: timedelta, prune: Callable[[timedelta], Awaitable[PruneReport]]) -> None:
+async def _keep_pruning(services: Services, age: timedelta) -> None:
     # Each run that removes something ends with a scrub, so runs are as rare as the age allows.
     interval = min(max(age.total_seconds() / 10, _FIRST_LOOK_SECONDS), _LONGEST_INTERVAL_SECONDS)
     wait: float = _FIRST_LOOK_SECONDS
     while True:
         await asyncio.sleep(wait)
         try:
-            wait = await _prune_if_due(store, interval, lambda: prune(age))
+            wait = await _prune_if_due(services.store, interval, lambda: prune(services, age))
         except Exception as error:
             wait = min(interval, _RETRY_SECONDS)
             log.warning("Pruning failed, and will be tried again in %g s: %s", wait, describe(error))

@@ -48,8 +48,6 @@ class Rewind(Work):
 
     def __init__(self, first: str) -> None:
         self._first = first
-        # What the caller got wrong, if anything. `Session.rewind` raises it.
-        self.mistake: ConfigError | None = None
 
     async def prepare(self, turn: RunningTurn) -> None:
         store, session = turn.services.store, turn.binding.session

@@ -85,12 +85,7 @@ class Session:
 
         Answers that do not fit the pause raise ConfigError. With no pause left to answer, the turn fails.
         """
-        work = Resumption(answers, turn, options)
-        async with self._turn(work, options) as resumed:
-            result = await resumed.wait()
-        if work.mistake:
-            raise work.mistake
-        return result
+        return await self._finished(Resumption(answers, turn, options), options)
 
     def call(self, tool: str, args: object, **options: Unpack[TurnOptions]) -> Turn:
         """A turn that makes one call with no model. The call's result is in `turn.result.output`."""
@@ -117,8 +112,7 @@ class Session:
         if not (self._checked(text).strip() or attachments):
             raise ConfigError("The message is empty. Add some text or a file.")
         options = TurnOptions(sender=sender, sender_name=sender_name, attachments=attachments, key=key, deps=deps)
-        async with self._turn(Addition(text, role), options) as turn:
-            return await turn.wait()
+        return await self._finished(Addition(text, role), options)
 
     async def rewind(self, turn_id: str) -> TurnResult:
         """Take that turn and all later ones out of the model's view and of search. The log stays whole."""
@@ -126,11 +120,7 @@ class Session:
             raise wrong_type("turn_id", "the `turn` of a result, which is a string", turn_id)
         check_name("turn id", turn_id)
         require(self._services.store, KeepsRecords, "rewind a session")
-        async with self._turn(rewind := Rewind(turn_id), {}) as turn:
-            result = await turn.wait()
-        if rewind.mistake:
-            raise rewind.mistake
-        return result
+        return await self._finished(Rewind(turn_id), {})
 
     async def retry(self, **options: Unpack[TurnOptions]) -> TurnResult:
         """Run the last message again, with its sender and its files, in the place of the turn that answered it."""
@@ -139,8 +129,7 @@ class Session:
 
     async def compact(self, *, model: str | Provider | None = None) -> TurnResult:
         """Put a summary in the place of all that the model sees. It is a turn, and its text says what was saved."""
-        async with self._turn(Compaction(), {"model": model}) as turn:
-            return await turn.wait()
+        return await self._finished(Compaction(), {"model": model})
 
     async def changes(self) -> str:
         """A diff of the latest turn that changed files, through file tools or scripts. Empty if there is none."""
@@ -153,8 +142,7 @@ class Session:
         """Take back what `changes` shows, and tell the model. If that cannot be done whole, the turn fails."""
         from .undo import Undo
 
-        async with self._turn(Undo(), {}) as turn:
-            return await turn.wait()
+        return await self._finished(Undo(), {})
 
     async def messages(self) -> list[Message]:
         """The whole stored transcript, which compaction never shortens."""
@@ -222,6 +210,13 @@ class Session:
         if isinstance(answer, Approval):
             return self._signal("answer", call_id=call_id, answer=attrs.asdict(answer))
         return self._signal("answer", call_id=call_id, answer=answer if type(answer) is bool else self._checked(answer))
+
+    async def _finished(self, work: Work, options: TurnOptions) -> TurnResult:
+        async with self._turn(work, options) as turn:
+            result = await turn.wait()
+        if work.mistake:
+            raise work.mistake
+        return result
 
     def _turn(self, work: Work, options: TurnOptions) -> Turn:
         known = TurnOptions.__annotations__

@@ -1,13 +1,20 @@
 """The character sheet: a personality's policy, as Markdown."""
 
+from ..errors import ConfigError
 from ..personality.model import Personality
 from ..sandbox import Sandbox
-from ..script import limits
+from ..script import limits, run_code
 from ..script.surface import CATEGORIES
 from ..tools.policy import Policy
+from .services import Services
 
 
-def character_sheet(personality: Personality, policy: Policy, model: str, sandbox: Sandbox | None) -> str:
+async def character_sheet(services: Services, personality: Personality, policy: Policy) -> str:
+    try:
+        model = services.choose_model(personality).id
+    except ConfigError as error:
+        model = str(error)
+    sandbox = await services.sandbox.get() if run_code.NAME in policy.tools else None
     files, count = policy.files, len(policy.tools)
     toolset = [f"{count} tool{'' if count == 1 else 's'}:", *(f"- {name}" for name in policy.tools)]
     if sandbox:

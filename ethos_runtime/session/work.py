@@ -10,7 +10,7 @@ from ..agent.history import History
 from ..agent.loop import Loop
 from ..agent.output import Output
 from ..agent.prompt import build_prompt
-from ..errors import Halt
+from ..errors import ConfigError, Halt
 from ..personality.model import Personality
 from ..providers.models import Model
 from ..tools import ToolResult
@@ -35,6 +35,8 @@ class Work:
     # For the turn's result. They are read however the turn ends.
     text = ""
     output: object = None
+    # What the caller got wrong, where only the held session could show it. A method that awaits the turn raises it.
+    mistake: ConfigError | None = None
 
     async def before_waiting(self, turn: RunningTurn) -> None:
         """Runs before the turn waits for its session. If it raises, the turn ends and nothing of it is stored."""

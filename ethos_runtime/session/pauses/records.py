@@ -11,6 +11,7 @@ from attrs import define, evolve, field, frozen
 
 from ...eventlog.journal import Journal
 from ...events.types import PendingOutcome
+from ...mistakes import check_name, check_session_id
 from ...store import KeepsRecords, RecordKind, Store, StoredRecord
 from ...store.abilities import all_records, require
 from ...tools.holding import HeldCall, Pending
@@ -137,6 +138,9 @@ async def read_pauses(store: Store, *, session: str | None, tenant: str | None) 
 
 
 async def list_pending(store: Store, *, session: str | None, tenant: str | None) -> list[Pending]:
+    if session is not None:
+        check_session_id(session)
+    check_name("tenant", tenant)
     pauses = await read_pauses(store, session=session, tenant=tenant)
     return [call for pause in pauses if not pause.is_expired for call in pause.pending()]
 
@@ -147,8 +151,10 @@ async def drop_expired(store: Store, before: datetime) -> None:
     while page := await records.records(RecordKind.PAUSE, due_by=before, after=last):
         for record in page:
             if await records.delete_record(record):
-                for files in await all_records(records, FILES_KIND, session=record.session, turn=record.turn):
-                    await records.delete_record(files)
+                keys = {entry.files_key for entry in Pause.of(record).entries}
+                for files in await all_records(records, FILES_KIND, session=record.session):
+                    if files.key in keys:
+                        await records.delete_record(files)
         last = page[-1]
 
 

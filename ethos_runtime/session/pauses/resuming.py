@@ -44,8 +44,6 @@ class Resumption(Conversation):
         self._answers = dict(answers) if isinstance(answers, Mapping) else answers
         self._paused_turn = paused_turn
         self._answered_by = options.get("sender")
-        # Set if the answers do not fit the pause, which `session.resume` raises to its caller.
-        self.mistake: ConfigError | None = None
 
     async def before_waiting(self, turn: RunningTurn) -> None:
         """Settle which pause is meant. One that is made while this turn waits has been seen by nobody."""

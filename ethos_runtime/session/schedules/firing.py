@@ -41,7 +41,7 @@ class _NotBegun(EthosError):
 
 
 @define(kw_only=True)
-class Setting:
+class FiringContext:
     """What a scheduler gives all its firings."""
 
     services: Services
@@ -57,8 +57,8 @@ class Setting:
 class JobRun:
     """Fires one claimed job once, and records what came of it."""
 
-    def __init__(self, setting: Setting, claim: Claim, slot: Slot) -> None:
-        self._setting, self._claim, self._slot = setting, claim, slot
+    def __init__(self, context: FiringContext, claim: Claim, slot: Slot) -> None:
+        self._context, self._claim, self._slot = context, claim, slot
         self._job = job = claim.job
         assert job.due and job.claimed
         self._due = job.due
@@ -73,28 +73,28 @@ class JobRun:
                 try:
                     binding, options = await self._prepare()
                 except Exception as error:
-                    return await self._block(self._setting.services.masker.mask(describe(error)))
+                    return await self._block(self._context.services.masker.mask(describe(error)))
                 result = await self._run(binding, options)
         except _NotBegun as error:
             log.debug("The job %s waits: %s", self._job.id, error)
-            pause = timedelta(seconds=self._setting.services.config.schedules.poll_s)
+            pause = timedelta(seconds=self._context.services.config.schedules.poll_s)
             await self._claim.give_back(self._job, look_again=now() + pause)
             return None
         return await self._finish(result)
 
     async def _prepare(self) -> tuple[SessionBinding, TurnOptions]:
-        setting, record = self._setting, self._claim.record
+        context, record = self._context, self._claim.record
         rights = Rights.from_json(self._job.rights)
-        binding = setting.bind(record.session)
-        binding = evolve(binding, personality=setting.personalities.get(rights.personality, binding.personality))
-        binding = await rights.restore(setting.services, binding)
-        options = await setting.options(job_in(record))
+        binding = context.bind(record.session)
+        binding = evolve(binding, personality=context.personalities.get(rights.personality, binding.personality))
+        binding = await rights.restore(context.services, binding)
+        options = await context.options(job_in(record))
         # A job's turn takes no steers at all, but the turn that resumes its pause goes by `steerable_by`.
         return binding, options | {"sender": rights.sender, "steerable_by": "sender"}
 
     async def _run(self, binding: SessionBinding, options: TurnOptions) -> TurnResult:
         job = self._job
-        due = self._due.astimezone(self._setting.services.config.schedules.zone(job.timezone))
+        due = self._due.astimezone(self._context.services.config.schedules.zone(job.timezone))
         about = f"The scheduled job {job.id}, which was due on {due:%A %Y-%m-%d at %H:%M} ({job.timezone})"
         key = f"job:{job.id}:{self._due.isoformat()}"
 
@@ -118,7 +118,7 @@ class JobRun:
 
     async def _turn(self, work: JobWork, binding: SessionBinding, options: TurnOptions, notice: str) -> TurnResult:
         """Raises _NotBegun."""
-        setting, admitted = self._setting, False
+        context, admitted = self._context, False
 
         async def gate() -> None:
             nonlocal admitted
@@ -128,19 +128,19 @@ class JobRun:
             admitted = self._ran_here = True
             self._covers = max(self._covers, now())
 
-        if setting.stopped:
+        if context.stopped:
             raise _NotBegun("The scheduler is stopping.")
         work.gate, work.notice = gate, notice
-        running = RunningTurn(setting.services, binding, options)
+        running = RunningTurn(context.services, binding, options)
         try:
             async with Turn(lambda: running.start(work)) as turn:
-                setting.turns.add(running)
+                context.turns.add(running)
                 self._slot.lend_if_kept_waiting()
                 result = await turn.wait()
         except SessionBusy as error:
             raise _NotBegun(str(error)) from None
         finally:
-            setting.turns.discard(running)
+            context.turns.discard(running)
         if not admitted and result.turn == running.id:  # an earlier turn's result has that turn's id
             raise _NotBegun(result.reason)
         return result
@@ -149,7 +149,7 @@ class JobRun:
         job, claim = self._job, self._claim
         status = "cut_off" if result.reason == CUT_OFF else result.status
         outcome = Outcome(due=self._due, status=status, reason=result.reason, turn=result.turn)
-        zone = self._setting.services.config.schedules.zone(job.timezone)
+        zone = self._context.services.config.schedules.zone(job.timezone)
         due = next_time(job.cron, zone, after=self._covers) if job.cron else None
         if due is None and status in _WENT_WELL:
             stored = await claim.delete_job()
@@ -167,7 +167,7 @@ class JobRun:
         outcome = Outcome(due=self._due, status="blocked", reason=reason)
         is_news = job.last != outcome
         if is_news:
-            binding = evolve(self._setting.bind(claim.record.session), tenant=claim.record.tenant)
+            binding = evolve(self._context.bind(claim.record.session), tenant=claim.record.tenant)
             refusal = JobRefusal(f"The scheduled job {job.id} is blocked, and will be tried again. {reason}")
             with suppress(_NotBegun):
                 await self._turn(refusal, binding, {"sender": claim.record.sender}, "")

@@ -17,7 +17,7 @@ from ..services import Services
 from ..turn import TurnOptions
 from .book import job_store
 from .claim import Claim
-from .firing import JobRun, Setting
+from .firing import FiringContext, JobRun
 from .job import Firing, Job, StoredJob, job_in, now
 from .slots import Slot
 
@@ -63,11 +63,11 @@ class Scheduler:
         self._active, self._only, self._on_firing, self._grace = active, only, on_firing, grace
         self._common, self._options = TurnOptions(deps=deps, approve=approve), options
         by_id = {one.id: one for one in personalities}
-        self._setting = Setting(services=services, bind=bind, personalities=by_id, options=self._options_for)
+        self._context = FiringContext(services=services, bind=bind, personalities=by_id, options=self._options_for)
         self._slots = asyncio.Semaphore(self._settings.max_running)
         self._poller: asyncio.Task[None] | None = None
         # By session, the task that works through its due jobs.
-        self._lanes: dict[str, asyncio.Task[None]] = {}
+        self._session_tasks: dict[str, asyncio.Task[None]] = {}
         self._closing = False
         self._problems: set[str] = set()
 
@@ -90,17 +90,17 @@ class Scheduler:
         self._active.discard(self)
         try:
             await stop([self._poller] if self._poller else [])
-            if self._lanes:
-                await asyncio.wait(self._lanes.values(), timeout=grace)
+            if self._session_tasks:
+                await asyncio.wait(self._session_tasks.values(), timeout=grace)
         finally:
-            self._setting.stopped = True
-            for turn in self._setting.turns:
+            self._context.stopped = True
+            for turn in self._context.turns:
                 turn.cancel("The scheduler was stopped.")
             try:
-                await settle([turn.task for turn in self._setting.turns])
-                await settle(self._lanes.values(), _WIND_UP_SECONDS)
+                await settle([turn.task for turn in self._context.turns])
+                await settle(self._session_tasks.values(), _WIND_UP_SECONDS)
             finally:
-                await stop(self._lanes.values())
+                await stop(self._session_tasks.values())
 
     def takes(self, job: Job) -> bool:
         return self._only is None or bool(self._only(job))
@@ -113,9 +113,9 @@ class Scheduler:
         while self._is_open:
             try:
                 async for record in self._due():
-                    if record.session not in self._lanes:
+                    if record.session not in self._session_tasks:
                         await (slot := Slot(self._slots)).take()
-                        self._lanes[record.session] = asyncio.create_task(self._work_through(record, slot))
+                        self._session_tasks[record.session] = asyncio.create_task(self._work_through(record, slot))
             except Exception as error:
                 self._warn("The scheduler cannot look for jobs, and keeps trying", error)
             await asyncio.sleep(self._settings.poll_s)
@@ -149,7 +149,7 @@ class Scheduler:
             self._warn(f"A job of the session {first.session!r} is left for later", error)
         finally:
             slot.give_back()
-            del self._lanes[first.session]
+            del self._session_tasks[first.session]
 
     async def _fire(self, record: StoredRecord, slot: Slot) -> bool:
         """False if the job was not to be had."""
@@ -162,7 +162,7 @@ class Scheduler:
             claim = Claim(self._store, record, self._settings.claim_s)
             if not await claim.take():
                 return False
-            if firing := await JobRun(self._setting, claim, slot).fire():
+            if firing := await JobRun(self._context, claim, slot).fire():
                 await self._tell(firing)
             return True
         finally:

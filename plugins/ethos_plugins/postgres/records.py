@@ -39,8 +39,10 @@ async def page(
     where.add(f"session = {_NUMBER}", session)
     where.add("left(tenant, 100) = left({0}, 100) AND tenant = {0}", tenant)
     where.add("turn = {}", turn)
-    where.add("due <= {}", due_by)
-    order = "due, session, key" if due_by else "session, key"
+    # The coalesce keeps the planner from finding one session's records by going through all that are due.
+    due = "due" if session is None else "coalesce(due, 'infinity')"
+    where.add(f"{due} <= {{}}", due_by)
+    order = f"{due}, session, key" if due_by else "session, key"
     if after and due_by:
         where.add(f"({order}) > ({{}}, {_NUMBER}, {{}})", after.due, after.session, after.key)
     elif after:

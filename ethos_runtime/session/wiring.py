@@ -1,0 +1,122 @@
+"""Makes the parts that a runtime's turns use, out of its settings, its plugins and its arguments, and opens them."""
+
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from ..agent.requests import RequestLog
+from ..config import Config
+from ..errors import ConfigError
+from ..eventlog.sinks import deliver
+from ..masking import Masker
+from ..personality.loading import Personalities
+from ..plugin_host import PluginHost
+from ..providers import Provider
+from ..providers.models import Models
+from ..sandbox import Sandbox
+from ..sandbox.choice import SandboxChoice
+from ..script import run_code
+from ..store import Store
+from ..store.choice import choose_store
+from ..tools import Tool
+from ..tools.catalog import Catalog, Origin
+from ..tools.dispatcher import Dispatcher
+from ..tools.middleware import Middleware, MiddlewareChain
+from ..tools.watchers import AnyWatcher, Watchers
+from ..workspace.view import open_view
+from .cache import SessionCache
+from .policy import PolicyMaker
+from .queue import TurnQueue
+from .recovery import closing_abandoned_turns
+from .retention import retaining
+from .services import Services
+
+
+def make_services(
+    host: PluginHost,
+    masker: Masker,
+    *,
+    home: Path,
+    config: Config,
+    config_path: Path | None,
+    model: str | Provider | None,
+    tools: Sequence[Tool],
+    watchers: Iterable[AnyWatcher],
+    middleware: Iterable[Middleware],
+    store: str | Store | None,
+    sandbox: str | Sandbox | None,
+) -> Services:
+    """Nothing is opened or contacted yet. The arguments from `model` on are those of `Runtime`."""
+    catalog = _catalog(host, tools)
+    providers = host.named("ethos_providers")
+    for provider in (*providers.values(), model):
+        for secret in getattr(provider, "secrets", ()):
+            masker.add(secret)
+    guard_seconds = config.limits.watcher_timeout_s
+    dispatcher = Dispatcher(Watchers([*host.provided("ethos_watchers"), *watchers], guard_seconds))
+    sandbox = sandbox or os.environ.get("ETHOS_SANDBOX") or config.sandbox
+    sandboxes = SandboxChoice(sandbox, config.docker, host.named("ethos_sandboxes"), config.scripts)
+    store = choose_store(store or config.store, host.named("ethos_stores"), home, masker)
+    return Services(
+        config=config,
+        home=home,
+        store=store,
+        masker=masker,
+        queue=TurnQueue(config.sessions),
+        cache=SessionCache(config.sessions),
+        requests=RequestLog(store, enabled=config.sessions.record_requests),
+        personalities=Personalities(home, host.provided("ethos_personalities")),
+        dispatcher=dispatcher,
+        middleware=MiddlewareChain([*host.provided("ethos_middleware"), *middleware], guard_seconds),
+        sandbox=sandboxes,
+        policies=PolicyMaker(
+            config=config,
+            private=_private_paths(home, config_path, store),
+            home=home,
+            catalog=catalog,
+            plugins=host.plugins,
+            scripts=run_code.Scripts(sandboxes, dispatcher, open_view),
+        ),
+        model=model or os.environ.get("ETHOS_MODEL") or None,
+        models=Models(
+            providers=providers, settings=config.models, retries=config.retries, fallbacks=config.fallback_models
+        ),
+        contributors=host.provided("ethos_context"),
+        sinks=host.provided("ethos_sinks"),
+    )
+
+
+async def open_services(services: Services, host: PluginHost) -> AsyncExitStack:
+    """Open the store, and start all that runs beside the turns. Closing the stack ends them, the store last."""
+    async with AsyncExitStack() as resources:
+        await services.store.open()
+        resources.push_async_callback(services.store.aclose)
+        for plugin in host.plugins.values():
+            for lifespan in plugin.provides.get("ethos_lifespan", ()):
+                with host.starting(plugin):
+                    await resources.enter_async_context(lifespan)
+        await resources.enter_async_context(deliver(services.sinks, services.store, services.masker))
+        resources.push_async_callback(services.sandbox.aclose)
+        await resources.enter_async_context(closing_abandoned_turns(services.store))
+        await resources.enter_async_context(retaining(services))
+        return resources.pop_all()
+
+
+def _catalog(host: PluginHost, own_tools: Sequence[Tool]) -> Catalog:
+    catalog = Catalog()
+    for plugin in host.plugins.values():
+        catalog.add(plugin.provides.get("ethos_tools", ()), Origin(plugin=plugin.name, builtin=plugin.builtin))
+    catalog.add(own_tools, Origin(plugin="Runtime(tools=...)", replaces_builtins=True))
+    if run_code.NAME in catalog.tools:
+        raise ConfigError(f"{catalog.tools[run_code.NAME][1].plugin} gives a tool named run_code. Rename it.")
+    return catalog
+
+
+def _private_paths(home: Path, config: Path | None, store: Store) -> tuple[str, ...]:
+    paths: list[Path | str | None] = [home, config]
+    if database := getattr(store, "path", None):
+        paths += [os.path.realpath(database) + suffix for suffix in ("", "-wal", "-shm", "-journal")]
+    if certificates := os.environ.get("DOCKER_CERT_PATH"):  # this key is as good as root on the engine's host
+        paths.append(Path(certificates, "key.pem").expanduser())
+    return tuple(os.path.realpath(path) for path in paths if path)
