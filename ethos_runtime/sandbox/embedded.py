@@ -6,8 +6,8 @@ import re
 import sys
 import threading
 from collections import OrderedDict
-from collections.abc import Collection
-from contextlib import AsyncExitStack
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AsyncExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -141,21 +141,31 @@ async def _native_threads_gone() -> None:
             return
 
 
-def _printer(host: ScriptHost) -> Any:
-    """Monty may print from a thread of its own."""
-    loop = asyncio.get_running_loop()
+@contextmanager
+def _printer(host: ScriptHost) -> Iterator[Callable[[Any, str], None]]:
+    """Monty may print from a thread of its own.
+
+    It holds this function where the garbage collector cannot see it. So the function lets go of the host at the end, or
+    a cancelled script's traceback would close a circle that keeps its whole turn in memory for good.
+    """
+    loop, output = asyncio.get_running_loop(), [host.output]
 
     def write(stream: Any, text: str) -> None:
-        loop.call_soon_threadsafe(host.output, stream, text[: MAX_PAYLOAD + 1].encode())
+        for take in output:
+            loop.call_soon_threadsafe(take, stream, text[: MAX_PAYLOAD + 1].encode())
 
-    return write
+    try:
+        yield write
+    finally:
+        output.clear()
 
 
 async def _execute(session: Any, code: str, host: ScriptHost, files: EmbeddedFiles | None) -> Exit:
     try:
-        step = await session.feed_start(code, cwd=ROOT, print_callback=_printer(host))
-        while not isinstance(step, monty.MontyComplete):
-            step = await _advance(step, host, files)
+        with _printer(host) as write:
+            step = await session.feed_start(code, cwd=ROOT, print_callback=write)
+            while not isinstance(step, monty.MontyComplete):
+                step = await _advance(step, host, files)
     except (monty.MontyRuntimeError, monty.MontySyntaxError) as error:
         host.output("stderr", re.sub(r"<python-input-\d+>", "script.py", error.display()).encode())
         return Exit(status=1)
@@ -186,13 +196,13 @@ async def _advance(step: Any, host: ScriptHost, files: EmbeddedFiles | None) -> 
 
 async def _answer(function: str, args: tuple[Any, ...], keywords: dict[str, Any], host: ScriptHost) -> Any:
     if function == "call":
-        return await host.request(await copy_request(call_request(args, keywords)))
+        return await host.request(copy_request(call_request(args, keywords)))
     first = args[0] if args else keywords.get(_API[function])
     if function != "call_many":
-        return await host.request(await copy_request({"op": function, _API[function]: first}))
+        return await host.request(copy_request({"op": function, _API[function]: first}))
     answers, breather = [], Breather()
     for pair in first if isinstance(first, list | tuple) else [None]:
-        answers.append(host.request(await copy_request(pair_request(pair))))
+        answers.append(host.request(copy_request(pair_request(pair))))
         await (asyncio.sleep(0) if len(answers) >= MANY_CALLS else breather.breathe())
     return await asyncio.gather(*answers)
 

@@ -4,12 +4,13 @@ Long strings cost little, so the limit that matters is the one on how many value
 """
 
 import asyncio
+import math
 import re
 from typing import Any
 
 import msgspec
 
-from ..text import from_json, to_json
+from ..text import from_json
 from .framing import MAX_PAYLOAD
 
 MAX_VALUES = 20_000
@@ -48,20 +49,13 @@ def failed_request(payload: bytes, error: ValueError) -> dict[str, Any]:
     return {"op": "call", "name": named and named[1].decode(), "problem": str(error)}
 
 
-async def copy_request(request: dict[str, Any]) -> Any:
+def copy_request(request: dict[str, Any]) -> Any:
     """The same rules, for a request that arrives as Python objects."""
     try:
-        _count_objects(request)
-        payload = to_json(request).encode(errors="backslashreplace")
-        if len(payload) > MAX_PAYLOAD:
-            raise ValueError(_TOO_LONG)
+        return _JsonCopier().copy(request)
     except (TypeError, ValueError, RecursionError) as error:
         name = request.get("name")
         return {"op": "call", "name": name if isinstance(name, str) else None, "problem": str(error)}
-    try:
-        return await decode(payload)
-    except ValueError as error:
-        return failed_request(payload, error)
 
 
 async def _count_encoded(payload: bytes) -> None:
@@ -81,20 +75,43 @@ async def _count_encoded(payload: bytes) -> None:
         await asyncio.sleep(0)
 
 
-def _count_objects(request: object) -> None:
-    """An object that is held in many places counts each time, as it would in JSON."""
-    values = size = 0
-    pending = [request]
-    while pending:
-        value = pending.pop()
+class _JsonCopier:
+    """Gives what encoding and decoding would, without their cost for long strings.
+
+    An object that is held in many places counts each time, as it would in JSON.
+    """
+
+    def __init__(self) -> None:
+        self._values = self._bytes = 0
+
+    def copy(self, value: object) -> object:
         if isinstance(value, str):
-            size += len(value)
+            self._count_bytes(len(value))
+            if not value.isascii():
+                self._count_bytes(len(value.encode(errors="surrogatepass")) - len(value))
         elif isinstance(value, int):
-            size += (value.bit_length() // 64) ** 2 * 64  # spelling a number out takes the square of its length
-        elif isinstance(value, dict | list | tuple):
-            values += len(value) * (2 if isinstance(value, dict) else 1)
-            if values > MAX_VALUES:
-                raise ValueError(_TOO_MANY)
-            pending += [*value, *value.values()] if isinstance(value, dict) else value
-    if size > MAX_PAYLOAD:
-        raise ValueError(_TOO_LONG)
+            self._count_bytes((value.bit_length() // 64) ** 2 * 64)  # spelling it out takes the square of its length
+        elif isinstance(value, dict):
+            self._count_values(2 * len(value))
+            return {self._key(key): self.copy(item) for key, item in value.items()}
+        elif isinstance(value, list | tuple):
+            self._count_values(len(value))
+            return [self.copy(item) for item in value]
+        elif value is not None and not (isinstance(value, float) and math.isfinite(value)):
+            raise TypeError(f"JSON has no {value if isinstance(value, float) else type(value).__name__}")
+        return value
+
+    def _key(self, key: object) -> str:
+        if isinstance(copied := self.copy(key), list):
+            raise TypeError("a tuple cannot be a key in JSON")
+        return copied if isinstance(copied, str) else msgspec.json.encode(copied).decode()
+
+    def _count_values(self, count: int) -> None:
+        self._values += count
+        if self._values > MAX_VALUES:
+            raise ValueError(_TOO_MANY)
+
+    def _count_bytes(self, count: int) -> None:
+        self._bytes += count
+        if self._bytes > MAX_PAYLOAD:
+            raise ValueError(_TOO_LONG)

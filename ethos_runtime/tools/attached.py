@@ -15,6 +15,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Protocol
 
+from ..text import map_strings
 from ..threads import in_thread
 from .result import ToolError
 
@@ -70,7 +71,14 @@ class AttachmentCopy:
 
     async def fetch_named_in(self, args: object) -> None:
         """For an async tool, which cannot wait in `wait_for`: copy the files of each turn that its arguments name."""
-        for turn in set(_NAMED_PATH.findall(repr(args))):
+        turns: set[str] = set()
+
+        def search(text: str) -> str:
+            turns.update(_NAMED_PATH.findall(text))
+            return text
+
+        map_strings(args, search)  # spelling megabytes of arguments out as one text would hold the event loop
+        for turn in turns:
             await self.fetch(turn)
 
     def wait_for(self, inner: str) -> None:

@@ -53,6 +53,16 @@ async def test_too_many_values_fail_the_call_and_say_what_to_do(runtime, items):
     assert "measure" in [event.tool async for event in runtime.events(session="s") if event.type == "tool_end"]
 
 
+@pytest.mark.parametrize("args", [{1: (2, 3.5), None: [True, None], 1.5: "é", False: {"": 10**30}}, {"a": [[], {}]}])
+def test_a_request_made_of_objects_becomes_what_its_json_would(args):
+    assert messages.copy_request({"args": args}) == json.loads(json.dumps({"args": args}))
+
+
+@pytest.mark.parametrize("value", [{(1,): 2}, float("inf"), 1j, "é" * 5_000_000, 1 << 30_000], ids=range(5))
+def test_a_request_made_of_objects_is_held_to_the_rules_of_json(value):
+    assert "problem" in messages.copy_request({"name": "tool", "args": [value]})
+
+
 async def test_steps_that_are_ready_together_are_spread_over_passes_in_order():
     pacer, order = Pacer(), []
 
@@ -70,6 +80,22 @@ async def test_steps_that_are_ready_together_are_spread_over_passes_in_order():
     await asyncio.wait(steps)
     assert order == [0, 1, 2, 4, 5]
     assert steps[3].cancelled()
+
+
+async def test_cheap_steps_that_had_to_wait_go_on_in_one_pass():
+    pacer, passes, seen = Pacer(), 0, []
+
+    async def step(seconds):
+        time.sleep(seconds) if seconds else seen.append(passes)
+
+    async def paced(seconds):
+        await pacer.run(step(seconds))
+
+    steps = asyncio.gather(paced(0.006), *[paced(0) for _ in range(40)])
+    while not steps.done():
+        passes += 1
+        await asyncio.sleep(0)
+    assert len(set(seen)) < 10  # one as a rule, and more on a machine that is busy
 
 
 async def test_bulky_arguments_are_checked_and_logged_like_any_others(runtime):

@@ -1,14 +1,17 @@
 """How a Python script's output and end reach the model, in each sandbox."""
 
 import asyncio
+import gc
 import json
 import re
 import subprocess
 import sys
+import weakref
 
 import pytest
 
 from ethos_runtime import tool
+from ethos_runtime.concurrency import stop
 from ethos_runtime.script import limits
 from tests.support.turns import of_type
 
@@ -103,6 +106,28 @@ async def test_a_cancel_kills_the_script_and_pairs_every_start(open_runtime, san
     assert turn.result.status == "cancelled"
     assert [event.code for event in of_type(events, "tool_end")] == [None, "interrupted"]
     assert (await runtime.run_script("print(1)", session=session)).text == "1"
+
+
+async def test_a_script_that_is_cancelled_in_a_call_leaves_nothing_of_its_turn_in_memory(open_runtime, sandbox):
+    class Deps:
+        pass
+
+    called = asyncio.Event()
+
+    @tool(script_safe=True)
+    async def hang() -> str:
+        called.set()
+        await asyncio.Event().wait()
+
+    runtime = await open_runtime(sandbox=sandbox, tools=[hang], toolset=["hang", "run_code"])
+    deps = weakref.ref(held := Deps())
+    running = asyncio.create_task(runtime.run_script("ethos.call('hang')", deps=held))
+    await called.wait()
+    await stop([running])
+    await runtime.aclose()
+    del running, held
+    gc.collect()
+    assert deps() is None
 
 
 async def test_a_secret_is_exact_in_a_script_and_masked_in_what_it_prints(
