@@ -60,8 +60,10 @@ class PluginHost:
 
         points = sorted(entry_points(group=hookspecs.PROJECT), key=lambda point: point.name)
         names = [*(point.name for point in points), *map(_name_of, given)]
+        # Each reading of a distribution's name parses all of its metadata.
+        distributions = {dist: dist.name if dist else None for dist in {point.dist for point in points}}
         for point in points:
-            distribution = point.dist.name if point.dist else None
+            distribution = distributions[point.dist]
             gives_way = distribution == DISTRIBUTION and point.name in _ADDED_LATER and names.count(point.name) > 1
             plugin = self._add(f"ethos-{point.name}" if gives_way else point.name, distribution)
             try:
