@@ -5,6 +5,8 @@ from collections.abc import Container
 
 from attrs import frozen
 
+# White space, and the characters that take up no room.
+_INVISIBLE = re.compile(r"[\s\u200b-\u200f\u2060\ufeff]*")
 _CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
 # How the chat templates of open models start a call. A server that lacks the parser for one passes it on as text.
 _CALL_MARK = re.compile(
@@ -35,7 +37,7 @@ _WRITTEN_CALL = NonAnswer(
 
 def non_answer(text: str, tools: Container[str]) -> NonAnswer | None:
     """What is wrong with a reply that holds no calls, if anything. An example in a code span is a fair answer."""
-    if not (text := text.strip()):
+    if _INVISIBLE.fullmatch(text := text.strip()):
         return _BLANK
     is_one_block = text.startswith("```") and text.endswith("```") and text.count("```") == 2
     said = text.strip("`") if is_one_block else _CODE.sub("", text)

@@ -54,6 +54,7 @@ async def test_thinking_that_came_in_tags_goes_back_in_tags(serve, connect):
 NON_ANSWERS = [
     "",
     " \n",
+    "\u200b\n\ufeff",
     "<think>never ends",
     'Let me see.\n<tool_call>\n{"name": "double", "arguments": {"n": 2}}\n</tool_call>',
     '{"name": "double", "parameters": {"n": 2}}',
