@@ -173,7 +173,8 @@ class ModelClient:
                 self._count(reply, timing)
             raise
         self._count(reply, timing)
-        notice_a_cut_prompt(request, reply, self.journal)
+        known_size = history.view.size if history and not self.scope.middleware.has("on_request") else None
+        notice_a_cut_prompt(request, reply, self.journal, known_size)
         return reply
 
     def _announce(self, kind: str, message: str, error: ProviderError, **next_try: Any) -> None:

@@ -57,12 +57,17 @@ def _has_tokens(chunk: Chunk) -> bool:
     return isinstance(chunk, ToolCallChunk) or (isinstance(chunk, TextChunk | ThinkingChunk) and bool(chunk.text))
 
 
-def notice_a_cut_prompt(request: Request, reply: Reply, journal: Journal) -> None:
-    """Some servers drop what does not fit their window and say nothing. Each session is told once per model."""
+def notice_a_cut_prompt(request: Request, reply: Reply, journal: Journal, messages_size: int | None) -> None:
+    """Some servers drop what does not fit their window and say nothing. Each session is told once per model.
+
+    Where `messages_size` is known, it spares most steps a walk through the whole history.
+    """
     counted, model = reply.usage.input_tokens, reply.model.id
     if not counted or journal.state.get("prompt_cut_by") == model:
         return
     most = max(counted * _MOST_CHARS_PER_TOKEN, _SHORTEST_CUT_PROMPT)
+    if messages_size is not None and messages_size + len(request.instructions) + len(request.context) <= most:
+        return
     texts = [request.instructions, request.context]
     texts += [part.text for m in request.messages for part in m.parts if type(part) is Text or type(part) is ToolReply]
     # Runs of white space take few tokens, so the second, slower count leaves them out.
