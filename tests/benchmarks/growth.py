@@ -2,10 +2,11 @@
 
 import asyncio
 import gc
+import statistics
 import tempfile
 import time
 import tracemalloc
-from contextlib import aclosing
+from contextlib import AsyncExitStack, aclosing
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from ._contestants.driver import trivial_tools
 from ._measure import show
 from ._model_server import model_server
 
-RUNS = 3
+ROUNDS = 3
 TEN_TOOLS = [tool(function) for function in trivial_tools()[0]]
 
 
@@ -134,43 +135,57 @@ SIZES = {
 }
 
 
-async def cpu_ms(work):
-    """All of it, and the part outside Python's cycle collector."""
+async def cpu_ms(work, times):
+    """The mean of so many runs in a row: all of it, and the part outside Python's cycle collector."""
     marks = []
     gc.callbacks.append(lambda *_: marks.append(time.thread_time()))
     start = time.process_time()
-    await work()
+    for _ in range(times):
+        await work()
     total = time.process_time() - start
     gc.callbacks.pop()
-    return total * 1000, (total - sum(marks[1::2]) + sum(marks[::2])) * 1000
+    return total * 1000 / times, (total - sum(marks[1::2]) + sum(marks[::2])) * 1000 / times
 
 
-async def cost(url, prepare, size):
-    """CPU, the least of several runs; then the peak of Python memory that one more run adds."""
-    opened = []
+async def peak_kib(work):
+    tracemalloc.start()
+    await work()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1024
+
+
+async def set_up(stack, url, prepare, size):
+    home, workspace = (stack.enter_context(tempfile.TemporaryDirectory()) for _ in range(2))
 
     async def open_runtime(tools, **options):
         config = {"providers": {"bench": {"base_url": url}}}
         runtime = Runtime(model="bench:bench", config=config, home=home, workspace=workspace, tools=tools, **options)
-        opened.append(await runtime.__aenter__())
-        return opened[0]
+        return await stack.enter_async_context(runtime)
 
-    with tempfile.TemporaryDirectory() as home, tempfile.TemporaryDirectory() as workspace:
-        work = await prepare(open_runtime, size)
-        times = [await cpu_ms(work) for _ in range(RUNS)]
-        tracemalloc.start()
-        await work()
-        peak = tracemalloc.get_traced_memory()[1] / 1024
-        tracemalloc.stop()
-        await opened[0].aclose()
-    return *min(times), peak
+    work = await prepare(open_runtime, size)
+    await work()
+    return work
+
+
+async def compare(url, prepare, size):
+    """Ten small runs alternate with one large one.
+
+    Both sides then last about as long. The best of a few short runs would dodge the collector's full passes and the
+    machine's slow moments, which a long run cannot.
+    """
+    async with AsyncExitStack() as stack:
+        small, large = [await set_up(stack, url, prepare, count) for count in (size, size * 10)]
+        rounds = [(*await cpu_ms(small, 10), *await cpu_ms(large, 1)) for _ in range(ROUNDS)]
+        small_cpu, small_outside, large_cpu, large_outside = map(statistics.median, zip(*rounds, strict=True))
+        small_peak, large_peak = await peak_kib(small), await peak_kib(large)
+    label = f"{size * 10:,} against {size:,} {prepare.__name__.replace('_', ' ')}"
+    show(f"{label}: CPU", large_cpu, small_cpu, 10)
+    show(f"{label}: CPU outside GC", large_outside, small_outside)
+    show(f"{label}: memory", large_peak, small_peak, 10, unit="KiB")
 
 
 def main():
     with model_server() as url:
         for prepare, size in SIZES.items():
-            small, large = (asyncio.run(cost(url, prepare, count)) for count in (size, size * 10))
-            label = f"{size * 10:,} against {size:,} {prepare.__name__.replace('_', ' ')}"
-            show(f"{label}: CPU", large[0], small[0], 10)
-            show(f"{label}: CPU outside GC", large[1], small[1])
-            show(f"{label}: memory", large[2], small[2], 10, unit="KiB")
+            asyncio.run(compare(url, prepare, size))

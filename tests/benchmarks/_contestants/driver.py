@@ -43,16 +43,16 @@ def earlier_messages(count):
 
 
 async def timed_turns(prepare, calls, history, at_once):
-    """The CPU time of standard turns, and how often this process's threads went to sleep meanwhile."""
+    """The CPU time of standard turns, and how often this process's threads slept or faulted a page in meanwhile."""
     turns = [await prepare(earlier_messages(history)) for _ in range(at_once)]
     calls.clear()
-    sleeps, start = resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw, time.process_time()
+    before, start = resource.getrusage(resource.RUSAGE_SELF), time.process_time()
     answers = await asyncio.gather(*(turn("Count to ten.") for turn in turns))
     cpu_ms = (time.process_time() - start) * 1000
-    sleeps = resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw - sleeps
+    after = resource.getrusage(resource.RUSAGE_SELF)
     assert {answer.strip() for answer in answers} == {ANSWER.strip()}, answers[0]
     assert len(calls) == 10 * at_once, len(calls)
-    return {"cpu_ms": cpu_ms, "sleeps": sleeps}
+    return {"cpu_ms": cpu_ms, "sleeps": after.ru_nvcsw - before.ru_nvcsw, "faults": after.ru_minflt - before.ru_minflt}
 
 
 def medians(samples):
@@ -69,12 +69,14 @@ async def standard_turns(agent, url, *, runs, history=0, sessions=1):
 
 async def alternating_turns(_, url, *, entries, runs, history=0):
     """Contestants that share an environment take turns in this one process. Each entry is a name and its variables."""
+    from unittest.mock import patch  # not at the top, where it would count towards every start-up
+
     functions, calls = trivial_tools()
     async with AsyncExitStack() as stack:
         ready = {}
         for label, (name, env) in entries.items():
-            os.environ.update(env)
-            ready[label] = await stack.enter_async_context(agent_of(name)(url, functions))
+            with patch.dict(os.environ, env):
+                ready[label] = await stack.enter_async_context(agent_of(name)(url, functions))
         samples = {label: [] for label in entries}
         for _ in range(2 + runs):
             for label, prepare in ready.items():

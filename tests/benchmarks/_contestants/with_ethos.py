@@ -1,4 +1,4 @@
-"""Default settings, but for the store and the sandbox that BENCH_STORE and BENCH_SANDBOX may name."""
+"""Default settings, but for what BENCH_STORE and BENCH_SANDBOX name. BENCH_READ_ONLY marks the tools read-only."""
 
 import os
 from contextlib import asynccontextmanager
@@ -11,7 +11,8 @@ async def agent(url, tools, code_mode=False):
     if code_mode:  # our own read_file stands in for the one given
         equipment = {"personality": Personality(id="bench", toolset=["read_file", "list_dir", "run_code"])}
     else:
-        equipment = {"tools": [tool(function) for function in tools]}
+        read_only = bool(os.environ.get("BENCH_READ_ONLY"))
+        equipment = {"tools": [tool(read_only=read_only)(function) for function in tools]}
 
     async def prepare(history):
         session = runtime.session()
