@@ -43,7 +43,8 @@ async def test_a_stream_cut_at_any_event_is_never_an_answer(api, serve, connect,
             server.replies = [ending]
             assert (await session.ask("go")).status == "failed"
     server.replies = ["whole"]
-    assert ((await session.ask("again")).text, ran) == ("whole", [])
+    assert (await session.ask("again")).text == "whole"
+    assert ran == []
     assert {entry[0] for entry in server.histories[-1]} == {"user"}
 
 
@@ -116,7 +117,8 @@ async def test_lasting_trouble_is_retried_and_then_goes_to_the_fallback(api, ser
 async def test_a_turn_that_fell_back_stays_with_the_fallback(serve, connect):
     server = await serve("anthropic", Fail(503), Fail(503))
     spare = await serve("openai-chat", Say(calls=[Call("double", {"n": 1})]), "done")
-    assert ((await (await connect(server, spare=spare)).ask("go")).text, len(server.requests)) == ("done", 2)
+    assert (await (await connect(server, spare=spare)).ask("go")).text == "done"
+    assert len(server.requests) == 2
 
 
 async def test_the_turn_fails_with_the_last_cause_when_every_model_does(serve, connect):
@@ -148,7 +150,8 @@ async def test_a_stall_is_retried_and_then_goes_to_the_fallback(api, serve, conn
 )
 async def test_a_long_wait_or_a_spent_quota_goes_straight_to_the_fallback(serve, connect, trouble):
     server, spare = await serve("openai-chat", trouble), await serve("anthropic", "from the spare")
-    assert ((await (await connect(server, spare=spare)).ask("go")).text, len(server.requests)) == ("from the spare", 1)
+    assert (await (await connect(server, spare=spare)).ask("go")).text == "from the spare"
+    assert len(server.requests) == 1
 
 
 async def test_the_wait_is_the_servers_or_doubles_up_to_the_bound(serve, connect):

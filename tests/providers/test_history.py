@@ -47,7 +47,8 @@ async def test_after_a_cancel_mid_tool_finished_work_is_kept_and_the_next_messag
         async for event in turn:
             if event.type == "tool_end" and event.tool == "double":
                 session.cancel()
-    assert (turn.result.status, (await session.ask("Hello?")).text) == ("cancelled", "Still here")
+    assert turn.result.status == "cancelled"
+    assert (await session.ask("Hello?")).text == "Still here"
     interrupted, finished = only("result", server.histories[-1])
     assert (json.loads(interrupted)["error"], finished) == ("interrupted", "4")
 
@@ -103,7 +104,8 @@ async def test_blank_assistant_text_leaves_a_working_session(api, serve, connect
     server = await serve(api, blank, "fine", "fine")
     session = await connect(server)
     await session.ask("go")
-    assert ((await session.ask("Hello?")).text, only("user", server.histories[-1])[-1]) == ("fine", "Hello?")
+    assert (await session.ask("Hello?")).text == "fine"
+    assert only("user", server.histories[-1])[-1] == "Hello?"
 
 
 @pytest.mark.parametrize("store", ["memory", None])

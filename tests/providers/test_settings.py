@@ -54,7 +54,8 @@ async def test_a_key_picks_its_service_and_a_default_model(
 
     monkeypatch.delenv(variable)
     keyless = await open_runtime(model=runtime.model(), tools=[], store="memory")
-    assert ((await keyless.session().ask("go")).reason, len(unsent)) == (f"There is no API key. Set {variable}.", 1)
+    assert (await keyless.session().ask("go")).reason == f"There is no API key. Set {variable}."
+    assert len(unsent) == 1
 
 
 @pytest.mark.parametrize(

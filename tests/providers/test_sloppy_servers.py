@@ -87,7 +87,8 @@ async def test_a_responses_call_is_taken_from_its_pieces_when_it_never_comes_who
     if ends == "never":
         events = [event for event in events if event["type"] != "response.output_item.done"]
     server.replies = [Raw(sse(events)), "done"]
-    assert ((await (await connect(server)).ask("go")).text, sorted(ran)) == ("done", [1, 2])
+    assert (await (await connect(server)).ask("go")).text == "done"
+    assert sorted(ran) == [1, 2]
     assert "invalid_input" in server.histories[-1][-1][-1]
 
 

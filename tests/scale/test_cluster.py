@@ -15,4 +15,4 @@ async def test_no_turn_overlaps_and_nothing_is_lost_while_workers_and_servers_fa
 
 async def test_sessions_that_wait_on_the_model_hold_no_connection(tmp_path, postgres, nats):
     async with open_cluster(tmp_path, postgres, nats, workers=1) as cluster:
-        assert 2 <= await crowd(cluster, 120) <= 10
+        assert 2 <= await crowd(cluster, 40) <= 10

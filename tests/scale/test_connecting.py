@@ -4,16 +4,17 @@ import asyncio
 import shutil
 import socket
 import subprocess
+from datetime import timedelta
 
 import pytest
 from ethos_plugins.postgres import listener
 
 from ethos_runtime import ConfigError, EthosError, Runtime
-from ethos_runtime.store import StoreError
+from ethos_runtime.store import MemoryStore, Signal, StoreError
 from ethos_runtime.testing import ScriptedModel
-from ethos_runtime.testing.store_contract import StoreContract
-from tests.support.machine import require
-from tests.support.servers import PgBouncer, Postgres, sql
+from ethos_runtime.testing.store_contract import add_turn
+from tests.support.machine import eventually, require
+from tests.support.servers import PgBouncer, sql
 
 
 @pytest.fixture(scope="module")
@@ -22,12 +23,24 @@ def pooler(postgres):
         yield server
 
 
-class TestThroughPgBouncer(StoreContract):
-    @pytest.fixture
-    async def store(self, database, pooler):
-        await (store := Runtime(tools=[], store=pooler.url).store).open()
-        yield store
-        await store.aclose()
+async def test_notifications_and_long_transactions_get_through_pgbouncer(postgres, database, pooler, open_runtime):
+    """These rest on one connection to the server. All else that the store does is single statements."""
+    near, far = [(await open_runtime(tools=[], store=pooler.url)).store for _ in range(2)]
+    following = asyncio.create_task(far.wait_for_events(None))
+    await add_turn(near, "s", "hello", sender="ann")
+    await following
+    lease = await near.acquire("s")
+    assert await far.post("s", Signal(kind="cancel"))
+    assert (await near.receive(lease)).kind == "cancel"
+    await near.release(lease)
+
+    await (copy := MemoryStore()).restore(far.dump())
+    assert await far.forget_sender("ann") == ["s"]
+    assert (await far.prune(timedelta(0))).events == len(await copy.events())
+    name = (await postgres.new_database()).rpartition("/")[2]
+    fresh = (await open_runtime(tools=[], store=f"{pooler.url.rpartition('/')[0]}/{name}")).store
+    await fresh.restore(copy.dump())
+    assert await fresh.events() == await copy.events()
 
 
 async def test_workers_behind_pgbouncer_take_turns_whatever_the_default_isolation(postgres, pooler, open_runtime):
@@ -74,32 +87,39 @@ def test_channel_binding_that_the_environment_demands_is_reported_too(monkeypatc
     assert "cannot enforce channel_binding" in caplog.text
 
 
-class PostgresWithTls(Postgres):
-    """Its certificate is self-signed, and names 127.0.0.1."""
+@pytest.fixture
+async def certificate(postgres):
+    """Turns the server's TLS on, with a self-signed certificate for 127.0.0.1, and gives that file."""
 
-    def prepare(self):
-        require(None if shutil.which("openssl") else "openssl is not installed")
-        super().prepare()
-        self.certificate = self.folder / "data/server.crt"
-        command = (
-            "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test "
-            "-addext subjectAltName=IP:127.0.0.1 -keyout server.key -out server.crt"
-        )
-        subprocess.run(command.split(), cwd=self.folder / "data", check=True, capture_output=True, **self.run_as)
-        self.command.append("--ssl=on")
+    async def switch(setting):
+        async def applied():
+            return await sql(postgres.url(), "SHOW ssl") == setting
+
+        await sql(postgres.url(), f"ALTER SYSTEM SET ssl = {setting}")
+        await sql(postgres.url(), "SELECT pg_reload_conf()")
+        await eventually(applied)
+
+    require(None if shutil.which("openssl") else "openssl is not installed")
+    command = (
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test "
+        "-addext subjectAltName=IP:127.0.0.1 -keyout server.key -out server.crt"
+    )
+    data = postgres.folder / "data"
+    subprocess.run(command.split(), cwd=data, check=True, capture_output=True, **postgres.run_as)
+    await switch("on")
+    yield data / "server.crt"
+    await switch("off")
 
 
-async def test_the_systems_authorities_decide_which_server_is_trusted(open_runtime, monkeypatch):
-    with PostgresWithTls() as server:
-        url = f"{server.url()}?sslrootcert=system"
-        with pytest.raises(StoreError, match="is not trusted"):
-            await open_runtime(tools=[], store=url)
-        monkeypatch.setenv("SSL_CERT_FILE", str(server.certificate))
-        with pytest.raises(StoreError, match="is not trusted: Hostname mismatch"):
-            await open_runtime(tools=[], store=url.replace("127.0.0.1", "localhost"))
-        runtime = await open_runtime(model=ScriptedModel("ok"), tools=[], store=url)
-        assert (await runtime.session().ask("hi")).text == "ok"
-        await runtime.aclose()
+async def test_the_systems_authorities_decide_which_server_is_trusted(database, certificate, open_runtime, monkeypatch):
+    url = f"{database}?sslrootcert=system"
+    with pytest.raises(StoreError, match="is not trusted"):
+        await open_runtime(tools=[], store=url)
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    with pytest.raises(StoreError, match="is not trusted: Hostname mismatch"):
+        await open_runtime(tools=[], store=url.replace("127.0.0.1", "localhost"))
+    runtime = await open_runtime(model=ScriptedModel("ok"), tools=[], store=url)
+    assert (await runtime.session().ask("hi")).text == "ok"
 
 
 @pytest.mark.parametrize(

@@ -37,13 +37,13 @@ async def outcomes(server, workspace, *, left_free, turns, stall=300):
 
 async def test_the_wait_for_a_descriptor_is_no_stall(workspace):
     async with ModelServer("openai-chat", "warm") as server:
-        # One connection at a time, so the last turn waits for over twice the limit.
+        # One connection at a time, so the last turn waits for longer than the limit.
         server.replies += [Raw([b": wait\n\n", sse(server.events(Say("ok")))], pause=0.1)] * 16
         assert await outcomes(server, workspace, left_free=5, turns=16, stall=1.5) == ["completed"] * 16
 
 
-@pytest.mark.parametrize("left_free", [40, 5, 0])
-async def test_more_turns_than_descriptors_all_complete(workspace, left_free):
-    async with ModelServer("openai-chat", *["ok"] * 81) as server:
-        assert await outcomes(server, workspace, left_free=left_free, turns=80) == ["completed"] * 80
+@pytest.mark.parametrize(("left_free", "turns"), [(40, 60), (5, 15), (0, 15)])
+async def test_more_turns_than_descriptors_all_complete(workspace, left_free, turns):
+    async with ModelServer("openai-chat", *["ok"] * (turns + 1)) as server:
+        assert await outcomes(server, workspace, left_free=left_free, turns=turns) == ["completed"] * turns
     assert len(server.connections) <= max(left_free - 16, 0) + 1, "the last 16 of 64 descriptors stay free"

@@ -50,7 +50,9 @@ async def test_any_session_id_is_one_plain_token_of_its_own(nats, open_publisher
     messages = await published(nats, len(await stored(runtime, audience="user")))
     subjects = {json.loads(message.data)["session"]: message.subject for message in messages}
     assert subjects == {session: f"ethos.user.{session_token(session)}" for session in ids}
-    assert (len(set(subjects.values())), subjects["a.b"], subjects[">"]) == (7, "ethos.user.a%2Eb", "ethos.user.%3E")
+    assert len(set(subjects.values())) == len(ids)
+    assert subjects["a.b"] == "ethos.user.a%2Eb"
+    assert subjects[">"] == "ethos.user.%3E"
 
 
 async def test_an_outage_fails_no_turn_and_loses_no_event(nats, open_publisher, caplog):
@@ -88,8 +90,11 @@ async def test_an_event_too_large_for_the_server_is_cut_and_blocks_nothing(open_
         for _ in range(2):
             await runtime.session("s").ask("hi")
         messages = await published(nats, len(await stored(runtime)))
+        await runtime.aclose()  # before the server goes, or it would wait for an acknowledgement
     cut, whole = [event for message in messages if (event := json.loads(message.data))["type"] == "turn_end"]
-    assert (cut["truncated"], set(cut["text"]), cut["status"]) == (True, {"é"}, "completed")
+    assert cut["truncated"]
+    assert set(cut["text"]) == {"é"}
+    assert cut["status"] == "completed"
     assert whole["text"] == "short"
     assert "truncated" not in whole
 
@@ -105,6 +110,7 @@ async def test_a_wrong_password_is_reported_but_not_shown_and_the_right_one_work
         accepted = await open_publisher(nats, "hello", user="bot", password={"env": "NATS_PASSWORD"})
         await accepted.session("s").ask("hi")
         await published(nats, 1, user="bot", password="the-right-one")
+        await accepted.aclose()
 
 
 @pytest.mark.parametrize(

@@ -96,7 +96,8 @@ async def test_a_worker_that_waits_goes_before_the_holders_next_turn(open_store,
     await busy.release(lease)
     again = asyncio.create_task(busy.acquire("s"))
     await other.release(await waiting)
-    assert (waiting.result().token, (await again).token) == (lease.token + 1, lease.token + 2)
+    assert waiting.result().token == lease.token + 1
+    assert (await again).token == lease.token + 2
 
 
 async def test_a_statement_whose_reply_is_lost_takes_effect_once(open_store, monkeypatch):
@@ -116,7 +117,9 @@ async def test_a_statement_whose_reply_is_lost_takes_effect_once(open_store, mon
     for kind in ("steer", "cancel"):
         await store.post("s", Signal(kind=kind))
     assert [(await store.receive(lease)).kind for _ in range(2)] == ["steer", "cancel"]
-    assert (lease.token, len(await store.events()), await store.read_note(NOTE)) == (1, 1, "once")
+    assert lease.token == 1
+    assert len(await store.events()) == 1
+    assert await store.read_note(NOTE) == "once"
 
 
 async def test_one_bad_batch_fails_alone(open_store):
@@ -135,8 +138,10 @@ async def test_text_that_postgresql_refuses_or_cannot_index_is_kept_exactly(open
     lease = await store.acquire("s", tenant=odd)
     await store.append(lease, Batch(keys={odd: "t"}))
     await store.write_note(key := NoteKey(personality=odd, tenant=odd, sender=odd), odd)
-    assert (await store.read_note(key), await store.turn_for_key("s", odd)) == (odd, "t")
+    assert await store.read_note(key) == odd
+    assert await store.turn_for_key("s", odd) == "t"
     assert [hit.text for hit in await store.search(odd, tenant=odd)] == [odd]
     await (copy := await open_store(await postgres.new_database())).restore(store.dump())
     assert await copy.turn_for_key("s", odd) == "t"
-    assert (await store.forget_sender(odd, tenant=odd), await store.read_note(key)) == (["s"], "")
+    assert await store.forget_sender(odd, tenant=odd) == ["s"]
+    assert await store.read_note(key) == ""

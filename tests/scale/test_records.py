@@ -26,11 +26,6 @@ NOW = datetime.now(UTC)
 DAY = timedelta(days=1)
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
-async def setting(request):
-    return "sqlite" if request.param == "sqlite" else await request.getfixturevalue("postgres").empty_database()
-
-
 @pytest.mark.parametrize(
     ("fields", "problem"),
     [
@@ -45,8 +40,8 @@ def test_a_record_that_no_store_could_keep_is_refused(fields, problem):
         StoredRecord(**{"session": "s", "kind": "thing", "key": "k"} | fields)
 
 
-async def test_three_workers_claim_each_due_job_once(open_runtime, setting):
-    stores = [(await open_runtime(store=setting, tools=[])).store for _ in range(3)]
+async def test_three_workers_claim_each_due_job_once(open_runtime, store):
+    stores = [(await open_runtime(store=store, tools=[])).store for _ in range(3)]
     sessions = [f"s{number:02}" for number in range(60)]
     for session in sessions:
         await stores[0].put_record(StoredRecord(session=session, kind=RecordKind.JOB, key="k", due=NOW))
@@ -60,9 +55,9 @@ async def test_three_workers_claim_each_due_job_once(open_runtime, setting):
     assert sorted(claimed) == sessions
 
 
-async def test_a_long_log_is_pruned_in_several_cuts_and_its_session_goes_on(open_runtime, setting, monkeypatch):
+async def test_a_long_log_is_pruned_in_several_cuts_and_its_session_goes_on(open_runtime, store, monkeypatch):
     monkeypatch.setattr(Pruning, "EVENTS_PER_CUT", 3)
-    runtime = await open_runtime(store=setting, model=ScriptedModel("One.", "Two."), toolset=[])
+    runtime = await open_runtime(store=store, model=ScriptedModel("One.", "Two."), toolset=[])
     store, head = runtime.store, {"session": "s", "turn": "steered", "time": NOW - 2 * DAY}
     steers = [Steer(seq=seq, text="x", **head) for seq in range(2, 7)]
     events = [TurnStart(seq=1, text="x", **head), *steers, TurnEnd(seq=7, status="completed", text="", **head)]
@@ -77,10 +72,10 @@ async def test_a_long_log_is_pruned_in_several_cuts_and_its_session_goes_on(open
     assert seqs == list(range(28, 28 + len(seqs)))
 
 
-async def test_a_worker_does_not_remember_a_session_that_another_pruned(open_runtime, setting):
-    runtime = await open_runtime(store=setting, model=(model := ScriptedModel("One.", "Two.")), toolset=[])
+async def test_a_worker_does_not_remember_a_session_that_another_pruned(open_runtime, store):
+    runtime = await open_runtime(store=store, model=(model := ScriptedModel("One.", "Two.")), toolset=[])
     await runtime.session("s").ask("First")
-    assert (await (await open_runtime(store=setting, tools=[])).store.prune(timedelta(0))).sessions == 1
+    assert (await (await open_runtime(store=store, tools=[])).store.prune(timedelta(0))).sessions == 1
     await runtime.session("s").ask("Second")
     assert [message.text for message in model.requests[1].messages] == ["Second"]
 

@@ -138,7 +138,8 @@ async def test_a_mistaken_store_or_file_is_refused_and_nothing_is_made_or_replac
     ]:
         with pytest.raises(EthosError, match=problem):
             await invoke(command, *arguments)
-    assert ((path.read_bytes(), old.read_bytes()), (home / "typo.db").exists()) == (before, False)
+    assert (path.read_bytes(), old.read_bytes()) == before
+    assert not (home / "typo.db").exists()
 
 
 def within(old, new):
@@ -148,10 +149,8 @@ def within(old, new):
     return len(old) == len(new) and all(map(within, old, new)) if isinstance(old, list) else old == new
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
-async def test_an_export_from_the_first_version_is_taken_in_and_given_back_whole(request, tmp_path, kind):
+async def test_an_export_from_the_first_version_is_taken_in_and_given_back_whole(store, tmp_path):
     """The fixture has every kind of record, event and message part of that version. Never change it."""
-    store = kind if kind == "sqlite" else await request.getfixturevalue("postgres").empty_database()
     await invoke(import_, old := FIXTURES / "export-format-1.jsonl", "--store", store)
     await invoke(export, new := tmp_path / "again.jsonl", "--store", store)
     assert within(*([json.loads(line) for line in path.read_bytes().splitlines()[1:]] for path in (old, new)))

@@ -81,7 +81,9 @@ async def test_a_long_outage_fails_turns_with_the_cause_and_the_session_works_af
         results = [await runtime.session("s").ask("hello") for _ in range(2)]
     finally:
         await asyncio.to_thread(postgres.start)
-    assert [(result.status, "cannot be reached" in result.reason) for result in results] == [("failed", True)] * 2
+    for result in results:
+        assert result.status == "failed"
+        assert "cannot be reached" in result.reason
     assert (await runtime.session("s").ask("hello")).text == "back"
 
 
