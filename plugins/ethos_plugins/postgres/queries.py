@@ -1,7 +1,8 @@
-"""Reads the log by time and tenant. No index serves these, so that turns pay nothing for them."""
+"""Reads the log. No index serves a search by time or tenant, so that turns pay nothing for them."""
 
 from collections.abc import Collection
 from datetime import datetime
+from typing import Any
 
 from ethos_runtime.events import Event
 from ethos_runtime.providers import Usage
@@ -11,6 +12,7 @@ from .database import Fetch
 
 # This is quicker than parsing the body. No text can come before the time and match, since its quotes are escaped.
 EVENT_TIME = """substring(body FROM '"time":"([^"]+)"')::timestamptz"""
+_OF_SESSION = "session = (SELECT number FROM ethos.sessions WHERE id = {})"
 _TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 # Times need not rise through the log, but they do within a session. Each recent one is read back from its end.
 _START = f"""
@@ -20,6 +22,20 @@ _START = f"""
         ) ORDER BY seq LIMIT 1
     )) - 1, (SELECT max(position) FROM ethos.events), 0) AS start FROM ethos.sessions WHERE updated >= $1
 """
+
+
+async def events(fetch: Fetch, after: int, session: str | None, after_seq: int, **filters: Any) -> list[Event]:
+    where = rows.Conditions()
+    if session is None:
+        where.add("position > {}", after)
+        return await _read(fetch, where, "position", **filters)
+    where.add(_OF_SESSION, session)
+    where.add("seq > {}", after_seq)
+    if after:
+        # A follower is near the end, so the cursor's `seq` is sought from there.
+        seen = f"SELECT seq FROM ethos.events WHERE {_OF_SESSION} AND position + 0 <= {{}} ORDER BY seq DESC LIMIT 1"
+        where.add(f"seq > coalesce(({seen}), 0)", session, after)
+    return await _read(fetch, where, "seq", **filters)
 
 
 async def usage(fetch: Fetch, tenant: str | None, since: datetime | None) -> Usage:
@@ -37,23 +53,27 @@ async def usage(fetch: Fetch, tenant: str | None, since: datetime | None) -> Usa
 
 
 async def find_events(
+    fetch: Fetch, after: int, since: datetime | None, tenant: str | None, session: str | None, **filters: Any
+) -> list[Event]:
+    where = await _conditions(fetch, after, since, tenant)
+    where.add(_OF_SESSION, session)
+    return await _read(fetch, where, "position", **filters)
+
+
+async def _read(
     fetch: Fetch,
-    after: int,
-    since: datetime | None,
-    tenant: str | None,
+    where: rows.Conditions,
+    order: str,
     *,
-    session: str | None,
     turn: str | None,
     audiences: Collection[str] | None,
     types: Collection[str] | None,
     limit: int,
 ) -> list[Event]:
-    where = await _conditions(fetch, after, since, tenant)
-    where.add("session = (SELECT number FROM ethos.sessions WHERE id = {})", session)
     where.add("turn = {}", turn)
     where.add("audience = ANY({})", None if audiences is None else list(audiences))
     where.add("type = ANY({})", None if types is None else list(types))
-    query = f"SELECT position, body FROM ethos.events WHERE {where} ORDER BY position LIMIT ${len(where.values) + 1}"
+    query = f"SELECT position, body FROM ethos.events WHERE {where} ORDER BY {order} LIMIT ${len(where.values) + 1}"
     return [rows.read_event(row) for row in await fetch(query, *where.values, limit)]
 
 

@@ -115,23 +115,8 @@ class PostgresStore:
         types: Collection[str] | None = None,
         limit: int = 500,
     ) -> list[Event]:
-        position = position_of(after)
-        values: list[object] = [position]
-        where, order = "position > $1", "position"
-        if session is not None:
-            values, order = [session, after_seq], "seq"
-            where = f"session = {_NUMBER} AND seq > $2"
-            if position:
-                # A follower is near the end, so the cursor's `seq` is sought from there.
-                seen = f"SELECT seq FROM ethos.events WHERE session = {_NUMBER} AND position + 0 <= $3"
-                where += f" AND seq > coalesce(({seen} ORDER BY seq DESC LIMIT 1), 0)"
-                values.append(position)
-        for column, choices in (("turn", None if turn is None else [turn]), ("audience", audiences), ("type", types)):
-            if choices is not None:
-                values.append(list(choices))
-                where += f" AND {column} = ANY(${len(values)})"
-        query = f"SELECT position, body FROM ethos.events WHERE {where} ORDER BY {order} LIMIT ${len(values) + 1}"
-        return [rows.read_event(row) for row in await self._fetch(query, *values, limit)]
+        filters: dict[str, Any] = {"turn": turn, "audiences": audiences, "types": types, "limit": limit}
+        return await queries.events(self._fetch, position_of(after), session, after_seq, **filters)
 
     async def event_headers(self, after: str | None, limit: int) -> list[tuple[str, str, str, str]]:
         found = await self._fetch(
@@ -254,8 +239,8 @@ class PostgresStore:
         types: Collection[str] | None = None,
         limit: int = 500,
     ) -> list[Event]:
-        filters: dict[str, Any] = {"session": session, "turn": turn, "audiences": audiences, "types": types}
-        return await queries.find_events(self._fetch, position_of(after), since, tenant, limit=limit, **filters)
+        filters: dict[str, Any] = {"turn": turn, "audiences": audiences, "types": types, "limit": limit}
+        return await queries.find_events(self._fetch, position_of(after), since, tenant, session, **filters)
 
     async def prune(
         self,
