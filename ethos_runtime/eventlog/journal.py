@@ -116,7 +116,9 @@ class Journal:
                 self._put_own(RecordKind.SPEAKER, secrets.token_hex(8), sender=person)
 
     def _put_own(self, kind: str, key: str, **fields: Any) -> None:
-        self.put_record(StoredRecord(kind=kind, key=key, **self._header, **fields))
+        self.put_record(
+            StoredRecord(kind=kind, key=key, session=self._session, turn=self._turn, tenant=self._tenant, **fields)
+        )
 
     def remember_key(self, key: str) -> None:
         self._keys[key] = self._turn
