@@ -5,10 +5,12 @@ import math
 import re
 import sys
 import threading
+import traceback
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AsyncExitStack, contextmanager
 from functools import partial
+from types import FrameType
 from typing import Any
 
 import pydantic_monty as monty
@@ -60,6 +62,8 @@ class EmbeddedSandbox:
         self._resources = AsyncExitStack()
         self._opening = asyncio.Lock()
         self._pool: monty.AsyncMonty | None = None
+        # Those of other libraries, which may never end.
+        self._earlier_native_calls = _native_calls()
         # The functions are never called: each call suspends the script, and `_answer` takes it from there.
         self._ethos = monty.ExternalModule({name: lambda *_, **__: None for name in _API})
         # Each owner's variables, longest unused first: their name, and a dump that only a worker ever decodes.
@@ -104,7 +108,11 @@ class EmbeddedSandbox:
     async def aclose(self) -> None:
         if self._pool:
             await self._resources.aclose()
-            await _native_threads_gone()
+            # Monty wakes the loop from a native thread. If Python exits while that is under way, the process aborts.
+            for _ in range(200):
+                await asyncio.sleep(0.005)
+                if _native_calls() <= self._earlier_native_calls:
+                    return
 
     async def _keep(self, script: Script, session: Any) -> bool:
         if script.keep is None:
@@ -132,13 +140,11 @@ class EmbeddedSandbox:
         return self._pool
 
 
-async def _native_threads_gone() -> None:
-    """Monty wakes the loop from a native thread. If Python exits before that thread has left it, the process aborts."""
-    for _ in range(200):
-        await asyncio.sleep(0.005)
-        ours = {thread.ident for thread in threading.enumerate()}
-        if sys._current_frames().keys() <= ours:
-            return
+def _native_calls() -> set[FrameType]:
+    """The outermost frame of each thread that runs Python just now, and that `threading` did not start."""
+    ours = {thread.ident for thread in threading.enumerate()}
+    frames = [frame for ident, frame in sys._current_frames().items() if ident not in ours]
+    return {list(traceback.walk_stack(frame))[-1][0] for frame in frames}
 
 
 @contextmanager
