@@ -21,6 +21,8 @@ COPY root/ /
 ENV PATH=/usr/local/bin:/usr/bin:/bin LD_LIBRARY_PATH=/usr/lib
 USER 65534:65534
 """
+# The packages have a layer of their own, so that the images of all lists share the one below it.
+_PACKAGES_STEP = b"COPY packages/ /\n"
 _COMMANDS = """node bash awk base64 basename cat chmod comm cp cut date diff dirname du env expr find grep gzip head id
 ln ls mkdir mktemp mv od paste rm rmdir sed seq sha256sum
 sleep sort stat tail tar tee touch tr uname uniq wc xargs yes"""
@@ -51,17 +53,19 @@ def write_offline_context(context: IO[bytes], report: Callable[[str], None], pac
         files.update(_tree(Path("/usr/share/nodejs", part), f"usr/share/nodejs/{part}"))
     report("Copying programs and their shared libraries")
     files.update(_libraries([path for name, path in files.items() if "/bin/" in name or path.suffix == ".so"]))
+    entries, steps = {f"root/{name}": path for name, path in files.items()}, _DOCKERFILE
     if packages:
         folder = install_packages(packages, report)
         report("Copying the packages and their shared libraries")
-        files = dict(_packages(folder)) | files
+        if added := {f"packages/{name}": path for name, path in _packages(folder) if name not in files}:
+            entries, steps = entries | added, steps + _PACKAGES_STEP
 
     with tarfile.open(fileobj=context, mode="w") as archive:
-        _add(archive, "Dockerfile", io.BytesIO(_DOCKERFILE), len(_DOCKERFILE))
-        for name, path in files.items():
+        _add(archive, "Dockerfile", io.BytesIO(steps), len(steps))
+        for name, path in entries.items():
             with path.open("rb") as file:
                 status = os.fstat(file.fileno())
-                _add(archive, f"root/{name}", file, status.st_size, int(status.st_mtime))
+                _add(archive, name, file, status.st_size, int(status.st_mtime))
         for name, target in (("bin", "usr/bin"), ("usr/bin/sh", "bash")):
             link = tarfile.TarInfo(f"root/{name}")
             link.type, link.linkname = tarfile.SYMTYPE, target
