@@ -128,7 +128,8 @@ async def test_without_docker_auto_gives_full_python_and_says_so_once(open_runti
     for _ in range(2):
         result = await runtime.run_script("import ast; print(ast.parse(open('a.py').read()).body[0].name)", session="s")
         assert result.text == "f"
-    (notice,) = [event.message async for event in runtime.events(session="s") if event.type == "notice"]
+    notices = [event async for event in runtime.events(session="s") if event.type == "notice"]
+    (notice,) = [event.message for event in notices if event.kind == "sandbox"]
     assert notice.startswith("Scripts run under bubblewrap. No Docker engine answers")
 
 

@@ -41,6 +41,7 @@ async def test_auto_goes_on_to_bubblewrap_when_no_container_really_starts(open_r
     refuse(lambda host: "the disk is full")
     runtime = await open_runtime()
     assert (await runtime.run_script("import ast; print(1)", session="s")).text == "1"
-    (notice,) = [event.message async for event in runtime.events(session="s") if event.type == "notice"]
+    notices = [event async for event in runtime.events(session="s") if event.type == "notice"]
+    (notice,) = [event.message for event in notices if event.kind == "sandbox"]
     assert "under bubblewrap" in notice
     assert "the disk is full" in notice
