@@ -13,6 +13,7 @@ from ..errors import ConfigError
 _MAX_ENTRIES = 2_000
 _FLAT_ENTRY = re.compile(r"([\w./@-]+)[ \t]*:[ \t]+(\S.*)")
 _GUARDS = ("safety", "fs_reach", "plugins", "mcp_servers")
+_DEEP_NESTING = re.compile(r"(?:[\[{] *){50}")
 _HOST_LINE = re.compile(r"^ *(?:- +\*\.|(?:[\w.]+\.)?(?:allow|deny): +\[).*$", re.MULTILINE)
 _HOST_PATTERN = re.compile(r"(?<=[\[, ])\*\.[\w.-]+")
 
@@ -21,6 +22,8 @@ def parse_yaml(text: str, first_line: int = 1) -> Any:
     """Every scalar stays a string, so `off` is not False and `1.10` is not 1.1."""
     import yaml
 
+    if _DEEP_NESTING.search(text):  # PyYAML would take seconds to refuse it
+        raise ConfigError(f"near line {first_line}: the brackets are nested too deeply. Take some out.")
     try:
         # Aliases could make a small file unfold into a huge value, and these files have no use for them.
         if "*" in text and any(isinstance(token, yaml.AliasToken) for token in yaml.scan(text)):
