@@ -18,7 +18,7 @@ from .options import with_runtime
 from .output import note, say, say_json
 from .times import age
 from .transfer import export, import_
-from .wording import count
+from .wording import count, speaker_of
 
 _SHOWN_CHARS = 300
 _WHY_SPARED = {
@@ -134,7 +134,7 @@ def _facts(info: SessionInfo) -> dict[str, Any]:
 
 
 def _lines(message: Message, full: bool) -> list[str]:
-    who = f"{message.role} ({message.sender})" if message.sender else message.role
+    who = speaker_of(message)
     lines = []
     for part in message.parts:
         if isinstance(part, Text):

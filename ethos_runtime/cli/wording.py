@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..events import ToolEnd
+from ..providers import Message
 from ..text import from_json, printable
 from ..tools.turn_result import TurnResult
 
@@ -44,6 +45,10 @@ def why_unfinished(result: TurnResult, session: str) -> str:
     if result.status == "paused":
         return f"{result.reason} To answer, type /resume in `ethos chat -s {shlex.quote(session)}`."
     return result.reason or f"The turn {result.status}."
+
+
+def speaker_of(message: Message) -> str:
+    return f"{message.role} ({message.sender})" if message.sender else message.role
 
 
 def duration(milliseconds: float) -> str:

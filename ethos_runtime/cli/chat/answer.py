@@ -55,13 +55,11 @@ class Answer:
         if not source.strip():
             return []
         markdown = _Markdown(source)
-        above = (
-            [Text()]
-            if self._printed
-            else []
-            if markdown.lead_with_label()
-            else [Text(ANSWER.strip(), "markdown.label")]
-        )
+        above = []
+        if self._printed:
+            above.append(Text())
+        elif not markdown.lead_with_label():
+            above.append(Text(ANSWER.strip(), "markdown.label"))
         lines = [_line(segments) for segments in self._console.render_lines(markdown, pad=False)]
         while lines and not lines[0]:
             del lines[0]

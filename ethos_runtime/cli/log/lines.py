@@ -24,8 +24,7 @@ def summary(event: Event) -> str:
         case events.MessageEvent() | events.Steer() | events.TextDelta() | events.ThinkingDelta():
             return event.text
         case events.ToolStart():
-            about = subject(event.tool, event.args, _TEXT_CHARS) or to_json(event.args)
-            return f"{_number(event)}{event.tool} {about}"
+            return f"{_number(event)}{event.tool} {_about(event)}"
         case events.ToolEnd():
             outcome = count(event.result_chars, "character") if event.ok else f"{event.code}: {failure(event)}"
             outcome = ". ".join([outcome, *event.notes])
@@ -36,12 +35,11 @@ def summary(event: Event) -> str:
         case events.ToolProgress():
             return f"{event.tool}: {event.message}"
         case events.ApprovalRequest():
-            return f"{event.reason}: {subject(event.tool, event.args, _TEXT_CHARS) or to_json(event.args)}"
+            return f"{event.reason}: {_about(event)}"
         case events.ApprovalResult():
             return f"{'approved' if event.approved else 'denied'} ({event.by or event.cause})"
         case events.PendingEvent():
-            about = subject(event.tool, event.args, _TEXT_CHARS) or to_json(event.args)
-            return f"{event.tool} {about}: {event.reason} (until {event.expires})"
+            return f"{event.tool} {_about(event)}: {event.reason} (until {event.expires})"
         case events.PendingEnd():
             return f"{event.tool}: {event.outcome.replace('_', ' ')}" + (f" ({event.by})" if event.by else "")
         case events.Question():
@@ -60,6 +58,10 @@ def summary(event: Event) -> str:
         case events.TurnEnd():
             return f"{event.status}: {event.reason}" if event.reason else event.status
     return to_json(event.fields if isinstance(event, events.UnknownEvent) else event_to_dict(event))
+
+
+def _about(event: events.ToolStart | events.ApprovalRequest | events.PendingEvent) -> str:
+    return subject(event.tool, event.args, _TEXT_CHARS) or to_json(event.args)
 
 
 def _number(event: events.ToolStart | events.ToolEnd) -> str:

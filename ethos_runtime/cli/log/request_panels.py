@@ -10,9 +10,9 @@ from ...events import Event
 from ...masking import Masker
 from ...providers import Message, Request, ToolSpec
 from ...store import KeepsRecords, Store
-from ..wording import count
+from ..wording import count, speaker_of
 from .markup import Content, Html, tag
-from .requests import settings_of, speaker_of, step_of, words_of
+from .requests import settings_of, step_of, words_of
 
 _MOST_REQUESTS = 300
 _MOST_TEXT_CHARS = 20_000

@@ -11,7 +11,7 @@ from ...providers import Document, Message, Part, Request, Text, Thinking, ToolR
 from ...runtime import Runtime
 from ...text import printable, to_json
 from ..output import say, say_json
-from ..wording import count
+from ..wording import count, speaker_of
 
 # What `--request` stands for when it is given no number.
 LAST_STEP = "last"
@@ -69,10 +69,6 @@ def _lines(request: Request) -> Iterator[str]:
 def settings_of(request: Request) -> str:
     settings = settings_to_dict(request.settings)
     return ", ".join(f"{name} = {to_json(value)}" for name, value in settings.items())
-
-
-def speaker_of(message: Message) -> str:
-    return f"{message.role} ({message.sender})" if message.sender else message.role
 
 
 def words_of(message: Message) -> str:
