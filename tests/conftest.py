@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack
 import pytest
 
 from ethos_runtime import Personality, Runtime
+from tests.support.in_process import run_ethos
 from tests.support.machine import bubblewrap_problem, docker_problem, require
 from tests.support.servers import Postgres
 
@@ -114,3 +115,9 @@ def ethos(workspace):
         return done
 
     return run
+
+
+@pytest.fixture
+def quick_ethos(workspace):
+    """As `ethos`, but in this process. It does not suit a command that handles signals or reads the real stdin."""
+    return lambda *arguments, input="", env=None: run_ethos(arguments, cwd=workspace, input=input, env=env)

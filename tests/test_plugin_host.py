@@ -7,6 +7,7 @@ import pytest
 
 from ethos_runtime import ConfigError, Personality, Runtime, Secret, hookimpl, tool
 from ethos_runtime.testing import ScriptedModel
+from tests.support.plugins import install_plugin
 
 
 @attrs.frozen
@@ -62,7 +63,8 @@ async def test_a_plugin_gets_its_settings_and_its_secret_is_kept(open_runtime, m
     stored = await runtime.store.events()
     await runtime.aclose()
     assert "Talking to ada." in model.requests[0].context
-    assert (plugin.life, plugin.events) == (["open", "closed"], stored)
+    assert plugin.life == ["open", "closed"]
+    assert plugin.events == stored
 
 
 class Misspelled:
@@ -101,11 +103,8 @@ def test_a_faulty_plugin_is_an_error_that_names_it(plugin, message):
 
 
 def test_a_plugin_that_fails_on_import_is_skipped_unless_it_is_named(ethos, tmp_path, workspace):
-    (info := tmp_path / "site/shaky-1.dist-info").mkdir(parents=True)
-    (info / "METADATA").write_text("Name: shaky\nVersion: 1")
-    (info / "entry_points.txt").write_text("[ethos_runtime]\nshaky = shaky")
-    (info.parent / "shaky.py").write_text("print('hello'); raise RuntimeError('no licence')")
-    env = {"PYTHONPATH": str(info.parent)}
+    env = install_plugin(tmp_path / "site", "shaky", "print('hello'); raise RuntimeError('no licence')")
+    env["ETHOS_SANDBOX"] = "embedded"
     done = ethos("tools", "call", "glob", '{"pattern": "*"}', env=env)
     assert done.returncode == 0
     assert "'shaky': RuntimeError: no licence" in done.stderr

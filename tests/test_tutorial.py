@@ -1,4 +1,4 @@
-"""The tutorial, followed as it is printed: in one shell, from the install on."""
+"""The tutorial, followed as it is printed: in one shell, from the install on, outside the checkout."""
 
 import os
 import re
@@ -19,7 +19,9 @@ OFFLINE = {
     "PIP_NO_INDEX": "1",
     "PIP_NO_DEPS": "1",
     "PIP_IGNORE_INSTALLED": "1",
-    "PIP_NO_BUILD_ISOLATION": "0",  # pip reads this variable the wrong way round
+    # pip reads these two the wrong way round: they turn build isolation and compiling off.
+    "PIP_NO_BUILD_ISOLATION": "0",
+    "PIP_NO_COMPILE": "0",
 }
 
 
@@ -31,6 +33,7 @@ def test_each_command_prints_what_the_tutorial_shows(tmp_path, workspace):
     script = "".join(f"{command}\nprintf -- '{END}'\n" for command, _ in steps)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     environment = os.environ | OFFLINE | {"PATH": path, "ETHOS_SANDBOX": "embedded"}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
 
     shell = subprocess.run(["bash", "-ec", script], cwd=workspace, env=environment, capture_output=True, text=True)
 
@@ -38,3 +41,8 @@ def test_each_command_prints_what_the_tutorial_shows(tmp_path, workspace):
     for (command, shown), printed in zip(steps, shell.stdout.split(END)[:-1], strict=True):
         assert OutputChecker().check_output(shown, printed, ELLIPSIS), f"{command} printed:\n{printed}"
     assert "Which orders are late?" in (workspace / "log.html").read_text()
+
+    [package] = workspace.glob(".venv/lib/*/site-packages/ethos_runtime")
+    assert {"Dockerfile", "node_runner.js", "py.typed"} <= {path.name for path in package.rglob("*")}
+    listing = [workspace / ".venv/bin/ethos", "personality", "list", "--json"]
+    assert str(package / "personality/bundled/reviewer") in subprocess.check_output(listing, env=environment, text=True)

@@ -84,7 +84,8 @@ class ProviderContract:
             return [chunk async for chunk in provider.stream(self._request(**changes))]
 
     async def test_it_has_a_name_and_info_on_any_model(self, provider: Provider) -> None:
-        assert provider.name and ":" not in provider.name
+        assert provider.name
+        assert ":" not in provider.name
         assert isinstance(provider.info("a-model-from-next-year"), ModelInfo)
 
     async def test_text_arrives_intact_with_usage_and_a_finish(self, provider: Provider, service: FakeService) -> None:
@@ -140,7 +141,8 @@ class ProviderContract:
         service.will_refuse(status, retry_after)
         with pytest.raises(ProviderError) as raised:
             await self._chunks(provider)
-        assert (raised.value.kind, len(service.requests)) == (kind, 1)
+        assert raised.value.kind == kind
+        assert len(service.requests) == 1
         assert retry_after is None or raised.value.retry_after == retry_after
 
     async def test_streams_share_nothing_and_one_may_be_dropped(self, provider: Provider, service: FakeService) -> None:
@@ -172,5 +174,7 @@ class ProviderContract:
             # A runtime for each turn, so that the history and its `provider_data` pass through the store.
             async with Runtime(model=model, tools=[stock], home=tmp_path, config={}) as runtime:
                 result = await runtime.session("contract").ask(text)
-            assert (result.status, result.reason, result.text) == ("completed", None, answer)
+            assert result.status == "completed"
+            assert result.reason is None
+            assert result.text == answer
         assert all(word in str(service.requests[-1]) for word in ("A_HAS_42", "B_HAS_42", "Both have 42."))

@@ -76,7 +76,9 @@ def _attempt(statements: str) -> str:
 @pytest.mark.asyncio
 class SandboxContract:
     async def test_it_describes_itself(self, sandbox: Sandbox) -> None:
-        assert sandbox.name and sandbox.summary and "python" in list(sandbox.runtimes)
+        assert sandbox.name
+        assert sandbox.summary
+        assert "python" in list(sandbox.runtimes)
 
     async def test_large_output_arrives_intact_and_the_clock_starts_once(self, sandbox: Sandbox) -> None:
         line = "é\u2028😀\r\n"
@@ -88,7 +90,8 @@ class SandboxContract:
         run = _Run(sandbox, "print('so far')\n\nraise ValueError('on' + ' purpose')")
         assert (await run.end()).status != 0
         assert run.streams["stdout"] == b"so far\n"
-        assert b"on purpose" in run.streams["stderr"] and b"line 3" in run.streams["stderr"]
+        assert b"on purpose" in run.streams["stderr"]
+        assert b"line 3" in run.streams["stderr"]
 
     async def test_a_syntax_error_is_the_scripts_failure(self, sandbox: Sandbox) -> None:
         run = _Run(sandbox, "def (")
@@ -99,7 +102,8 @@ class SandboxContract:
         run = _Run(sandbox, "import ethos\nprint(ethos.call_many([('t', {'n': n}) for n in range(3)]))")
         await run.until(lambda: len(run.requests) == 3)
         for request, answer in reversed(list(zip(run.requests, run.answers, strict=True))):
-            assert (request["op"], request["name"]) == ("call", "t")
+            assert request["op"] == "call"
+            assert request["name"] == "t"
             answer.set_result({"value": request["args"]["n"]})
             await asyncio.sleep(0.01)
         assert await run.printed() == "[{'value': 0}, {'value': 1}, {'value': 2}]\n"
@@ -107,7 +111,8 @@ class SandboxContract:
     async def test_printed_text_is_never_a_request(self, sandbox: Sandbox) -> None:
         lookalike = json.dumps({"op": "call", "id": 1, "name": "t", "args": {}})
         run = _Run(sandbox, f"print({lookalike!r})")
-        assert (await run.printed(), run.requests) == (lookalike + "\n", [])
+        assert await run.printed() == lookalike + "\n"
+        assert run.requests == []
 
     async def test_scripts_run_side_by_side_and_each_gets_its_own_answer(self, sandbox: Sandbox) -> None:
         runs = {owner: _Run(sandbox, "import ethos\nprint(ethos.call('t', {})['value'])", owner) for owner in "ab"}

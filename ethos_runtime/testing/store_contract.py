@@ -64,18 +64,25 @@ class StoreContract(AbilitiesContract):
         await store.append(lease, Batch(messages=messages, events=[event], state={"a": odd}, keys={"k": "t"}))
         await store.append(lease, Batch())
         await store.release(lease)
-        assert (await store.messages("s"), await store.messages("s", 2)) == (messages, messages[2:])
+        assert await store.messages("s") == messages
+        assert await store.messages("s", 2) == messages[2:]
         assert list((await store.messages("s"))[1].calls[0].args) == ["z", "a"], "prompt caching needs the order"
         assert [evolve(stored, cursor=None) for stored in await store.events()] == [event]
-        assert (await store.turn_for_key("s", "k"), await store.turn_for_key("other", "k")) == ("t", None)
+        assert await store.turn_for_key("s", "k") == "t"
+        assert await store.turn_for_key("other", "k") is None
         assert await store.acquire("s") == evolve(
             lease, token=lease.token + 1, last_seq=1, message_count=3, state={"a": odd}
         )
 
     async def test_an_empty_store_has_nothing(self, store: Store) -> None:
-        assert (await store.messages("s"), await store.events(session="s"), await store.sessions()) == ([], [], [])
-        assert (await store.head(), await store.read_note(_NOTE), await store.abandoned()) == (None, "", {})
-        assert (await store.delete_session("s"), await store.forget_sender("ann")) == (False, [])
+        assert await store.messages("s") == []
+        assert await store.events(session="s") == []
+        assert await store.sessions() == []
+        assert await store.head() is None
+        assert await store.read_note(_NOTE) == ""
+        assert await store.abandoned() == {}
+        assert not await store.delete_session("s")
+        assert await store.forget_sender("ann") == []
 
     async def test_a_session_has_one_holder_and_an_old_lease_cannot_write(self, store: Store) -> None:
         first = await store.acquire("s")
@@ -111,14 +118,17 @@ class StoreContract(AbilitiesContract):
         await store.append(lease, Batch(state={"cursor": "9"}))
         await store.release(lease)
         assert (await store.acquire("\x1fsink:test")).state == {"cursor": "9"}
-        assert (await store.sessions(), await store.abandoned(), len(await dumped(store))) == ([], {}, 1)
+        assert await store.sessions() == []
+        assert await store.abandoned() == {}
+        assert len(await dumped(store)) == 1
 
     async def test_events_are_read_by_cursor_and_by_filter(self, store: Store) -> None:
         await asyncio.gather(*(add_turn(store, session, "x") for session in "ab"))
         turn = await add_turn(store, "a", "y")
         events = await store.events()
         of_a = [event for event in events if event.session == "a"]
-        assert ([event.seq for event in of_a], events[-1].cursor) == (list(range(1, 9)), await store.head())
+        assert [event.seq for event in of_a] == list(range(1, 9))
+        assert events[-1].cursor == await store.head()
         for index, event in enumerate(events, 1):
             assert await store.events(after=event.cursor, limit=2) == events[index : index + 2]
             assert await store.events(after=event.cursor, session="a") == [e for e in events[index:] if e in of_a]
@@ -160,7 +170,8 @@ class StoreContract(AbilitiesContract):
         ]
         assert a.created < b.created <= b.updated < a.updated
         assert await store.sessions(tenant="t") == await store.sessions(limit=1) == [a]
-        assert (await store.sessions(id="b"), await store.sessions(id="b", tenant="t")) == ([b], [])
+        assert await store.sessions(id="b") == [b]
+        assert await store.sessions(id="b", tenant="t") == []
 
     async def test_a_turn_with_no_end_and_no_holder_is_abandoned(self, store: Store) -> None:
         await add_turn(store, "finished", "x")
@@ -199,13 +210,13 @@ class StoreContract(AbilitiesContract):
         await store.write_note(_NOTE, "private\n", append=True, session="child")
         await store.write_note(_NOTE, "private\npublic\n", session="other")
         before, _ = await store.events(), await store.search("private", tenant=None)
-        assert (await store.delete_session("s"), await store.delete_session("s")) == (True, False)
+        assert await store.delete_session("s")
+        assert not await store.delete_session("s")
         assert "private" not in "".join(await dumped(store))
-        assert (await store.search("private", tenant=None), await store.read_note(_NOTE)) == ([], "public\n")
-        assert ([s.id for s in await store.sessions()], await store.turn_for_key("s", "key-turn_0")) == (
-            ["other"],
-            None,
-        )
+        assert await store.search("private", tenant=None) == []
+        assert await store.read_note(_NOTE) == "public\n"
+        assert [s.id for s in await store.sessions()] == ["other"]
+        assert await store.turn_for_key("s", "key-turn_0") is None
         assert _places(await store.events()) == _places(before)
         assert await store.events(types=["usage"]) == [event for event in before if event.type == "usage"]
 
@@ -274,9 +285,12 @@ class StoreContract(AbilitiesContract):
             await store.restore(as_records(lines))
         assert sorted(await dumped(store)) == sorted(lines)
         assert [event.session for event in await store.events(types=["turn_end"])] == ["a", "b", "a", "gone"]
-        assert (len(await store.search("hello", tenant="t")), await store.abandoned()) == (3, {})
+        assert len(await store.search("hello", tenant="t")) == 3
+        assert await store.abandoned() == {}
         lease = await store.acquire("a", tenant="t")
-        assert (lease.last_seq, lease.message_count, lease.state["summary"]) == (8, 4, "hello a")
+        assert lease.last_seq == 8
+        assert lease.message_count == 4
+        assert lease.state["summary"] == "hello a"
         await store.release(lease)
         cursor = (await store.acquire("\x1fsink:test")).state["cursor"]
         await add_turn(store, "new", "x")

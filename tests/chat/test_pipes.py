@@ -16,17 +16,20 @@ async def piped(ethos, server, lines, *arguments):
     return await asyncio.to_thread(ethos, *arguments, input="\n".join(lines), env=server.env)
 
 
-def test_with_no_model_it_says_what_to_set(ethos):
-    done = ethos("chat", input="Hello\n")
-    assert (done.returncode, done.stdout) == (2, "")
-    assert "OPENAI_API_KEY" in done.stderr and "ETHOS_MODEL" in done.stderr
+def test_with_no_model_it_says_what_to_set(quick_ethos):
+    done = quick_ethos("chat", input="Hello\n")
+    assert done.returncode == 2
+    assert done.stdout == ""
+    assert "OPENAI_API_KEY" in done.stderr
+    assert "ETHOS_MODEL" in done.stderr
 
 
 async def test_each_line_is_a_message_and_only_answers_go_to_stdout(ethos, workspace):
     replies = calls_reply(("bash", {"command": "touch made"})), text_reply("**No**\x1b[2J"), text_reply("Fine")
     async with ChatServer(*replies) as server:
         done = await piped(ethos, server, ["Make it", "", "y", "/exit", "never sent"])
-    assert (done.returncode, done.stdout) == (0, "ethos > **No**\\x1b[2J\nethos > Fine\n")
+    assert done.returncode == 0
+    assert done.stdout == "ethos > **No**\\x1b[2J\nethos > Fine\n"
     assert "✗ bash (touch made)" in done.stderr
     assert not (workspace / "made").exists(), "a piped line must not approve a call"
 
@@ -43,11 +46,11 @@ async def test_mistakes_and_failed_turns_are_explained_and_the_chat_goes_on(etho
     assert "First" not in json.dumps(server.requests[1])
 
 
-async def test_continue_finds_a_run_passes_over_a_deleted_session_and_keeps_a_last_switch_of_model(ethos):
+async def test_continue_finds_a_run_passes_over_a_deleted_session_and_keeps_a_last_switch_of_model(ethos, quick_ethos):
     async with ChatServer(*map(text_reply, "ABC")) as server:
-        await asyncio.to_thread(ethos, "run", "Keep this", "--sandbox", "embedded", env=server.env)
+        await asyncio.to_thread(quick_ethos, "run", "Keep this", "--sandbox", "embedded", env=server.env)
         first = await piped(ethos, server, ["/model openai:other", "/new", "Erase this"], "--continue")
-        ethos("sessions", "delete", re.search(r"New session (\w+)", first.stderr)[1])
+        quick_ethos("sessions", "delete", re.search(r"New session (\w+)", first.stderr)[1])
         await piped(ethos, server, ["Go on"], "--continue")
     assert server.requests[2]["model"] == "other"
     assert "Keep this" in json.dumps(server.requests[2])
@@ -72,7 +75,8 @@ async def test_compact_replaces_the_history_with_a_summary(ethos):
         done = await piped(ethos, server, ["/compact", "Opening words", "More words", "/compact", "Still there?"])
     assert done.stdout == "ethos > Noted.\nethos > Also noted.\nethos > Yes.\n"
     last = json.dumps(server.requests[-1])
-    assert "The gist of it." in last and "Opening words" not in last
+    assert "The gist of it." in last
+    assert "Opening words" not in last
 
 
 async def test_an_attached_file_is_saved_under_the_home_whatever_its_name_and_goes_with_its_session(

@@ -7,6 +7,7 @@ import pytest
 from aiohttp import web
 
 from tests.support.chat_server import ChatServer, calls_reply, text_reply
+from tests.support.manual import blocks
 from tests.support.terminal import ALT_ENTER, CTRL_C, CTRL_D, ENTER, TAB, UP, Terminal
 
 COUNT = "print(sum('TODO' in ethos.call('read_file', {'path': f'{n}.md'})['value'] for n in range(12)))"
@@ -56,20 +57,15 @@ async def test_a_script_is_one_chip_until_verbose_reveals_its_calls(chat, worksp
         (workspace / f"{number}.md").write_text("TODO" if number < 3 else "done")
     replies = SCRIPT, text_reply("**3** of 12 files contain TODO")
     async with ChatServer(*replies, *replies) as server, chat(server) as screen:
-        quiet = await screen.send("Count them")
+        quiet = await screen.send("Which files contain TODO?")
         await screen.send("/verbose")
         verbose = await screen.send("Again")
         usage = await screen.send("/usage")
         screen.type(CTRL_D)
-        assert (await screen.exit_status(), screen.echoes) == (0, True)
+        assert await screen.exit_status() == 0
+        assert screen.echoes
 
-    assert re.sub(r"\d+\.\ds", "2.1s", quiet).splitlines()[1:] == [
-        "  · run_code: running 10+ tool calls in code…",
-        "  ✓ run_code (python) 2.1s",
-        "ethos > 3 of 12 files contain TODO",
-        "",
-        "you >",
-    ]
+    assert "you >" + re.sub(r"\d+\.\ds", "2.1s", quiet) == blocks("chat", "text")[0] + "\nyou >"
     assert re.findall(r"#(\d+) ✓ read_file \(\d+\.md\)", verbose) == [str(number) for number in range(1, 13)]
     assert "4,000,000 in (0 cached), 28 out" in usage
     assert "26 (24 in scripts)" in usage
@@ -97,7 +93,8 @@ async def test_text_shows_as_it_streams_and_ctrl_c_cancels_only_the_turn(chat):
         screen.type("One more" + ENTER)
         await screen.shows("working")
         screen.process.terminate()
-        assert (await screen.exit_status(), screen.echoes) == (1, True)
+        assert await screen.exit_status() == 1
+        assert screen.echoes
         server.send(None)
 
     assert re.findall(r"line_\d+", screen.text) == lines, "a block taller than the screen is there once, whole"

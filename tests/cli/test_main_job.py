@@ -25,28 +25,32 @@ def notes(workspace):
 
 def test_a_python_script_counts_files(ethos, notes, sandbox):
     done = ethos("script", "-", "--sandbox", sandbox, input=COUNT_PY)
-    assert (done.returncode, done.stdout, done.stderr) == (0, "3 to do\n", "")
+    assert done.returncode == 0
+    assert done.stdout == "3 to do\n"
+    assert done.stderr == ""
 
 
 @pytest.mark.docker
-def test_a_js_script_counts_files(ethos, notes, workspace):
+def test_a_js_script_counts_files(quick_ethos, notes, workspace):
     (workspace / "count.js").write_text(COUNT_JS)
-    assert ethos("script", "count.js").stdout == "3 to do\n"
+    assert quick_ethos("script", "count.js").stdout == "3 to do\n"
 
 
-def test_a_failed_script_prints_the_envelope_and_exits_with_1(ethos):
-    done = ethos("script", "-", "--sandbox", "embedded", input="1 / 0")
-    assert (done.returncode, json.loads(done.stdout)["error"]) == (1, "execution_failed")
+def test_a_failed_script_prints_the_envelope_and_exits_with_1(quick_ethos):
+    done = quick_ethos("script", "-", "--sandbox", "embedded", input="1 / 0")
+    assert done.returncode == 1
+    assert json.loads(done.stdout)["error"] == "execution_failed"
 
 
-async def test_forty_files_reach_the_model_as_one_line(ethos, workspace):
+async def test_forty_files_reach_the_model_as_one_line(quick_ethos, workspace):
     for number in range(40):
         (workspace / f"{number}.txt").write_text(f"private-text-{number}")
     code = "print(sum(len(ethos.call('read_file', {'path': f'{n}.txt'})['value']) for n in range(40)), 'characters')"
     replies = calls_reply(("run_code", {"runtime": "python", "code": code})), text_reply("They hold 590.")
     async with ChatServer(*replies, *replies) as server:
-        as_json = await asyncio.to_thread(ethos, "run", "Measure the files", "--json", env=server.env)
-        plain = await asyncio.to_thread(ethos, "run", "Measure the files", env=server.env)
+        env = server.env | {"ETHOS_SANDBOX": "embedded"}
+        as_json = await asyncio.to_thread(quick_ethos, "run", "Measure the files", "--json", env=env)
+        plain = await asyncio.to_thread(quick_ethos, "run", "Measure the files", env=env)
 
     assert server.requests[1]["messages"][-1]["content"] == "590 characters"
     assert "private-text" not in json.dumps(server.requests)
@@ -54,22 +58,26 @@ async def test_forty_files_reach_the_model_as_one_line(ethos, workspace):
     inner = [event["type"] for event in events if event["audience"] == "internal"]
     assert inner == ["tool_start", "tool_end"] * 40
     assert [event["type"] for event in events].count("tool_progress") == 1
-    assert (plain.returncode, plain.stdout) == (0, "They hold 590.\n")
+    assert plain.returncode == 0
+    assert plain.stdout == "They hold 590.\n"
     assert "· run_code: running 10+ tool calls in code…\n  ✓ run_code (python) " in plain.stderr
     assert "read_file" not in plain.stderr
 
 
-def test_tools_can_be_listed_and_called(ethos, workspace):
-    listed = {row["name"]: row["script_callable"] for row in json.loads(ethos("tools", "list", "--json").stdout)}
-    assert (listed["read_file"], listed["bash"]) == (True, False)
-    refused = ethos("tools", "call", "bash", '{"command": "echo hi"}')
+def test_tools_can_be_listed_and_called(quick_ethos, workspace):
+    listed = {row["name"]: row["script_callable"] for row in json.loads(quick_ethos("tools", "list", "--json").stdout)}
+    assert listed["read_file"]
+    assert not listed["bash"]
+    refused = quick_ethos("tools", "call", "bash", '{"command": "echo hi"}')
     assert refused.returncode == 1
     assert "--yes" in refused.stdout
-    assert json.loads(ethos("tools", "call", "bash", '{"command": "echo hi"}', "--yes").stdout)["stdout"] == "hi\n"
+    assert (
+        json.loads(quick_ethos("tools", "call", "bash", '{"command": "echo hi"}', "--yes").stdout)["stdout"] == "hi\n"
+    )
 
 
-def test_a_new_personality_has_its_templates_skills_and_is_never_overwritten(ethos, workspace, home):
+def test_a_new_personality_has_its_templates_skills_and_is_never_overwritten(quick_ethos, workspace, home):
     lay_out(workspace, files := {"SOUL.md": "Count.", "toolset.yaml": "[]", "skills/count/SKILL.md": "One, two."})
-    assert ethos("personality", "new", "mine", "--from", workspace).returncode == 0
-    assert ethos("personality", "new", "mine").returncode == 2
+    assert quick_ethos("personality", "new", "mine", "--from", workspace).returncode == 0
+    assert quick_ethos("personality", "new", "mine").returncode == 2
     assert {name: (home / "personalities/mine" / name).read_text() for name in files} == files

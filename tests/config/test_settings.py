@@ -1,6 +1,7 @@
 import pytest
 
 from ethos_runtime import ConfigError, Runtime
+from tests.support.manual import blocks
 
 
 @pytest.mark.parametrize(
@@ -45,13 +46,22 @@ def test_the_model_comes_from_argument_then_environment_then_personality_then_fi
     assert Runtime(config=config, personality=workspace, model="openai:argument").model() == "openai:argument"
 
 
+def test_the_manuals_first_file_passes_the_doctor(quick_ethos, home):
+    home.mkdir()
+    (home / "ethos.toml").write_text(blocks("configuration", "toml")[0])
+    done = quick_ethos("doctor", "--sandbox", "embedded")
+    assert done.returncode == 0, done.stdout
+    assert "✓ model: openai:gpt-6.1-sol\n✓ personality: analyst" in done.stdout
+
+
 def test_lists_and_tables_arrive_as_their_declared_types():
     config = {
         "safety": {"deny_rules": ["a"], "network_allow": []},
         "providers": {"x": {"base_url": "u", "api_key": "k"}},
     }
     loaded = Runtime(config=config).config
-    assert (loaded.safety.deny_rules, loaded.safety.network_allow) == (("a",), ())
+    assert loaded.safety.deny_rules == ("a",)
+    assert loaded.safety.network_allow == ()
     assert loaded.providers["x"].api_key.reveal() == "k"
 
 

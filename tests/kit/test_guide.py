@@ -115,7 +115,8 @@ async def test_every_part_of_the_guides_plugin_takes_effect(open_runtime, servic
 def test_the_guides_command_runs(workspace):
     (workspace / "toolset.yaml").write_text("[read_file, glob]")
     result = CliRunner().invoke(shop.command, ["-p", str(workspace)])
-    assert (result.exit_code, result.stdout) == (0, "2 tools\n")
+    assert result.exit_code == 0
+    assert result.stdout == "2 tools\n"
 
 
 def test_the_guide_names_every_hook_option_and_context_method():

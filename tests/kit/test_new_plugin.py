@@ -4,39 +4,49 @@ import json
 import os
 import subprocess
 import sys
-import zipfile
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
 from ethos_runtime import ConfigError
 from ethos_runtime.cli.plugin import command
+from tests.support.manual import blocks
+from tests.support.plugins import install_plugin
 
-SCRIPT = (
-    "import ethos\nresult = ethos.call('my_shop_greet', {'name': 'Ada'})\nprint(result.get('value') or result['error'])"
-)
+SCRIPT = "result = ethos.call('greeter_greet', {'name': 'Ada'})\nprint(result.get('value') or result['error'])"
 
 
-def test_a_new_plugin_builds_passes_its_tests_and_joins_scripts_once_it_says_it_is_safe(ethos, workspace, tmp_path):
-    folder = workspace / "my-shop"
-    assert ethos("plugin", "new", "my-shop").stdout.strip() == str(folder)
-    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel"], cwd=folder, check=True)
-    with zipfile.ZipFile(next(folder.glob("dist/*.whl"))) as wheel:
-        wheel.extractall(site := tmp_path / "site")
-    env = {"PYTHONPATH": str(site)}
-
-    tests = subprocess.run([sys.executable, "-m", "pytest"], cwd=folder, env=os.environ | env, capture_output=True)
-    assert b"4 passed" in tests.stdout, tests.stdout.decode()
+def test_the_manuals_new_plugin_passes_its_tests_and_joins_scripts_once_it_says_it_is_safe(ethos, workspace, tmp_path):
+    folder, site = workspace / "greeter", tmp_path / "site"
+    env = {"PYTHONPATH": str(site), "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    # The printed install would change the environment that runs these tests.
+    install = f"hatchling build -t wheel && python -m zipfile -e dist/*.whl {site}"
+    script = blocks("plugins", "sh")[0].replace("pip install -e '.[test]'", install)
+    # Loading this environment's other pytest plugins would take longer than the four tests.
+    only_asyncio = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "-p asyncio"}
+    environment = os.environ | env | only_asyncio | {"ETHOS_SANDBOX": "embedded"}
+    shell = subprocess.run(["bash", "-ec", script], cwd=workspace, env=environment, capture_output=True, text=True)
+    assert shell.returncode == 0, shell.stdout + shell.stderr
+    assert shell.stdout.startswith(f"{folder}\n")
+    assert "4 passed" in shell.stdout
+    assert shell.stdout.endswith("Hello, Ada!\n")
     listing = ethos("plugin", "list", env=env).stdout
-    assert "my-shop (ethos-my-shop 0.1.0)\n  tools: my_shop_greet\n  watchers: BlockedNames\n" in listing
+    assert "greeter (ethos-greeter 0.1.0)\n  tools: greeter_greet\n  watchers: BlockedNames\n" in listing
 
     def run_script():
         return ethos("script", "-", "-p", folder / "personality", "--sandbox", "embedded", input=SCRIPT, env=env).stdout
 
     assert "excluded category: plugins" in run_script()
-    source = site / "ethos_my_shop/__init__.py"
+    source = site / "ethos_greeter/__init__.py"
     source.write_text(source.read_text().replace("@tool\n", "@tool(script_safe=True)\n"))
     assert run_script().strip() == "Hello, Ada!"
+
+
+def test_a_dash_in_a_plugins_name_becomes_an_underscore_in_python(quick_ethos, workspace):
+    assert quick_ethos("plugin", "new", "my-shop").returncode == 0
+    assert 'my-shop = "ethos_my_shop:Plugin"' in (workspace / "my-shop/pyproject.toml").read_text()
+    assert "def my_shop_greet(" in (workspace / "my-shop/src/ethos_my_shop/__init__.py").read_text()
 
 
 @pytest.mark.parametrize("name", ["../up", "Caps", "9lives", "a" * 41, "ethos-", "mcp", "ethos-runtime", "taken"])
@@ -50,13 +60,9 @@ def test_a_name_that_cannot_work_writes_nothing(workspace, monkeypatch, name):
 
 @pytest.fixture
 def install_shaky(tmp_path, monkeypatch):
-    (info := tmp_path / "site/shaky-1.dist-info").mkdir(parents=True)
-    (info / "METADATA").write_text("Name: shaky\nVersion: 1")
-    (info / "entry_points.txt").write_text("[ethos_runtime]\nshaky = shaky")
-
     def install(source):
-        (info.parent / "shaky.py").write_text(f"from ethos_runtime import hookimpl, tool\n{source}")
-        monkeypatch.syspath_prepend(info.parent)
+        install_plugin(tmp_path / "site", "shaky", f"from ethos_runtime import hookimpl, tool\n{source}")
+        monkeypatch.syspath_prepend(tmp_path / "site")
 
     yield install
     sys.modules.pop("shaky", None)
@@ -68,7 +74,8 @@ def test_the_list_says_why_a_plugin_failed_even_if_the_default_personality_needs
     (engineer / "config.yaml").write_text("plugins: shaky")
     done = CliRunner().invoke(command, ["list", "--json"])
     rows = {row["name"]: row for row in json.loads(done.stdout)}
-    assert (done.exit_code, rows["shaky"]["error"]) == (0, "ModuleNotFoundError: No module named 'missing_library'")
+    assert done.exit_code == 0
+    assert rows["shaky"]["error"] == "ModuleNotFoundError: No module named 'missing_library'"
     assert "read_file" in rows["workspace"]["adds"]["tools"]
     assert rows["mcp"]["adds"] == {"commands": ["mcp"]}
 
@@ -87,8 +94,10 @@ def test_the_list_is_printed_before_an_error_that_stops_every_start(install_shak
     home.mkdir()
     (home / "ethos.toml").write_text(config)
     done = CliRunner().invoke(command, ["list"])
-    assert f"shaky (shaky 1)\n  {listed}" in done.stdout and "workspace (bundled)" in done.stdout
-    assert isinstance(done.exception, ConfigError) and error in str(done.exception)
+    assert f"shaky (shaky 1)\n  {listed}" in done.stdout
+    assert "workspace (bundled)" in done.stdout
+    assert isinstance(done.exception, ConfigError)
+    assert error in str(done.exception)
 
 
 def test_the_scripted_model_needs_no_pytest_and_a_suite_says_how_to_get_it():

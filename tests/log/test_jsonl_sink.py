@@ -36,7 +36,8 @@ async def test_an_audience_narrows_the_file(record, home):
 async def test_only_the_latest_files_are_kept(tmp_path):
     await JsonLinesSink(tmp_path / "events.jsonl", "internal", 1000, 2).write(NOTICES)
     kept = oldest_first(tmp_path)
-    assert (len(list(tmp_path.glob("events*"))), kept) == (3, NOTICES[-len(kept) :])
+    assert len(list(tmp_path.glob("events*"))) == 3
+    assert kept == NOTICES[-len(kept) :]
 
 
 @pytest.mark.parametrize("written", range(1, 11))

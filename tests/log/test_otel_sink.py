@@ -55,7 +55,8 @@ async def test_a_turn_is_one_trace_with_inner_calls_under_their_script(record, c
         **{(f"execute_tool {name}", turn): 1 for name in ("run_code", "clarify", "report")},
         ("execute_tool read_file", "execute_tool run_code"): 11,
     }
-    assert (len({span.trace_id for span in spans}), collector.headers["x-key"]) == (1, "key-0123456789")
+    assert len({span.trace_id for span in spans}) == 1
+    assert collector.headers["x-key"] == "key-0123456789"
     root = spans[-1]
     assert all(root.start_time_unix_nano <= span.start_time_unix_nano <= span.end_time_unix_nano for span in spans)
     assert attributes(spans[1])["gen_ai.usage.input_tokens"] == 1000

@@ -1,10 +1,8 @@
-import asyncio
 import json
 import re
 import shutil
 
 import pytest
-from click.testing import CliRunner
 from playwright.async_api import async_playwright
 
 from ethos_runtime import Personality
@@ -26,9 +24,9 @@ async def tab():
         await browser.close()
 
 
-async def test_the_page_works_in_a_browser_and_text_stays_text(record, ethos, workspace, tab, markup):
+async def test_the_page_works_in_a_browser_and_text_stays_text(record, quick_ethos, workspace, tab, markup):
     await record(session="<i>shop</i>")
-    assert ethos("log", "--html", "log.html").returncode == 0
+    assert quick_ethos("log", "--html", "log.html").returncode == 0
     fetched = []
     tab.on("request", lambda request: fetched.append(request.url))
     await tab.goto(address := (workspace / "log.html").as_uri())
@@ -38,7 +36,8 @@ async def test_the_page_works_in_a_browser_and_text_stays_text(record, ethos, wo
     assert await tab.inner_text(".said .answer strong") == "Ten"
     assert 'ethos.call("read_file"' in await tab.inner_text(".script > .inside > .source")
     inner = tab.locator(".inner > .call")
-    assert (await inner.count(), await inner.first.is_visible()) == (11, False)
+    assert await inner.count() == 11
+    assert not await inner.first.is_visible()
     await tab.get_by_text("11 inner calls").click()
     await inner.last.locator("summary").click()
     error = await inner.last.locator(".caption").inner_text()
@@ -47,7 +46,8 @@ async def test_the_page_works_in_a_browser_and_text_stays_text(record, ethos, wo
 
     assert await tab.text_content(".said .prompt") == markup.replace("\x1b", "\\x1b")
     assert await tab.locator("script, img, i, a[href^=javascript]").count() == 0
-    assert (await tab.title(), fetched) == ("ethos log: <i>shop</i>", [address])
+    assert await tab.title() == "ethos log: <i>shop</i>"
+    assert fetched == [address]
 
     await tab.evaluate("document.querySelectorAll('details').forEach((fold) => fold.open = true)")
     await tab.set_viewport_size({"width": 340, "height": 600})
@@ -57,9 +57,9 @@ async def test_the_page_works_in_a_browser_and_text_stays_text(record, ethos, wo
     assert await tab.evaluate(background) != light
 
 
-async def test_a_page_can_be_made_from_json_lines(record, ethos):
+async def test_a_page_can_be_made_from_json_lines(record, quick_ethos):
     lines = "".join(json.dumps(event_to_dict(event)) + "\n" for event in await record())
-    assert "11 inner calls" in ethos("log", "--from", "-", "--html", "-", input=lines).stdout
+    assert "11 inner calls" in quick_ethos("log", "--from", "-", "--html", "-", input=lines).stdout
 
 
 async def test_any_stretch_of_the_log_makes_a_page(record):
@@ -70,14 +70,14 @@ async def test_any_stretch_of_the_log_makes_a_page(record):
     assert "No events match" in page(Timeline())
 
 
-async def test_a_full_page_keeps_the_latest_events_and_says_so(open_runtime, monkeypatch):
+async def test_a_full_page_keeps_the_latest_events_and_says_so(open_runtime, quick_ethos, monkeypatch):
     model = ScriptedModel(call("delegate_task", task="Look"), "Early find", "Early answer", "Late answer")
     runtime = await open_runtime(model=model, toolset=["delegate_task"])
     await runtime.session("a").ask("Early question")
     last = await runtime.session("a").ask("Late question")
     turns = [event.turn async for event in runtime.events()]
     monkeypatch.setattr(log, "_MAX_PAGE_EVENTS", kept := turns.count(last.turn))
-    html = (await asyncio.to_thread(CliRunner().invoke, log.command, ["-s", "a", "--html", "-"])).stdout
+    html = quick_ethos("log", "-s", "a", "--html", "-").stdout
     assert f"{len(turns) - kept} earlier events did not fit" in html
     outside_requests = re.sub(r"<details.*</details>", "", html, flags=re.DOTALL)
     assert "Late question" in outside_requests
@@ -93,21 +93,24 @@ async def test_a_delegated_turn_goes_under_its_call_and_counts_in_the_totals(ope
     timeline = Timeline([event async for event in family_events(runtime, "a")])
     [[turn]] = timeline.sessions.values()
     assert [child.end.text for child in turn.steps[1].delegated] == ["Found it"]
-    assert (timeline.totals.turns, timeline.totals.requests) == (1, 3)
+    assert timeline.totals.turns == 1
+    assert timeline.totals.requests == 3
     assert "Found it" in page(timeline)
 
 
-async def test_a_request_opens_from_its_row_and_what_repeats_is_shown_once(open_runtime, ethos, workspace, tab, markup):
+async def test_a_request_opens_from_its_row_and_what_repeats_is_shown_once(
+    open_runtime, quick_ethos, workspace, tab, markup
+):
     model = ScriptedModel(*["Yes."] * 20, ProviderError("bad_request"))
     runtime = await open_runtime(
         model=model, personality=Personality(id="p", instructions=f"Rule 7: {markup}", toolset=[])
     )
     for number in range(21):
         await runtime.session("a").ask(f"Question {number}.")
-    html = ethos("log", "--html", "-").stdout
+    html = quick_ethos("log", "--html", "-").stdout
     assert html.count("Rule 7") == 1
     assert html.count("Question 3.") == 2  # in its turn, and in the first request that held it
-    assert "Rule 7" not in ethos("log", "--html", "-", "--audience", "dashboard").stdout
+    assert "Rule 7" not in quick_ethos("log", "--html", "-", "--audience", "dashboard").stdout
 
     (path := workspace / "log.html").write_text(html)
     await tab.goto(path.as_uri())

@@ -138,13 +138,13 @@ async def test_usage_is_summed_by_tenant_and_time(open_runtime, store):
     assert (await runtime.usage(tenant="acme", since=since)).cost_usd == 0.25
 
 
-async def test_the_command_needs_an_age_and_says_what_it_did(open_runtime, ethos):
+async def test_the_command_needs_an_age_and_says_what_it_did(open_runtime, quick_ethos):
     runtime = await open_runtime(model=paid(2), tools=[])
     for name in ("idle", "paused"):
         await runtime.session(name).ask("Old.")
     await runtime.store.put_record(StoredRecord(session="paused", kind=RecordKind.PAUSE, key="p"))
-    assert "retain_days" in ethos("sessions", "prune").stderr
-    assert "such as 90d" in ethos("sessions", "prune", "--older-than", "90").stderr
-    assert json.loads(ethos("sessions", "prune", "--older-than", "90d", "--json").stdout)["sessions"] == 0
-    said = ethos("sessions", "prune", "--older-than", "0s").stderr
+    assert "retain_days" in quick_ethos("sessions", "prune").stderr
+    assert "such as 90d" in quick_ethos("sessions", "prune", "--older-than", "90").stderr
+    assert json.loads(quick_ethos("sessions", "prune", "--older-than", "90d", "--json").stdout)["sessions"] == 0
+    said = quick_ethos("sessions", "prune", "--older-than", "0s").stderr
     assert said.splitlines() == ["Removed 1 session and 4 events.", "Spared 1 session with an open pause or a job."]

@@ -38,9 +38,9 @@ async def test_another_process_reads_filters_and_resumes_with_no_model_or_sandbo
     ]
 
 
-async def test_the_readable_form_is_one_safe_line_per_event(record, ethos):
+async def test_the_readable_form_is_one_safe_line_per_event(record, quick_ethos):
     live = [event for event in await record() if event.seq]
-    lines = ethos("log").stdout.splitlines()
+    lines = quick_ethos("log").stdout.splitlines()
     assert [line.split()[4] for line in lines] == [event.type for event in live]
     assert "\x1b" not in "".join(lines)
     assert any(re.search(r"#11 ✗ read_file .* not_found: ", line) for line in lines)
@@ -54,14 +54,14 @@ async def test_the_readable_form_is_one_safe_line_per_event(record, ethos):
         (["--after", "soon"], "not a cursor"),
     ],
 )
-def test_a_bad_filter_is_a_usage_error(ethos, arguments, hint):
-    done = ethos("log", *arguments)
+def test_a_bad_filter_is_a_usage_error(quick_ethos, arguments, hint):
+    done = quick_ethos("log", *arguments)
     assert done.returncode == 2
     assert hint in done.stderr
 
 
-async def test_the_schema_fits_a_real_stream_of_every_type(record, ethos, open_runtime):
-    validator = jsonschema_rs.validator_for(json.loads(ethos("log", "--schema").stdout), validate_formats=True)
+async def test_the_schema_fits_a_real_stream_of_every_type(record, quick_ethos, open_runtime):
+    validator = jsonschema_rs.validator_for(json.loads(quick_ethos("log", "--schema").stdout), validate_formats=True)
     live = await record()
 
     @tool(needs_approval=True)
@@ -93,7 +93,9 @@ def test_the_schema_and_the_reader_both_go_on_past_unknown_types_and_fields():
     lines = [END | {"type": "applause", "claps": 3}, END | {"mood": "fine"}]
     assert all(jsonschema_rs.is_valid(event_schema(), line) for line in lines)
     unknown, known = read_jsonl(io.StringIO("\r\n\n".join(map(json.dumps, lines))))
-    assert (type(unknown), unknown.fields["claps"], known.status) == (UnknownEvent, 3, "completed")
+    assert isinstance(unknown, UnknownEvent)
+    assert unknown.fields["claps"] == 3
+    assert known.status == "completed"
 
 
 def test_a_last_line_that_is_still_being_written_is_left_out_wherever_it_was_cut():

@@ -1,8 +1,10 @@
+import shlex
 import sys
 
 import pytest
 
 from ethos_runtime import ConfigError, Personality, Runtime
+from tests.support.manual import blocks
 
 FLAT = """name: Archivist
 description: Keeps records: old ones, mostly
@@ -75,6 +77,7 @@ async def test_both_dialects_give_the_same_policy_and_sheet(open_runtime, folder
         ('fs_reach.read: "a\\0"', "NUL"),
         ("name:\xa0a", "no-break space"),
         ("safety:\n\tapprovalMode: off", "line 2: .*Indent with spaces"),
+        ("safety.denyRules: " + "[" * 60, "nested too deeply"),
         ("just words", "line 1"),
     ],
 )
@@ -136,6 +139,23 @@ async def test_a_missing_workdir_is_made_and_the_sheet_points_from_execute_code_
     runtime = await open_runtime(personality=workspace)
     assert "run_code. List it in place of execute_code" in await runtime.character_sheet()
     assert (workspace / "desks/mine").is_dir()
+
+
+def test_the_manuals_commands_make_a_personality_that_takes_its_config(quick_ethos, home):
+    def run(line):
+        done = quick_ethos(*shlex.split(line, comments=True)[1:], env={"ETHOS_SANDBOX": "embedded"})
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    listing, new, show = blocks("personalities", "sh")[0].splitlines()
+    assert "reviewer " in run(listing)
+    assert run(new) == f"{home}/personalities/clerk\n"
+    (home / "personalities/clerk/config.yaml").write_text(blocks("personalities", "yaml")[0])
+    assert "Answers stock questions: counts, prices, dates" in run(listing)
+    sheet = run(show)
+    assert "- Script-callable (run_code): " in sheet
+    assert "rm -rf" in sheet
+    assert "Not in effect" not in sheet
 
 
 async def test_an_edit_applies_from_the_next_turn(open_runtime, folder):
