@@ -23,6 +23,8 @@ OFFLINE = {
     "PIP_NO_BUILD_ISOLATION": "0",
     "PIP_NO_COMPILE": "0",
 }
+# So is pip itself, since putting it in the new environment would take as long as all the rest.
+BORROW_PIP = 'python3() { command python3 "$@" --without-pip; }; pip() { python -m pip "$@"; }\n'
 
 
 @pytest.mark.timeout(300)
@@ -30,7 +32,7 @@ def test_each_command_prints_what_the_tutorial_shows(tmp_path, workspace):
     (tmp_path / "ethos-runtime").symlink_to(ROOT)
     save_programs("tutorial", workspace)
     steps = re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", "".join(blocks("tutorial", "console")), re.MULTILINE)
-    script = "".join(f"{command}\nprintf -- '{END}'\n" for command, _ in steps)
+    script = BORROW_PIP + "".join(f"{command}\nprintf -- '{END}'\n" for command, _ in steps)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     environment = os.environ | OFFLINE | {"PATH": path, "ETHOS_SANDBOX": "embedded"}
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
