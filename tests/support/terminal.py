@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import termios
+from functools import cached_property
 
 import pyte
 
@@ -43,9 +44,9 @@ class Terminal:
         os.close(self._slave)
         assert b"Traceback" not in self.raw, self.text
 
-    @property
+    @cached_property
     def text(self):
-        """The scrollback and then the screen."""
+        """The scrollback and then the screen. It is slow to read, so it is kept until more output comes."""
         columns = range(self._screen.columns)
         scrolled = ["".join(row[column].data for column in columns) for row in self._screen.history.top]
         return "\n".join(line.rstrip() for line in [*scrolled, *self._screen.display]).strip()
@@ -86,3 +87,4 @@ class Terminal:
         data = os.read(self._master, 1 << 16)
         self.raw += data
         self._stream.feed(data)
+        vars(self).pop("text", None)
