@@ -54,7 +54,7 @@ class PolicyMaker:
             if lookalike := lookalike_in(rule):
                 notes.append(f"deny rule {rule!r}: it has {lookalike}, so it matches no call with the plain character")
         modes = (safety.approval_mode, personality.approval_mode)
-        max_calls = _lowest(limits.max_tool_calls_per_turn, personality.max_tool_calls_per_turn)
+        max_calls = lowest(limits.max_tool_calls_per_turn, personality.max_tool_calls_per_turn)
         policy = Policy(
             personality=personality.id,
             tools=MappingProxyType(tools),
@@ -71,7 +71,7 @@ class PolicyMaker:
             max_tool_calls=DEFAULT_MAX_TOOL_CALLS if max_calls is None else max_calls,
             max_calls_per_script=limits.max_calls_per_script,
             max_steps=limits.max_steps,
-            max_cost_usd=_lowest(limits.max_cost_usd, personality.max_cost_usd),
+            max_cost_usd=lowest(limits.max_cost_usd, personality.max_cost_usd),
             personality_folder=personality.directory,
             project_context=personality.project_context,
             tells_date=personality.tells_date,
@@ -127,5 +127,5 @@ class PolicyMaker:
         )
 
 
-def _lowest(ceiling: Number | None, wish: Number | None) -> Number | None:
+def lowest(ceiling: Number | None, wish: Number | None) -> Number | None:
     return min((value for value in (ceiling, wish) if value is not None), default=None)

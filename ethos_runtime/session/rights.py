@@ -14,7 +14,7 @@ from ..tools import NetworkRules, Policy
 from ..tools.confinement import Workspace, within
 from ..tools.scope import Scope
 from .binding import SessionBinding
-from .policy import _lowest
+from .policy import lowest
 from .services import Services
 
 
@@ -80,9 +80,9 @@ class Rules:
             approvals=self.approvals,
             network=NetworkRules(allow=self.network_allow, deny=self.network_deny),
             max_tool_calls=min(today.max_tool_calls, self.max_tool_calls),
-            max_calls_per_script=_lowest(today.max_calls_per_script, self.max_calls_per_script),
+            max_calls_per_script=lowest(today.max_calls_per_script, self.max_calls_per_script),
             max_steps=min(today.max_steps, self.max_steps),
-            max_cost_usd=_lowest(today.max_cost_usd, self.max_cost_usd),
+            max_cost_usd=lowest(today.max_cost_usd, self.max_cost_usd),
         )
         return stricter(today, stored)
 

@@ -82,14 +82,16 @@ async def test_a_summary_replaces_old_talk_is_paid_for_and_is_not_shown(open_run
     assert "user: 0 word" not in second
     assert model.requests[-1].messages[0].text.endswith("SUMMARY")
     assert {event.text for event in of_type(events, "text_delta")} == {"ok"}
-    assert (len(of_type(events, "usage")), model.overflows) == (30 + len(model.summaries), 0)
+    assert len(of_type(events, "usage")) == 30 + len(model.summaries)
+    assert model.overflows == 0
     assert len(model.summaries) <= 4, "the prompt's start must stay the same for many turns"
 
 
 async def test_one_long_turn_is_compacted_and_keeps_its_request(open_runtime):
     model = Narrow(lambda _: [150 + len(model.requests), 100] if len(model.requests) < 70 else "ok")
     await talk((await open_runtime(model=model, tools=[fetch])).session(), 1, "count the stars")
-    assert model.summaries and all("count the stars" in request.messages[0].text for request in model.requests)
+    assert model.summaries
+    assert all("count the stars" in request.messages[0].text for request in model.requests)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -119,16 +121,19 @@ async def test_any_conversation_fits_and_another_process_sees_the_same_prompt(op
 async def test_the_models_own_count_starts_compaction_for_dense_text(open_runtime):
     model = Narrow(lambda _: "ok", chars_per_token=1)
     await talk((await open_runtime(model=model, tools=[fetch])).session(), 30, "x" * 300)
-    assert (bool(model.summaries), model.overflows) == (True, 0)
+    assert model.summaries
+    assert model.overflows == 0
 
 
 async def test_an_overflow_gets_one_compaction_and_one_retry(open_runtime):
     model = Narrow(lambda _: "ok", declared=False)
     session = (await open_runtime(model=model, tools=[fetch])).session()
     await talk(session, 20, "word " * 200)
-    assert (model.overflows, len(model.summaries)) == (1, 1)
+    assert model.overflows == 1
+    assert len(model.summaries) == 1
     always = ScriptedModel(ProviderError("overflow"), "summary", ProviderError("overflow"), "unused")
-    assert ((await session.ask("hi", model=always)).status, always.replies) == ("failed", ["unused"])
+    assert (await session.ask("hi", model=always)).status == "failed"
+    assert always.replies == ["unused"]
 
 
 @pytest.mark.parametrize("declared", [True, False])

@@ -132,7 +132,8 @@ async def test_a_failed_write_ends_the_turn_runs_no_unlogged_tool_and_spares_the
 
     runtime.store.append = full_disk
     events, result = await events_of(runtime.session("s").turn("go", deps=paid))
-    assert (result.status, result.reason) == ("failed", "The turn could not be stored: the disk is full")
+    assert result.status == "failed"
+    assert result.reason == "The turn could not be stored: the disk is full"
     assert events[-1].type == "turn_end"
     assert events[-1].seq is None
     assert len(model.requests) <= failing

@@ -1,17 +1,14 @@
 """The Python examples of docs/embedding/embedding.md, run as the one module that they make up."""
 
-import re
 import runpy
-from pathlib import Path
 from types import SimpleNamespace
 
 from ethos_runtime.testing import ScriptedModel, call
-
-GUIDE = Path(__file__).parents[2] / "docs/embedding/embedding.md"
+from tests.support.manual import blocks
 
 
 async def test_the_examples_do_what_the_guide_says(open_runtime, tmp_path, capsys):
-    (tmp_path / "guide.py").write_text("\n".join(re.findall(r"```python\n(.*?)```", GUIDE.read_text(), re.DOTALL)))
+    (tmp_path / "guide.py").write_text("\n".join(blocks("embedding")))
     guide = SimpleNamespace(**runpy.run_path(tmp_path / "guide.py"))
 
     def repeat(request):

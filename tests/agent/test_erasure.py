@@ -6,6 +6,7 @@ import subprocess
 from ethos_runtime import ToolContext, tool
 from ethos_runtime.store import NoteKey
 from ethos_runtime.testing import ScriptedModel, call
+from tests.support.commands import ethos_here
 from tests.support.crashes import assert_whole_log
 
 
@@ -32,7 +33,8 @@ async def test_a_deleted_session_leaves_no_byte_on_disk_and_starts_afresh(open_r
     await runtime.session("s").compact()
     assert [info.parent for info in await runtime.sessions()] == [None, "s"]
     await runtime.store.write_note(NoteKey(personality="test"), "zanzibar", session="s")
-    assert await runtime.store.search("zanzibar", tenant=None) and b"zanzibar" in on_disk(home)
+    assert await runtime.store.search("zanzibar", tenant=None)
+    assert b"zanzibar" in on_disk(home)
 
     assert await (await open_runtime(tools=[])).delete_session("s")
     assert b"zanzibar" not in on_disk(home)
@@ -62,11 +64,10 @@ async def test_forgetting_a_sender_takes_their_turns_and_the_summary_from_a_grou
     await group.ask("zanzibar", sender="annabel")
     await group.ask("hello", sender="bob")
     await group.compact()
-    assert (await runtime.forget_sender("annabel"), await runtime.forget_sender("annabel", tenant="t")) == (
-        [],
-        ["group"],
-    )
-    assert b"zanzibar" not in on_disk(home) and b"annabel" not in on_disk(home)
+    assert await runtime.forget_sender("annabel") == []
+    assert await runtime.forget_sender("annabel", tenant="t") == ["group"]
+    assert b"zanzibar" not in on_disk(home)
+    assert b"annabel" not in on_disk(home)
     await group.ask("anyone?", sender="bob")
     assert [message.text for message in model.requests[-1].messages] == ["hello", "hello bob", "anyone?"]
 
@@ -101,12 +102,13 @@ async def test_the_command_line_lists_shows_forgets_and_deletes(open_runtime, et
     runtime = await open_runtime(model=ScriptedModel(call("echo", text="x" * 500), "two\nlines", "ok"), tools=[echo])
     await runtime.session("a").ask("hello", sender="ann")
     await runtime.session("b", tenant="t").ask("hi", sender="bob")
-    assert [line.split()[0] for line in ethos("sessions", "list").stdout.splitlines()] == ["b", "a"]
-    shown = ethos("sessions", "show", "a").stdout
-    assert shown.startswith("user (ann): hello\n  call echo") and shown.endswith("assistant: two\n    lines\n")
-    assert len(json.loads(ethos("sessions", "show", "a", "--json").stdout)["messages"]) == 4
-    assert "Forgot bob in b" in ethos("sessions", "forget", "bob", "--tenant", "t").stderr
+    assert [line.split()[0] for line in (await ethos_here("sessions", "list")).stdout.splitlines()] == ["b", "a"]
+    shown = (await ethos_here("sessions", "show", "a")).stdout
+    assert shown.startswith("user (ann): hello\n  call echo")
+    assert shown.endswith("assistant: two\n    lines\n")
+    assert len(json.loads((await ethos_here("sessions", "show", "a", "--json")).stdout)["messages"]) == 4
+    assert "Forgot bob in b" in (await ethos_here("sessions", "forget", "bob", "--tenant", "t")).stderr
     deleted = ethos("sessions", "delete", "nope", "a")
     assert deleted.returncode == 1
     assert "no session 'nope'" in deleted.stderr
-    assert json.loads(ethos("sessions", "list", "--json").stdout) == []
+    assert json.loads((await ethos_here("sessions", "list", "--json")).stdout) == []

@@ -32,7 +32,9 @@ async def test_the_cost_cap_holds_across_turns_and_restarts_but_not_across_sessi
     runtime = await open_runtime(model=model, tools=[look], config=CAP)
     for spent in (2, None):
         result = await runtime.session("s").ask("more")
-        assert (result.status, result.usage.cost_usd, len(model.requests)) == ("halted", spent, 3)
+        assert result.status == "halted"
+        assert result.usage.cost_usd == spent
+        assert len(model.requests) == 3
         assert result.reason == "Stopped: hit the $2.5 cost cap for this session ($3 spent)"
     assert (await runtime.session("other").ask("hi")).text == "fresh"
 
@@ -51,12 +53,10 @@ async def test_a_child_spends_from_its_parents_cap(open_runtime):
     runtime = await open_runtime(model=model, tools=[look], toolset=["look", "delegate_task"], config=CAP)
     result = await runtime.session("s").ask("go")
     assert [info.parent for info in await runtime.sessions()] == [None, "s"]
-    assert (result.status, result.usage.cost_usd, result.usage.input_tokens, len(model.requests)) == (
-        "halted",
-        3,
-        30,
-        3,
-    )
+    assert result.status == "halted"
+    assert result.usage.cost_usd == 3
+    assert result.usage.input_tokens == 30
+    assert len(model.requests) == 3
 
 
 async def test_a_cap_that_cannot_be_enforced_says_so_once_a_turn(open_runtime):
@@ -65,8 +65,11 @@ async def test_a_cap_that_cannot_be_enforced_says_so_once_a_turn(open_runtime):
     )
     events, result = await events_of(runtime.session().turn("go"))
     (notice,) = of_type(events, "notice")
-    assert (notice.audience, result.status, result.usage.cost_usd) == ("user", "completed", None)
-    assert "cannot be enforced" in notice.message and '[models."scripted:model"]' in notice.message
+    assert notice.audience == "user"
+    assert result.status == "completed"
+    assert result.usage.cost_usd is None
+    assert "cannot be enforced" in notice.message
+    assert '[models."scripted:model"]' in notice.message
 
 
 async def test_the_call_budget_and_a_refusal_each_halt_the_turn(open_runtime):
@@ -95,8 +98,10 @@ async def test_an_output_is_validated_and_asked_for_again(open_runtime, bad):
     model = ScriptedModel(call("look"), bad, 'Here:\n```json\n{"sku": "A", "count": 2}\n```')
     session = (await open_runtime(model=model, tools=[look])).session()
     events, result = await events_of(session.turn("order", output=Order, key="k"))
-    assert (result.output, [event.final for event in of_type(events, "message")]) == (Order("A", 2), [False, True])
-    assert '"speed"' in model.requests[0].context and "does not fit" in model.requests[-1].messages[-1].text
+    assert result.output == Order("A", 2)
+    assert [event.final for event in of_type(events, "message")] == [False, True]
+    assert '"speed"' in model.requests[0].context
+    assert "does not fit" in model.requests[-1].messages[-1].text
     assert (await session.ask("order", output=Order, key="k")).output == Order("A", 2)
 
 
@@ -141,4 +146,5 @@ async def test_read_only_calls_share_commits(open_runtime, monkeypatch):
     append, sizes = runtime.store.append, []
     runtime.store.append = lambda lease, batch: sizes.append(len(batch.events)) or append(lease, batch)
     assert not (await runtime.run_script("for n in range(40):\n    ethos.call('look', {'n': n})")).is_error
-    assert len(sizes) <= 2 and sum(sizes) >= 84
+    assert len(sizes) <= 2
+    assert sum(sizes) >= 84

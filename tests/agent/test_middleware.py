@@ -280,7 +280,6 @@ async def twice(call, proceed):
     return evolve(await proceed(), meta={"tries": 2})
 
 
-@pytest.mark.parametrize("code", ["print(open('a.txt').read())", "open('a.txt', 'w').write('new')"])
 @pytest.mark.parametrize(
     ("middleware", "refused"),
     [
@@ -291,14 +290,19 @@ async def twice(call, proceed):
     ],
     ids=["changed arguments", "changed result", "tool skipped", "nothing changed"],
 )
-async def test_a_scripts_files_are_no_way_round(open_runtime, workspace, sandbox, code, middleware, refused):
+async def test_a_scripts_files_are_no_way_round(open_runtime, workspace, sandbox, middleware, refused):
     (workspace / "a.txt").write_text("zanzibar")
     runtime = await open_runtime(sandbox=sandbox, middleware=[middleware])
-    result = await runtime.run_script(code, write=True, approve=lambda *_: True)
-    assert result.is_error == refused, result.text
-    assert ("Middleware changes" in result.text) == refused
-    went_through = "zanzibar" in result.text or (workspace / "a.txt").read_text() == "new"
-    assert went_through != refused
+    read, written = [
+        await runtime.run_script(code, write=True, approve=lambda *_: True)
+        for code in ("print(open('a.txt').read())", "open('a.txt', 'w').write('new')")
+    ]
+    for result in (read, written):
+        assert result.is_error == refused, result.text
+        assert ("Middleware changes" in result.text) == refused
+        assert not (refused and "zanzibar" in result.text)
+    assert ("zanzibar" in read.text) != refused
+    assert (workspace / "a.txt").read_text() == ("zanzibar" if refused else "new")
 
 
 async def test_a_script_gets_a_changed_read_through_the_tool_and_cannot_write_it_back(open_runtime, workspace):

@@ -1,7 +1,5 @@
 """The examples in docs/extending/middleware.md, as they are printed."""
 
-import re
-from pathlib import Path
 from types import SimpleNamespace
 
 import aiohttp
@@ -9,10 +7,10 @@ import aiohttp
 from ethos_runtime import ToolContext, Usage, tool
 from ethos_runtime.server.app import Server
 from ethos_runtime.testing import ScriptedModel, call
+from tests.support.manual import blocks
 from tests.support.turns import events_of, of_type
 
-PAGE = (Path(__file__).parents[2] / "docs/extending/middleware.md").read_text()
-exec("\n".join(re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)), names := {})
+exec("\n".join(blocks("middleware")), names := {})
 guide = SimpleNamespace(**names)
 CARD = "4111 1111 1111 1111"
 

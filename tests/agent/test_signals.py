@@ -72,7 +72,8 @@ async def test_a_steer_an_answer_and_a_cancel_cross_between_runtimes(open_runtim
         await eventually(lambda: len(model.requests) == 2)
         assert await there.session("s").cancel()
         assert (await turn.wait()).status == "cancelled"
-    assert (paid, model.requests[1].messages[-1].text) == (["s"], "twice")
+    assert paid == ["s"]
+    assert model.requests[1].messages[-1].text == "twice"
     assert not await there.session("s").steer("too late")
     with pytest.raises(StoreError, match="another tenant"):
         await there.session("s", tenant="other").messages()
@@ -90,7 +91,8 @@ async def test_an_answer_that_fits_no_open_request_is_refused_and_uses_none_up(o
             assert not await asyncio.wait_for(session.answer(request.call_id, "yes"), 60)
         assert await there.session("s").answer(request.call_id, True)
         await turn.wait()
-    assert (paid, await there.session("s").answer(request.call_id, True)) == (["s"], False)
+    assert paid == ["s"]
+    assert not await there.session("s").answer(request.call_id, True)
 
 
 async def test_after_a_cancel_the_model_is_told_what_really_became_of_each_call(open_runtime):
@@ -164,7 +166,9 @@ async def test_a_signal_at_any_moment_is_either_taken_or_refused(open_runtime, s
         outcomes.add(taken)
         if kind == "steer":
             texts = [message.text for message in (await session.messages())[-7:]]
-            assert (result.status, texts.count(f"steer {number}"), texts[-1]) == ("completed", taken, "ok")
+            assert result.status == "completed"
+            assert texts.count(f"steer {number}") == taken
+            assert texts[-1] == "ok"
         else:
             assert result.status == ("cancelled" if taken else "completed")
     assert outcomes == {True, False}
@@ -187,7 +191,8 @@ async def test_a_message_delivered_to_two_runtimes_at_once_runs_once(open_runtim
     runtimes, paid = [await open_runtime(model=ScriptedModel(step, step), tools=[pay]) for _ in range(2)], []
     asks = (runtime.session("s").ask("go", key="k", deps=paid, approve=lambda *_: True) for runtime in runtimes)
     first, second = await asyncio.gather(*asks)
-    assert (first, paid) == (second, ["s"])
+    assert first == second
+    assert paid == ["s"]
 
 
 async def test_a_message_that_is_delivered_again_swallows_no_steer(open_runtime):
@@ -241,7 +246,9 @@ async def test_leaving_the_stream_mid_script_removes_its_container_and_warns_of_
 
     await eventually(gone)
     assert_whole_log(await runtime.store.events())
-    assert (turn.result.status, recwarn.list, caplog.records) == ("cancelled", [], [])
+    assert turn.result.status == "cancelled"
+    assert recwarn.list == []
+    assert caplog.records == []
 
 
 async def test_closing_delivers_a_signal_that_nobody_awaited(open_runtime):
@@ -258,7 +265,8 @@ async def test_closing_lets_queued_turns_finish_within_the_grace(open_runtime):
     runtime = await open_runtime(model=ScriptedModel("one", "two"), tools=[])
     async with runtime.session("s").turn("1") as first, runtime.session("s").turn("2") as second:
         await runtime.aclose(grace=60)
-    assert (first.result.text, second.result.text) == ("one", "two")
+    assert first.result.text == "one"
+    assert second.result.text == "two"
 
 
 async def test_a_session_of_another_tenant_is_refused_and_left_alone(open_runtime):
@@ -268,7 +276,8 @@ async def test_a_session_of_another_tenant_is_refused_and_left_alone(open_runtim
     assert result.status == "failed"
     assert result.text == ""
     assert "another tenant" in result.reason
-    assert ({event.tenant for event in events}, len(of_type(await runtime.store.events(), "turn_start"))) == ({"a"}, 1)
+    assert {event.tenant for event in events} == {"a"}
+    assert len(of_type(await runtime.store.events(), "turn_start")) == 1
 
 
 async def test_bad_names_and_messages_are_refused_before_anything_is_stored(open_runtime):

@@ -44,7 +44,8 @@ async def test_events_are_numbered_nested_by_audience_and_round_trip_as_json(ope
     assert "".join(event.text for event in of_type(events, "text_delta")) == "Looking.All done"
     assert {event.type async for event in turn.events("user")}.isdisjoint({"turn_start", "usage"})
     assert [event_from_dict(json.loads(json.dumps(event_to_dict(event)))) for event in events] == events
-    assert (result.status, result.text) == ("completed", "All done")
+    assert result.status == "completed"
+    assert result.text == "All done"
 
 
 async def test_calls_of_one_step_run_side_by_side_and_results_keep_their_order(open_runtime):
@@ -124,18 +125,17 @@ async def test_the_step_limit_halts_the_turn(open_runtime):
     model = ScriptedModel(*(call("quick", n=n) for n in range(3)))
     runtime = await open_runtime(model=model, tools=[quick], config={"limits": {"max_steps": 2}})
     result = await runtime.session().ask("go")
-    assert (result.status, result.reason, len(model.requests)) == (
-        "halted",
-        "Stopped: hit 2-step limit for this turn",
-        2,
-    )
+    assert result.status == "halted"
+    assert result.reason == "Stopped: hit 2-step limit for this turn"
+    assert len(model.requests) == 2
 
 
 async def test_a_provider_that_raises_or_no_model_is_a_failed_turn(open_runtime):
     session = (await open_runtime(tools=[])).session()
     assert "No model is configured" in (await session.ask("hi")).reason
     result = await session.ask("hi", model=ScriptedModel(KeyError("bug")))
-    assert (result.status, result.reason) == ("failed", "KeyError: 'bug'")
+    assert result.status == "failed"
+    assert result.reason == "KeyError: 'bug'"
 
 
 async def test_a_late_reader_loses_only_deltas(open_runtime):
@@ -191,7 +191,9 @@ async def test_a_tool_that_raises_hangs_or_returns_something_odd_is_an_error_and
 async def test_a_direct_call_with_a_used_key_runs_nothing_and_says_why(open_runtime):
     runtime = await open_runtime(tools=[quick])
     first, again = [await runtime.call_tool("quick", session="s", key="k") for _ in range(2)]
-    assert (first.text, again.code, len(await runtime.store.events(types=["tool_start"]))) == ("quick", "duplicate", 1)
+    assert first.text == "quick"
+    assert again.code == "duplicate"
+    assert len(await runtime.store.events(types=["tool_start"])) == 1
 
 
 async def test_a_tool_is_described_once_for_all_turns(open_runtime):

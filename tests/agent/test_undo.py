@@ -86,22 +86,15 @@ async def test_each_undo_goes_one_turn_further_back_in_any_process_up_to_ten(ope
     assert "nothing to undo" in (await elsewhere.undo()).reason
 
 
-@pytest.mark.parametrize(
-    ("meddle", "why"),
-    [
-        (lambda path: path.write_text("mine"), "have changed since: b.txt"),
-        (lambda path: path.unlink(), "have changed since: b.txt"),
-        (lambda path: path.chmod(0o600), "have changed since: b.txt"),
-    ],
-)
-async def test_nothing_is_undone_if_one_file_has_changed_since(open_session, workspace, meddle, why):
+@pytest.mark.parametrize("meddle", [lambda path: path.write_text("mine"), os.unlink, lambda path: path.chmod(0o600)])
+async def test_nothing_is_undone_if_one_file_has_changed_since(open_session, workspace, meddle):
     _, session, _ = await open_session([write("a.txt", "a"), write("b.txt", "b")], "Done.")
     await session.ask("Write")
     meddle(workspace / "b.txt")
     before = snapshot(workspace)
     result = await session.undo()
     assert result.status == "failed"
-    assert why in result.reason
+    assert "have changed since: b.txt" in result.reason
     assert snapshot(workspace) == before
 
 

@@ -9,8 +9,9 @@ import pytest
 
 from ethos_runtime import Attachment, Personality, ToolContext, tool
 from ethos_runtime.providers import Image, Text
-from ethos_runtime.store import MemoryStore, Store
+from ethos_runtime.store import StoreError
 from ethos_runtime.testing import ScriptedModel, call
+from tests.released.third_party import Vault
 from tests.support.model_server import ModelServer, Say
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(8)
@@ -190,7 +191,9 @@ async def test_names_are_safe_and_unique(open_runtime):
 async def test_small_text_is_shown_however_it_was_saved(open_runtime, monkeypatch, data, shown):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-this-is-a-secret-of-the-host")
     model = ScriptedModel("ok")
-    await (await open_runtime(model=model)).session("s").ask("read", attachments=[Attachment(data, "text/csv")])
+    await (
+        (await open_runtime(model=model, tools=[])).session("s").ask("read", attachments=[Attachment(data, "text/csv")])
+    )
     assert shown in model.requests[0].messages[0].text
 
 
@@ -211,16 +214,14 @@ async def test_a_refused_message_does_not_use_up_its_key(open_runtime):
 
 
 async def test_a_store_without_records_takes_images_and_says_what_it_cannot_do(open_runtime):
-    memory = MemoryStore()
-    plain = type("Plain", (), {name: getattr(memory, name) for name in vars(Store) if not name.startswith("_")})()
     model = ScriptedModel("ok")
-    session = (await open_runtime(model=model, store=plain)).session("s")
+    session = (await open_runtime(model=model, store=Vault())).session("s")
     await session.add("overheard", sender_name="Ada")
     result = await session.ask("look", attachments=[Attachment(PNG, "image/png")])
     assert model.requests[0].messages[-1].parts == (Text(text="look"), Image(data=PNG, media_type="image/png"))
-    assert "Plain cannot keep an attachment" in (await session.ask("read", attachments=[TABLE])).reason
-    assert "Plain cannot retry" in (await session.retry()).reason
-    with pytest.raises(Exception, match="Plain cannot rewind"):
+    assert "Vault cannot keep an attachment" in (await session.ask("read", attachments=[TABLE])).reason
+    assert "Vault cannot retry" in (await session.retry()).reason
+    with pytest.raises(StoreError, match="Vault cannot rewind"):
         await session.rewind(result.turn)
 
 

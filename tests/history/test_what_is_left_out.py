@@ -1,7 +1,7 @@
 """What a retry, a refusal or an erasure leaves out, and what the user is told of it."""
 
 import asyncio
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 from ethos_runtime.providers import Finish
 from ethos_runtime.testing import ScriptedModel, call
@@ -27,9 +27,9 @@ async def test_a_retry_says_that_steers_went(open_runtime):
 
 async def test_a_retry_does_not_fire_a_job_again(open_runtime):
     model, fired = ScriptedModel("paid", "paid twice"), asyncio.Event()
-    runtime = await open_runtime(model=model)
+    runtime = await open_runtime(model=model, tools=[])
     session = runtime.session("s")
-    await session.schedule("pay the rent", at=datetime.now(UTC) + timedelta(seconds=0.1), sender="ann")
+    await session.schedule("pay the rent", at=datetime.now(UTC), sender="ann")
     async with runtime.scheduler(on_firing=lambda firing: fired.set()):
         await fired.wait()
     assert "scheduled job" in (await session.retry()).reason

@@ -16,8 +16,9 @@ from ethos_runtime import (
     tool,
 )
 from ethos_runtime.events import event_schema, event_to_dict
-from ethos_runtime.store import MemoryStore, Store, StoreError
+from ethos_runtime.store import StoreError
 from ethos_runtime.testing import call
+from tests.released.third_party import Vault
 from tests.support.crashes import assert_valid_history, assert_whole_log
 from tests.support.turns import events_of, of_type
 
@@ -115,7 +116,7 @@ async def test_answers_that_do_not_fit_raise_and_change_nothing(open_shop, done)
         await session.resume({held: "no"}, turn=first.turn)
     with pytest.raises(ConfigError, match="has no call 'typo'"):
         await session.resume({held: True, "typo": True}, turn=first.turn)
-    with pytest.raises((TypeError, ConfigError), match="answers"):
+    with pytest.raises(TypeError, match="answers"):
         await session.resume("yes")
     assert (await runtime.session("s", tenant="other").resume(True, turn=first.turn)).status == "failed"
     await session.resume(True, turn=second.turn)
@@ -321,12 +322,7 @@ async def test_pruning_spares_an_open_pause_but_not_an_expired_one(open_shop):
 
 
 async def test_a_store_without_records_gives_a_clear_error(open_shop):
-    class ThirdPartyStore:
-        def __init__(self):
-            inner = MemoryStore()
-            vars(self).update({name: getattr(inner, name) for name in vars(Store) if not name.startswith("_")})
-
-    runtime, model = await open_shop(call("scan", page=1), "ok", store=ThirdPartyStore())
+    runtime, model = await open_shop(call("scan", page=1), "ok", store=Vault())
     assert "cannot hold pauses" in (await runtime.session().ask("go", approve=defer)).reason
     assert model.requests == []
     await runtime.session().ask("go")

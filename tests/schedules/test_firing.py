@@ -4,7 +4,6 @@ import asyncio
 import sqlite3
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 import pytest
 
@@ -13,6 +12,7 @@ from ethos_runtime.store import StoreError
 from ethos_runtime.store.sqlite import records
 from ethos_runtime.testing import ScriptedModel, call
 from tests.support.machine import eventually
+from tests.support.manual import blocks
 
 
 def now():
@@ -63,8 +63,8 @@ async def test_a_job_fires_once_as_its_creator_and_only_inside_a_scheduler(open_
     assert job.id in notice.message
 
 
-async def test_an_idle_scheduler_sees_a_job_that_another_runtime_adds(open_runtime, firings):
-    worker, other = await open_runtime(toolset=[], model=ScriptedModel("Hello.")), await open_runtime(toolset=[])
+async def test_an_idle_scheduler_sees_a_job_that_another_runtime_adds(open_quick, firings):
+    worker, other = await open_quick(toolset=[], model=ScriptedModel("Hello.")), await open_quick(toolset=[])
     async with worker.scheduler(on_firing=firings):
         await other.session("s").schedule("Greet me", at=now() + timedelta(seconds=0.2))
         assert (await firings.next()).text == "Hello."
@@ -355,8 +355,7 @@ async def test_stopping_reports_a_running_job_and_keeps_one_that_waits(open_quic
 async def test_the_manuals_program_runs(capsys, workspace, monkeypatch):
     monkeypatch.chdir(workspace)
     monkeypatch.setenv("ETHOS_SANDBOX", "embedded")
-    page = (Path(__file__).parents[2] / "docs/embedding/schedules.md").read_text()
-    exec(page.partition("```python\n")[2].partition("```")[0], program := {})
+    exec(blocks("schedules")[0], program := {})
     await program["main"](ScriptedModel("Hello."))
     assert capsys.readouterr().out == "Hello.\n"
 

@@ -9,8 +9,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from ethos_runtime import ConfigError, Runtime
-from ethos_runtime.store import KeepsRecords, MemoryStore, StoreError
+from ethos_runtime.store import StoreError
 from ethos_runtime.testing import ScriptedModel, call
+from tests.released.third_party import Vault
+from tests.support.commands import ethos_here
 
 LATER = datetime(2099, 1, 1, 9, tzinfo=UTC)
 
@@ -115,19 +117,9 @@ async def test_no_secret_is_stored_in_a_job(open_quick, monkeypatch):
         await session.schedule(script=f"print({key!r})", at=LATER)
 
 
-class StoreWithoutRecords:
-    def __init__(self):
-        self._inner = MemoryStore()
-
-    def __getattr__(self, name):
-        if name in vars(KeepsRecords):
-            raise AttributeError(name)
-        return getattr(self._inner, name)
-
-
 async def test_a_store_without_records_says_that_it_cannot_keep_jobs(open_runtime):
     model = ScriptedModel(call("cron", action="create", text="a", in_minutes=5), "Sorry.")
-    runtime = await open_runtime(toolset=["cron"], store=StoreWithoutRecords(), model=model)
+    runtime = await open_runtime(toolset=["cron"], store=Vault(), model=model)
     with pytest.raises(StoreError, match="cannot keep scheduled jobs"):
         await runtime.session("s").schedule("a", at=LATER)
     with pytest.raises(StoreError, match="cannot keep scheduled jobs"):
@@ -140,14 +132,14 @@ async def test_the_command_lists_and_cancels(open_runtime, ethos):
     runtime = await open_runtime(toolset=[])
     job = await runtime.session("s").schedule("Water\nthe plants", at=LATER, timezone="Asia/Tokyo", sender="ada")
     other = await runtime.session("t").schedule("b", at=LATER + timedelta(days=1))
-    assert ethos("schedules").stdout.splitlines()[:2] == [
+    assert (await ethos_here("schedules")).stdout.splitlines()[:2] == [
         f"{job.id}  waiting  due 2099-01-01 18:00 Asia/Tokyo  session s  sender ada",
         "    text: Water the plants",
     ]
     cancelled = ethos("schedules", "cancel", job.id, "nope")
     assert cancelled.returncode == 1
     assert "There is no job 'nope'" in cancelled.stderr
-    assert json.loads(ethos("schedules", "--json").stdout) == [other.to_json()]
+    assert json.loads((await ethos_here("schedules", "--json")).stdout) == [other.to_json()]
 
 
 def test_starting_up_imports_no_cron_library():
