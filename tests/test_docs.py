@@ -50,6 +50,7 @@ OPENING_PROGRAMS = {
     "own-loop": "False plan.txt",
     "pauses": "paused {'order': 'A-7'}\nYour money is on its way.",
     "plugin-backends": "HELLO",
+    "sessions": "Booked for one o'clock.",
     "testing": "not_found",
     "undo": "+Buy milk.",
     "watchers": "Lock files are generated.",

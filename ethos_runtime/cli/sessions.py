@@ -91,7 +91,7 @@ async def delete(runtime: Runtime, ids: tuple[str, ...]) -> None:
 @click.option("--tenant", help="The sender's tenant, if they have one.")
 @with_runtime("config")
 async def forget(runtime: Runtime, sender: str, tenant: str | None) -> None:
-    """Erase SENDER's notes, and every turn that they started or steered, for good."""
+    """Erase SENDER's notes, every turn that holds their words, and their name on approvals, for good."""
     sessions = await runtime.forget_sender(sender, tenant=tenant)
     if sessions:
         note(f"Forgot {sender} in {', '.join(sessions)}.")

@@ -1,6 +1,7 @@
 """Under `defer` a script plans, and one approval applies the plan."""
 
 import shutil
+from datetime import timedelta
 from textwrap import dedent
 
 import pytest
@@ -169,3 +170,15 @@ async def test_held_bytes_go_with_their_pause(open_shop, taken_by):
     await (runtime.session("s").rewind(held.turn) if taken_by == "rewind" else runtime.forget_sender("ada"))
     assert await runtime.pending() == []
     assert await runtime.store.records("pause_files") == []
+
+
+async def test_pruning_takes_the_held_bytes_of_an_expired_pause_that_a_resume_made(open_shop):
+    watchers = [Asks("run_code"), Asks("write_file")]
+    first, _ = await open_shop(watchers=watchers)
+    await plan(first, "with open('a', 'w') as file: file.write('x')", write=True)
+    brief, _ = await open_shop(watchers=watchers, config={"limits": {"pause_timeout_s": 1e-6}})
+    await brief.session("s").resume(True)
+    await brief.session("s").schedule("This keeps the session.", cron="@yearly")
+    assert len(await brief.store.records("pause_files")) == 1
+    await brief.prune(timedelta(0))
+    assert await brief.store.records("pause_files") == []
