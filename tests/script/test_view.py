@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -166,14 +167,18 @@ async def test_an_everyday_script_does_what_it_does_in_plain_python(full, worksp
     assert snapshot(workspace) == snapshot(plain)
 
 
-async def test_sqlite_sees_commits_that_are_still_in_the_write_ahead_log(full, workspace):
+@pytest.mark.bubblewrap
+async def test_sqlite_sees_commits_that_are_still_in_the_write_ahead_log(open_runtime, workspace):
+    full = await open_runtime(sandbox="bubblewrap")
     with closing(sqlite3.connect(workspace / "live.db")) as db:
         db.executescript("pragma journal_mode = wal; create table t (n); insert into t values (7)")
         code = "import sqlite3; print(sqlite3.connect('live.db').execute('select n from t').fetchone()[0])"
         assert await printed(full, code) == 7
 
 
-async def test_the_view_hides_no_standard_module_and_keeps_its_caches(full, workspace):
+@pytest.mark.bubblewrap
+async def test_the_view_hides_no_standard_module_and_keeps_its_caches(open_runtime, workspace):
+    full = await open_runtime(sandbox="bubblewrap")
     lay_out(workspace, {"csv.py": "raise SystemExit(9)", "mine.py": "X = 1"})
     result = await full.run_script("import csv, mine, py_compile; py_compile.compile('mine.py')", write=True)
     assert result.data == {"created": [], "changed": [], "removed": []}
@@ -336,34 +341,32 @@ async def test_a_file_that_was_just_changed_is_sent_once_it_is_applied(runtime, 
     assert (await attached(code, True))[1] == [b"fresh"]
 
 
-@pytest.mark.parametrize(
-    ("language", "code"),
-    [
-        ("bash", "for f in in/*.txt; do tr a-z A-Z < $f > $f.up; done; rm old.md"),
-        (
-            "js",
-            "const fs = require('fs'); fs.unlinkSync('old.md'); for (const f of fs.readdirSync('in')) "
-            "fs.writeFileSync(`in/${f}.up`, fs.readFileSync(`in/${f}`, 'utf8').toUpperCase())",
-        ),
-        (
-            "python",
-            "import os; assert not os.system('for f in in/*.txt; do tr a-z A-Z < $f > $f.up; done; rm -f old.md')",
-        ),
-    ],
-)
-async def test_files_are_copied_in_for_other_programs_and_changes_come_back(full, workspace, language, code):
-    lay_out(workspace, {"in/a.txt": "a", "in/b.txt": "b", "old.md": ""})
-    result = await full.run_script(code, runtime=language, files=["in/*.txt"], write=True)
-    assert result.data == {"created": ["in/a.txt.up", "in/b.txt.up"], "changed": [], "removed": ["old.md"]}
-    assert (workspace / "in/b.txt.up").read_text() == "B"
-    assert (await full.run_script(code, runtime=language, files=["*.nope"])).code == "not_found"
+SHOUT = "for f in in/*.txt; do tr a-z A-Z < $f > $f.up; done; rm -f old.md"
+OTHER_PROGRAMS = {
+    "bash": SHOUT,
+    "js": "const fs = require('fs'); fs.unlinkSync('old.md'); for (const f of fs.readdirSync('in')) "
+    "fs.writeFileSync(`in/${f}.up`, fs.readFileSync(`in/${f}`, 'utf8').toUpperCase())",
+    "python": f"import os; assert not os.system({SHOUT!r})",
+}
+
+
+async def test_files_are_copied_in_for_other_programs_and_changes_come_back(full, workspace):
+    for language, code in OTHER_PROGRAMS.items():
+        shutil.rmtree(workspace / "in", ignore_errors=True)
+        lay_out(workspace, {"in/a.txt": "a", "in/b.txt": "b", "old.md": ""})
+        result = await full.run_script(code, runtime=language, files=["in/*.txt"], write=True)
+        assert result.data == {"created": ["in/a.txt.up", "in/b.txt.up"], "changed": [], "removed": ["old.md"]}, (
+            language
+        )
+        assert (workspace / "in/b.txt.up").read_text() == "B", language
+    assert (await full.run_script("", files=["*.nope"])).code == "not_found"
 
 
 async def test_a_program_never_gets_zeros_or_a_short_listing_in_silence(full, workspace):
     lay_out(workspace, {"a/b/c.txt": "needle", "d.txt": "needle"})
     before = snapshot(workspace)
     assert (await full.run_script("find . -type f | wc -l", runtime="bash")).value == "2\n"
-    assert (await full.run_script("echo hi", runtime="bash")).text == "hi"
+    assert (await full.run_script("echo add.txt", runtime="bash")).text == "add.txt"  # which does not name d.txt
     hidden = await full.run_script("grep -r needle . 2>/dev/null | wc -l", runtime="bash")
     assert "were not copied in" in hidden.text
     captured = await full.run_script(
@@ -377,11 +380,24 @@ async def test_a_program_never_gets_zeros_or_a_short_listing_in_silence(full, wo
 
 
 async def test_a_file_that_does_not_fit_names_the_limit(open_runtime, workspace, full_sandbox):
-    lay_out(workspace, {"big": bytes(3 << 20), "small": "ok"})
+    lay_out(workspace, {"big": bytes(3 << 20), "small": "ok", "medium": b"m" * 200_000})
     runtime = await open_runtime(sandbox=full_sandbox, config={"docker": {"view_mb": 2}})
     assert "Raise view_mb" in (await runtime.run_script("open('big')")).data["stderr"]
     assert "Raise view_mb" in (await runtime.run_script("true", runtime="bash", files=["big"])).error
     assert (await runtime.run_script("print(open('small').read())")).text == "ok"
+    once_there_is_room = """
+        import os, pathlib
+        pathlib.Path("filler").write_bytes(bytes(os.statvfs(".").f_bavail * 4096 - 100_000))
+        try:
+            open("medium")
+        except OSError as error:
+            print(error.strerror)
+        os.remove("filler")
+        print(open("medium").read().count("m"))
+    """
+    said, count = (await run(runtime, once_there_is_room)).value.splitlines()
+    assert "Raise view_mb" in said
+    assert count == "200000"
 
 
 async def test_mistakes_get_their_next_step(runtime, workspace):

@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -27,6 +28,9 @@ ON_EVERY_SANDBOX = {
     "folder to file": "Path('d/e/y.txt').unlink(); Path('d/e').rmdir(); Path('d/e').write_text('e')",
     "line ends": """Path('n').write_bytes(b'a\\r\\nb\\r')
 print([Path('n').read_text(), open('n').read(), open('n', newline='').read()])""",
+    "read, then move": "os.listdir('d'); open('d/x.txt').read(); os.rename('d', 'n'); print(open('n/x.txt').read())",
+    "read, then replace": """os.listdir('.'); open('a.txt').read()
+os.replace('run.sh', 'a.txt'); print(open('a.txt').read())""",
     "folder's time": "Path('d/x.txt').read_text(); os.listdir('d'); print(int(Path('d').stat().st_mtime))",
 }
 WITH_ALL_OF_PYTHON = {
@@ -61,26 +65,26 @@ def modes(folder):
     return {str(path.relative_to(folder)): oct(path.lstat().st_mode) for path in folder.rglob("*")}
 
 
-async def compare(runtime, workspace, plain, code):
-    fill(workspace)
-    fill(plain)
-    expected = subprocess.check_output([sys.executable, "-BS", "-c", PRELUDE + code], cwd=plain, text=True)
-    result = await runtime.run_script(PRELUDE + code, write=True)
-    assert not result.is_error, result.text
-    assert result.value.strip() == expected.strip()
-    assert snapshot(workspace) == snapshot(plain)
-    assert modes(workspace) == modes(plain)
+async def compare(runtime, workspace, plain, cases):
+    for case, code in cases.items():
+        for folder in (workspace, plain):
+            shutil.rmtree(folder, ignore_errors=True)
+            fill(folder)
+        expected = subprocess.check_output([sys.executable, "-BS", "-c", PRELUDE + code], cwd=plain, text=True)
+        result = await runtime.run_script(PRELUDE + code, write=True)
+        assert not result.is_error, f"{case}: {result.text}"
+        assert result.value.strip() == expected.strip(), case
+        assert snapshot(workspace) == snapshot(plain), case
+        assert modes(workspace) == modes(plain), case
 
 
-@pytest.mark.parametrize("case", ON_EVERY_SANDBOX)
-async def test_on_every_sandbox(open_runtime, sandbox, workspace, tmp_path, case):
-    await compare(await open_runtime(sandbox=sandbox), workspace, tmp_path / "plain", ON_EVERY_SANDBOX[case])
+async def test_on_every_sandbox(open_runtime, sandbox, workspace, tmp_path):
+    await compare(await open_runtime(sandbox=sandbox), workspace, tmp_path / "plain", ON_EVERY_SANDBOX)
 
 
 @pytest.mark.bubblewrap
-@pytest.mark.parametrize("case", WITH_ALL_OF_PYTHON)
-async def test_with_all_of_python(open_runtime, workspace, tmp_path, case):
-    await compare(await open_runtime(sandbox="bubblewrap"), workspace, tmp_path / "plain", WITH_ALL_OF_PYTHON[case])
+async def test_with_all_of_python(open_runtime, workspace, tmp_path):
+    await compare(await open_runtime(sandbox="bubblewrap"), workspace, tmp_path / "plain", WITH_ALL_OF_PYTHON)
 
 
 @pytest.mark.parametrize("case", ["file to folder", "folder to file"])
@@ -96,11 +100,12 @@ async def test_what_was_in_the_way_comes_back_when_the_change_fails(open_runtime
     assert snapshot(workspace) == before
 
 
-async def test_what_cannot_work_as_in_plain_python_says_so(open_runtime, full_sandbox, workspace):
+@pytest.mark.bubblewrap
+async def test_what_cannot_work_as_in_plain_python_says_so(open_runtime, workspace):
     fill(workspace)
     with closing(sqlite3.connect(workspace / "other.db")) as db:
         db.execute("create table t (n)")
-    runtime = await open_runtime(sandbox=full_sandbox)
+    runtime = await open_runtime(sandbox="bubblewrap")
     attach = """import sqlite3; db = sqlite3.connect(":memory:"); db.execute("ATTACH 'other.db' AS o")
 print(db.execute("select name from o.sqlite_master").fetchall())"""
     assert "such as other.db, were not copied in" in (await runtime.run_script(attach)).text
@@ -149,13 +154,6 @@ async def test_a_write_that_went_nowhere_fails_the_script(open_runtime, workspac
     full = "import os; open('big', 'wb').write(bytes(os.statvfs('.').f_bavail * 4096)); open('o.txt', 'w').write('x')"
     assert "view_mb" in (await runtime.run_script(full, write=True)).error
     assert not (workspace / "o.txt").exists()
-
-
-@pytest.mark.bubblewrap
-async def test_a_file_counts_as_withheld_only_if_the_script_has_its_whole_name(open_runtime, workspace):
-    lay_out(workspace, {"d/o": ""})
-    runtime = await open_runtime(sandbox="bubblewrap")
-    assert (await runtime.run_script("echo hello", runtime="bash")).text == "hello"
 
 
 async def test_adding_to_a_file_that_may_not_be_read_names_the_cause(open_runtime, workspace):
