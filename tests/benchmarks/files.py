@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from ethos_runtime import Runtime
-from tests.support.machine import docker_problem
+from tests.support.machine import bubblewrap_problem, docker_problem
 
 from ._measure import show
 
@@ -25,11 +25,17 @@ for path in Path("stdlib").rglob("*.py"):
     functions += sum(isinstance(node, ast.FunctionDef) for node in ast.walk(ast.parse(path.read_bytes())))
 print(files, "files,", functions, "functions")
 """
+LISTING_ALONE = """
+from pathlib import Path
+print(len(list(Path("stdlib").rglob("*.py"))))
+"""
 READING_ALONE = """
 from pathlib import Path
 sizes = [len(path.read_bytes()) for path in Path("stdlib").rglob("*.py")]
 print(len(sizes), "files,", sum(sizes), "bytes")
 """
+# The host answers this at once, with no guard and no file.
+ROUND_TRIPS = "for _ in range({}): ethos.describe('none')"
 LOG_LINES = r"""
 import collections, re
 pattern, counts = re.compile(r"ERROR (\w+) took (\d+)"), collections.Counter()
@@ -68,6 +74,23 @@ async def compare(runtime, work, label, code, target):
     show(f"  the same script ({result.text[:30]})", statistics.median(ours) * 1000, baseline, target)
 
 
+async def cost_per_file(runtime, sandbox, files):
+    """What listing and reading add to an empty script, beside the round trip that no read can do without."""
+    scripts = {"empty": "", "trips": ROUND_TRIPS.format(files), "list": LISTING_ALONE, "read": READING_ALONE}
+    times = {name: [] for name in scripts}
+    for _ in range(ROUNDS):
+        for name, code in scripts.items():
+            await runtime.run_script("")  # it waits for the clean-up after the last script
+            start = time.perf_counter()
+            result = await runtime.run_script(code)
+            times[name].append((time.perf_counter() - start) * 1000 / files)
+            assert not result.is_error, result.text
+    took = {name: statistics.median(rounds) for name, rounds in times.items()}
+    show(f"{sandbox}: a bare round trip to the host", trip := took["trips"] - took["empty"])
+    show("  listing, for each file", took["list"] - took["empty"])
+    show("  reading a listed file", took["read"] - took["list"], trip)
+
+
 async def measure(folder):
     (work := folder / "work").mkdir()
     lay_out(work)
@@ -77,6 +100,10 @@ async def measure(folder):
         await compare(runtime, work, "ast over the standard library", SYNTAX_TREES, 1.5)
         await compare(runtime, work, "only reading those files", READING_ALONE, None)
         await compare(runtime, work, "a regex over each line of a 50 MB log", LOG_LINES, 2.5)
+    files = int(plain_python(LISTING_ALONE, work))
+    for sandbox in ("docker", "embedded") if bubblewrap_problem() else ("docker", "bubblewrap", "embedded"):
+        async with Runtime(workspace=work, home=folder / "home", config={}, sandbox=sandbox) as runtime:
+            await cost_per_file(runtime, sandbox, files)
 
 
 def main():

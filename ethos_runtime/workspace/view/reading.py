@@ -13,7 +13,7 @@ from typing import Any
 from attrs import evolve
 
 from ...threads import in_thread
-from ...tools import ToolError, ToolResult
+from ...tools import ToolCall, ToolError, ToolResult
 from ...tools.confinement import within
 from ..arguments import Context, readable
 from ..content import not_a_file
@@ -65,25 +65,12 @@ class Reader:
 
     async def read(self, name: str, send: Send) -> dict[str, Any]:
         call = await self._guard.admit("read_file", path=entries.as_path(name))
-        trail, piece = self._open_at_once(name) or await in_thread(partial(self._open, name))
+        if opened := self._open_at_once(name):
+            return await self._send_file(call, *opened, send)
+        trail, piece = await in_thread(partial(self._open, name))
         if piece is None:
             return {"trail": self._show(trail), "fetched": False}
-        file = trail[-1]
-        size, offset, line = int(file.entry.content), 0, 1
-        self._files.spend()
-        self._bytes.spend(size)
-        while True:
-            part = call if len(piece.raw) == size else evolve(call, args={**call.args, "offset": line})
-            await self._guard.review(part, ToolResult(text=piece.text, data={"path": name}))
-            await send(piece.raw)
-            if (offset := offset + len(piece.raw)) == size:
-                break
-            line += piece.raw.count(b"\n") or 1
-            piece = await in_thread(partial(self._piece, file, offset, piece.encoding))
-        self.shown[name] = file.fingerprint
-        self.fetched.add(name)
-        self._guard.log("read", name)
-        return {"trail": self._show(trail), "fetched": True}
+        return await self._send_file(call, trail, piece, send)
 
     async def claim(self, name: str, *, look: bool) -> dict[str, Any]:
         """The script replaces a file unseen, and a change on the host during its run is a conflict.
@@ -120,6 +107,26 @@ class Reader:
         forgotten = {name: self.shown.pop(name) for name in names if name in self.shown}
         self.fetched.difference_update(forgotten)
         return forgotten
+
+    async def _send_file(self, call: ToolCall, trail: list[Found], piece: Piece, send: Send) -> dict[str, Any]:
+        """From its first piece on. The guards see each piece before the sandbox does."""
+        file = trail[-1]
+        name = file.entry.name
+        size, offset, line = int(file.entry.content), 0, 1
+        self._files.spend()
+        self._bytes.spend(size)
+        while True:
+            part = call if len(piece.raw) == size else evolve(call, args={**call.args, "offset": line})
+            await self._guard.review(part, ToolResult(text=piece.text, data={"path": name}))
+            await send(piece.raw)
+            if (offset := offset + len(piece.raw)) == size:
+                break
+            line += piece.raw.count(b"\n") or 1
+            piece = await in_thread(partial(self._piece, file, offset, piece.encoding))
+        self.shown[name] = file.fingerprint
+        self.fetched.add(name)
+        self._guard.log("read", name)
+        return {"trail": self._show(trail), "fetched": True}
 
     def _names(self, name: str) -> object:
         try:
