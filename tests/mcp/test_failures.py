@@ -16,7 +16,8 @@ async def test_a_server_that_dies_mid_call_gives_an_error_and_the_next_call_reco
     assert "out of cheese" in died.error
     assert "outcome is unknown" in died.error
     assert (await runtime.call_tool("mcp__fake__add", {"a": 1, "b": 1})).value == "2"
-    assert (fake.logged("call"), len(fake.logged("start"))) == (["die", "add"], 2)
+    assert fake.logged("call") == ["die", "add"]
+    assert len(fake.logged("start")) == 2
 
 
 async def test_servers_may_die_while_idle_in_any_order_and_none_outlives_the_runtime(open_with, tmp_path):
@@ -41,7 +42,8 @@ async def test_a_cancel_reaches_the_server_and_leaves_it_running(open_with, fake
                 turn.cancel()
     assert turn.result.status == "cancelled"
     assert [(await runtime.call_tool("mcp__fake__pid")).value] == fake.logged("start")
-    assert (len(fake.logged("cancelled")), fake.logged("call")) == (1, ["wait", "pid"])
+    assert len(fake.logged("cancelled")) == 1
+    assert fake.logged("call") == ["wait", "pid"]
 
 
 async def test_a_stuck_server_meets_the_deadline_and_is_replaced(open_with, fake, monkeypatch):
@@ -51,7 +53,8 @@ async def test_a_stuck_server_meets_the_deadline_and_is_replaced(open_with, fake
     assert (await runtime.call_tool("mcp__fake__freeze")).code == "timeout"
     assert (await runtime.call_tool("mcp__fake__pid")).value == fake.logged("start")[1]
     await runtime.aclose()
-    assert (fake.logged("call"), fake.running()) == (["freeze", "pid"], [])
+    assert fake.logged("call") == ["freeze", "pid"]
+    assert fake.running() == []
 
 
 async def test_the_prompt_prefix_is_the_same_after_a_reconnect_to_a_changed_server(open_with, fake):
@@ -97,4 +100,5 @@ async def test_closing_while_a_server_starts_leaves_no_process(open_with, fake):
     waiting = asyncio.create_task(runtime.call_tool("mcp__fake__pid"))
     await eventually(fake.running)
     await runtime.aclose(grace=0)
-    assert ((await waiting).code, fake.running()) == ("interrupted", [])
+    assert (await waiting).code == "interrupted"
+    assert fake.running() == []

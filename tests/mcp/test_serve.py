@@ -6,13 +6,14 @@ import json
 import os
 import signal
 import sys
+from contextlib import asynccontextmanager
 
 import pytest
+from ethos_plugins.mcp.server.tools import ToolServer
 from mcp import Client, StdioServerParameters, types
 
 from tests.support.machine import eventually
 
-BOTH_PROTOCOLS = pytest.mark.parametrize("mode", ["auto", "legacy"])
 WRITES = """
 import ethos
 ethos.call("mcp__fake__add", {"a": 1, "b": 1})
@@ -21,19 +22,39 @@ print([ethos.call("mcp__fake__pid", {}).get("code") for _ in range(4)])
 
 
 @pytest.fixture
-def serve(fake, workspace, home):
+def hub(fake, home):
+    """Installs the personality that is served, and gives its folder."""
     (personality := home / "personalities/hub").mkdir(parents=True)
     (personality / "toolset.yaml").write_text("[read_file, run_code, clarify]")
     (personality / "config.yaml").write_text("mcp_servers: fake")
     settings = fake.settings(script_safe=True, advertised=["wait"], needs_approval=["pid"])
     table = "\n".join(f"{key} = {json.dumps(value)}" for key, value in settings.items())
+    (home / "ethos.toml").write_text(f"[plugins.mcp.servers.fake]\n{table}\n")
+    return personality
 
-    def serve(*flags, config="", **options):
-        (home / "ethos.toml").write_text(f"{config}\n[plugins.mcp.servers.fake]\n{table}")
+
+@pytest.fixture
+def serve(hub, workspace):
+    def serve(*flags, **options):
         args = ["-m", "ethos_runtime", "mcp", "serve", "-p", "hub", "-w", str(workspace), *flags]
         return Client(StdioServerParameters(command=sys.executable, args=args, env=dict(os.environ)), **options)
 
     return serve
+
+
+@pytest.fixture
+def serve_here(hub, open_runtime):
+    """The same server in this process, for what does not depend on stdio. A new process takes seconds to start."""
+
+    @asynccontextmanager
+    async def serve_here(*, sandbox=None, approve_all=False, **options):
+        runtime = await open_runtime(personality="hub", sandbox=sandbox)
+        tools = ToolServer(runtime, session=None, approve_all=approve_all)
+        async with Client(tools.server, **options) as client:
+            yield client
+        await tools.aclose()
+
+    return serve_here
 
 
 def text(result):
@@ -47,10 +68,11 @@ async def test_a_client_runs_a_script_over_files_and_another_servers_tools(serve
         numbers = ethos.call("read_file", {"path": "numbers.txt"})["value"].split()
         print([ethos.call("mcp__fake__add", {"a": int(n), "b": 10})["data"]["sum"] for n in numbers])
     """
-    async with serve() as client:
+    async with serve(mode="legacy") as client:
         read_only = {tool.name: tool.annotations.read_only_hint for tool in (await client.list_tools()).tools}
         assert list(read_only) == ["read_file", "run_code", "clarify", "mcp__fake__wait"]
-        assert (read_only["read_file"], read_only["run_code"]) == (True, False)
+        assert read_only["read_file"]
+        assert not read_only["run_code"]
         assert text(await client.call_tool("run_code", {"code": code})) == "[11, 12, 13]"
 
         for name, args, error in [
@@ -59,7 +81,8 @@ async def test_a_client_runs_a_script_over_files_and_another_servers_tools(serve
             ("mcp__fake__pid", {}, "tool_blocked"),
         ]:
             result = await client.call_tool(name, args)
-            assert (result.is_error, json.loads(text(result))["error"]) == (True, error)
+            assert result.is_error
+            assert json.loads(text(result))["error"] == error
         assert "--yes" in text(result)
 
         waiting = asyncio.create_task(client.call_tool("mcp__fake__wait"))
@@ -70,8 +93,8 @@ async def test_a_client_runs_a_script_over_files_and_another_servers_tools(serve
     await eventually(lambda: not fake.running())
 
 
-@BOTH_PROTOCOLS
-async def test_the_clients_user_is_asked_while_the_script_waits(serve, fake, mode):
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+async def test_the_clients_user_is_asked_while_the_script_waits(serve_here, fake, mode):
     asked = []
     answers = [("decline", None), ("accept", {}), ("accept", {"all": True}), ("accept", {"answer": "blue"})]
 
@@ -80,7 +103,7 @@ async def test_the_clients_user_is_asked_while_the_script_waits(serve, fake, mod
         asked.append(form.message)
         return types.ElicitResult(action=action, content=content)
 
-    async with serve("--sandbox", "embedded", mode=mode, elicitation_callback=on_form) as client:
+    async with serve_here(sandbox="embedded", mode=mode, elicitation_callback=on_form) as client:
         assert text(await client.call_tool("run_code", {"code": WRITES})) == "['tool_blocked', None, None, None]"
         assert "blue" in text(await client.call_tool("clarify", {"question": "Which colour?"}))
     assert len(asked) == 4
@@ -89,12 +112,13 @@ async def test_the_clients_user_is_asked_while_the_script_waits(serve, fake, mod
     assert fake.logged("call") == ["add", "pid", "pid", "pid"]
 
 
-async def test_an_answer_works_once_and_only_before_the_deadline(serve, fake):
+async def test_an_answer_works_once_and_only_before_the_deadline(serve, fake, home):
     async def unused(context, form): ...
 
     yes = {"form": types.ElicitResult(action="accept")}
-    config = "sandbox = 'embedded'\n[limits]\napproval_timeout_s = 2"
-    async with serve("-s", "one", config=config, elicitation_callback=unused) as client:
+    with (home / "ethos.toml").open("a") as config:
+        config.write("[limits]\napproval_timeout_s = 2")
+    async with serve("-s", "one", "--sandbox", "embedded", elicitation_callback=unused) as client:
 
         def send(**more):
             return client.session.call_tool("run_code", {"code": WRITES}, allow_input_required=True, **more)
@@ -116,12 +140,13 @@ async def test_yes_approves_without_asking_and_a_signal_stops_everything(serve, 
         os.kill(int(*fake.logged("parent")), signal.SIGTERM)
         await asyncio.gather(waiting, return_exceptions=True)
         await eventually(lambda: not fake.running())
-    assert (fake.logged("call"), len(fake.logged("cancelled"))) == (["pid", "wait"], 1)
+    assert fake.logged("call") == ["pid", "wait"]
+    assert len(fake.logged("cancelled")) == 1
 
 
 @pytest.mark.docker
-async def test_a_client_gets_all_that_run_code_offers(serve, workspace, home):
-    (home / "personalities/hub/toolset.yaml").write_text("[read_file, write_file, glob, send_file, run_code]")
+async def test_a_client_gets_all_that_run_code_offers(serve_here, workspace, hub):
+    (hub / "toolset.yaml").write_text("[read_file, write_file, glob, send_file, run_code]")
     (workspace / "in.txt").write_text("one two")
     adding = "import ethos\nprint(sum(ethos.call('mcp__fake__add', {'a': 1, 'b': 1})['ok'] for _ in range(60)))"
     sending = """if True:
@@ -129,7 +154,7 @@ async def test_a_client_gets_all_that_run_code_offers(serve, workspace, home):
         open("my chart.bin", "wb").write(bytes(range(256)))
         ethos.call("send_file", {"path": "my chart.bin"})
     """
-    async with serve("--yes") as client:
+    async with serve_here(approve_all=True) as client:
 
         def run(code, **more):
             return client.call_tool("run_code", {"code": code, **more})

@@ -14,7 +14,9 @@ async def test_the_answer_reaches_the_model(open_runtime):
     session = (await open_runtime(toolset=["clarify"], model=model)).session()
     events, _ = await events_of(session.turn("Order", clarify=lambda question, options: f"{question} {options[1]}"))
     (question,), (answer,) = of_type(events, "question"), of_type(events, "answer")
-    assert (question.options, answer.call_id, answer.cause) == (["S", "L"], question.call_id, "answered")
+    assert question.options == ["S", "L"]
+    assert answer.call_id == question.call_id
+    assert answer.cause == "answered"
     assert model.tool_results[0].text == "Which size? L"
 
 
@@ -49,7 +51,8 @@ async def test_questions_come_one_at_a_time_and_a_cancel_closes_the_open_one(ope
             if event.type == "question":
                 await asyncio.sleep(0.02)
                 turn.cancel()
-    assert (len(of_type(events, "question")), [one.cause for one in of_type(events, "answer")]) == (1, ["cancelled"])
+    assert len(of_type(events, "question")) == 1
+    assert [one.cause for one in of_type(events, "answer")] == ["cancelled"]
 
 
 async def test_a_script_safe_tool_can_neither_ask_nor_delegate_for_a_script(open_runtime):

@@ -35,10 +35,13 @@ async def test_a_child_works_in_its_own_session_linked_to_the_call(open_runtime)
     runtime = await open_runtime(tools=[work], toolset=["delegate_task", "work"], model=model)
     events, result = await events_of(runtime.session("top", tenant="t").turn("Secret plan", deps="db", sender="ada"))
     child = model.requests[1]
-    assert (child.instructions, [message.text for message in child.messages]) == ("You help.", ["Help"])
-    assert (model.tool_results[0].text, result.attachments[0].data) == ("db ada t", b"chart")
+    assert child.instructions == "You help."
+    assert [message.text for message in child.messages] == ["Help"]
+    assert model.tool_results[0].text == "db ada t"
+    assert result.attachments[0].data == b"chart"
     (start,) = [event async for event in runtime.events(session=child.session, types=["turn_start"])]
-    assert (start.parent, start.personality) == (of_type(events, "tool_start")[0].call_id, "helper")
+    assert start.parent == of_type(events, "tool_start")[0].call_id
+    assert start.personality == "helper"
     assert {info.id: info.parent for info in await runtime.store.sessions()} == {"top": None, child.session: "top"}
 
 
@@ -146,7 +149,8 @@ async def test_a_child_spends_its_parents_budget(open_runtime, workspace):
         toolset=["delegate_task", "write_file"], model=ScriptedModel(DELEGATE, *writes), config=config
     )
     result = await runtime.session().ask("Go")
-    assert (result.status, result.reason) == ("halted", "Stopped: hit 3-tool-call budget for this turn")
+    assert result.status == "halted"
+    assert result.reason == "Stopped: hit 3-tool-call budget for this turn"
     assert len(list(workspace.glob("*.txt"))) == 2
 
 
@@ -158,7 +162,9 @@ async def test_a_halt_in_a_child_ends_the_parent_too(open_runtime):
     model = ScriptedModel(DELEGATE, WRITE, "Never said.")
     runtime = await open_runtime(toolset=["delegate_task", "write_file"], model=model, watchers=[NoWrites()])
     result = await runtime.session().ask("Go")
-    assert (result.status, result.reason, model.replies) == ("halted", "no writes", ["Never said."])
+    assert result.status == "halted"
+    assert result.reason == "no writes"
+    assert model.replies == ["Never said."]
 
 
 async def test_a_childs_approvals_and_questions_are_answered_in_the_parents_session(open_runtime, workspace):

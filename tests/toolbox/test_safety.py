@@ -67,7 +67,8 @@ async def test_a_known_key_appears_nowhere_whichever_way_it_comes_in(
     )
     user = {"approve": lambda *_: Approval(True, by=KEY), "clarify": lambda *_: KEY, "instructions": KEY}
     turns = [await events_of(runtime.session("s").turn(f"My key is {KEY}", **user)) for _ in range(2)]
-    assert ([result.status for _, result in turns], model.replies) == (["halted", "failed"], [])
+    assert [result.status for _, result in turns] == ["halted", "failed"]
+    assert model.replies == []
     await runtime.aclose()
 
     places = {

@@ -74,7 +74,8 @@ async def test_a_stuck_model_is_halted_and_the_next_message_works(open_runtime, 
     assert result.status == "halted"
     assert rule in result.reason
     assert len(ran) == runs
-    assert ((await session.ask("again")).status, len(ran)) == ("completed", runs + 1)
+    assert (await session.ask("again")).status == "completed"
+    assert len(ran) == runs + 1
 
 
 @pytest.mark.parametrize(
@@ -90,7 +91,8 @@ async def test_a_model_that_repeats_a_refused_call_is_halted(open_runtime, probe
     assert result.status == "halted"
     assert "max_identical_calls" in result.reason
     assert len(model.requests) == 26
-    assert ((await session.ask("again")).status, ran) == ("completed", [0])
+    assert (await session.ask("again")).status == "completed"
+    assert ran == [0]
 
 
 async def test_many_different_refusals_and_a_scripts_refusals_are_no_loop(open_runtime):
@@ -107,7 +109,8 @@ async def test_200_edits_of_one_file_side_by_side_pass_on_default_settings(open_
         [call("edit_file", path="a", old_string=f"<{n}>", new_string="x") for n in range(200)], "done"
     )
     result = await (await open_runtime(toolset=["edit_file"], model=model)).session().ask("go")
-    assert (result.status, (workspace / "a").read_text()) == ("completed", "x" * 200)
+    assert result.status == "completed"
+    assert (workspace / "a").read_text() == "x" * 200
 
 
 async def test_polling_whose_result_changes_is_no_loop(open_runtime):
@@ -141,7 +144,8 @@ async def test_one_session_over_the_rate_leaves_the_others_alone(open_runtime, p
     code = "import ethos, json\nprint(json.dumps([ethos.call('probe', {}).get('code') for _ in range(6)]))"
     assert await printed(runtime, code, session="busy") == [None] * 4 + ["tool_blocked"] * 2
     assert "5 tool calls in 3600 s" in (await runtime.call_tool("probe", session="busy")).error
-    assert ((await runtime.call_tool("probe", session="calm")).is_error, len(ran)) == (False, 5)
+    assert not (await runtime.call_tool("probe", session="calm")).is_error
+    assert len(ran) == 5
 
 
 async def test_the_rate_rule_lets_go_once_its_window_has_passed(open_runtime, probe, ran):
@@ -239,4 +243,6 @@ async def test_a_sink_that_raises_or_hangs_leaves_the_turn_alone(open_runtime, p
     runtime = await open_runtime(tools=[probe], model=ScriptedModel(once_the_sink_has_failed, "done"), plugins=[Broken])
     result = await runtime.session().ask("go")
     release.set()
-    assert (result.status, result.text, ran) == ("completed", "done", [0])
+    assert result.status == "completed"
+    assert result.text == "done"
+    assert ran == [0]

@@ -87,9 +87,11 @@ async def test_each_redirect_meets_the_address_rule_and_the_network_rules(open_w
         await open_web(allow_private=both, allow=["localhost"]),
     ]
     codes = [(await runtime.call_tool("web_extract", {"url": outer})).code for runtime in runtimes]
-    assert (codes, seen) == (["private_address", "network_denied", "network_denied"], [])
+    assert codes == ["private_address", "network_denied", "network_denied"]
+    assert seen == []
     result = await (await open_web(allow_private=both)).call_tool("web_extract", {"url": outer})
-    assert (result.value, result.data["url"]) == ("inside", inner)
+    assert result.value == "inside"
+    assert result.data["url"] == inner
 
 
 @pytest.mark.parametrize(("given", "sent"), [("sig=a%2Fb%3A%7e#top", "sig=a%2Fb%3A%7e"), ("q=é 1", "q=%C3%A9+1")])
@@ -98,7 +100,8 @@ async def test_a_query_that_is_already_encoded_is_sent_as_it_is(open_web, serve,
     outer, _ = await serve(redirect(f"{inner}/?{given}"))
     runtime = await open_web(allow_private=["127.0.0.1"])
     values = [(await runtime.call_tool("web_extract", {"url": url})).value for url in (f"{inner}?{given}", outer)]
-    assert ([request.raw_path for request in seen], values) == ([f"/?{sent}"] * 2, ["{}"] * 2)
+    assert [request.raw_path for request in seen] == [f"/?{sent}"] * 2
+    assert values == ["{}"] * 2
 
 
 async def test_a_low_output_limit_makes_pages_shorter_and_keeps_their_ends(open_runtime, serve):
@@ -140,7 +143,8 @@ async def test_a_long_text_is_paged_for_the_model_and_whole_for_a_script(open_we
     assert "offset=20000" in first.text
     assert "the end" not in first.text
     assert len(first.value) == 20_007
-    assert (second.value, third.code) == ("the end", "invalid_input")
+    assert second.value == "the end"
+    assert third.code == "invalid_input"
 
 
 async def test_the_size_limit_counts_bytes_after_decompression(open_web, serve):

@@ -41,7 +41,8 @@ def pack(ctx: ToolContext[dict], box: Box, count: int = 1, dry_run: bool = True,
 
 def test_the_schema_comes_from_hints_and_the_docstring():
     properties = pack.input_schema["properties"]
-    assert (pack.description, list(properties)) == ("Pack a box.", ["box", "count", "dry_run", "mode"])
+    assert pack.description == "Pack a box."
+    assert list(properties) == ["box", "count", "dry_run", "mode"]
     assert properties["count"] == {"type": "integer", "default": 1, "description": "How many, at most."}
     assert properties["box"]["required"] == ["width"]
     assert properties["mode"] == {"type": "string", "enum": ["a", "b"]}
@@ -120,7 +121,8 @@ async def cancels_itself():
 )
 async def test_whatever_a_tool_does_the_result_is_a_bounded_envelope(open_runtime, function, code):
     result = await (await open_runtime(tools=[tool(name="odd")(function)])).call_tool("odd")
-    assert (result.is_error, json.loads(result.text)["error"]) == (True, code)
+    assert result.is_error
+    assert json.loads(result.text)["error"] == code
     assert len(result.text) <= 16_000
 
 
@@ -185,7 +187,8 @@ async def test_halt_beats_deny_beats_ask(open_runtime):
     for count, status in ((2, "completed"), (3, "halted")):
         runtime = await open_runtime(toolset=["write_file"], watchers=[watcher(one) for one in verdicts[:count]])
         _, result = await events_of(runtime.session().call(*WRITE, approve=lambda *_: True))
-        assert (result.output.error, result.status) == (verdicts[count - 1].reason, status)
+        assert result.output.error == verdicts[count - 1].reason
+        assert result.status == status
 
 
 @pytest.mark.parametrize(
@@ -202,7 +205,8 @@ async def test_only_a_clear_yes_approves(open_runtime, workspace, approve, cause
     runtime = await open_runtime(toolset=["bash"], config={"limits": {"approval_timeout_s": 0.1}})
     events, result = await events_of(runtime.session().call("bash", {"command": "touch a"}, approve=approve))
     assert [(event.approved, event.cause) for event in of_type(events, "approval_result")] == [(False, cause)]
-    assert (result.output.code, of_type(events, "tool_end")[0].blocked_by) == ("tool_blocked", "approval")
+    assert result.output.code == "tool_blocked"
+    assert of_type(events, "tool_end")[0].blocked_by == "approval"
     assert not (workspace / "a").exists()
 
 

@@ -33,7 +33,8 @@ async def test_pydantic_models_and_fields_work(open_runtime):
     runtime = await open_runtime(tools=[place])
     assert (await runtime.call_tool("place", {"orders": [{"sku": "a"}], "rush": 2})).data == {"sku": "a", "count": 6}
     assert (await runtime.call_tool("place", {"orders": [], "rush": -1})).code == "invalid_input"
-    assert (place.input_schema["properties"]["rush"]["description"], place.data_schema["required"]) == ("Days", ["sku"])
+    assert place.input_schema["properties"]["rush"]["description"] == "Days"
+    assert place.data_schema["required"] == ["sku"]
 
 
 async def test_unions_tuples_and_integer_keys_are_checked_like_the_rest(open_runtime):

@@ -65,7 +65,8 @@ async def test_a_failed_rollback_says_where_the_originals_are(workspace, monkeyp
         name: (workspace / backup).read_text()
         for name, backup in re.findall(r"original (\w) is in ([\w.-]+\w)", result.error)
     }
-    assert (result.code, kept) == ("io_error", {"a": "1\n", "b": "2\n"})
+    assert result.code == "io_error"
+    assert kept == {"a": "1\n", "b": "2\n"}
 
 
 async def test_a_move_works_across_file_systems_and_between_hard_links(workspace, monkeypatch):
@@ -85,4 +86,5 @@ async def test_permission_bits_survive_every_change(workspace):
     await call("copy", source="a", destination="b")
     await call("apply_patch", patch="--- b\n+++ c\n@@ -1 +1 @@\n-3\n+4\n")
     await call("move", source="c", destination="d")
-    assert ((workspace / "d").read_text(), (workspace / "d").stat().st_mode & 0o777) == ("4\n", 0o751)
+    assert (workspace / "d").read_text() == "4\n"
+    assert (workspace / "d").stat().st_mode & 0o777 == 0o751

@@ -123,7 +123,9 @@ async def test_a_miss_says_what_is_likely_wrong(workspace):
 async def test_multi_edit_names_the_edit_that_failed(workspace):
     edits = [{"old_string": "a", "new_string": "b"}, {"old_string": "", "new_string": "c"}]
     result = await tools_over(workspace, {"a": "a"})("multi_edit", path="a", edits=edits)
-    assert (result.code, json.loads(result.text)["index"], snapshot(workspace)) == ("invalid_input", 1, {"a": b"a"})
+    assert result.code == "invalid_input"
+    assert json.loads(result.text)["index"] == 1
+    assert snapshot(workspace) == {"a": b"a"}
 
 
 async def test_a_legacy_file_keeps_its_bytes_and_gains_no_utf8(workspace):

@@ -1,8 +1,7 @@
 """The two hand-written loops, on the official SDKs, against a server on loopback."""
 
 import asyncio
-import os
-import subprocess
+import runpy
 import sys
 from pathlib import Path
 
@@ -37,7 +36,7 @@ def anthropic_reply(messages):
 
 
 @pytest.mark.parametrize(("sdk", "reply"), [("openai", openai_reply), ("anthropic", anthropic_reply)])
-async def test_the_example_runs_the_models_calls_and_feeds_the_results_back(workspace, sdk, reply):
+async def test_the_example_feeds_back_the_results_of_the_models_calls(workspace, monkeypatch, capsys, sdk, reply):
     lay_out(workspace, {"a": "40", "b": "2"})
     offered = []
 
@@ -51,14 +50,11 @@ async def test_the_example_runs_the_models_calls_and_feeds_the_results_back(work
     app = web.Application()
     app.router.add_post("/{path:.*}", answer)
     async with TestServer(app, host="127.0.0.1") as server:
-        env = {
-            f"{sdk.upper()}_BASE_URL": str(server.make_url("/")),
-            f"{sdk.upper()}_API_KEY": "loopback",
-            "ETHOS_SANDBOX": "embedded",
-        }
-        command = [sys.executable, EXAMPLES / f"own_loop_{sdk}.py", "Add the numbers."]
-        done = await asyncio.to_thread(
-            subprocess.run, command, cwd=workspace, env=os.environ | env, capture_output=True, text=True
-        )
-    assert done.stdout.startswith('42 {"error":"path_escape"'), done.stderr
+        monkeypatch.setenv(f"{sdk.upper()}_BASE_URL", str(server.make_url("/")))
+        monkeypatch.setenv(f"{sdk.upper()}_API_KEY", "loopback")
+        monkeypatch.setenv("ETHOS_SANDBOX", "embedded")
+        monkeypatch.setattr(sys, "argv", ["example", "Add the numbers."])
+        monkeypatch.chdir(workspace)
+        await asyncio.to_thread(runpy.run_path, EXAMPLES / f"own_loop_{sdk}.py", run_name="__main__")
+    assert capsys.readouterr().out.startswith('42 {"error":"path_escape"')
     assert len(offered) == 12 and "code" in offered[-1]["properties"]

@@ -106,7 +106,9 @@ async def test_a_bad_patch_changes_nothing(workspace, patch, code):
 async def test_a_failed_hunk_is_named(workspace):
     patch = "--- a/a\n+++ b/a\n@@ -1 +1 @@\n-x\n+X\n@@ -2 +2 @@\n-no\n+Y\n"
     error = json.loads((await tools_over(workspace, {"a": "x\ny\n"})("apply_patch", patch=patch)).text)
-    assert (error["error"], error["file"], error["hunk"]) == ("patch_failed", "a", 2)
+    assert error["error"] == "patch_failed"
+    assert error["file"] == "a"
+    assert error["hunk"] == 2
 
 
 async def test_an_empty_name_is_refused(workspace):

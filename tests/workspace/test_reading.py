@@ -48,7 +48,8 @@ async def test_read_files_shares_one_budget_and_counts_what_is_left_out(workspac
 async def test_images_are_known_by_their_bytes(workspace):
     call = tools_over(workspace, {"a.txt": PNG, "b.png": "text", "big": PNG * 100}, max_image_bytes=1024)
     [image] = (await call("read_image", path="a.txt")).images
-    assert (image.media_type, image.data) == ("image/png", PNG)
+    assert image.media_type == "image/png"
+    assert image.data == PNG
     assert [(await call("read_image", path=path)).code for path in ("b.png", "big")] == ["not_an_image", "too_large"]
 
 

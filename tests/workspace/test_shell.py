@@ -55,16 +55,20 @@ async def test_the_cancel_event_gives_aborted_and_ends_the_process_group(workspa
     child = await child_of(workspace)
     cancel.set()
     error = json.loads((await task).text)
-    assert (error["error"], error.get("stdout")) == ("aborted", "begun\n" if tool == "bash" else None)
+    assert error["error"] == "aborted"
+    assert error.get("stdout") == ("begun\n" if tool == "bash" else None)
     await eventually(lambda: is_dead(child))
 
 
 async def test_a_timeout_a_flood_and_a_signal_are_told_apart(call):
     assert json.loads((await call("bash", command="sleep 60", timeout_ms=20)).text)["timeout_ms"] == 20
     flood = await call("bash", command="yes")
-    assert (flood.code, flood.data["max_capture_bytes"]) == ("output_limit", 8 << 20) and len(flood.text) < 1500
+    assert flood.code == "output_limit"
+    assert flood.data["max_capture_bytes"] == 8 << 20
+    assert len(flood.text) < 1500
     killed = (await call("bash", command="kill -TERM $$")).data
-    assert (killed["exit_code"], killed["signal"]) == (143, "SIGTERM")
+    assert killed["exit_code"] == 143
+    assert killed["signal"] == "SIGTERM"
 
 
 async def test_long_output_is_spilled_whole_and_bounded_after_escaping(call, workspace):
@@ -136,7 +140,9 @@ async def test_other_tools_can_stop_a_monitor_and_all_its_children(call, workspa
     id = (await call("monitor_start", command=command)).data["id"]
     child, other = await child_of(workspace), tools_over(workspace)
     [listed] = (await other("monitor_list")).data["monitors"]
-    assert (listed["id"], listed["command"], listed["cwd"]) == (id, command, ".")
+    assert listed["id"] == id
+    assert listed["command"] == command
+    assert listed["cwd"] == "."
     assert (await other("monitor_stop", id=id)).data == {"stopped": True, "id": id}
     await eventually(lambda: is_dead(child))
     assert list(snapshot(workspace / ".ethos-state")) == [".gitignore"]
@@ -167,7 +173,8 @@ async def test_a_monitor_is_killed_when_its_log_passes_the_limit(call, workspace
     id = (await call("monitor_start", command=WITH_CHILD)).data["id"]
     await ended(call, id)
     polled = (await call("monitor_poll", id=id)).data
-    assert (polled["output"], polled["exit_code"]) == ("begun\n\n[killed: the log is over 3 bytes]\n", None)
+    assert polled["output"] == "begun\n\n[killed: the log is over 3 bytes]\n"
+    assert polled["exit_code"] is None
     child = await child_of(workspace)
     await eventually(lambda: is_dead(child))
 

@@ -86,7 +86,8 @@ async def agree(question):
 )
 async def test_a_call_runs_only_on_allow_or_a_true_answer(workspace, guard, elicit, runs):
     result = await tools_over(workspace, guard=guard, elicit=elicit)("write_file", **WRITE)
-    assert (result.code, snapshot(workspace)) == ((None, {"a": b"x"}) if runs else ("denied", {}))
+    assert result.code == (None if runs else "denied")
+    assert snapshot(workspace) == ({"a": b"x"} if runs else {})
 
 
 async def test_the_guard_sees_every_path_and_cannot_lift_confinement(workspace):

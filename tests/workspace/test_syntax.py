@@ -50,10 +50,8 @@ async def test_an_error_is_placed_by_characters(workspace):
     report = (
         await tools_over(workspace, {"a.c": 'int f() {\r\n  return "é"\r\n}\r\n'})("check_syntax", path="a.c")
     ).data
-    assert (report["language"], report["errors"]) == (
-        "cpp",
-        [{"kind": "missing", "line": 2, "column": 13, "near": ";"}],
-    )
+    assert report["language"] == "cpp"
+    assert report["errors"] == [{"kind": "missing", "line": 2, "column": 13, "near": ";"}]
 
 
 async def test_the_syntax_tools_have_limits(workspace, monkeypatch):
