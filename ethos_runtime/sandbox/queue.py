@@ -90,8 +90,10 @@ class ScriptQueue:
 
     def _admit(self) -> None:
         free = self.room - self._admitted.total()
-        for admission, session in list(self._waiting.items()) if free > 0 else ():
-            if free and self._admitted[session] < self.share:
+        for admission, session in list(self._waiting.items()):
+            if free <= 0:
+                return
+            if self._admitted[session] < self.share:
                 del self._waiting[admission]
                 self._admitted[session] += 1
                 admission.set_result(None)

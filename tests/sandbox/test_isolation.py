@@ -38,6 +38,11 @@ async def test_ten_threads_each_get_their_own_reply(runtime):
     assert await printed(runtime, code) == list(range(0, 80, 2))
 
 
+async def test_threads_that_a_script_leaves_running_are_waited_for(runtime):
+    code = "import threading; threading.Timer(0.05, print, ['late']).start()"
+    assert (await runtime.run_script(code)).text == "late"
+
+
 async def test_output_that_looks_like_a_frame_is_only_output(runtime):
     code = "import os; os.write(1, b'\\x09\\0\\0\\0\\0\\0\\0\\0\\x02{}\\xff')\n"
     code += "print(ethos.call('double', {'n': 2})['data'])"
@@ -117,27 +122,25 @@ async def test_js_has_the_same_api(runtime):
         assert await printed(runtime, code, runtime="js") == [seen, "double", "double"]
 
 
-@pytest.mark.parametrize(
-    "load",
-    [
+async def test_js_can_load_modules_either_way(runtime):
+    for load in (
         "const path = require('path');",
         "import path from 'node:path';",
         "const path = require('path'), ethos = require('ethos');",
         "import path from 'path'; import * as ethos from 'ethos';",
-    ],
-)
-async def test_js_can_load_modules_either_way(runtime, load):
-    code = load + "console.log(path.basename('/a/b'), (await ethos.call('double', {n: 4})).value)"
-    assert (await runtime.run_script(code, runtime="js")).text == "b 8"
+    ):
+        code = load + "console.log(path.basename('/a/b'), (await ethos.call('double', {n: 4})).value)"
+        assert (await runtime.run_script(code, runtime="js")).text == "b 8", load
 
 
 async def test_a_js_failure_has_the_output_and_the_scripts_own_line(runtime):
     report = json.loads((await runtime.run_script("console.log('so far');\n\nnull.x;", runtime="js")).text)
     assert report["stdout"] == "so far"
     assert "script.js:3" in report["stderr"]
-    hung = await runtime.run_script("console.log('so far'); for (;;);", runtime="js", timeout_ms=2000)
-    assert (hung.code, hung.data["stdout"]) == ("timeout", "so far")
     assert "never settles" in (await runtime.run_script("await new Promise(() => {})", runtime="js")).text
+    killed = await runtime.run_script("console.log('so far'); process.kill(process.pid, 'SIGKILL')", runtime="js")
+    assert killed.data["stdout"] == "so far"
+    assert (await runtime.run_script("for (;;);", runtime="js", timeout_ms=200)).code == "timeout"
 
 
 async def test_js_output_of_256_kib_is_intact(runtime):

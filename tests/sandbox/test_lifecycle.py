@@ -33,9 +33,9 @@ async def test_a_container_serves_one_session_and_personality(open_runtime):
 
 async def test_at_the_cap_scripts_wait_and_the_wait_is_not_on_their_clock(open_runtime):
     runtime = await open_runtime(config={"docker": {"max_containers": 1}})
-    code = "import time; time.sleep(0.6); print('ran')"
-    results = await asyncio.gather(*(runtime.run_script(code, timeout_ms=1500) for _ in range(3)))
-    assert [result.text for result in results] == ["ran"] * 3
+    code = "import time; time.sleep(0.25); print('ran')"
+    results = await asyncio.gather(*(runtime.run_script(code, timeout_ms=900) for _ in range(4)))
+    assert [result.text for result in results] == ["ran"] * 4
     await eventually(lambda: has_containers(1))
 
 
@@ -126,7 +126,7 @@ async def test_scripts_fail_clearly_while_the_engine_is_away_and_work_once_it_is
 @pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
 async def test_a_host_that_dies_or_freezes_mid_script_leaves_no_container(workspace, tmp_path, blow):
     (tmp_path / "busy.py").write_text(BUSY)
-    (tmp_path / "ethos.toml").write_text(f"[docker]\nlease_s = {3 if blow == signal.SIGSTOP else 600}")
+    (tmp_path / "ethos.toml").write_text(f"[docker]\nlease_s = {2 if blow == signal.SIGSTOP else 600}")
     command = [sys.executable, "-m", "ethos_runtime", "script", "busy.py", "--config", "ethos.toml", "-w", workspace]
     with subprocess.Popen(command, cwd=tmp_path) as host:
         try:

@@ -5,12 +5,15 @@ import json
 import os
 import subprocess
 import tempfile
+import tomllib
 import uuid
 import zipfile
 
 import pytest
 
+from ethos_runtime.config.sandbox import DEFAULT_IMAGE
 from ethos_runtime.errors import ConfigError
+from ethos_runtime.sandbox.docker.image import image_name
 from ethos_runtime.sandbox.packages import check_requirements, install_packages
 from tests.support.analysis import analysis_config
 
@@ -84,6 +87,7 @@ def test_doctor_asks_for_a_build_and_then_scripts_have_the_packages(ethos, tmp_p
     try:
         code = "import lzma, sqlite3, ssl, tiny, zoneinfo\nprint(tiny.ANSWER, zoneinfo.ZoneInfo('Europe/Oslo'))"
         assert ethos("script", "--config", config, "-", input=code).stdout.strip() == "42 Europe/Oslo"
+        assert json.loads(ethos("sandbox", "status", "--json", "--config", config).stdout)["image"] == image
     finally:
         subprocess.run(["docker", "rmi", "--force", image], capture_output=True)
 
@@ -101,11 +105,11 @@ def test_with_no_engine_the_build_serves_bubblewrap(ethos, tmp_path):
 
 
 @pytest.mark.docker
-def test_an_image_that_lacks_a_package_is_refused(ethos, tmp_path):
-    image = json.loads(ethos("sandbox", "status", "--json", "--config", analysis_config()).stdout)["image"]
-    config = config_with(tmp_path, ["pandas", "tiny"], f'[docker]\nimage = "{image}"')
-    done = ethos("script", "--sandbox", "docker", "--config", config, "-", input="print(1)")
-    assert "was not built with tiny, which" in done.stderr
+async def test_an_image_that_lacks_a_package_is_refused(open_runtime):
+    image = image_name(DEFAULT_IMAGE, tomllib.loads(analysis_config().read_text())["scripts"]["packages"])
+    config = {"scripts": {"packages": ["pandas", "tiny"]}, "docker": {"image": image}}
+    with pytest.raises(ConfigError, match="was not built with tiny, which"):
+        await (await open_runtime(sandbox="docker", config=config)).policy()
 
 
 def test_the_embedded_sandbox_says_that_it_has_no_packages(ethos, tmp_path):

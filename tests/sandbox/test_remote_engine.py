@@ -76,7 +76,8 @@ async def test_a_script_on_a_remote_engine_calls_local_tools_and_leaves_nothing(
     (workspace / "big.txt").write_text("é" * 100_000)
     runtime = await open_runtime(sandbox="docker")
     result = await runtime.run_script("print(len(ethos.call('read_file', {'path': 'big.txt'})['value']))")
-    assert (result.text, bool(remote)) == ("100000", True)
+    assert result.text == "100000"
+    assert remote
     assert (await runtime.run_script("while True: pass", timeout_ms=100)).code == "timeout"
     await runtime.aclose()
     assert await containers_of() == set()
@@ -90,7 +91,8 @@ async def test_a_docker_context_brings_its_own_certificates(remote, certificates
     shutil.move(certificates, tmp_path / "docker/contexts/tls" / folder / "docker")
     env = {"DOCKER_HOST": "", "DOCKER_CONFIG": str(tmp_path / "docker"), "DOCKER_CONTEXT": "far"}
     done = await asyncio.to_thread(ethos, "sandbox", "status", env=env)
-    assert (done.returncode, bool(remote)) == (0, True)
+    assert done.returncode == 0
+    assert remote
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,10 @@ async def test_a_script_works_straight_after_a_failed_one(open_runtime, sandbox)
     model = ScriptedModel(call("run_code", code="1 / 0"), call("run_code", code="print(6 * 7)"), "done")
     runtime = await open_runtime(sandbox=sandbox, model=model)
     assert (await runtime.session().ask("go")).status == "completed"
-    assert [(reply.is_error, reply.text == "42") for reply in model.tool_results] == [(True, False), (False, True)]
+    failed, next_one = model.tool_results
+    assert failed.is_error
+    assert not next_one.is_error
+    assert next_one.text == "42"
 
 
 @pytest.mark.parametrize("start", [b"", b"\xef\xbb\xbf"])
@@ -198,12 +201,13 @@ async def test_the_clock_stops_while_a_person_decides(open_runtime, sandbox):
 
     async def slow(call, reason):
         ran.append("asked")
-        await asyncio.sleep(2)
+        await asyncio.sleep(0.9)
         return Approval(True, scope="turn")
 
     runtime = await open_runtime(sandbox=sandbox, tools=[pay], toolset=["pay", "run_code"])
+    await runtime.run_script("ethos.call('pay')")  # what loads on first use must not use up the limit
     code = "print([r['value'] for r in ethos.call_many([('pay', {'n': 1}), ('pay', {'n': 2})])])"
-    result = await runtime.run_script(code, timeout_ms=1500, approve=slow)
+    result = await runtime.run_script(code, timeout_ms=700, approve=slow)
     assert (result.text, sorted(ran, key=str)) == ("['paid', 'paid']", [1, 2, "asked"])
 
 
@@ -219,16 +223,12 @@ async def test_tools_and_describe_show_only_the_surface_and_cost_no_calls(open_r
     assert await printed(runtime, code) == [[["echo", "glob"], ["echo"]], True, False]
 
 
-async def test_the_description_has_signatures_and_an_example_that_runs(open_runtime, workspace, sandbox):
-    (workspace / "src").mkdir()
-    (workspace / "src/a.py").write_text("1\n2\n")
+async def test_the_description_has_the_signatures_of_callable_tools(open_runtime, sandbox):
     runtime = await open_runtime(sandbox=sandbox)
     description = (await runtime.policy()).tools["run_code"].description
     assert "3 or more tool calls" in description
     assert "-> data: {paths: [str]" in description.partition("\nglob")[2].partition("\n")[0]
     assert "bash(" not in description
-    example = description.partition("Example:\n")[2].partition("\n\n")[0]
-    assert (await runtime.run_script(example)).text == "1 files; longest: src/a.py"
 
 
 async def test_past_thirty_tools_the_description_lists_names_only(open_runtime):

@@ -21,15 +21,16 @@ PROLOGUE = "print('so far')\nethos.call('write_file', {'path': 'done.txt', 'cont
 @pytest.mark.parametrize(
     ("ending", "code", "cause"),
     [
-        ("while True: pass", "timeout", "1500 ms limit"),
-        ("import time; time.sleep(60)", "timeout", "1500 ms limit"),
+        ("while True: pass", "timeout", "700 ms limit"),
+        ("import time; time.sleep(60)", "timeout", "700 ms limit"),
         ("raise ValueError('boom')", "execution_failed", r'"script.py\\", line 3.*ValueError: boom'),
         ("x = []\nwhile True: x.append('a' * 20000000 + str(len(x)))", "execution_failed", "(?i)memory"),
     ],
 )
 async def test_a_failure_gives_the_cause_the_output_and_the_calls(open_runtime, every_sandbox, ending, code, cause):
-    runtime = await open_runtime(sandbox=every_sandbox)
-    result = await runtime.run_script(PROLOGUE + ending, timeout_ms=1500 if code == "timeout" else None)
+    runtime = await open_runtime(sandbox=every_sandbox, config={"docker": {"memory_mb": 200}})
+    await runtime.run_script(PROLOGUE)  # what loads on first use must not use up the limit
+    result = await runtime.run_script(PROLOGUE + ending, timeout_ms=700 if code == "timeout" else None)
     report = json.loads(result.text)
     assert (report["error"], report["stdout"], report["calls"]) == (code, "so far", "#1 write_file(done.txt): ok")
     assert re.search(cause, result.text)
@@ -77,22 +78,22 @@ async def test_a_deadline_cancels_and_awaits_the_call_in_flight(open_runtime, sa
             await asyncio.sleep(5)
             steps.append("wrote")
         finally:
-            await asyncio.sleep(0.3)
+            await asyncio.sleep(0.1)
             steps.append("cleaned up")
 
     runtime = await open_runtime(sandbox=sandbox, tools=[slow], toolset=["slow", "run_code"])
-    result = await runtime.run_script("ethos.call('slow')", timeout_ms=1000)
+    result = await runtime.run_script("ethos.call('slow')", timeout_ms=500)
     assert (result.code, steps) == ("timeout", ["cleaned up"])
     assert result.data["calls"] == "#1 slow(): interrupted, outcome unknown"
 
 
 async def test_the_default_limit_rises_at_the_first_call_and_a_given_one_is_clamped(open_runtime, monkeypatch):
-    monkeypatch.setattr(limits, "DEFAULT_TIMEOUT_MS", 500)
-    monkeypatch.setattr(limits, "MAX_TIMEOUT_MS", 900)
+    monkeypatch.setattr(limits, "DEFAULT_TIMEOUT_MS", 300)
+    monkeypatch.setattr(limits, "MAX_TIMEOUT_MS", 400)
     runtime, hang = await open_runtime(sandbox="embedded"), "import time; time.sleep(60)"
-    assert "500 ms" in (await runtime.run_script(hang)).error
-    assert "900 ms" in (await runtime.run_script("ethos.call('glob', {'pattern': '*'})\n" + hang)).error
-    assert "900 ms" in (await runtime.run_script(hang, timeout_ms=10**9)).error
+    assert "300 ms" in (await runtime.run_script(hang)).error
+    assert "400 ms" in (await runtime.run_script("ethos.call('glob', {'pattern': '*'})\n" + hang)).error
+    assert "400 ms" in (await runtime.run_script(hang, timeout_ms=10**9)).error
 
 
 async def test_a_cancel_kills_the_script_and_pairs_every_start(open_runtime, sandbox):

@@ -33,7 +33,7 @@ _STREAMS = [
 ]
 _MODULE = ModuleType("__main__")
 vars(_MODULE).update(ethos=api, __file__=FILENAME)
-_REHEARSAL = {"code": "[f'{n}' for n in range(2)]", "args": [], "view": None}
+_REHEARSAL: dict[str, Any] = {"code": "[f'{n}' for n in range(2)]", "args": [], "view": None}
 _install_hooks = file_hooks.installer()
 
 
