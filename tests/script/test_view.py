@@ -93,6 +93,15 @@ async def test_a_listed_file_is_read_as_it_is_now_and_only_once(open_runtime, sa
     assert reads == [["longer", "same", "shorter"]]
 
 
+async def test_more_small_files_than_the_embedded_sandbox_holds_in_memory(open_runtime, workspace, monkeypatch):
+    monkeypatch.setattr("ethos_runtime.sandbox.embedded_files._UNPLACED_BYTES", 10)
+    lay_out(workspace, {name: name * 4 for name in "abcde"})
+    runtime = await open_runtime(sandbox="embedded")
+    code = "import os\nprint(*[open(name).read() for name in sorted(os.listdir('.')) * 2])"
+    assert (await runtime.run_script(code)).text.split() == [name * 4 for name in "abcde"] * 2
+    assert [event.paths async for event in runtime.events(types=["file_access"])] == [["."], list("abcde")]
+
+
 async def test_a_missing_file_is_missing_and_files_are_no_calls(runtime, workspace):
     lay_out(workspace, {f"{number}.txt": "x" for number in range(120)})
     code = "print(sum([len(open(f'{n}.txt').read()) for n in range(120)]))"
