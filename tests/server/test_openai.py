@@ -157,8 +157,10 @@ async def test_so_is_one_whose_client_left_half_way(sdk, monkeypatch):
     asking = asyncio.create_task(answer(client, *map(user, "1234"), stream=True, extra_headers=SESSION))
     await arrived.wait()
     asking.cancel()
-    await eventually(lambda: client.server.api.streams.open == 0)
-    left.set()
+    try:
+        await eventually(lambda: client.server.api.streams.open == 0, 10)
+    finally:
+        left.set()  # or the runtime could never close
     await eventually(client.runtime.session("chat-1").messages)
     await chat(client, *map(user, "1234"), extra_headers=SESSION)
     assert [text for _, text in shown(client.model.requests[0])] == list("1234")
