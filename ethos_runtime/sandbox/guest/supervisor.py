@@ -37,6 +37,7 @@ UNHOOKED_ACCESS = {
     # SQLite opens these from C, and would take a database that it did not find for a new, empty one.
     "python": re.compile(r"""\b(attach\s+(database\b|['"?:])|vacuum\s+into\b)""", re.IGNORECASE),
 }
+_REHEARSAL = {"runtime": "python", "code": "", "view": {"files": []}}
 
 
 def _fill_in(mirror: Mirror, script: dict[str, Any]) -> Steps:
@@ -252,6 +253,14 @@ class Supervisor:
             self.waiting[runtime] = self.prepare(runtime)
         if not (outcome["kept"] if is_keeping else self.cleaner.wipe()):
             self.leave()
+        self.rehearse()
+
+    def rehearse(self) -> None:
+        """The fork has made our pages cost a fault each to write to. Pay for those of the next start while idle."""
+        ((_, _, payload),) = framing.Reader().feed(framing.encode(framing.RUN, 0, json.dumps(_REHEARSAL).encode()))
+        mirror = Mirror(ROOT, write=False, blind=False)
+        ViewLink(mirror, self.listener, self.send).start(_fill_in(mirror, json.loads(payload.decode())), lambda _: None)
+        mirror.tree.remove_if_unused()
 
     def forget_waiting(self) -> None:
         """They have been killed with all the rest."""
