@@ -103,14 +103,14 @@ class Journal:
 
     def keep_for_rewind(self, key: str) -> None:
         """Call it before a plugin's value changes, so that a rewind of this turn can put the old one back."""
-        if self._lease and key not in self._replaced and hasattr(self._store, "put_record"):
+        if self._lease and key not in self._replaced and isinstance(self._store, KeepsRecords):
             self._replaced[key] = self.state.get("plugins", {}).get(key)
             blob = json.dumps(self._replaced).encode()
             self._put_own(REPLACED_VALUES, f"{self._lease.last_seq:012}", quotes_others=True, blob=blob)
 
     def note_speaker(self, person: str) -> None:
         """Have this turn erased when that person is forgotten. It is for words of theirs that no event attributes."""
-        if hasattr(self._store, "put_record"):
+        if isinstance(self._store, KeepsRecords):
             with suppress(ConfigError):  # no sender can have such a name
                 check_name("sender", person)
                 self._put_own(RecordKind.SPEAKER, secrets.token_hex(8), sender=person)

@@ -141,11 +141,18 @@ async def take_out(turn: RunningTurn, turns: set[str], tail: Tail, after_seq: in
 
 
 async def _replaced_values(store: KeepsRecords, session: str, turns: set[str]) -> dict[str, dict[str, Any]]:
-    """What each of these turns replaced with `ToolContext.remember`, by its record's key, earliest first."""
-    found = {}
+    """What each of these turns replaced with `ToolContext.remember`, by its record's key, earliest first.
+
+    A value is left out if a later turn that stays has changed it, as a direct call before a retry can.
+    """
+    found: dict[str, dict[str, Any]] = {}
     for listed in await all_records(store, REPLACED_VALUES, session=session):
-        if listed.turn in turns and (record := await store.record(session, REPLACED_VALUES, listed.key)):
-            found[record.key] = json.loads(record.blob or b"{}")
+        if (found or listed.turn in turns) and (record := await store.record(session, REPLACED_VALUES, listed.key)):
+            old = json.loads(record.blob or b"{}")
+            if record.turn in turns:
+                found[record.key] = old
+            else:
+                found = {key: {name: values[name] for name in values.keys() - old} for key, values in found.items()}
     return found
 
 
