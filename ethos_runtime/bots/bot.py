@@ -10,6 +10,7 @@ from ..errors import ConfigError, EthosError
 from ..runtime import Runtime
 from ..session.binding import PersonalityChoice
 from ..session.turn import Turn, TurnOptions
+from ..store import StoreError
 from ..tools import Approval, Attachment, wait_for_answer
 from ..tools.turn_result import TurnResult
 from . import approvals
@@ -181,7 +182,7 @@ class Bot:
             who = message.sender
             kept = await room.session.add(text, sender=who.id, sender_name=who.name, key=message.id, deps=self._deps)
             if kept.status == "failed":
-                raise EthosError(kept.reason)
+                raise (StoreError if kept.store_failed else EthosError)(kept.reason)
 
     async def _decide(self, request: approvals.Request, press: Press, approved: bool) -> None:
         room, floor = request.room, self._traffic.floor(request.room.chat)

@@ -11,6 +11,8 @@ from ..tools import Attachment
 from .service import Chat, Service, describe_without_token
 from .splitting import split_text
 
+_STORE_IS_DOWN = "I cannot use my store just now. Try again later."
+
 log = logging.getLogger("ethos_runtime")
 
 
@@ -25,6 +27,11 @@ class Room:
     async def say(self, text: str) -> None:
         for part in split_text(text, self.service.limit):
             await self.service.send(self.chat, part)
+
+    async def report_store_failure(self, cause: object, text: str = _STORE_IS_DOWN) -> None:
+        """The cause may name the store's host or path, so it goes only to the log."""
+        log.warning("The store failed in %s: %s", self.session.id, cause)
+        await self.say(text)
 
     async def send_file(self, file: Attachment) -> bool:
         """False if the service did not take it, which the chat is told."""

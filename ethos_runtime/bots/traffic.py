@@ -46,10 +46,8 @@ class Traffic:
             with room.logging_failure("answer"):
                 try:
                     await work
-                except StoreError:
-                    # The cause may name the store's host, so it goes only to the log.
-                    await room.say("I cannot use my store just now. Try again later.")
-                    raise
+                except StoreError as error:
+                    await room.report_store_failure(error)
                 except EthosError as error:
                     await room.say(str(error))
 

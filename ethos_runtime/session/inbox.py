@@ -57,6 +57,7 @@ class Inbox:
         self._journal, self._masker, self._middleware, self.context = journal, masker, middleware, context
         self.work: asyncio.Task[Any] | None = None
         self.interruption: Interruption | None = None
+        self.interrupted_by_store = False
         self.takes_steers = False
         # Whether a steer must come from the turn's own sender, whose rights it would run with.
         self.sender_only = False
@@ -107,7 +108,7 @@ class Inbox:
         return self.work.cancel()
 
     def store_failed(self, error: Exception) -> None:
-        self.interrupt("failed", not_stored(error))
+        self.interrupted_by_store |= self.interrupt("failed", not_stored(error))
 
     def listen(self, store: Store, lease: Lease) -> None:
         """From now on, also take the signals that other processes send through the store."""

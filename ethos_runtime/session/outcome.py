@@ -38,7 +38,8 @@ async def record_end(journal: Journal, result: TurnResult, masker: Masker) -> Tu
         try:
             await journal.close()
         except Exception as error:
-            result = evolve(result, status="failed", reason=masker.mask(not_stored(error)), pending=())
+            reason = masker.mask(not_stored(error))
+            result = evolve(result, status="failed", reason=reason, pending=(), store_failed=True)
         else:
             journal.feed.publish(end)
             return result

@@ -30,6 +30,7 @@ from ..eventlog.journal import Journal
 from ..events import Notice, Status, TurnStart
 from ..masking import Masker
 from ..personality.model import Personality
+from ..store import StoreError
 from ..tools.attached import AttachmentCopy
 from ..tools.change_log import ChangeLog
 from ..tools.holding import Pending, Plan
@@ -204,7 +205,7 @@ class RunningTurn:
                 budget=Budget(policy.max_tool_calls),
                 watcher_state=self.hold.cached.watcher_state,
                 senders=set(self.journal.state.get("senders", ())),
-                changes=ChangeLog() if hasattr(services.store, "put_record") else None,
+                changes=ChangeLog() if services.keeps_records else None,
             ),
             recorder=self.journal,
             masker=self.masker,
@@ -254,15 +255,17 @@ class RunningTurn:
 
     async def _end(self, working: asyncio.Task[TurnResult | None], work: Work) -> TurnResult:
         status: Status = "completed"
-        reason = None
+        reason, store_failed = None, False
         pending: Sequence[Pending] = ()
         if working.cancelled():
             interruption = self.inbox.interruption or Interruption("cancelled", CANCELLED)
             status, reason = interruption.status, interruption.reason
+            store_failed = self.inbox.interrupted_by_store
         elif isinstance(error := working.exception(), Paused):
             status, reason, pending = "paused", str(error), error.pending
         elif error:
             status, reason = explain(error, self.masker)
+            store_failed = isinstance(error, StoreError)
         elif earlier := working.result():
             return earlier
         if self.journal.is_open:
@@ -277,6 +280,7 @@ class RunningTurn:
             output=work.output,
             pending=pending,
             attachments=self.inbox.shared.attachments if self.inbox.shared else (),
+            store_failed=store_failed,
         )
         return await record_end(self.journal, result, self.masker)
 

@@ -1,5 +1,6 @@
 """Shows and takes back what the latest turn did to files. Each such turn has one record in the store."""
 
+import logging
 import os
 import zlib
 from collections.abc import Mapping
@@ -48,7 +49,9 @@ async def save_changes(turn: RunningTurn, log: ChangeLog) -> None:
     try:
         earlier = await all_records(store, _KIND, session=session)
     except StoreError as error:
-        turn.journal.emit(Notice, kind="undo", message=f"This turn's changes cannot be undone: {error}")
+        # A notice may be shown in a public chat, and the cause may name the store's host.
+        logging.getLogger("ethos_runtime").warning("The changes of the turn %s were not kept: %s", turn.id, error)
+        turn.journal.emit(Notice, kind="undo", message="This turn's changes cannot be undone, as the store failed.")
         return
     key = f"{int(earlier[-1].key) + 1 if earlier else 1:012}"
     # Old contents may hold anybody's words, as a summary may.

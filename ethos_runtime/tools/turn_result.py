@@ -24,7 +24,8 @@ class TurnResult(Generic[Output]):
     """How a turn ended. `usage` includes that of its child turns.
 
     Unless the turn completed, `reason` says why not, and a typed answer's `output` is None. A turn that is
-    `paused` has its held calls in `pending`.
+    `paused` has its held calls in `pending`. With `store_failed`, the `reason` is the store's own error, which may
+    name its host or its path.
     """
 
     turn: str
@@ -35,3 +36,4 @@ class TurnResult(Generic[Output]):
     output: Output = cast(Any, None)
     attachments: Sequence[Attachment] = field(default=(), converter=tuple[Attachment, ...])
     pending: Sequence[Pending] = field(default=(), converter=tuple[Pending, ...])
+    store_failed: bool = field(default=False, eq=False, repr=False)

@@ -232,6 +232,20 @@ async def test_the_cause_of_a_store_that_is_down_goes_to_the_log_and_not_to_the_
     await eventually(lambda: "db.internal is down" in caplog.text)
 
 
+@any_service
+@pytest.mark.parametrize("method", ["acquire", "append", "receive"])
+async def test_so_does_that_of_a_store_that_fails_a_turn(bot, monkeypatch, caplog, method):
+    async def down(*_, **__):
+        raise StoreError("db.internal is down")
+
+    bot.model.replies.append(lambda request: asyncio.Future())
+    await bot.start()
+    monkeypatch.setattr(bot.runtime.store, method, down)
+    await bot.tell("Hello.")
+    assert "db.internal" not in (await bot.shows("cannot use my store")).text
+    await eventually(lambda: "db.internal is down" in caplog.text)
+
+
 async def test_only_the_asker_answers_a_question_by_button_or_by_message(bot, service):
     options = ["Red", "Blue " * 39 + "sky", *"12345678"]
     bot.model.replies += [call("clarify", question="Which colour?", options=options)]
