@@ -69,8 +69,7 @@ class Catalog:
             (source, origin, label, whole)
             for source, origin in self.sources
             for label in [getattr(source, "name", origin.plugin)]
-            if (whole := origin.plugin in plugins or label in sources)
-            or any(name.startswith(getattr(source, "prefix", "")) for name in unknown)
+            if (whole := origin.plugin in plugins or label in sources) or self._may_have(source, unknown)
         ]
         listings = await asyncio.gather(*(_list(entry[0]) for entry in used), return_exceptions=True) if used else []
         for (source, origin, label, whole), found in zip(used, listings, strict=True):
@@ -85,6 +84,17 @@ class Catalog:
 
         missing += [f"tool {name}: not registered.{_advice(name, known)}" for name in wanted if name not in known]
         return Selection(tools={name: known[name] for name in (*wanted, *granted) if name in known}, missing=missing)
+
+    def _may_have(self, source: ToolSource, names: Sequence[str]) -> bool:
+        """A source with no prefix may have any tool, except one whose whole name another source has as a prefix."""
+        if prefixes := _prefixes(source):
+            return any(name.startswith(prefixes) for name in names)
+        return bool(set(names).difference(*(_prefixes(other) for other, _ in self.sources)))
+
+
+def _prefixes(source: ToolSource) -> tuple[str, ...]:
+    prefix = getattr(source, "prefix", None) or ()
+    return (prefix,) if isinstance(prefix, str) else tuple(prefix)
 
 
 def _advice(name: str, known: Iterable[str]) -> str:

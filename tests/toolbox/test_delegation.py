@@ -74,6 +74,21 @@ async def test_the_model_is_told_of_every_installed_personality_and_each_takes_a
     assert {one["status"] for one in result.data} == {"completed"}
 
 
+async def test_these_tools_start_no_other_source_and_come_with_no_other(open_runtime):
+    class Costly:
+        name = "delegation"
+
+        async def tools(self):
+            started.append(self.name)
+            return []
+
+    started = []
+    runtime = await open_runtime(tools=[Costly()], toolset=["delegate_task"])
+    assert list((await runtime.policy()).tools) == ["delegate_task"]
+    assert started == []
+    assert not (await runtime.policy(Personality(id="p", mcp_servers=["delegation"]))).tools
+
+
 async def test_a_programs_own_tool_keeps_the_name_of_one_of_these(open_runtime):
     own = tool(name="delegate_task")(lambda: "Mine.")
     runtime = await open_runtime(tools=[own], toolset=["delegate_task", "dispatch_team"])

@@ -45,8 +45,9 @@ class Report:
 class Plugin:
     """It is the source of its tools, which name the personalities: other plugins may ship some after this loads."""
 
-    name = "delegation"
-    prefix = ("delegate_", "dispatch_")
+    prefix = ("delegate_task", "dispatch_team")
+    # No MCP server can have this name, so a personality that names a server never gets these tools with it.
+    name = ", ".join(prefix)
 
     @hookimpl
     def ethos_tools(self, settings: Settings) -> list["Plugin"]:
