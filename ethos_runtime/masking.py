@@ -116,10 +116,9 @@ class Masker:
 
     def split_stream(self, text: str) -> tuple[str, str]:
         """What may be shown of streamed text, and a tail to hold back because a key may continue in it."""
-        if not text.isascii():
-            text = valid_unicode(text)
-        if not (self._words or self._find_hint(text) or text.endswith(self._cut_hints)):
-            return text, ""
+        valid = text if text.isascii() else valid_unicode(text)
+        if not (self._words or self._find_hint(valid) or valid.endswith(self._cut_hints)):
+            return valid, ""
         cut = self._start_of_open_secret(text)
         if cut < len(text):
             # What looks like the start of one secret may be the end of another, which must not be cut in two.

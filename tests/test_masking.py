@@ -90,3 +90,9 @@ def test_the_quick_tests_pass_nothing_that_the_full_ones_would_mask_or_hold_back
         )
         assert quick.split_stream(text) == full.split_stream(text)
         assert quick.mask_event(text) == full.mask_event(text)
+
+
+def test_a_character_that_is_cut_in_two_is_whole_if_its_first_half_was_held_back():
+    masker = Masker([Secret(value="postgres")])
+    _, held = masker.split_stream("\ud83d")
+    assert masker.mask_event(held + "\ude00") == "😀"
