@@ -9,6 +9,7 @@ from aiohttp import web
 from tests.support.chat_server import ChatServer, calls_reply, text_reply
 from tests.support.manual import blocks
 from tests.support.terminal import ALT_ENTER, CTRL_C, CTRL_D, ENTER, TAB, UP, Terminal
+from tests.support.workspaces import lay_out
 
 COUNT = "print(sum('TODO' in ethos.call('read_file', {'path': f'{n}.md'})['value'] for n in range(12)))"
 SCRIPT = calls_reply(("run_code", {"runtime": "python", "code": COUNT}))
@@ -145,6 +146,8 @@ async def test_a_question_is_answered_by_number_or_in_words(chat):
 
 async def test_lines_completion_and_history_work_and_continue_picks_the_chat_up(chat, workspace, home):
     (workspace / "quarterly.txt").touch()
+    skill = "---\nname: nitpick\ndescription: Finds nits.\n---\nBe thorough."
+    lay_out(home / "personalities/reviewer", {"toolset.yaml": "[skill_view]", "skills/nitpick/SKILL.md": skill})
     async with ChatServer(*map(text_reply, ["First.", "Second.", "Third."])) as server:
         async with chat(server) as screen:
             screen.type(f"one{ALT_ENTER}two\\{ENTER}see quar{TAB}")
@@ -156,6 +159,10 @@ async def test_lines_completion_and_history_work_and_continue_picks_the_chat_up(
             await screen.asks("reviewer")
             screen.type(ENTER)
             await screen.shows("reviewer · openai:local")
+            await screen.asks()
+            screen.type("/nit")
+            await screen.shows("Finds nits.")
+            screen.type(CTRL_C)
             await screen.asks()
             await screen.send("/model openai:other")
             await screen.send("next")

@@ -15,7 +15,6 @@ from ..attaching import read_attachment
 from ..log.timeline import Timeline, family_events
 from ..preview import Preview
 from ..wording import count, dollars, one_line
-from .screen import Completions
 
 if TYPE_CHECKING:
     from .conversation import Conversation
@@ -61,7 +60,7 @@ async def message_for_skill(chat: Conversation, text: str) -> str | None:
     return f'Use the skill "{typed[1]}": load it with skill_view, and follow it.\n\n{typed[2] or ""}'.rstrip()
 
 
-async def completions(chat: Conversation) -> Completions:
+async def offer_completions(chat: Conversation) -> None:
     config = chat.runtime.config
     models = {
         chat.runtime.model(chat.personality, model=chat.model),
@@ -74,7 +73,8 @@ async def completions(chat: Conversation) -> Completions:
         "/model": sorted(filter(None, models)),
     }
     skills = {name: (description, ()) for name, description in await _skill_rows(chat)}
-    return {name: (command.description, choices.get(name, ())) for name, command in _COMMANDS.items()} | skills
+    own = {name: (command.description, choices.get(name, ())) for name, command in _COMMANDS.items()}
+    chat.screen.offer(own | skills, str(chat.runtime.workspace))
 
 
 async def _skill_rows(chat: Conversation) -> list[tuple[str, str]]:
@@ -98,6 +98,7 @@ async def _personality(chat: Conversation, name: str) -> None:
         await chat.runtime.policy(name)
         chat.personality = name
         chat.keep_place()
+        await offer_completions(chat)
         chat.screen.tell(chat.title)
         return
     current, rows = chat.runtime.personality(chat.personality), []

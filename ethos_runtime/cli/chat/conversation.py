@@ -60,7 +60,8 @@ class Conversation:
         return f"{self.runtime.personality(self.personality).id} · {model} · session {self.session_id}"
 
     async def run(self, *, expects_earlier: bool) -> None:
-        self.screen.greet(self.title, await commands.completions(self), str(self.runtime.workspace))
+        await commands.offer_completions(self)
+        self.screen.greet(self.title)
         if not await self._recall() and expects_earlier:
             self.screen.tell("There is no earlier chat in this workspace, so this is a new one.")
         if held := await self._held_calls():

@@ -28,7 +28,9 @@ class Screen(Protocol):
     @property
     def clarifier(self) -> Clarifier | None: ...
 
-    def greet(self, title: str, completions: Completions, workspace: str) -> None: ...
+    def greet(self, title: str) -> None: ...
+
+    def offer(self, completions: Completions, workspace: str) -> None: ...
 
     async def read(self) -> str | None:
         """The next message, or None when the user leaves."""
@@ -59,9 +61,12 @@ class Plain:
         self.approver = approver(yes=False)
         self._lines = Lines()
 
-    def greet(self, title: str, completions: Completions, workspace: str) -> None:
+    def greet(self, title: str) -> None:
         if sys.stdin.isatty():
             note(title)
+
+    def offer(self, completions: Completions, workspace: str) -> None:
+        pass
 
     async def read(self) -> str | None:
         if sys.stdin.isatty():

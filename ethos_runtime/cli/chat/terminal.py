@@ -49,8 +49,10 @@ class Terminal:
             if isinstance(handler, logging.StreamHandler):
                 handler.setStream(_CurrentStderr())
 
-    def greet(self, title: str, completions: Completions, workspace: str) -> None:
+    def offer(self, completions: Completions, workspace: str) -> None:
         self._keyboard.completer.commands, self._keyboard.completer.workspace = completions, workspace
+
+    def greet(self, title: str) -> None:
         self._console.print(Text.assemble(("ethos", "markdown.label"), "  ", printable(title)))
         self._console.print(Text("/help lists commands and keys. Ctrl-C cancels a turn, and Ctrl-D leaves.", "dim"))
 
