@@ -32,7 +32,7 @@ from .refusals import REFUSED, leave_out_refused
 from .repairs import Repairs
 from .reply import Reply
 
-_CUT_SHORT = "Stopped: the model reached its output limit before it finished"
+CUT_SHORT = "Stopped: the model reached its output limit before it finished"
 
 
 class Steers(Protocol):
@@ -131,7 +131,7 @@ class Loop:
             why = f"The model refused to answer. {reply.explanation}".strip()
             await leave_out_refused(self.history, self.scope, why)
             return f"{REFUSED}. {reply.explanation}" if reply.explanation else REFUSED
-        return _CUT_SHORT if reply.finish == "length" and not has_calls else None
+        return CUT_SHORT if reply.finish == "length" and not has_calls else None
 
     async def _run_calls(self, calls: Sequence[ToolUse], arguments: dict[str, Any]) -> None:
         """Side by side, except that calls which touch the workspace keep their order."""

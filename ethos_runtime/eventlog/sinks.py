@@ -13,15 +13,13 @@ from ..concurrency import first_of, settle, stop
 from ..errors import ConfigError, EthosError, describe
 from ..events import Sink
 from ..events.types import Event, audiences_within
-from ..store import Batch
+from ..store import Batch, Pruning
 from .reading import wait_for_events
 
 if TYPE_CHECKING:
     from ..masking import Masker
     from ..store import Lease, Store
 
-# A session's id is printable, so no session can have a name that starts like this.
-_LEASE_PREFIX = "\x1fsink:"
 _WRITE_SECONDS = 60
 _DRAIN_SECONDS = 5
 _LAST_CLAIM_SECONDS = 0.5
@@ -84,7 +82,7 @@ class _Pump:
 
     async def _follow_under_lease(self) -> None:
         """The lease goes back after a failure too: another process may be able to reach what this one cannot."""
-        claim = asyncio.ensure_future(self._store.acquire(f"{_LEASE_PREFIX}{self.name}"))
+        claim = asyncio.ensure_future(self._store.acquire(f"{Pruning.SINK_PREFIX}{self.name}"))
         try:
             either: list[asyncio.Future[Any]] = [claim, self._closing]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)

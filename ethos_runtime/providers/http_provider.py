@@ -19,7 +19,7 @@ from .settings import Endpoint
 class HttpProvider(ABC):
     """A provider for a service that streams JSON events. A subclass writes `path`, `body` and `reader`.
 
-    It may also override `headers`, `unstreamed` and `last_events`, the types of the events that end a stream.
+    It may also override `headers`, `unstreamed`, `exchange` and `last_events`, the types that end a stream.
     `preset` is the service that the name stands for, when `endpoint` may be a gateway to it or a stand-in.
     """
 
@@ -88,7 +88,7 @@ class HttpProvider(ABC):
 
         return listed_info(self._services, model)
 
-    def _exchange(self, request: Request) -> tuple[bytes, Callable[[dict[str, Any] | None], Iterable[Chunk]]]:
+    def exchange(self, request: Request) -> tuple[bytes, Callable[[dict[str, Any] | None], Iterable[Chunk]]]:
         """The body and the reader of its reply, for a format in which reading depends on what was sent."""
         return self.body(request), self.reader()
 
@@ -100,7 +100,7 @@ class HttpProvider(ABC):
             raise ProviderError("config", message=message)
         base, mark, query = self.endpoint.base_url.partition("?")
         url = f"{base.rstrip('/')}{self.path()}{mark}{query}"
-        headers, (body, read) = self.headers(self._key) | self.endpoint.headers, self._exchange(request)
+        headers, (body, read) = self.headers(self._key) | self.endpoint.headers, self.exchange(request)
         groups = self._http.events(
             url, body, headers, key_name=self._key_name, last=self.last_events, unstreamed=self.unstreamed
         )

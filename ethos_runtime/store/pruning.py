@@ -55,7 +55,7 @@ class Pruning:
     """One run of `prune`. A store asks it what to cut from each session, and tells it what went."""
 
     SPARED_KINDS = (RecordKind.PAUSE,)
-    # A named sink keeps its cursor in the state of a name that starts like this.
+    # A named sink keeps its cursor in the state of a name that starts like this, as no session's id can.
     SINK_PREFIX = "\x1fsink:"
     # The events that `plan` needs, and how many of them make one short transaction.
     EVENT_TYPES = ("turn_start", "steer", "turn_end")

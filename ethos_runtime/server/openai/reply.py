@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from attrs import field, frozen
 
+from ...agent.loop import CUT_SHORT
 from ...agent.refusals import REFUSED
 from ...events import MessageEvent, TextDelta
 from ...session.turn import Turn
@@ -111,7 +112,7 @@ def _remarks(result: TurnResult) -> list[str]:
 
 def _finish_reason(result: TurnResult) -> str:
     reason = result.reason or ""
-    if "reached its output limit" in reason:
+    if reason == CUT_SHORT:
         return "length"
     return "content_filter" if reason.startswith(REFUSED) else "stop"
 

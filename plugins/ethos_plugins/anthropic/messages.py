@@ -61,9 +61,9 @@ class Messages(HttpProvider):
         return True
 
     def body(self, request: Request) -> bytes:
-        return self._exchange(request)[0]
+        return self.exchange(request)[0]
 
-    def _exchange(self, request: Request) -> tuple[bytes, Callable[[dict[str, Any] | None], Iterable[Chunk]]]:
+    def exchange(self, request: Request) -> tuple[bytes, Callable[[dict[str, Any] | None], Iterable[Chunk]]]:
         tools, messages = self._tools(request.tools), self._messages(request.messages)
         fields = _fields(request)
         opening = digest_of([encode_json(fields.get("system")), *(tool.digest for tool in tools)])
