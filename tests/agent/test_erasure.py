@@ -6,7 +6,6 @@ import subprocess
 from ethos_runtime import ToolContext, tool
 from ethos_runtime.store import NoteKey
 from ethos_runtime.testing import ScriptedModel, call
-from tests.support.commands import ethos_here
 from tests.support.crashes import assert_whole_log
 
 
@@ -98,17 +97,17 @@ async def test_a_tool_can_forget_the_sender_of_its_own_turn(open_runtime, home):
     assert b"zanzibar" not in on_disk(home)
 
 
-async def test_the_command_line_lists_shows_forgets_and_deletes(open_runtime, ethos):
+async def test_the_command_line_lists_shows_forgets_and_deletes(open_runtime, ethos, quick_ethos):
     runtime = await open_runtime(model=ScriptedModel(call("echo", text="x" * 500), "two\nlines", "ok"), tools=[echo])
     await runtime.session("a").ask("hello", sender="ann")
     await runtime.session("b", tenant="t").ask("hi", sender="bob")
-    assert [line.split()[0] for line in (await ethos_here("sessions", "list")).stdout.splitlines()] == ["b", "a"]
-    shown = (await ethos_here("sessions", "show", "a")).stdout
+    assert [line.split()[0] for line in quick_ethos("sessions", "list").stdout.splitlines()] == ["b", "a"]
+    shown = quick_ethos("sessions", "show", "a").stdout
     assert shown.startswith("user (ann): hello\n  call echo")
     assert shown.endswith("assistant: two\n    lines\n")
-    assert len(json.loads((await ethos_here("sessions", "show", "a", "--json")).stdout)["messages"]) == 4
-    assert "Forgot bob in b" in (await ethos_here("sessions", "forget", "bob", "--tenant", "t")).stderr
+    assert len(json.loads(quick_ethos("sessions", "show", "a", "--json").stdout)["messages"]) == 4
+    assert "Forgot bob in b" in quick_ethos("sessions", "forget", "bob", "--tenant", "t").stderr
     deleted = ethos("sessions", "delete", "nope", "a")
     assert deleted.returncode == 1
     assert "no session 'nope'" in deleted.stderr
-    assert json.loads((await ethos_here("sessions", "list", "--json")).stdout) == []
+    assert json.loads(quick_ethos("sessions", "list", "--json").stdout) == []

@@ -69,7 +69,8 @@ async def test_one_runtime_at_a_time_runs_a_named_sink_and_the_next_takes_over(o
     await first.aclose()
     await say(second, "two")
     await eventually(lambda: late.answers)
-    assert (early.answers, late.answers) == (["one"], ["two"])
+    assert early.answers == ["one"]
+    assert late.answers == ["two"]
 
 
 async def raises():
@@ -114,7 +115,8 @@ async def test_a_hung_sink_holds_up_no_turn_no_other_sink_and_no_close(open_with
     await say(runtime, "one", "two")
     await eventually(lambda: len(healthy.answers) == 2)
     await runtime.aclose()
-    assert ({event.audience for event in healthy.events}, hung.events) == ({"user"}, [])
+    assert {event.audience for event in healthy.events} == {"user"}
+    assert hung.events == []
     await open_with(hung)
     await eventually(lambda: hung.answers == ["one", "two"])
 

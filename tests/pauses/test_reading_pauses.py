@@ -6,7 +6,6 @@ from ethos_plugins.otel.spans import Tracker
 from ethos_runtime import defer
 from ethos_runtime.cli.progress import Progress
 from ethos_runtime.testing import call
-from tests.support.commands import ethos_here
 
 
 @pytest.fixture
@@ -18,12 +17,12 @@ async def log(open_shop):
     return [event async for event in runtime.events()]
 
 
-async def test_the_log_and_its_page(log):
-    lines = (await ethos_here("log", "--audience", "internal")).stdout
+async def test_the_log_and_its_page(log, quick_ethos):
+    lines = quick_ethos("log", "--audience", "internal").stdout
     assert "paused: Waiting for an answer to 2 held calls (2 refund)." in lines
     assert lines.count("refund: ran (boss)") == 2
     assert "✗" not in lines
-    page = (await ethos_here("log", "--html", "-")).stdout
+    page = quick_ethos("log", "--html", "-").stdout
     assert f"resumes {log[0].turn}" in page
     assert "2 inner calls" in page
     assert 'class="call failed"' not in page

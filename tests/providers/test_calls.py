@@ -17,7 +17,8 @@ async def test_parallel_calls_run_once_and_are_paired_whatever_their_ids(api, se
     steps = [Say(calls=[Call("double", {"n": n}, id) for n in numbers]) for numbers in ((1, 2), (3,))]
     server = await serve(api, *steps, "done")
     result = await (await connect(server)).ask("go")
-    assert (result.text, sorted(ran)) == ("done", [1, 2, 3])
+    assert result.text == "done"
+    assert sorted(ran) == [1, 2, 3]
     asked = {entry[1]: entry[3]["n"] for entry in server.histories[-1] if entry[0] == "call"}
     answered = {entry[1]: entry[2] for entry in server.histories[-1] if entry[0] == "result"}
     assert answered == {id: str(2 * n) for id, n in asked.items()}
@@ -30,7 +31,9 @@ async def test_parallel_calls_run_once_and_are_paired_whatever_their_ids(api, se
 async def test_broken_arguments_are_not_run_and_the_model_is_told(api, serve, connect, ran, arguments, finish):
     server = await serve(api, Say(calls=[Call("double", {"n": 1}), Call("double", arguments)], finish=finish), "sorry")
     assert (await (await connect(server)).ask("go")).text == "sorry"
-    assert (ran, results(server)[0], json.loads(results(server)[1])["error"]) == ([1], "2", "invalid_input")
+    assert ran == [1]
+    assert results(server)[0] == "2"
+    assert json.loads(results(server)[1])["error"] == "invalid_input"
 
 
 async def test_a_call_without_arguments_runs(api, serve, connect, ran):
@@ -42,7 +45,8 @@ async def test_a_call_without_arguments_runs(api, serve, connect, ran):
 async def test_a_made_up_tool_name_does_not_spoil_the_history(api, serve, connect, ran, name):
     server = await serve(api, Say(calls=[Call(name, {"n": 1})]), "sorry")
     assert (await (await connect(server)).ask("go")).text == "sorry"
-    assert (ran, json.loads(results(server)[0])["error"]) == ([], "not_available")
+    assert ran == []
+    assert json.loads(results(server)[0])["error"] == "not_available"
 
 
 def piece(arguments="", name=None, **fields):

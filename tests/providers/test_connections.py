@@ -66,7 +66,8 @@ async def test_https_goes_through_a_proxy_that_never_sees_the_key(serve, certifi
     async with Tunnel(server) as proxy:
         env["HTTPS_PROXY"] = f"http://me:p%40ss@{proxy.address}"
         done = await asyncio.to_thread(ethos, "run", "--sandbox", "embedded", "go", env=env)
-    assert (done.stdout.strip(), server.headers[0]["x-api-key"]) == ("by tunnel", "a-key-for-tests")
+    assert done.stdout.strip() == "by tunnel"
+    assert server.headers[0]["x-api-key"] == "a-key-for-tests"
     assert proxy.seen.startswith(b"CONNECT 127.0.0.1:")
     assert b"a-key-for-tests" not in proxy.seen
     assert "Proxy-Authorization" not in server.headers[0]
@@ -93,4 +94,5 @@ async def test_a_kept_connection_that_the_server_closes_is_no_failure_but_a_new_
     await session.ask("go")
     for text, kinds in (("quietly", []), ("after a retry", ["retry"])):
         events, result = await events_of(session.turn("on"))
-        assert (result.text, [notice.kind for notice in of_type(events, "notice")]) == (text, kinds)
+        assert result.text == text
+        assert [notice.kind for notice in of_type(events, "notice")] == kinds

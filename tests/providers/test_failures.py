@@ -57,7 +57,9 @@ async def test_a_broken_stream_is_retried_and_the_user_is_told_that_it_restarts(
         events, result = await events_of(session.turn("go"))
         (notice,) = notices(events)
         shown = "".join(event.text for event in of_type(events[events.index(notice) :], "text_delta"))
-        assert (result.text, shown, ran) == ("whole", "whole", [])
+        assert result.text == "whole"
+        assert shown == "whole"
+        assert ran == []
         assert (notice.audience == "user") == bool(of_type(events[: events.index(notice)], "text_delta"))
         assert (notice.audience == "user") == ("starts again" in notice.message)
 
@@ -73,7 +75,8 @@ async def test_a_failed_try_that_the_service_counted_is_in_the_usage_and_the_cos
     server.replies = [Raw(sse([counted[api]])), Say("whole", tokens=(1000, 1, 0, 0))]
     events, result = await events_of((await connect(server, settings={"price": {"input": 1, "output": 0}})).turn("go"))
     assert [event.input_tokens for event in of_type(events, "usage")] == [1000, 1000]
-    assert (result.text, result.usage.cost_usd) == ("whole", 0.002)
+    assert result.text == "whole"
+    assert result.usage.cost_usd == 0.002
 
 
 async def test_a_cancelled_try_is_counted_too(serve, connect):
@@ -83,7 +86,8 @@ async def test_a_cancelled_try_is_counted_too(serve, connect):
     async with session.turn("go") as turn:
         async for _ in turn.events(audience="user"):
             session.cancel()
-    assert (turn.result.status, turn.result.usage.input_tokens) == ("cancelled", 100)
+    assert turn.result.status == "cancelled"
+    assert turn.result.usage.input_tokens == 100
 
 
 async def test_comments_crlf_and_any_split_of_the_bytes_are_accepted(api, serve, connect):
@@ -109,7 +113,8 @@ async def test_lasting_trouble_is_retried_and_then_goes_to_the_fallback(api, ser
     server, spare = await serve(api, trouble, trouble, "back"), await serve("openai-chat", "from the spare")
     session = await connect(server, spare=spare)
     events, result = await events_of(session.turn("go"))
-    assert (result.text, [notice.kind for notice in notices(events)]) == ("from the spare", ["retry", "fallback"])
+    assert result.text == "from the spare"
+    assert [notice.kind for notice in notices(events)] == ["retry", "fallback"]
     assert [event.model for event in of_type(events, "usage")] == ["spare:m"]
     assert (await session.ask("and now?")).text == "back"
 
@@ -141,7 +146,8 @@ async def test_a_stall_is_retried_and_then_goes_to_the_fallback(api, serve, conn
         server, spare=spare, config={"retries": {"attempts": 2, "first_delay_s": 0, "stall_timeout_s": 0.3}}
     )
     events, result = await events_of(session.turn("go"))
-    assert (result.text, [notice.kind for notice in notices(events)][:2]) == ("from the spare", ["retry", "fallback"])
+    assert result.text == "from the spare"
+    assert [notice.kind for notice in notices(events)][:2] == ["retry", "fallback"]
     assert "sent nothing for 0.3 s" in notices(events)[0].message
 
 
@@ -166,7 +172,9 @@ async def test_a_refused_key_fails_at_once_and_names_its_variable(api, serve, co
     server, spare = await serve(api, Fail(401, "Bad key a-key-that-is-wrong")), await serve(api, "unused")
     server.endpoint["api_key"] = {"env": "MAIN_KEY"}
     result = await (await connect(server, spare=spare)).ask("go")
-    assert (result.status, len(server.requests), spare.requests) == ("failed", 1, [])
+    assert result.status == "failed"
+    assert len(server.requests) == 1
+    assert spare.requests == []
     assert result.reason.endswith("answered 401: Bad key [masked]. Set MAIN_KEY to a valid key.")
 
 

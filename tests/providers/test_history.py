@@ -50,7 +50,8 @@ async def test_after_a_cancel_mid_tool_finished_work_is_kept_and_the_next_messag
     assert turn.result.status == "cancelled"
     assert (await session.ask("Hello?")).text == "Still here"
     interrupted, finished = only("result", server.histories[-1])
-    assert (json.loads(interrupted)["error"], finished) == ("interrupted", "4")
+    assert json.loads(interrupted)["error"] == "interrupted"
+    assert finished == "4"
 
 
 KILLED = """
@@ -81,7 +82,8 @@ async def test_after_sigkill_mid_tool_finished_work_is_kept_and_the_next_message
     assert await process.wait() == -9
     assert (await (await connect(server, store=None)).ask("Hello?")).text == "Still here"
     finished, interrupted = only("result", server.histories[-1])
-    assert (finished, json.loads(interrupted)["error"]) == ("4", "interrupted")
+    assert finished == "4"
+    assert json.loads(interrupted)["error"] == "interrupted"
     assert only("thinking", server.histories[-1]) == ["One", "Two"]
 
 
@@ -247,7 +249,8 @@ async def test_each_request_starts_with_the_bytes_of_the_last_while_tools_reconn
     # The marks say where to cache, and are no part of what is cached.
     bodies = [body.replace(b',"cache_control":{"type":"ephemeral"}', b"") for body in server.bodies]
     assert [later.startswith(earlier[:-2]) for earlier, later in itertools.pairwise(bodies)] == [True, True]
-    assert (len(server.requests[0]["tools"]), len(server.connections)) == (4, 1)
+    assert len(server.requests[0]["tools"]) == 4
+    assert len(server.connections) == 1
     if api == "anthropic":
         marked = [server.requests[-1]["system"][0], server.requests[-1]["messages"][-1]["content"][-1]]
         assert all("cache_control" in block for block in marked)

@@ -22,7 +22,8 @@ async def test_usage_counts_the_cache_and_is_priced_from_the_config(api, serve, 
     session = await connect(await serve(api, CACHED), settings={"price": price})
     (usage,) = of_type((await events_of(session.turn("go")))[0], "usage")
     counts = usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens
-    assert (counts, usage.cost_usd) == (CACHED.tokens, pytest.approx((400 * 2 + 600 * 0.5 + 50 * 10) / 1e6))
+    assert counts == CACHED.tokens
+    assert usage.cost_usd == pytest.approx((400 * 2 + 600 * 0.5 + 50 * 10) / 1e6)
 
 
 async def test_an_unknown_price_or_count_is_an_unknown_cost(api, serve, connect):

@@ -14,6 +14,9 @@ async def test_a_real_servers_streams_make_a_whole_turn(api, serve, connect, ran
 
     streams = [(Path(__file__).parent / f"fixtures/{api}.{name}.sse").read_bytes() for name in ("call", "text")]
     result = await (await connect(await serve(api, *map(Raw, streams)), tools=[stock])).ask("go")
-    assert (ran, result.status, result.text) == (["C-9"], "completed", "Hello, welcome to our chat.")
-    assert (result.usage.input_tokens, result.usage.output_tokens) == (301 + 134, 32 + 8)
+    assert ran == ["C-9"]
+    assert result.status == "completed"
+    assert result.text == "Hello, welcome to our chat."
+    assert result.usage.input_tokens == 301 + 134
+    assert result.usage.output_tokens == 32 + 8
     assert 0 < result.usage.cache_read_tokens < result.usage.input_tokens

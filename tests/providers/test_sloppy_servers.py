@@ -25,7 +25,9 @@ async def test_a_stream_needs_no_usage_and_no_event_lines(api, serve, connect, r
         events = without(server.events(say), "usage", "id", "status", "sequence_number")
         server.replies.append(Raw("".join(f"data:{json.dumps(event)}\n\n" for event in events).encode()))
     result = await (await connect(server, settings={"price": {"input": 1, "output": 1}})).ask("go")
-    assert (result.text, sorted(ran), result.usage.cost_usd) == ("done", [1, 2], None)
+    assert result.text == "done"
+    assert sorted(ran) == [1, 2]
+    assert result.usage.cost_usd is None
 
 
 @pytest.mark.parametrize("api", ["anthropic", "openai-responses"])
@@ -42,7 +44,8 @@ async def test_an_error_may_be_named_on_its_event_line_alone(api, serve, connect
     start, *rest = server.events(Say("Half"))
     server.replies = [Raw(sse([start]) + f"event: error\ndata: {data}\n\n".encode() + sse(rest))] * 2
     result = await (await connect(server)).ask("go")
-    assert (result.status, result.reason) == ("failed", "The server reported an error: Fell over.")
+    assert result.status == "failed"
+    assert result.reason == "The server reported an error: Fell over."
 
 
 def whole_reply(server, say):
@@ -72,7 +75,9 @@ async def test_a_server_that_does_not_stream_may_answer_with_plain_json(api, ser
     server.replies = [reply] * 3
     session = await connect(server)
     result = await session.ask("go")
-    assert (result.text, sorted(ran), result.usage.output_tokens) == (long, [1, 2], 14)
+    assert result.text == long
+    assert sorted(ran) == [1, 2]
+    assert result.usage.output_tokens == 14
     assert [entry[0] for entry in server.histories[-1]][1:4] == ["thinking", "assistant", "call"]
     assert (await session.ask("on")).status == "halted"
 
@@ -122,7 +127,8 @@ async def test_text_that_comes_whole_is_said_once_with_or_without_its_pieces(api
 async def test_usage_that_cannot_be_true_is_unknown(serve, connect, odd):
     server = await serve("openai-chat", Raw(sse([HELLO | {"usage": odd}])))
     result = await (await connect(server)).ask("go")
-    assert (result.text, result.usage) == ("Hello", Usage())
+    assert result.text == "Hello"
+    assert result.usage == Usage()
 
 
 async def test_a_last_piece_that_only_repeats_a_calls_name_is_no_second_call(serve, connect, ran):
@@ -151,4 +157,5 @@ async def test_a_messages_reply_that_lost_its_call_is_tried_again(serve, connect
     server = await serve("anthropic")
     server.replies = [Raw(sse(server.events(Say("Let me look"))).replace(b"end_turn", b"tool_use")), "whole"]
     events, result = await events_of((await connect(server)).turn("go"))
-    assert (result.text, [notice.kind for notice in of_type(events, "notice")]) == ("whole", ["retry"])
+    assert result.text == "whole"
+    assert [notice.kind for notice in of_type(events, "notice")] == ["retry"]

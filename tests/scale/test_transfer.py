@@ -41,7 +41,8 @@ async def source(open_runtime):
 async def test_a_sqlite_store_moves_to_postgresql_and_its_sessions_go_on(source, ethos, database, open_runtime):
     exported = ethos("sessions", "export")
     imported = ethos("sessions", "import", "--store", database, input=exported.stdout)
-    assert (exported.returncode, imported.returncode) == (0, 0)
+    assert exported.returncode == 0
+    assert imported.returncode == 0
     assert f"Imported 2 sessions and {len(await source.store.events())} events." in imported.stderr
 
     moved = await open_runtime(store=database, model=(model := ScriptedModel("Émile")), toolset=[])
@@ -123,7 +124,8 @@ async def test_an_export_that_fails_leaves_the_earlier_one(source, tmp_path, mon
     await source.store.write_note(NOTE, "changed")
     with pytest.raises(EthosError, match="No space left"):
         await invoke(export, path)
-    assert (path.read_bytes(), list(tmp_path.glob("tmp*"))) == (before, [])
+    assert path.read_bytes() == before
+    assert list(tmp_path.glob("tmp*")) == []
 
 
 async def test_a_mistaken_store_or_file_is_refused_and_nothing_is_made_or_replaced(source, home, tmp_path):

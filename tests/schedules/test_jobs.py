@@ -12,7 +12,6 @@ from ethos_runtime import ConfigError, Runtime
 from ethos_runtime.store import StoreError
 from ethos_runtime.testing import ScriptedModel, call
 from tests.released.third_party import Vault
-from tests.support.commands import ethos_here
 
 LATER = datetime(2099, 1, 1, 9, tzinfo=UTC)
 
@@ -128,18 +127,18 @@ async def test_a_store_without_records_says_that_it_cannot_keep_jobs(open_runtim
     assert "cannot keep scheduled jobs" in model.tool_results[0].text
 
 
-async def test_the_command_lists_and_cancels(open_runtime, ethos):
+async def test_the_command_lists_and_cancels(open_runtime, ethos, quick_ethos):
     runtime = await open_runtime(toolset=[])
     job = await runtime.session("s").schedule("Water\nthe plants", at=LATER, timezone="Asia/Tokyo", sender="ada")
     other = await runtime.session("t").schedule("b", at=LATER + timedelta(days=1))
-    assert (await ethos_here("schedules")).stdout.splitlines()[:2] == [
+    assert quick_ethos("schedules").stdout.splitlines()[:2] == [
         f"{job.id}  waiting  due 2099-01-01 18:00 Asia/Tokyo  session s  sender ada",
         "    text: Water the plants",
     ]
     cancelled = ethos("schedules", "cancel", job.id, "nope")
     assert cancelled.returncode == 1
     assert "There is no job 'nope'" in cancelled.stderr
-    assert json.loads((await ethos_here("schedules", "--json")).stdout) == [other.to_json()]
+    assert json.loads(quick_ethos("schedules", "--json").stdout) == [other.to_json()]
 
 
 def test_starting_up_imports_no_cron_library():

@@ -161,7 +161,8 @@ async def test_a_file_from_any_earlier_version_opens_and_goes_on(open_runtime, t
     session = runtime.session("shop", tenant="acme")
     assert sorted(info.id for info in await runtime.sessions()) == ["cut-off", "shop"]
     first = await session.ask("How many A-7?", key="m1")
-    assert (first.text, first.usage.cost_usd) == ("There are 12.", 0.5)
+    assert first.text == "There are 12."
+    assert first.usage.cost_usd == 0.5
     assert (await session.ask("Hello?")).text == "Still here."
     assert_valid_history(sent := model.requests[0].messages)
     assert sent[0].text.endswith("12 of A-7.")

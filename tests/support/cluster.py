@@ -203,7 +203,9 @@ class Chaos:
             assert running is None, f"{running} has no end"
         for name, result in self.results.items():
             end = ends[result["turn"]]
-            assert (end["status"], end["text"], end["text"].split()[0]) == ("completed", result["text"], name)
+            assert end["status"] == "completed"
+            assert end["text"] == result["text"]
+            assert end["text"].split()[0] == name
         answered = Counter(end["text"].split()[0] for end in ends.values() if end["status"] == "completed")
         assert answered == Counter([*self.session_of, "#takeover"]), "a message was not answered exactly once"
 

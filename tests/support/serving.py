@@ -26,7 +26,8 @@ async def frames(response):
             if not block.startswith(b":"):
                 fields = dict(line.split(": ", 1) for line in block.decode().splitlines())
                 event = json.loads(fields["data"])
-                assert (fields["event"], fields.get("id")) == (event["type"], event.get("cursor"))
+                assert fields["event"] == event["type"]
+                assert fields.get("id") == event.get("cursor")
                 yield event
 
 
