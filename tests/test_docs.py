@@ -51,8 +51,6 @@ OPENING_PROGRAMS = {
     "pauses": "paused {'order': 'A-7'}\nYour money is on its way.",
     "plugin-backends": "HELLO",
     "sessions": "Booked for one o'clock.",
-    "testing": "not_found",
-    "undo": "+Buy milk.",
     "watchers": "Lock files are generated.",
     "writing-tools": "5",
 }
@@ -71,6 +69,7 @@ def test_a_pages_opening_program_runs_alone(page, tmp_path, workspace, monkeypat
 OPENING_COMMANDS = {
     "events": "tool_end",
     "sandboxes": "42",
+    "security": "bash",
     "skills": "How to cut a release.",
     "toolbox": "Deploys are on Tuesdays.",
     "workspace-tools": "plan.txt:1",

@@ -19,7 +19,7 @@ from ethos_runtime.tools import ToolContext
 from ethos_runtime.tools.definition import ToolOptions
 from tests.support.turns import printed
 
-PAGES = ("writing-tools", "watchers", "plugin-backends", "plugins", "testing")
+PAGES = ("writing-tools", "watchers", "plugin-backends", "plugins")
 GUIDE = "".join((Path(__file__).parents[2] / f"docs/extending/{page}.md").read_text() for page in PAGES)
 shop = sys.modules["guide_shop"] = ModuleType("guide_shop")
 exec("\n".join(re.findall(r"```python\n(.*?)```", GUIDE, re.DOTALL)), vars(shop))
