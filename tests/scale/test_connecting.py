@@ -4,15 +4,14 @@ import asyncio
 import shutil
 import socket
 import subprocess
-from datetime import timedelta
 
 import pytest
 from ethos_plugins.postgres import listener
 
 from ethos_runtime import ConfigError, EthosError, Runtime
-from ethos_runtime.store import MemoryStore, Signal, StoreError
+from ethos_runtime.store import StoreError
 from ethos_runtime.testing import ScriptedModel
-from ethos_runtime.testing.store_contract import add_turn
+from ethos_runtime.testing.store_contract import StoreContract
 from tests.support.machine import eventually, require
 from tests.support.servers import PgBouncer, sql
 
@@ -23,24 +22,12 @@ def pooler(postgres):
         yield server
 
 
-async def test_notifications_and_long_transactions_get_through_pgbouncer(postgres, database, pooler, open_runtime):
-    """These rest on one connection to the server. All else that the store does is single statements."""
-    near, far = [(await open_runtime(tools=[], store=pooler.url)).store for _ in range(2)]
-    following = asyncio.create_task(far.wait_for_events(None))
-    await add_turn(near, "s", "hello", sender="ann")
-    await following
-    lease = await near.acquire("s")
-    assert await far.post("s", Signal(kind="cancel"))
-    assert (await near.receive(lease)).kind == "cancel"
-    await near.release(lease)
-
-    await (copy := MemoryStore()).restore(far.dump())
-    assert await far.forget_sender("ann") == ["s"]
-    assert (await far.prune(timedelta(0))).events == len(await copy.events())
-    name = (await postgres.new_database()).rpartition("/")[2]
-    fresh = (await open_runtime(tools=[], store=f"{pooler.url.rpartition('/')[0]}/{name}")).store
-    await fresh.restore(copy.dump())
-    assert await fresh.events() == await copy.events()
+class TestThroughPgBouncer(StoreContract):
+    @pytest.fixture
+    async def store(self, database, pooler):
+        await (store := Runtime(tools=[], store=pooler.url).store).open()
+        yield store
+        await store.aclose()
 
 
 async def test_workers_behind_pgbouncer_take_turns_whatever_the_default_isolation(postgres, pooler, open_runtime):
