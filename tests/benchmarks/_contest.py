@@ -44,13 +44,13 @@ def version_of(peer, package=None):
     return subprocess.check_output([python_of(peer), "-c", code], text=True).strip()
 
 
-def run(contestant, job, url, *, env=None, cwd=None, **options):
+def run(contestant, job, url, *, env=None, cwd=None, under=(), **options):
     """The figures of one job in driver.py. The contestant gets a new home and none of this shell's keys."""
     command = [python_of(contestant), HERE / "_contestants/driver.py", contestant, job, url, json.dumps(options)]
     with tempfile.TemporaryDirectory() as home:
         passed = {name: value for name, value in os.environ.items() if name == "PATH" or name.startswith("DOCKER_")}
         env = {**passed, **QUIET, "HOME": home, **(env or {})}
-        return json.loads(subprocess.check_output(command, env=env, cwd=cwd or home).splitlines()[-1])
+        return json.loads(subprocess.check_output([*under, *command], env=env, cwd=cwd or home).splitlines()[-1])
 
 
 def interleaved(measure, rounds):

@@ -20,7 +20,7 @@ def show(label, value, baseline=None, target=None, unit="ms"):
     def spell(ratio):
         return f"1/{1 / ratio:.1f}" if ratio < 0.6 else f"{ratio:.2f}x"
 
-    row = f"{label:<62}{value:>10.2f} {unit:<3}"
+    row = f"{label:<68}{value:>10.2f} {unit:<3}"
     if baseline:
         row += f"{spell(value / baseline):>9}"
     if target:

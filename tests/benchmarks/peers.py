@@ -7,9 +7,15 @@ from ._measure import show
 from ._model_server import model_server
 
 ROUNDS = 3
+# asyncio reads a socket into a new buffer of 256 KB. In a process as small as the floor's, glibc maps and unmaps that
+# for every read, which a larger process, or the floor when it shares one with ethos, is spared.
+HEAP_KEPT = {"MALLOC_MMAP_THRESHOLD_": "4000000", "MALLOC_TRIM_THRESHOLD_": "40000000"}
 OURS = {
-    "floor": ("aiohttp", {}),
+    "floor": ("aiohttp", HEAP_KEPT),
+    "floor, with glibc's own thresholds": ("aiohttp", {}),
+    "floor, with a commit before each call": ("aiohttp_and_sqlite", HEAP_KEPT),
     "ethos, memory store": ("ethos", {"BENCH_STORE": "memory"}),
+    "ethos, SQLite store, read-only tools": ("ethos", {"BENCH_STORE": "sqlite", "BENCH_READ_ONLY": "1"}),
     "ethos, SQLite store": ("ethos", {"BENCH_STORE": "sqlite"}),
 }
 THEIRS = {peer: (peer, {}) for peer in PEERS}
@@ -23,7 +29,7 @@ def apart(url, entries, **options):
 def against_the_floor(title, figures, target):
     print(f"\n{title}: client CPU, against the floor")
     for label, figure in figures.items():
-        row = f"{label} ({figure['sleeps']:.0f} sleeps)"
+        row = f"{label} ({figure['sleeps']:.0f} sleeps, {figure['faults']:.0f} faults)"
         show(row, figure["cpu_ms"], figures["floor"]["cpu_ms"], target if label == STORED else None)
 
 
@@ -42,7 +48,7 @@ def standard_turn(url, history, rounds=ROUNDS):
 
 
 def many_sessions(url, rounds=ROUNDS):
-    entries = {STORED: OURS[STORED]} | THEIRS
+    entries = {label: OURS[label] for label in ("floor", "floor, with a commit before each call", STORED)} | THEIRS
     figures = interleaved(lambda: apart(url, entries, runs=1, sessions=200), rounds)
     for key, title, unit, target in (("cpu_ms", "CPU", "ms", 1 / 4), ("peak_mb", "peak memory", "MB", 1)):
         print(f"\n200 sessions at once: {title}, against the best peer")
@@ -64,7 +70,7 @@ def start_up(url, rounds=ROUNDS):
 def main():
     print("Peers:", ", ".join(f"{peer} {version_of(peer)}" for peer in PEERS))
     with model_server() as url:
-        standard_turn(url, history=0)
+        standard_turn(url, history=0, rounds=7)
         standard_turn(url, history=200)
         many_sessions(url)
         start_up(url)

@@ -1,17 +1,23 @@
-"""Where the CPU time of the standard turn goes, by sampling the stack.
+"""Where the CPU time of the standard turn goes, by sampling the stack, and how many instructions the turn takes.
 
-It runs on the memory store, which has no thread, because Python takes signals only in the main one.
+The samples are of the memory store, which has no thread, because Python takes signals only in the main one.
 """
 
 import asyncio
 import os
+import re
+import shutil
 import signal
 import tempfile
 from collections import Counter
+from pathlib import Path
 
+from ._contest import run
 from ._contestants.driver import timed_turns, trivial_tools
 from ._contestants.with_ethos import agent
+from ._measure import show
 from ._model_server import model_server
+from .peers import OURS
 
 TURNS = 300
 SAMPLE_SECONDS = 0.001
@@ -50,10 +56,33 @@ async def sample(url):
     return samples
 
 
+def instructions(url, name, env, turns=20):
+    """Millions for one turn, outside the kernel. Unlike a time, this hardly depends on what else the machine does."""
+
+    def count(runs):
+        with tempfile.NamedTemporaryFile() as counts:
+            valgrind = ["valgrind", "-q", "--tool=cachegrind", "--cache-sim=no", f"--cachegrind-out-file={counts.name}"]
+            run(name, "standard_turns", url, env=env | {"PYTHONHASHSEED": "1"}, under=valgrind, runs=runs)
+            return int(re.search(r"^summary: (\d+)", Path(counts.name).read_text(), re.MULTILINE)[1])
+
+    return (count(1 + turns) - count(1)) / turns / 1e6
+
+
+def compare_instructions(url):
+    print("\nInstructions for one standard turn, against the floor")
+    counts = {label: instructions(url, *entry) for label, entry in OURS.items() if "glibc" not in label}
+    for label, count in counts.items():
+        show(label, count, counts["floor"], unit="M")
+
+
 def main():
     with tempfile.TemporaryDirectory() as home, model_server() as url:
         os.environ.update(ETHOS_HOME=home, BENCH_STORE="memory")
         samples = asyncio.run(sample(url))
-    print(f"{samples.total():,} samples of {TURNS} standard turns")
-    for part, count in samples.most_common():
-        print(f"{part:<62}{count / samples.total():>10.0%}")
+        print(f"{samples.total():,} samples of {TURNS} standard turns")
+        for part, count in samples.most_common():
+            print(f"{part:<62}{count / samples.total():>10.0%}")
+        if shutil.which("valgrind"):
+            compare_instructions(url)
+        else:
+            print("Install valgrind to have instructions counted too.")
