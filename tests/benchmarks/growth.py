@@ -1,6 +1,7 @@
 """Ten times as much of anything should cost at most ten times the CPU and memory."""
 
 import asyncio
+import cProfile
 import gc
 import statistics
 import tempfile
@@ -155,6 +156,13 @@ async def peak_kib(work):
     return peak / 1024
 
 
+async def thousands_of_calls(work):
+    """Of functions, on the event loop. Unlike a time, this does not drift with the machine."""
+    with cProfile.Profile() as profile:
+        await work()
+    return sum(entry.callcount for entry in profile.getstats()) / 1000
+
+
 async def set_up(stack, url, prepare, size):
     home, workspace = (stack.enter_context(tempfile.TemporaryDirectory()) for _ in range(2))
 
@@ -179,9 +187,11 @@ async def compare(url, prepare, size):
         rounds = [(*await cpu_ms(small, 10), *await cpu_ms(large, 1)) for _ in range(ROUNDS)]
         small_cpu, small_outside, large_cpu, large_outside = map(statistics.median, zip(*rounds, strict=True))
         small_peak, large_peak = await peak_kib(small), await peak_kib(large)
+        small_calls, large_calls = await thousands_of_calls(small), await thousands_of_calls(large)
     label = f"{size * 10:,} against {size:,} {prepare.__name__.replace('_', ' ')}"
     show(f"{label}: CPU", large_cpu, small_cpu, 10)
     show(f"{label}: CPU outside GC", large_outside, small_outside)
+    show(f"{label}: function calls", large_calls, small_calls, 10, unit="k")
     show(f"{label}: memory", large_peak, small_peak, 10, unit="KiB")
 
 
