@@ -1,5 +1,6 @@
 """Starts a command under bubblewrap, and looks at what it left."""
 
+import ctypes
 import fcntl
 import os
 import select
@@ -20,6 +21,8 @@ from .scanning import GIT
 _ISOLATION = "--unshare-all --unshare-user --disable-userns --cap-drop ALL --die-with-parent --proc /proc --dev /dev"
 _SCRATCH_BYTES = 2 * 1024**3
 _START_SECONDS = 30
+_MFD_CLOEXEC = 1
+_libc = ctypes.CDLL(None, use_errno=True)
 # The host's PATH may lead into the workspace, so what runs outside the confinement is not looked for there.
 _SYSTEM_PATH = "/usr/bin:/bin:/usr/sbin:/sbin"
 # Any other variable could hold a token that the runtime does not know of.
@@ -131,7 +134,7 @@ class Confinement:
             raise _failure(str(error).rstrip(".")) from None
 
     def _passed_data(self, data: bytes) -> str:
-        with open(os.memfd_create("bwrap"), "wb") as file:
+        with open(_memory_file(), "wb") as file:
             file.write(data)
             file.seek(0)
             return self._passed(file.fileno())
@@ -167,6 +170,14 @@ def _identity(path: str) -> tuple[int, int, str] | None:
         status = os.lstat(path)
         return status.st_dev, status.st_ino, os.readlink(path) if os.path.islink(path) else ""
     return None
+
+
+def _memory_file() -> int:
+    """A file that no other command can open. conda's builds of Python have no `os.memfd_create`."""
+    descriptor: int = _libc.memfd_create(b"bwrap", _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(code := ctypes.get_errno(), os.strerror(code))
+    return descriptor
 
 
 def _failure(cause: str) -> ToolError:
