@@ -52,6 +52,7 @@ async def remote(authorities, certificates, monkeypatch):
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=trusted / "ca.pem")
     context.load_cert_chain(trusted / "server.pem", trusted / "server-key.pem")
     context.verify_mode = ssl.CERT_REQUIRED
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # as lenient as a real engine
 
     async def copy(reader, writer):
         with suppress(OSError):

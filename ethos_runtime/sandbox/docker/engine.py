@@ -115,6 +115,8 @@ def _tls(address: Address) -> ssl.SSLContext | None:
         return None
     try:
         context = ssl.create_default_context(cafile=folder / "ca.pem")
+        # From Python 3.13 on, this flag refuses an authority with no key usage, which the docker command accepts.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         context.load_cert_chain(folder / "cert.pem", folder / "key.pem")
     except OSError as error:
         raise SandboxError(
