@@ -135,8 +135,8 @@ def _for_pydantic(hint: Any, within: tuple[Any, ...]) -> Any:
     if _is_meta(hint):
         given = {name: value for name in _CONSTRAINTS if (value := getattr(hint, name)) is not None}
         return sys.modules["pydantic"].Field(**given)
-    # Before Python 3.12, it refuses the standard library's TypedDict.
-    if typing.is_typeddict(hint) and sys.version_info < (3, 12) and hint not in within:
+    # Before Python 3.12, it refuses the standard library's TypedDict. From then on it would pass over a Meta in one.
+    if typing.is_typeddict(hint) and hint not in within and (sys.version_info < (3, 12) or _holds(hint, _is_meta)):
         fields = {name: _for_pydantic(inner, (*within, hint)) for name, inner in _field_hints(hint).items()}
         for name in hint.__optional_keys__:
             if typing.get_origin(fields[name]) is not typing.Required:

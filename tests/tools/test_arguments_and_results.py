@@ -1,6 +1,7 @@
 """What reaches a tool, what comes back from it, and in which order one reply's calls act."""
 
 import asyncio
+import atexit
 import itertools
 import sqlite3
 from datetime import date, datetime
@@ -137,7 +138,8 @@ def test_schemas_give_arrays_items_and_datetimes_a_format():
 
 
 def rows():
-    database = sqlite3.connect(":memory:")
+    database = sqlite3.connect(":memory:", check_same_thread=False)
+    atexit.register(database.close)  # the cursor is read after this returns
     database.row_factory = sqlite3.Row
     return database.execute("select 1 as id")
 
