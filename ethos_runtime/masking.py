@@ -46,7 +46,7 @@ _PARTIAL_STARTS = {start[:length] for start in _KEY_STARTS for length in range(1
 _OPEN_KEY = re.compile(rf"\b(?:(?:{'|'.join(_KEY_STARTS)})[\w-]*+|{'|'.join(_PARTIAL_STARTS)})\Z")
 _LONGEST_KEY = 1_000
 _OPEN_PEM = re.compile(rf"(?:{_PEM_START}{_PEM_BODY}[-\w :]{{0,50}}|-----B[A-Z ]{{0,45}}-{{0,4}}|-{{1,5}})\Z")
-# So much of a secret serves as its hint. `re` caches every pattern, so none may hold the whole of a user's key.
+# How many of a secret's first characters are its hint. `re` caches patterns, so none may hold a whole key.
 _HINT_CHARS = 4
 # In a longer text, a plain search for each hint is quicker than one pattern for all of them.
 _SHORT_TEXT = 200
@@ -92,10 +92,15 @@ class Masker:
         self._gather_hints()
 
     def _gather_hints(self) -> None:
-        """Nearly all text has nothing to mask, and these two tests show that at a fraction of the cost."""
+        """Prepare the quick tests that let most text pass without the full search.
+
+        A hint is the start of a secret or of a well-known key. Text without one has nothing to mask. Streamed text
+        must also not end in the first part of a hint, whose rest may come with the next piece.
+        """
         own = {secret[:_HINT_CHARS] for secret in (*self._values, *self._words)}
         self._find_hint = re.compile("|".join(map(re.escape, (*_KEY_HINTS, "-----", *sorted(own))))).search
-        self._cut_hints = (*_PARTIAL_STARTS, "-", *{hint[:end] for hint in own for end in range(1, _HINT_CHARS)})
+        own_starts = {hint[:end] for hint in own for end in range(1, _HINT_CHARS)}
+        self._hint_starts = (*_PARTIAL_STARTS, "-", *own_starts)
 
     def mask(self, text: str) -> str:
         """Valid Unicode without the known secrets."""
@@ -117,7 +122,7 @@ class Masker:
     def split_stream(self, text: str) -> tuple[str, str]:
         """What may be shown of streamed text, and a tail to hold back because a key may continue in it."""
         valid = text if text.isascii() else valid_unicode(text)
-        if not (self._words or self._find_hint(valid) or valid.endswith(self._cut_hints)):
+        if not (self._words or self._find_hint(valid) or valid.endswith(self._hint_starts)):
             return valid, ""
         cut = self._start_of_open_secret(text)
         if cut < len(text):

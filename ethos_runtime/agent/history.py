@@ -62,12 +62,13 @@ class History:
         Messages just before it that were never answered go too: no service has accepted them, so they may be the cause.
         Gives how many of those there were.
         """
-        first = self._view_at_start.start_of_unanswered_before(self.turn_start)
-        earlier = self._view_at_start.leaving_out(first, self.view.end)
+        at_start = self._view_at_start
+        first = at_start.start_of_unanswered_before(self.turn_start)
+        earlier = at_start.leaving_out(first, self.view.end)
         earlier.take_call_ids(self.view)
         self.adopt(earlier)
-        view = self._view_at_start
-        unanswered = view.messages[first - view.compacted.start : self.turn_start - view.compacted.start]
+        offset = at_start.compacted.start
+        unanswered = at_start.messages[first - offset : self.turn_start - offset]
         return sum(message.role == "user" for message in unanswered)
 
     def adopt(self, view: ModelView) -> None:

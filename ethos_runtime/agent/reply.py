@@ -114,8 +114,9 @@ class Reply:
 
     def _add_opening_text(self, chunk: TextChunk) -> None:
         """Text that may yet turn out to be thinking in tags."""
-        for words in self._tags.feed(chunk.text) if chunk.text else ():
-            self._add_words(words)
+        if chunk.text:
+            for words in self._tags.feed(chunk.text):
+                self._add_words(words)
         if chunk.provider_data is not None:
             self._flush_tags()
             self._add_words(TextChunk("", chunk.provider_data))

@@ -27,7 +27,7 @@ _MOST_KEPT_FREE = 128
 _RETRY_SECONDS = 0.02
 
 # Whether this task's latest request went out on a connection that had served another. aiohttp's tracing can tell
-# that too, but it costs a tenth of a request.
+# that too, but it runs a callback at each stage of every request.
 got_kept_connection = ContextVar("got_kept_connection", default=False)
 
 
@@ -45,6 +45,7 @@ class PatientConnector(aiohttp.TCPConnector):
     def __init__(self) -> None:
         super().__init__(limit=0, socket_factory=self._new_socket)
         self._sockets: WeakSet[socket.socket] = WeakSet()
+        # The connections that have served a request, by their protocol objects.
         self._used: WeakSet[object] = WeakSet()
         # One line for each server, so that one which does not answer holds up no other.
         self._lines: defaultdict[object, _Line] = defaultdict(_Line)
@@ -77,10 +78,8 @@ class PatientConnector(aiohttp.TCPConnector):
             if error.errno not in (errno.EMFILE, errno.ENFILE):
                 raise
         else:
-            if connection.protocol in self._used:
-                got_kept_connection.set(True)
-            else:
-                self._used.add(connection.protocol)
+            got_kept_connection.set(connection.protocol in self._used)
+            self._used.add(connection.protocol)
             return connection
         if had_sockets or self._has_sockets():
             return None

@@ -72,7 +72,9 @@ class EncodingCache(Generic[K, V]):
 
     def __init__(self, encode: Callable[[K], V]) -> None:
         self._encode = encode
-        self._known = known = dict[int, _Encoded[V]]()
+        known: dict[int, _Encoded[V]] = {}
+        self._known = known
+        # All entries share this one callback, which runs when a record is freed.
         self._forget: Callable[[Any], object] = lambda entry: known.pop(entry.key, None)
 
     def __call__(self, records: Iterable[K]) -> list[V]:
