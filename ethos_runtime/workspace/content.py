@@ -4,6 +4,7 @@ import codecs
 import os
 import re
 import stat
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..tools.confinement import tool_error
@@ -108,6 +109,16 @@ def with_lf(text: str) -> str:
 def split_lines(normalised: str) -> list[str]:
     """Only LF breaks a line, and a final one starts no new line."""
     return normalised.removesuffix("\n").split("\n") if normalised else []
+
+
+def each_line(normalised: str) -> Iterator[str]:
+    """The lines of `split_lines`, for a reader that may stop early. A list of short lines is many times their text."""
+    start = 0
+    while start < len(normalised):
+        end = normalised.find("\n", start)
+        end = len(normalised) if end < 0 else end
+        yield normalised[start:end]
+        start = end + 1
 
 
 def count_lines(normalised: str) -> int:

@@ -1,4 +1,4 @@
-"""Takes a range of lines from a text file. One that is too large to load is read a block at a time."""
+"""Takes a range of lines from a text file. A large one is read a block at a time."""
 
 import codecs
 import io
@@ -12,9 +12,9 @@ from ..tools.confinement import os_errors
 from .content import BOM, SNIFFED_BYTES, TextFile, count_lines, lines_with_endings, text_encoding, with_lf
 
 _BLOCK_BYTES = 256 * 1024
-# Of a file that is too large to load, this many characters are kept exactly. After them only the head of each line is
-# kept, so that one huge line does not hide those below it, until as many characters again are held.
-_EXACT_CHARS = 500_000
+# This many characters of a range are kept exactly. After them only the head of each line is kept, so that one huge
+# line does not hide those below it, until as many characters again are held.
+EXACT_CHARS = 500_000
 _LINE_HEAD_CHARS = 10_000
 
 
@@ -88,9 +88,9 @@ def _take(pieces: Iterator[str], count: int) -> tuple[str, bool]:
     """That many lines, as far as they fit in memory, and whether anything was left out."""
     kept, truncated = io.StringIO(newline=""), False
     for _ in range(count):
-        if kept.tell() > 2 * _EXACT_CHARS:
+        if kept.tell() > 2 * EXACT_CHARS:
             return kept.getvalue(), True
-        room = max(_EXACT_CHARS - kept.tell(), _LINE_HEAD_CHARS)
+        room = max(EXACT_CHARS - kept.tell(), _LINE_HEAD_CHARS)
         ending = ""
         while not ending and (piece := next(pieces, "")):
             body = piece.rstrip("\r\n")

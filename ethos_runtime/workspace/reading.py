@@ -1,5 +1,7 @@
 """read_file and read_files."""
 
+from collections.abc import Iterable
+from itertools import islice
 from typing import Annotated, NotRequired, TypedDict
 
 from msgspec import Meta
@@ -7,8 +9,8 @@ from msgspec import Meta
 from ..text import bound_bytes, head_bytes
 from ..tools import ToolError, ToolResult, tool
 from .arguments import Context, Count, counted, existing, readable, refuse_lookalike
-from .content import BOM, TextFile, count_lines, load_text, split_lines, with_lf
-from .excerpts import Excerpt, excerpt_of_large_file, excerpt_of_text
+from .content import BOM, TextFile, count_lines, each_line, load_text, with_lf
+from .excerpts import EXACT_CHARS, Excerpt, excerpt_of_large_file, excerpt_of_text
 
 _DEFAULT_LINES = 2000
 _LINE_CHARS = 2000
@@ -55,8 +57,9 @@ def read_file(ctx: Context, path: str, offset: int | None = None, limit: Count =
     if ctx.parent_id is not None:
         return ToolResult(text=file.text, data=data)
 
-    lines = split_lines(with_lf(file.text if start else file.text.removeprefix(BOM)))
-    rows = _number(ctx, lines[: limit or _DEFAULT_LINES], start + 1, ctx.files.options.max_output_bytes)
+    lines = each_line(with_lf(file.text if start else file.text.removeprefix(BOM)))
+    wanted = islice(lines, min(limit or _DEFAULT_LINES, total))
+    rows = _number(ctx, wanted, start + 1, ctx.files.options.max_output_bytes)
     text = _joined(rows, file)
     if start + len(rows) < total:
         text += f"\n[{len(rows)} of {total} lines shown; continue with offset={start + len(rows) + 1}]"
@@ -66,8 +69,9 @@ def read_file(ctx: Context, path: str, offset: int | None = None, limit: Count =
 def _excerpt(ctx: Context, absolute: str, path: str, offset: int | None, limit: int) -> Excerpt:
     is_whole = offset is None and not limit
     first, count = 1 if offset is None else offset, limit or _DEFAULT_LINES
+    largest = ctx.files.options.max_file_bytes
     try:
-        file = load_text(absolute, path, ctx.files.options.max_file_bytes)
+        file = load_text(absolute, path, largest if is_whole else min(largest, EXACT_CHARS))
     except ToolError as error:
         refuse_lookalike(ctx, absolute, path)  # only now, which saves a system call when the file is there
         if error.code != "too_large" or is_whole:
@@ -121,11 +125,11 @@ def _sections(ctx: Context, loaded: list[tuple[str, TextFile | ToolError]]) -> s
             sections = sections or [bound_bytes(section, room)]
             break
         if isinstance(found, TextFile):
-            lines = split_lines(found.normalised)
-            rows = _number(ctx, lines, 1, left)
+            text = found.normalised
+            rows = _number(ctx, each_line(text), 1, left)
             section += f"\n{_joined(rows, found)}"
-            if cut := len(rows) < len(lines):
-                section += f"\n[{len(rows)} of {len(lines)} lines shown; use read_file with offset={len(rows) + 1}]"
+            if cut := len(rows) < (total := count_lines(text)):
+                section += f"\n[{len(rows)} of {total} lines shown; use read_file with offset={len(rows) + 1}]"
         sections.append(section)
         room -= len(section.encode()) + 2
         if cut:
@@ -135,7 +139,7 @@ def _sections(ctx: Context, loaded: list[tuple[str, TextFile | ToolError]]) -> s
     return "\n\n".join(sections)
 
 
-def _number(ctx: Context, lines: list[str], first: int, budget: int) -> list[str]:
+def _number(ctx: Context, lines: Iterable[str], first: int, budget: int) -> list[str]:
     rows: list[str] = []
     for number, line in enumerate(map(ctx.mask, lines), first):
         row = f"{number:>6}\t{line[:_LINE_CHARS]}{_LINE_CUT if len(line) > _LINE_CHARS else ''}"

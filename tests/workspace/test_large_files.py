@@ -1,4 +1,4 @@
-"""Ranges of lines from files that are too large to load."""
+"""Reading large files."""
 
 import random
 import tracemalloc
@@ -30,6 +30,26 @@ async def test_a_huge_line_is_cut_in_bounded_memory_and_hides_no_other(workspace
     assert result.text.endswith("x [... line truncated ...]\n     3\tlast")
     assert result.data == {"path": "log", "total_lines": 3, "lossy": False, "truncated": True}
     assert peak < 15_000_000
+
+
+@pytest.mark.parametrize(
+    ("name", "args", "shown", "most_bytes"),
+    [
+        ("read_file", {"path": "log", "limit": 2}, "2 of 2000000 lines shown", 10_000_000),
+        ("read_file", {"path": "log", "offset": -1}, "2000000\tab", 10_000_000),
+        ("read_file", {"path": "log"}, "2000 of 2000000 lines shown", 30_000_000),
+        ("read_files", {"paths": ["log"]}, "of 2000000 lines shown", 30_000_000),
+    ],
+)
+async def test_lines_that_are_not_shown_take_no_memory_of_their_own(workspace, name, args, shown, most_bytes):
+    call = tools_over(workspace, {"log": b"ab\n" * 2_000_000})
+    await call("file_stat", path="log")
+    tracemalloc.start()
+    result = await call(name, **args)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert shown in result.text
+    assert peak < most_bytes
 
 
 async def test_a_range_too_long_to_hold_says_so(workspace):
