@@ -12,6 +12,9 @@ import pytest_asyncio
 from ..personality.model import Personality
 from ..runtime import Runtime
 
+# The type of the `open_runtime` fixture.
+OpenRuntime = Callable[..., Awaitable[Runtime]]
+
 _SETTINGS = ("ETHOS_", "OPENAI_", "ANTHROPIC_", "OLLAMA_", "SEARXNG_", "OTEL_")
 
 
@@ -34,7 +37,7 @@ def ethos_workspace(tmp_path: Path) -> Path:
 
 
 @pytest_asyncio.fixture
-async def open_runtime(ethos_home: Path, ethos_workspace: Path) -> AsyncIterator[Callable[..., Awaitable[Runtime]]]:
+async def open_runtime(ethos_home: Path, ethos_workspace: Path) -> AsyncIterator[OpenRuntime]:
     """Opens a Runtime that is closed after the test, and needs no Docker.
 
     It takes the arguments of `Runtime`, and `toolset=` for a personality with just those tools.

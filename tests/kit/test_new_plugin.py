@@ -43,6 +43,14 @@ def test_the_manuals_new_plugin_passes_its_tests_and_joins_scripts_once_it_says_
     assert run_script().strip() == "Hello, Ada!"
 
 
+def test_a_new_plugin_and_its_tests_pass_strict_mypy(quick_ethos, workspace):
+    assert quick_ethos("plugin", "new", "greeter").returncode == 0
+    # From the project's folder, so that it has the project's strict settings and the cache of `make lint`.
+    mypy = [sys.executable, "-m", "mypy", "--strict", workspace / "greeter/src", workspace / "greeter/tests"]
+    done = subprocess.run(mypy, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert "no issues found in 2 source files" in done.stdout, done.stdout
+
+
 def test_a_dash_in_a_plugins_name_becomes_an_underscore_in_python(quick_ethos, workspace):
     assert quick_ethos("plugin", "new", "my-shop").returncode == 0
     assert 'my-shop = "ethos_my_shop:Plugin"' in (workspace / "my-shop/pyproject.toml").read_text()
