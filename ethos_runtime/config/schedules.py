@@ -1,11 +1,14 @@
 """The `[schedules]` table."""
 
+from collections.abc import Iterable
 from datetime import tzinfo
 
 from attrs import field, frozen
 from attrs.validators import ge, gt
 
-from ..errors import ConfigError, did_you_mean
+from ..errors import ConfigError
+
+_WITH_CITIES = ("Africa/", "America/", "Asia/", "Atlantic/", "Australia/", "Europe/", "Indian/", "Pacific/")
 
 
 @frozen(kw_only=True)
@@ -31,10 +34,21 @@ class ScheduleSettings:
         try:
             return zoneinfo.ZoneInfo(name)
         except (KeyError, ValueError, OSError):
-            hint = did_you_mean(name, zoneinfo.available_timezones())
+            hint = _hint(name, zoneinfo.available_timezones())
             raise ConfigError(
-                f'There is no time zone {name!r:.80}.{hint} Give an IANA name, such as "Europe/Berlin" or "UTC".'
+                f"There is no time zone {name!r:.80}.{hint} "
+                'Give the IANA name of a city that has the same time, such as "Europe/Berlin", or "UTC".'
             ) from None
+
+
+def _hint(name: str, zones: Iterable[str]) -> str:
+    """Only a slip in a city's name gets one. Other names that look alike, such as IST and MST, are hours apart."""
+    from difflib import get_close_matches
+
+    by_city = {zone.rpartition("/")[2].lower(): zone for zone in sorted(zones) if zone.startswith(_WITH_CITIES)}
+    city = name[:100].strip().rpartition("/")[2].lower().replace(" ", "_")
+    close = get_close_matches(city, by_city, n=1, cutoff=0.9)
+    return f" Did you mean {by_city[close[0]]!r}?" if close else ""
 
 
 def _host_zone() -> str:

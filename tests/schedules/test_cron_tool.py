@@ -1,5 +1,6 @@
 """The model's side of jobs."""
 
+import re
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -131,3 +132,9 @@ async def test_a_plugin_that_had_the_name_keeps_it(open_quick):
     await runtime.session("s").ask("Go")
     assert model.tool_results[0].text == "theirs"
     assert "time zone" not in model.requests[0].context
+
+
+async def test_the_model_is_shown_that_a_step_is_uneven(open_quick):
+    result = await (await open_quick()).call_tool("cron", {"action": "create", "text": "a", "cron": "*/45 * * * *"})
+    minutes = re.findall(r" \d\d:(\d\d)", result.text.partition("It is now")[0])
+    assert sorted(minutes) == ["00", "00", "45", "45"]

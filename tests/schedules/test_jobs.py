@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
@@ -35,6 +36,12 @@ LATER = datetime(2099, 1, 1, 9, tzinfo=UTC)
         ({"text": "a", "at": LATER, "timezone": ""}, "no time zone"),
         ({"text": "a", "cron": ""}, "five short fields"),
         ({"text": "a", "cron": "* * * * * *"}, "five short fields"),
+        ({"text": "a", "cron": "*/90 * * * *"}, "would not fire every 90 minutes"),
+        ({"text": "a", "cron": "0 1,2-20/36 * * *"}, "would not fire every 36 hours"),
+        ({"text": "a", "cron": "0 0 */45 * *"}, "would not fire every 45 days"),
+        ({"text": "a", "cron": "0 0 1 */18 *"}, "would not fire every 18 months"),
+        ({"text": "a", "cron": "0 0 * * FRI-MON/14"}, "would not fire every 14 days"),
+        ({"text": "a", "cron": "0 0 * * SAT-SUN/0"}, "Bad day-of-week"),
         ({"text": "a", "cron": "0 25 * * *"}, "Bad hour"),
         ({"text": "a", "cron": "0 0 30 2 *"}, "Bad day-of-month"),
         ({"text": "a", "cron": "0 0 */20 2 1#2"}, "never comes due"),
@@ -63,6 +70,41 @@ async def test_a_zone_comes_from_the_job_or_else_the_settings(open_runtime, cloc
     assert in_berlin.due == datetime(2027, 7, 1, 7, tzinfo=UTC)
     assert in_tokyo.due == datetime(2027, 1, 10, 15, tzinfo=UTC)
     assert await runtime.schedules() == [in_tokyo, in_berlin]
+
+
+@pytest.mark.parametrize(
+    ("cron", "same"),
+    [
+        ("0 9 * * SAT-SUN", "0 9 * * 0,6"),
+        ("0 9 * * mon-sun", "0 9 * * *"),
+        ("0 9 * * WED,5-1", "0 9 * * 0,1,3,5,6"),
+        ("0 9 * * 5-7", "0 9 * * 0,5,6"),
+        ("0 22-5/3 * * *", "0 1,4,22 * * *"),
+        ("0 0 1 NOV-FEB *", "0 0 1 1,2,11,12 *"),
+        ("*/60 */24 * * *", "0 0 * * *"),
+        ("@Midnight", "0 0 * * *"),
+        ("@annually", "0 0 1 1 *"),
+    ],
+)
+async def test_ways_to_write_the_same_times(open_runtime, clock, cron, same):
+    session = (await open_runtime(toolset=[], store="memory")).session("s")
+    one, other = [(await session.schedule("a", cron=text, timezone="UTC")).upcoming(12) for text in (cron, same)]
+    assert len(one) == 12
+    assert one == other
+
+
+@pytest.mark.parametrize(
+    ("zone", "hint"),
+    [
+        *((zone, None) for zone in ("IST", "PST", "CEST", "UTC+5", "GMT+2", "Asia/Mumbai", "Asia/Beijing", "Portland")),
+        ("new york", "America/New_York"),
+        ("America/Kolkata", "Asia/Kolkata"),
+    ],
+)
+def test_a_zone_is_suggested_only_for_the_same_city(zone, hint):
+    with pytest.raises(ConfigError, match="Give the IANA name") as refusal:
+        Runtime(config={"schedules": {"timezone": zone}})
+    assert re.findall("Did you mean '(.*?)'", str(refusal.value)) == ([hint] if hint else [])
 
 
 def test_a_bad_zone_in_the_settings_is_refused_at_once():

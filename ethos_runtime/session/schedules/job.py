@@ -56,6 +56,19 @@ class Job:
     created: datetime
     last: Firing | None
 
+    def upcoming(self, count: int) -> list[datetime]:
+        """Up to that many of the times when it will fire, from `due` on, in UTC."""
+        from zoneinfo import ZoneInfo
+
+        from .timing import next_time
+
+        times: list[datetime] = []
+        due = self.due
+        while due and len(times) < count:
+            times.append(due)
+            due = next_time(self.cron, ZoneInfo(self.timezone), after=due) if self.cron else None
+        return times
+
     def to_json(self) -> dict[str, Any]:
         fields = _as_json(self)
         if self.last:

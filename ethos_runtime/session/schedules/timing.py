@@ -1,8 +1,10 @@
 """When a job is due."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta, tzinfo
 from itertools import islice, pairwise
+from typing import NamedTuple
 
 from ...errors import ConfigError
 from .job import now
@@ -10,10 +12,36 @@ from .job import now
 _SHORTHANDS = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
     "@weekly": "0 0 * * 0",
     "@monthly": "0 0 1 * *",
     "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
 }
+_RANGE = re.compile(r"(\w+)-(\w+)(?:/0*([1-9][0-9]*))?")
+
+
+class _Field(NamedTuple):
+    """One of an expression's five fields. Its `values` start again with each `cycle`."""
+
+    unit: str
+    cycle: str
+    values: range
+    names: Sequence[str] = ()
+
+    def number(self, word: str) -> int | None:
+        if word in self.names:
+            return self.values[self.names.index(word)]
+        return int(word) if word.isascii() and word.isdigit() and int(word) in self.values else None
+
+
+_FIELDS = (
+    _Field("minutes", "hour", range(60)),
+    _Field("hours", "day", range(24)),
+    _Field("days", "month", range(1, 32)),
+    _Field("months", "year", range(1, 13), "JAN FEB MAR APR MAY JUN JUL AUG SEP OCT NOV DEC".split()),  # noqa: SIM905
+    _Field("days", "week", range(7), ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")),
+)
 _CRON_FORM = 'Give minute, hour, day of the month, month and weekday, as in "0 9 * * MON-FRI".'
 _LONGEST_CRON = 500
 # So that `at=datetime.now(UTC)` means at once, though it has passed by the time that it is checked.
@@ -47,6 +75,7 @@ def first_time(cron: str, zone: tzinfo, min_interval_s: float) -> datetime:
         due = next_time(cron, zone, after=now())
     except CronSimError as error:
         raise ConfigError(f"The cron expression {cron!r:.80} cannot be read: {error}. {_CRON_FORM}") from None
+    _check_steps(cron)
     if due is None:
         raise ConfigError(f"The cron expression {cron!r:.80} never comes due. {_CRON_FORM}")
     # In UTC, so that the day when the clocks go forward does not make a daily job too frequent.
@@ -73,8 +102,38 @@ def _times(cron: str, start: datetime) -> Iterator[datetime]:
     return CronSim(_spelled_out(cron), start)
 
 
+def _check_steps(cron: str) -> None:
+    """A step does not carry over into the next cycle, so `*/90` would fire each hour."""
+    for text, field in zip(cron.split(), _FIELDS, strict=False):
+        for step in map(int, re.findall(r"/([0-9]+)", text)):
+            if step > len(field.values):
+                raise ConfigError(
+                    f"The cron expression {cron!r:.80} would not fire every {step} {field.unit}, since a step starts "
+                    f"again with each {field.cycle}. List the times, in several jobs if need be: every 90 minutes is "
+                    '"0 */3 * * *" and "30 1-23/3 * * *".'
+                )
+
+
 def _spelled_out(cron: str) -> str:
-    return _SHORTHANDS.get(cron.strip().lower(), cron)
+    """The expression in the forms that cronsim reads."""
+    texts = _SHORTHANDS.get(cron.strip().lower(), cron).upper().split()
+    if len(texts) != len(_FIELDS):
+        return cron
+    return " ".join(
+        ",".join(_unwrapped(term, field) for term in text.split(","))
+        for text, field in zip(texts, _FIELDS, strict=True)
+    )
+
+
+def _unwrapped(term: str, field: _Field) -> str:
+    """A range that passes the end of its cycle, such as FRI-MON, becomes a list."""
+    if not (found := _RANGE.fullmatch(term)):
+        return term
+    first, last = field.number(found[1]), field.number(found[2])
+    if first is None or last is None or first <= last:
+        return term
+    values = [*range(first, field.values.stop), *range(field.values.start, last + 1)]
+    return ",".join(map(str, values[:: int(found[3] or 1)]))
 
 
 def _readable(time: datetime) -> str:

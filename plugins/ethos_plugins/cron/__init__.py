@@ -11,6 +11,8 @@ from ethos_runtime import ConfigError, Job, Runtime, Tool, ToolContext, ToolErro
 from ethos_runtime.store import StoreError
 
 _SHOWN_CHARS = 300
+# Enough of a new job's times for the model to see that `*/45` does not mean every 45 minutes.
+_SHOWN_TIMES = 4
 _NO_SCHEDULER = (
     "It will not fire here, since this process runs no scheduler for it. "
     "It fires only while `ethos serve` or another scheduler runs on the same store."
@@ -96,7 +98,7 @@ class Plugin:
             raise ToolError("invalid_input", str(error)) from None
         except StoreError as error:
             raise ToolError("not_available", str(error)) from None
-        created = f"Created the job {job.id}, {_when(runtime, job)}. {clock}"
+        created = f"Created the job {job.id}, {_when(runtime, job, _SHOWN_TIMES)}. {clock}"
         if runtime.will_fire(job):
             return created
         ctx.progress(f"The job {job.id} is stored. {_NO_SCHEDULER}")
@@ -140,10 +142,12 @@ def _time(at: str, in_minutes: float) -> datetime | None:
     raise ToolError("invalid_input", f"{at!r:.80} is not a date with a time. Write it as 2027-01-31T09:00.")
 
 
-def _when(runtime: Runtime, job: Job) -> str:
+def _when(runtime: Runtime, job: Job, times: int = 1) -> str:
     if job.due is None:
         return "not due again"
-    due = f"due {_readable(job.due.astimezone(runtime.config.schedules.zone(job.timezone)))}"
+    zone = runtime.config.schedules.zone(job.timezone)
+    first, *later = (time.astimezone(zone) for time in job.upcoming(times))
+    due = f"due {_readable(first)}" + "".join(f", {time:%A %Y-%m-%d %H:%M}" for time in later)
     return f'{due} and then by "{job.cron}"' if job.cron else due
 
 
