@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from attrs import define, evolve, field
+from attrs import define, evolve, field, frozen
 
 from ..config.sessions import SessionSettings
 from ..eventlog.journal import Journal
 from ..events import Audience, Notice
-from ..providers import ProviderError
+from ..providers import Message, ProviderError, ToolReply
 from ..providers.models import Model
 from .client import ModelClient
 from .history import History
@@ -21,6 +21,19 @@ _SMALLEST_SUMMARY, _LARGEST_EXCERPT = 500, 8000
 _SMALLEST_WINDOW = 1000
 # Anthropic refuses large images in a request that has more than 20, and any request over 32 MB in base64.
 _MOST_IMAGES, _MOST_IMAGE_BYTES = 20, 20 * 2**20
+
+
+@frozen(kw_only=True)
+class _Pinned:
+    """A pinned result. It has no index in the transcript once a summary has taken the place of its message."""
+
+    index: int | None
+    turn: str
+    text: str
+
+    @property
+    def size(self) -> int:
+        return len(self.text.encode(errors="replace"))
 
 
 @define(kw_only=True)
@@ -74,7 +87,8 @@ class Compactor:
             return "There is nothing to compact."
         reads = self._bytes(self._limit(model))
         summary = await self._summarize(model, len(view.messages), reads, reads // 4)
-        self.history.cut_down(view.compacted.summed_up(view.end, summary, self.history.turn))
+        compacted = view.compacted.summed_up(view.end, summary, self.history.turn)
+        self.history.cut_down(evolve(compacted, carried=()))
         return self._announce("Replaced the conversation with a summary", before)
 
     @contextmanager
@@ -121,17 +135,21 @@ class Compactor:
         room = max(reads // 2 - self.overhead, reads // 8)
         old = self._count_old(room // 2)
         start, messages = view.compacted.start, view.messages
-        recent_size = sum(map(size_of, messages[old:]))
-        compacted, did = view.compacted.trimmed(start + old, _KEPT_OF_AN_OLD_RESULT), "Cleared old tool results"
+        pinned, unpinned = self._pinned_within(room)
+        spared = {one.index: one.size for one in pinned if one.index is not None}
+        compacted = evolve(view.compacted.trimmed(start + old, _KEPT_OF_AN_OLD_RESULT), spared=list(spared))
+        did = "Cleared old tool results"
 
         # The latest results have not been read yet, so they are cut only when they cannot fit at all.
-        results = sum(message.role == "tool" for message in messages[old:])
-        if results and recent_size > (most := max(reads - self.overhead - room, room)):
+        recent = [message for index, message in enumerate(messages[old:], start + old) if index not in spared]
+        results = sum(message.role == "tool" for message in recent)
+        most = max(reads - self.overhead - room - sum(one.size for one in pinned), room // 2 if pinned else room)
+        if results and sum(map(size_of, recent)) > most:
             compacted = compacted.trimmed(start + len(messages), max(most // results, _KEPT_OF_AN_OLD_RESULT))
             did = "Shortened tool results"
 
-        trimmed = view.cut_down(compacted)
-        old_size = sum(map(size_of, trimmed.messages[:old]))
+        trimmed = view.cut_down(evolve(compacted, carried=_carried(pinned, start)))
+        old_size = sum(size_of(one) for index, one in enumerate(trimmed.messages[:old], start) if index not in spared)
         # A summary is not worth a request when the fault lies with the tools or the latest message.
         if (
             old
@@ -142,9 +160,37 @@ class Compactor:
             compacted = compacted.summed_up(start + old, summary, self.history.turn)
         elif trimmed.size >= view.size:
             return False
-        self.history.cut_down(compacted)
+        self.history.cut_down(evolve(compacted, carried=_carried(pinned, compacted.start)))
+        if lost := sum(one.index is None or not self._shows_whole(one.index) for one in unpinned):
+            did += f", and had no room to keep {lost} of the pinned results"
         self._announce(did, before, "dashboard")
         return True
+
+    def _pinned_within(self, room: int) -> tuple[list[_Pinned], list[_Pinned]]:
+        """The pinned results that fit in `room`, oldest first, and those that do not. The newest are tried first.
+
+        One from an earlier turn may have served its purpose, so it must fit in a quarter of that.
+        """
+        view = self.history.view
+        found = [_Pinned(index=None, turn=turn, text=text) for turn, text in view.compacted.carried]
+        for index, message in enumerate(view.messages, view.compacted.start):
+            if _is_pinned(message):
+                found.append(_Pinned(index=index, turn=message.turn or "", text=message.text))
+        fitting, others, seen, size = list[_Pinned](), list[_Pinned](), set[str](), 0
+        for one in reversed(found):
+            if one.text in seen:
+                continue
+            seen.add(one.text)
+            if size + one.size <= (room if one.turn == self.history.turn else room // 4):
+                fitting.insert(0, one)
+                size += one.size
+            else:
+                others.append(one)
+        return fitting, others
+
+    def _shows_whole(self, index: int) -> bool:
+        view = self.history.view
+        return index >= view.compacted.start and _is_pinned(view.messages[index - view.compacted.start])
 
     async def _stand_in(self, model: Model, old: int, reads: int, writes: int) -> tuple[str, str]:
         """The text that replaces the first `old` messages, and what to tell of it."""
@@ -196,3 +242,13 @@ class Compactor:
         message = f"{did}: from about {before:,} tokens to {self.tokens:,}."
         self.journal.emit(Notice, kind="compaction", message=message, audience=audience)
         return message
+
+
+def _is_pinned(message: Message) -> bool:
+    """A cut takes the mark away."""
+    return any(isinstance(part, ToolReply) and part.pinned for part in message.parts)
+
+
+def _carried(pinned: list[_Pinned], start: int) -> list[list[str]]:
+    """Those whose messages are gone when the history starts at `start`."""
+    return [[one.turn, one.text] for one in pinned if one.index is None or one.index < start]

@@ -25,6 +25,7 @@ _OPENING = Message(role="user", parts=(Text(text="[The conversation begins.]"),)
 # It keeps the place of a message that is left out, and no model is shown it.
 _GAP = Message(role="assistant", parts=())
 _SUMMARY = "The earlier part of this conversation was replaced by this summary, to save room.\n\n"
+_CARRIED = "\n\nThis result of an earlier call is kept word for word:\n"
 
 
 @frozen(kw_only=True)
@@ -39,6 +40,10 @@ class Compacted:
     before_summary: Mapping[str, Any] | None = None
     # Pairs of index and length: tool results before that index keep only that many characters.
     trims: Sequence[Sequence[int]] = ()
+    # The pinned results that no trim applies to.
+    spared: Sequence[int] = ()
+    # Pairs of a turn and a text: the pinned results from before `start`, which follow the summary.
+    carried: Sequence[Sequence[str]] = ()
     # The messages whose images a service refused.
     without_images: Sequence[int] = ()
     # The messages whose PDFs a service refused, or had no room for.
@@ -53,6 +58,11 @@ class Compacted:
     @classmethod
     def of(cls, state: Mapping[str, Any]) -> "Compacted":
         return cls(**state.get("compacted", {}))
+
+    @property
+    def stand_in(self) -> str:
+        """All that takes the place of the messages before `start`."""
+        return self.summary + "".join(_CARRIED + text for _, text in self.carried) if self.carried else self.summary
 
     def trimmed(self, before: int, chars: int) -> "Compacted":
         needed = [trim for trim in self.trims if trim[0] > self.start and (trim[0] > before or trim[1] < chars)]
@@ -71,13 +81,14 @@ class Compacted:
             return self
         if self.before_summary:
             return Compacted(**self.before_summary).rewound(first, turns)
-        return evolve(self, start=0, summary="", summary_turn=None, trims=())
+        return evolve(self, start=0, summary="", summary_turn=None, trims=(), spared=(), carried=())
 
     def apply_to(self, message: Message, index: int) -> Message:
         """What is left of the transcript's message at that index. Applying it twice changes nothing more."""
         if any(first <= index < end for first, end in self.left_out):
             return _GAP
-        if message.role == "tool" and (limits := [chars for before, chars in self.trims if index < before]):
+        may_trim = message.role == "tool" and index not in self.spared
+        if may_trim and (limits := [chars for before, chars in self.trims if index < before]):
             message = _trim(message, min(limits))
         if message.role == "assistant" and index < self.reasoning_from:
             message = _without_provider_data(message)
@@ -109,7 +120,7 @@ class ModelView:
         # A view that is read from the store after a summary never learns the ids of the calls before it.
         self.knows_all_call_ids = compacted.start == 0
         # Roughly the bytes of a prompt, and those of memory.
-        self.size = self.weight = len(compacted.summary.encode())
+        self.size = self.weight = len(compacted.stand_in.encode())
         # A PDF counts as an image too, since the two share a request's room.
         self.image_count = self.image_bytes = self.pdf_count = 0
         self.counted = Counted()
@@ -197,7 +208,7 @@ class ModelView:
     def for_model(self, model: str) -> list[Message]:
         """Call it only between steps: a call that has no result by then never gets one."""
         if model != self._viewer:
-            summary = self.compacted.summary
+            summary = self.compacted.stand_in
             self._view = [Message(role="user", parts=(Text(text=_SUMMARY + summary),))] if summary else []
             self._viewer, self._viewed = model, 0
         self._view += _valid(self.messages[self._viewed :], model)
@@ -213,7 +224,9 @@ def without_turns(messages: Iterable[Message], turns: Collection[str]) -> list[M
 
 
 def reply_message(call_id: str, result: ToolResult, turn: str | None = None) -> Message:
-    reply = ToolReply(call_id=call_id, text=result.text, is_error=result.is_error, images=result.images)
+    reply = ToolReply(
+        call_id=call_id, text=result.text, is_error=result.is_error, images=result.images, pinned=result.pinned
+    )
     return Message(role="tool", parts=(reply,), turn=turn)
 
 
@@ -282,7 +295,7 @@ def _trim(message: Message, chars: int) -> Message:
     if len(reply.text) <= chars + len(_TRIMMED) and images == reply.images:
         return message
     text = reply.text.removesuffix(_TRIMMED)[:chars] + _TRIMMED
-    return evolve(message, parts=(evolve(reply, text=text, images=images),))
+    return evolve(message, parts=(evolve(reply, text=text, images=images, pinned=False),))
 
 
 def without_images(message: Message, note: str, keep_last: int = 0) -> Message:

@@ -48,6 +48,8 @@ class ToolReply:
     text: str
     is_error: bool = False
     images: tuple[Image, ...] = ()
+    # Whether compaction is to keep the text. A provider can ignore it.
+    pinned: bool = False
 
 
 @frozen(kw_only=True)
@@ -140,6 +142,8 @@ def _part_to_dict(part: Part) -> dict[str, Any]:
         record["data"] = part.base64
     elif isinstance(part, ToolReply):
         record["images"] = list(map(_part_to_dict, part.images))
+        if not part.pinned:
+            del record["pinned"]
     return record
 
 

@@ -33,6 +33,7 @@ class ToolResult:
     """A result has two faces: a model reads `text` and `images`; a script reads `value` and `data`.
 
     On failure, `text` is the JSON envelope, `error` its message and `data` its details. `meta` is for the host.
+    `pinned` marks instructions that the model goes on working by, whose text compaction keeps for as long as it fits.
     """
 
     data: Any = None
@@ -43,6 +44,7 @@ class ToolResult:
     code: str | None = None
     error: str | None = None
     meta: Mapping[str, Any] = field(factory=dict)
+    pinned: bool = False
 
     @text.default
     def _data_as_json(self) -> str:

@@ -15,12 +15,14 @@ if TYPE_CHECKING:
 
 @frozen(kw_only=True)
 class Skill:
-    """A folder of instructions and scripts. `source` is personality, home, plugin, saved or workspace."""
+    """A folder of instructions and scripts. `source` is personality, home, plugin, saved, user or workspace."""
 
     name: str
     description: str
     source: str
     folder: Path
+    # True when a model may use it only after a person has named it.
+    only_when_named: bool = False
 
 
 @frozen(kw_only=True)

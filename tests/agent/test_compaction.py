@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from ethos_runtime import Attachment, ProviderError, Usage, tool
+from ethos_runtime import Attachment, ProviderError, ToolResult, Usage, tool
 from ethos_runtime.providers import Finish, Image, ModelInfo, TextChunk, ToolCallChunk
 from ethos_runtime.testing import ScriptedModel, call
 from tests.support.crashes import assert_valid_history
@@ -94,16 +94,68 @@ async def test_one_long_turn_is_compacted_and_keeps_its_request(open_runtime):
     assert all("count the stars" in request.messages[0].text for request in model.requests)
 
 
+RULES = 1234
+
+
+@tool(name="fetch", read_only=True)
+async def fetch_rules(size: int) -> ToolResult:
+    """Results of RULES characters or a multiple of that are pinned."""
+    return ToolResult(text=("r" if size % RULES else "R") * size, pinned=not size % RULES)
+
+
+def copies_of_rules(request, size=RULES):
+    return sum(message.text.count("R" * size) for message in request.messages)
+
+
+@pytest.mark.parametrize(("size", "is_summed_up"), [(2500, False), (150, True)])
+async def test_a_pinned_result_stays_whole_through_cuts_and_summaries(open_runtime, size, is_summed_up):
+    steps = 80 if is_summed_up else 5
+    plan = iter([[RULES], [RULES, size], *([size + n, 100] for n in range(steps)), "ok", "ok"])
+    model = Narrow(lambda _: next(plan), chars_per_token=3 if is_summed_up else 4)
+    events = await talk((await open_runtime(model=model, tools=[fetch_rules])).session("s"), 1)
+    assert of_type(events, "notice")
+    assert len(model.summaries) > 1 if is_summed_up else not model.summaries
+    assert all(map(copies_of_rules, model.requests[1:]))
+    assert copies_of_rules(model.requests[-1]) == 1
+    assert model.overflows == 0
+
+    before = model.requests[-1].messages
+    model.window = 10**6
+    await talk((await open_runtime(model=model, tools=[fetch_rules])).session("s"), 1)
+    assert model.requests[-1].messages[: len(before)] == before, "another process sees the same prompt"
+
+
+async def test_a_pinned_result_that_cannot_fit_is_cut_and_the_notice_says_so(open_runtime):
+    plan = iter([[RULES * 40], "ok"])
+    model = Narrow(lambda _: next(plan))
+    events = await talk((await open_runtime(model=model, tools=[fetch_rules])).session(), 1)
+    assert "Call the tool again" in model.requests[-1].messages[-1].text
+    assert "no room to keep 1 of the pinned results" in of_type(events, "notice")[0].message
+
+
+@pytest.mark.parametrize(("size", "stays"), [(RULES, True), (RULES * 3, False)])
+async def test_a_pinned_result_of_an_earlier_turn_gets_less_room(open_runtime, size, stays):
+    model = Narrow(lambda _: "ok" if model.requests[1:] else [size])
+    session = (await open_runtime(model=model, tools=[fetch_rules])).session()
+    await talk(session, 30, "word " * 200)
+    assert model.summaries
+    assert copies_of_rules(model.requests[-1], size) == stays
+    await session.compact()
+    await talk(session, 1)
+    assert not copies_of_rules(model.requests[-1])
+
+
 @pytest.mark.parametrize("seed", range(4))
 async def test_any_conversation_fits_and_another_process_sees_the_same_prompt(open_runtime, seed):
     dice = random.Random(seed)
 
     def plan(request):
         sizes = [dice.choice([10, 300, 3000, 30_000]) + dice.randrange(50) for _ in range(dice.randrange(3))]
+        sizes += [RULES * dice.choice([1, 2, 5, 30])] * (seed % 2 and dice.random() < 0.2)
         return sizes or "fine " * dice.randrange(1, 300)
 
     model = Narrow(plan, 8000, chars_per_token=dice.choice([3, 4]))
-    runtimes = [await open_runtime(model=model, tools=[fetch]) for _ in range(2)]
+    runtimes = [await open_runtime(model=model, tools=[fetch_rules]) for _ in range(2)]
     compacted = 0
     for _ in range(30):
         before = model.requests[-1].messages if model.requests else []

@@ -41,7 +41,7 @@ class Viewer:
             text = await asyncio.to_thread(files.read, skill, file, ctx.policy)
         else:
             text = await asyncio.to_thread(_instructions, ctx, skill)
-        return ToolResult(text=_page(ctx, text, offset), value=text[offset:])
+        return ToolResult(text=_page(ctx, text, offset), value=text[offset:], pinned=file.lower() in ("", "skill.md"))
 
 
 def _list(ctx: ToolContext[Any], found: Found, query: str) -> str:
