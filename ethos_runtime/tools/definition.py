@@ -8,10 +8,10 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Protocol, TypedDict, Unpack, overload
 
-from attrs import evolve, field, frozen
+from attrs import NOTHING, evolve, field, fields, frozen
 from attrs.validators import ge, gt, optional
 
-from ..errors import ConfigError
+from ..errors import ConfigError, did_you_mean
 from ..events import Audience, audiences_within
 from .arguments import ArgumentChecker, UnknownKey, fill_defaults
 from .schemas import schema_of
@@ -86,6 +86,7 @@ class Tool:
         **options: Unpack[ToolOptions],
     ) -> Tool:
         """A tool from raw JSON Schema. The handler is given the context and the checked arguments."""
+        _check_options(options)
         made = cls(
             name=name,
             description=description,
@@ -143,6 +144,12 @@ class Tool:
         return evolve(self, function=self.function.__get__(instance, owner))
 
 
+# The fields of a tool that are not read from its function.
+_OPTIONS = [
+    one.name for one in fields(Tool) if one.default is not NOTHING and one.name not in ("data_schema", "_signature")
+]
+
+
 class ToolSource(Protocol):
     """Tools that cost something to find. `tools()` is awaited in each turn of a personality that uses them.
 
@@ -158,16 +165,25 @@ class ToolSource(Protocol):
 
 
 @overload
-def tool(function: Callable[..., Any], /) -> Tool: ...
+def tool(
+    function: Callable[..., Any],
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    data: object = None,
+    **options: Unpack[ToolOptions],
+) -> Tool: ...
 @overload
 def tool(
-    *, name: str | None = None, data: object = None, **options: Unpack[ToolOptions]
+    *, name: str | None = None, description: str | None = None, data: object = None, **options: Unpack[ToolOptions]
 ) -> Callable[[Callable[..., Any]], Tool]: ...
 def tool(
     function: Callable[..., Any] | None = None,
     /,
     *,
     name: str | None = None,
+    description: str | None = None,
     data: object = None,
     **options: Unpack[ToolOptions],
 ) -> Tool | Callable[[Callable[..., Any]], Tool]:
@@ -175,12 +191,15 @@ def tool(
 
     `data` is the type of the result's `data`, for a function that returns a ToolResult.
     """
+    _check_options(options)
 
     def build(function: Callable[..., Any]) -> Tool:
+        if not callable(function):
+            raise ConfigError(f"`tool` takes a function, not {function!r:.80}. Options go by name: @tool(name=...).")
         signature = read_signature(function)
         return Tool(
             name=name or signature.name,
-            description=signature.description,
+            description=signature.description if description is None else description,
             input_schema=signature.input_schema,
             data_schema=signature.data_schema if data is None else schema_of(data),
             function=function,
@@ -188,4 +207,13 @@ def tool(
             **options,
         )
 
-    return build(function) if function else build
+    return build if function is None else build(function)
+
+
+def _check_options(options: Mapping[str, object]) -> None:
+    for option in options.keys() - _OPTIONS:
+        if option.endswith("schema"):
+            advice = " Schemas come from the type hints and `data`, or from Tool.from_schema."
+        else:
+            advice = did_you_mean(option, ("name", "description", *_OPTIONS)) or f" Known: {', '.join(_OPTIONS)}."
+        raise ConfigError(f"A tool has no option {option!r}.{advice}")

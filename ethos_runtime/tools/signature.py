@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import sys
 import typing
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
@@ -61,7 +62,7 @@ def read_signature(function: Callable[..., Any]) -> Signature:
     context_name, parameters, properties, required = None, {}, {}, []
     definitions: dict[str, Any] = {}
     defaults: dict[str, Callable[[], Any]] = {}
-    unbound = inspect.signature(partial(function, *bound_args) if bound_args else function).parameters
+    unbound = signature_of(partial(function, *bound_args) if bound_args else function).parameters
     declared = [parameter for name, parameter in unbound.items() if name not in bound_keywords]
     takes_self = bool(declared) and declared[0].name == "self"
 
@@ -70,7 +71,7 @@ def read_signature(function: Callable[..., Any]) -> Signature:
         try:
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                 raise TypeError("only named arguments have a schema")
-            hint = _resolve(parameter.annotation, function)
+            hint = resolve(parameter.annotation, function)
             if default is None:
                 hint = _without_none(hint)
             if (typing.get_origin(hint) or hint) is ToolContext:
@@ -122,18 +123,30 @@ def _without_partials(function: Callable[..., Any]) -> tuple[Callable[..., Any],
 
 def _returned_schema(function: Callable[..., Any]) -> dict[str, Any] | None:
     try:
-        hint = _resolve(inspect.signature(function).return_annotation, function)
+        hint = resolve(signature_of(function).return_annotation, function)
         return None if hint in (Any, str, None, NoneType, ToolResult) else schema_of(hint)
     except (TypeError, NameError):
         return None  # the shape is only a hint for scripts
 
 
-def _resolve(annotation: object, function: Callable[..., Any]) -> Any:
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """Its annotations may name what only type checkers import, so resolve just those that are needed."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(function, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function)
+
+
+def resolve(annotation: object, function: Callable[..., Any]) -> Any:
+    """The type that one of the function's annotations stands for. Raises NameError."""
     if annotation is inspect.Parameter.empty:
         return Any
     if type(annotation) is type:
         return annotation
-    if isinstance(annotation, str) and re.match(r"(\w+\.)*ToolContext\b", annotation):
+    written = annotation.__forward_arg__ if isinstance(annotation, typing.ForwardRef) else annotation
+    names_context = isinstance(written, str) and re.match(r"(\w+\.)*ToolContext\b", written)
+    if names_context or typing.get_origin(annotation) is ToolContext:
         return ToolContext  # its type argument may exist only for type checkers
     holder = type("Holder", (), {"__annotations__": {"hint": annotation}})
     namespace = getattr(inspect.unwrap(function), "__globals__", {})

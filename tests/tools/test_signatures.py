@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import sys
 from dataclasses import dataclass, field
 from typing import Annotated
 
@@ -166,3 +167,46 @@ async def test_a_private_attrs_field_keeps_its_name_beside_a_bound(open_runtime)
 
     runtime = await open_runtime(tools=[turn])
     assert (await runtime.call_tool("turn", {"page": {"size": 1, "_token": "t"}})).text == "t"
+
+
+def test_a_function_from_a_library_can_be_given_a_description():
+    def find(order: int) -> str:
+        """Internal.
+
+        Args:
+            order: Its number.
+        """
+
+    made = tool(find, description="Where an order is.", read_only=True)
+    assert (made.description, made.read_only) == ("Where an order is.", True)
+    assert made.input_schema["properties"]["order"]["description"] == "Its number."
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: tool(len, readonly=True), "no option 'readonly'. Did you mean 'read_only'"),
+        (lambda: tool(len, input_schema={}), "Tool.from_schema"),
+        (lambda: tool(function=len), "no option 'function'"),
+        (lambda: tool("find"), r"@tool\(name=...\)"),
+        (lambda: Tool.from_schema("a", "", {}, len, time_out=3), "Did you mean 'timeout'"),
+    ],
+)
+def test_a_wrong_option_is_named(make, message):
+    with pytest.raises(ConfigError, match=message):
+        make()
+
+
+DEFERRED = "" if sys.version_info >= (3, 14) else "from __future__ import annotations\n"
+
+
+@pytest.mark.parametrize(
+    "context", ["ToolContext[Shop]", "ToolContext[dict[str, Shop]]", "ToolContext[Shop | None]", "hidden.ToolContext"]
+)
+def test_annotations_may_name_what_only_type_checkers_import(context):
+    names = {"ToolContext": ToolContext}
+    exec(f"{DEFERRED}def stock(ctx: {context}, sku: str, shop: Shop) -> list[Row]: ...", names)
+    made = tool(functools.partial(names["stock"], shop=None))
+    assert made.input_schema["properties"] == {"sku": {"type": "string"}}
+    with pytest.raises(ConfigError, match="cannot take the argument 'shop': name 'Shop' is not defined"):
+        tool(names["stock"])
