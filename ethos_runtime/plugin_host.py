@@ -1,10 +1,11 @@
 """Loads plugins, each on its own, and collects what their hooks hand over."""
 
+import dataclasses
 import inspect
 import logging
 import sys
 import typing
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager, redirect_stdout
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -17,8 +18,10 @@ from attrs import define, field
 
 from . import hookspecs
 from .config import Config, structure
+from .config.strict import is_settings_class
 from .errors import ConfigError, describe, did_you_mean
 from .masking import Masker, Secret
+from .tools.signature import resolve, signature_of
 
 DISTRIBUTION = "ethos-runtime"
 HOOKS = tuple(name for name in vars(hookspecs) if name.startswith("ethos_"))
@@ -37,6 +40,8 @@ class Plugin:
     name: str
     distribution: str | None = None
     error: str | None = None
+    # True for one that is in `disabled_plugins`, and so was never imported.
+    disabled: bool = False
     provides: dict[str, list[Any]] = field(factory=dict)
     # By hook name, the hooks that are called later, with the open Runtime.
     deferred: dict[str, list[Callable[[object], list[Any]]]] = field(factory=dict)
@@ -66,6 +71,9 @@ class PluginHost:
             distribution = distributions[point.dist]
             gives_way = distribution == DISTRIBUTION and point.name in _ADDED_LATER and names.count(point.name) > 1
             plugin = self._add(f"ethos-{point.name}" if gives_way else point.name, distribution)
+            if plugin.name in config.disabled_plugins:
+                plugin.disabled = True
+                continue
             try:
                 with redirect_stdout(sys.stderr):  # stdout may be carrying JSON or MCP
                     self._load(plugin, point.load())
@@ -73,6 +81,8 @@ class PluginHost:
                 self._skip(plugin, error, needed=isinstance(error, _BadHook))
             except (Exception, SystemExit) as error:
                 self._skip(plugin, error, needed=False)
+        if not only_listing:
+            self._check_disabled()
         for target in given:
             plugin = self._add(_name_of(target), None)
             try:
@@ -109,13 +119,23 @@ class PluginHost:
                 if item.name in owners:
                     raise ConfigError(
                         f"The plugins {owners[item.name]!r} and {plugin.name!r} both hand {item.name!r} "
-                        f"to {hook}. Rename one or uninstall one."
+                        f"to {hook}. Rename one, or add one to disabled_plugins."
                     )
                 owners[item.name] = plugin.name
         return {item.name: item for item in self.provided(hook)}
 
+    def _check_disabled(self) -> None:
+        for name in self._config.disabled_plugins:
+            if name not in self.plugins:
+                raise ConfigError(
+                    f"disabled_plugins names {name!r}, but no such plugin is installed."
+                    f"{did_you_mean(name, self.plugins)} Take it out, or see `ethos plugin list` for the names."
+                )
+            if name == _ESSENTIAL:
+                raise ConfigError(f"{name!r} cannot be disabled. Turn its rules off one by one in [plugins.{name}].")
+
     def _add(self, name: str, distribution: str | None) -> Plugin:
-        if name in self.plugins:
+        if name in self.plugins and not self.plugins[name].disabled:
             first, second = (
                 source or "Runtime(plugins=...)" for source in (self.plugins[name].distribution, distribution)
             )
@@ -131,7 +151,7 @@ class PluginHost:
             return
         if needed or plugin.name in self._config.plugins or (plugin.builtin and plugin.name == _ESSENTIAL):
             raise ConfigError(f"The plugin {plugin.name!r} cannot be loaded: {plugin.error}") from error
-        log.warning("Skipped the plugin %r: %s. Fix it or uninstall it.", plugin.name, plugin.error)
+        log.warning("Skipped the plugin %r: %s. Fix it, or add it to disabled_plugins.", plugin.name, plugin.error)
 
     def _load(self, plugin: Plugin, target: object) -> None:
         instance = target() if isinstance(target, type) else target
@@ -182,14 +202,10 @@ class PluginHost:
         return call
 
     def _settings_for(self, plugin: Plugin, function: Any) -> object:
-        cls = function.__annotations__.get("settings", dict)
-        if isinstance(cls, str):
-            # Only this annotation is resolved: the others may name imports made for type checkers alone.
-            holder = type("Holder", (), {"__annotations__": {"settings": cls}})
-            cls = typing.get_type_hints(holder, inspect.unwrap(function).__globals__)["settings"]
+        cls = _settings_class(function)
         if (plugin.name, cls) not in self._settings:
             table = self._config.plugins.get(plugin.name, {})
-            settings = structure(table, cls, f"plugins.{plugin.name}") if attrs.has(cls) else dict(table)
+            settings = dict(table) if cls is dict else structure(table, cls, f"plugins.{plugin.name}")
             self._settings[plugin.name, cls] = settings
             for secret in secrets_in(settings):
                 self._masker.add(secret)
@@ -200,6 +216,22 @@ class _BadHook(ConfigError):
     """A hook that would silently never run, which for a watcher means a guard that is not there."""
 
 
+def _settings_class(hook: Callable[..., object]) -> type:
+    """What the hook wants its settings as. `dict` stands for the table as it was written."""
+    advice = "Annotate it with a module-level dataclass, attrs class or TypedDict"
+    try:
+        hint = resolve(signature_of(hook).parameters["settings"].annotation, hook)
+    except NameError as error:
+        raise _BadHook(f"the `settings` of {hook.__name__} has an unknown type: {error}. {advice}.") from None
+    if typing.get_origin(hint) is typing.Annotated:
+        hint = hint.__origin__
+    if is_settings_class(hint):
+        return typing.cast(type, hint)
+    if hint in (Any, object) or (typing.get_origin(hint) or hint) in (dict, Mapping, MutableMapping):
+        return dict
+    raise _BadHook(f"the `settings` of {hook.__name__} cannot be built as {hint}. {advice}, or with dict.")
+
+
 def secrets_in(value: object) -> Iterator[Secret]:
     """Every Secret in a tree of settings."""
     if isinstance(value, Secret):
@@ -207,7 +239,10 @@ def secrets_in(value: object) -> Iterator[Secret]:
     elif attrs.has(type(value)):
         for attribute in attrs.fields(type(value)):  # type: ignore[arg-type]
             yield from secrets_in(getattr(value, attribute.name))
-    elif isinstance(value, Mapping | list | tuple):
+    elif dataclasses.is_dataclass(type(value)):
+        for one in dataclasses.fields(value):  # type: ignore[arg-type]
+            yield from secrets_in(getattr(value, one.name, None))
+    elif isinstance(value, Mapping | list | tuple | set | frozenset):
         for item in value.values() if isinstance(value, Mapping) else value:
             yield from secrets_in(item)
 

@@ -1,8 +1,12 @@
 import asyncio
 import sys
 from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Any, TypedDict
 
 import attrs
+import msgspec
+import pydantic
 import pytest
 
 from ethos_runtime import ConfigError, Personality, Runtime, Secret, hookimpl, tool
@@ -111,6 +115,101 @@ def test_a_plugin_that_fails_on_import_is_skipped_unless_it_is_named(ethos, tmp_
     assert done.stdout == "(no matches)\n"
     (workspace / "config.yaml").write_text("plugins: shaky")
     assert ethos("tools", "list", "-p", ".", env=env).returncode == 2
+
+
+@dataclass
+class Login:
+    token: Secret
+
+
+@dataclass(frozen=True, slots=True)
+class ShopSettings:
+    limit: int = 5
+    logins: list[Login] = field(default_factory=list)
+
+
+class ShopTable(TypedDict, total=False):
+    limit: int
+    logins: list[Login]
+
+
+def shop(annotation, got):
+    def ethos_tools(self, settings):
+        got.append(settings)
+        return [tool(name="token")(lambda: "shop-token-0123456789")]
+
+    ethos_tools.__annotations__ = {"settings": annotation}
+    return type("shop", (), {"ethos_tools": hookimpl(ethos_tools)})
+
+
+@pytest.mark.parametrize("cls", [ShopSettings, ShopTable])
+async def test_settings_of_other_kinds_of_class_are_built_checked_and_masked(open_runtime, cls):
+    got, table = [], {"logins": [{"token": "shop-token-0123456789"}]}
+    runtime = await open_runtime(plugins=[shop(cls, got)], config={"plugins": {"shop": table}}, toolset=["token"])
+    Runtime(plugins=[shop(cls, got)])
+    assert got == [cls(logins=[Login(Secret(value="shop-token-0123456789"))]), cls()]
+    assert (await runtime.call_tool("token")).text == "[masked]"
+    for table, message in [({"limt": 1}, "Did you mean 'limit'"), ({"limit": "2"}, "shop.limit: must be a whole")]:
+        with pytest.raises(ConfigError, match=message):
+            Runtime(plugins=[shop(cls, got)], config={"plugins": {"shop": table}})
+
+
+@pytest.mark.parametrize("annotation", [pydantic.BaseModel, msgspec.Struct, ShopSettings | None, "Unknown"])
+def test_settings_that_cannot_be_built_are_never_given_as_a_dict(annotation):
+    with pytest.raises(ConfigError, match="Annotate it with a module-level dataclass"):
+        Runtime(plugins=[shop(annotation, [])])
+
+
+@pytest.mark.parametrize("annotation", [dict, dict[str, Any], Any])
+def test_settings_may_be_asked_for_as_they_were_written(annotation):
+    Runtime(plugins=[shop(annotation, got := [])], config={"plugins": {"shop": {"a": 1}}})
+    assert got == [{"a": 1}]
+
+
+def test_a_hooks_other_annotations_may_name_what_only_type_checkers_import():
+    deferred = "" if sys.version_info >= (3, 14) else "from __future__ import annotations\n"
+    names = {"ShopSettings": ShopSettings, "got": []}
+    exec(f"{deferred}def hook(self, settings: ShopSettings, home: Folder) -> Tools: got.append(settings)", names)
+    Runtime(plugins=[type("shop", (), {"ethos_tools": hookimpl(names["hook"])})])
+    assert names["got"] == [ShopSettings()]
+
+
+@pytest.fixture
+def install_finder(tmp_path, monkeypatch):
+    """Installs a plugin with one tool of the given name."""
+
+    def install(name):
+        source = f"import ethos_runtime as e\n@e.hookimpl\ndef ethos_tools(): return [e.tool(name={name!r})(lambda: 1)]"
+        install_plugin(tmp_path / "site", "finder", source)
+        monkeypatch.syspath_prepend(tmp_path / "site")
+
+    yield install
+    sys.modules.pop("finder", None)
+
+
+async def test_a_disabled_plugin_is_never_imported_and_keeps_its_table(open_runtime, install_finder, home, quick_ethos):
+    install_finder("grep")
+    home.mkdir()
+    (home / "ethos.toml").write_text('disabled_plugins = ["finder", "mcp"]\n[plugins.finder]\ndepth = 2')
+    runtime = await open_runtime(personality=Personality(id="p", plugins=["finder"], toolset=["grep"]))
+    assert (await runtime.policy()).not_in_effect == ("plugin finder: disabled",)
+    assert "finder (finder 1)\n  off, since" in (await asyncio.to_thread(quick_ethos, "plugin", "list")).stdout
+    assert (await asyncio.to_thread(quick_ethos, "personality", "list")).returncode == 0
+    assert "finder" not in sys.modules
+    with pytest.raises(ConfigError, match=r"both finder and workspace.*disabled_plugins"):
+        Runtime(config={})
+
+
+@pytest.mark.parametrize(("name", "message"), [("mpc", "Did you mean 'mcp'"), ("watchers", "cannot be disabled")])
+def test_a_name_that_disables_nothing_is_an_error(name, message):
+    with pytest.raises(ConfigError, match=message):
+        Runtime(config={"disabled_plugins": [name]})
+
+
+async def test_an_installed_plugins_tool_gives_way_to_the_programs_own(open_runtime, install_finder):
+    install_finder("find")
+    runtime = await open_runtime(tools=[tool(name="find")(lambda: "mine")])
+    assert (await runtime.call_tool("find")).text == "mine"
 
 
 async def test_importing_the_package_loads_nothing_heavy():

@@ -47,10 +47,10 @@ def _examine_settings(runtime: Runtime) -> Iterator[Finding]:
         str(runtime.config_path or f"the defaults, since there is no {runtime.home / 'ethos.toml'}"),
     )
     yield "ok", "store", f"{type(runtime.store).__name__} opens"
-    yield "ok", "plugins", ", ".join(name for name, plugin in runtime.plugins.items() if not plugin.error)
+    yield "ok", "plugins", ", ".join(name for name, one in runtime.plugins.items() if not (one.error or one.disabled))
     for name, plugin in runtime.plugins.items():
         if plugin.error:
-            yield "error", "plugins", f"{name} cannot be loaded: {plugin.error}. Fix it or uninstall it."
+            yield "error", "plugins", f"{name} cannot be loaded: {plugin.error}. Fix it, or add it to disabled_plugins."
     try:
         yield "ok", "model", runtime.model()
     except EthosError as error:

@@ -2,12 +2,13 @@
 
 import re
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import click
 
-from ..config import Config, find_home
+from ..config import Config, find_home, load_config
 from ..errors import ConfigError
 from ..masking import Masker
 from ..personality.loading import FILES, Personalities
@@ -89,5 +90,8 @@ def new(name: str, template: str) -> None:
 
 def _known_personalities(home: Path) -> Personalities:
     """The plugins get their default settings, so that a broken settings file hides no personality."""
-    host = PluginHost((), Config(), home, Masker(), only_listing=True)
+    disabled: tuple[str, ...] = ()
+    with suppress(ConfigError):
+        disabled = load_config(None, home)[0].disabled_plugins
+    host = PluginHost((), Config(disabled_plugins=disabled), home, Masker(), only_listing=True)
     return Personalities(home, host.provided("ethos_personalities"))

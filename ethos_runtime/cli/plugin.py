@@ -61,7 +61,9 @@ def _load_each(path: str | None) -> list[Plugin]:
 def _show(row: dict[str, Any]) -> None:
     say(f"{row['name']} ({'bundled' if row['bundled'] else row['distribution'] + ' ' + row['version']})")
     lines = [f"{kind}: {', '.join(names)}" for kind, names in row["adds"].items()]
-    for line in [f"failed: {row['error']}"] if row["error"] else lines or ["adds nothing with these settings"]:
+    if row["error"] or row["disabled"]:
+        lines = [f"failed: {row['error']}" if row["error"] else "off, since it is in disabled_plugins"]
+    for line in lines or ["adds nothing with these settings"]:
         say(f"  {line}")
 
 
@@ -86,6 +88,7 @@ def _describe(plugin: Plugin) -> dict[str, Any]:
         "bundled": plugin.builtin,
         "adds": adds,
         "error": plugin.error,
+        "disabled": plugin.disabled,
     }
 
 

@@ -62,6 +62,7 @@ class Config:
     docker: DockerSettings = DockerSettings()
     scripts: ScriptSettings = ScriptSettings()
     workspace: WorkspaceOptions = WorkspaceOptions()
+    disabled_plugins: tuple[str, ...] = ()
     plugins: dict[str, dict[str, Any]] = field(factory=dict, repr=False)
 
 

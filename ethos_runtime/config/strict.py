@@ -1,5 +1,6 @@
-"""Builds attrs classes from settings without coercing: `"false"` is never True, and a typo is never ignored."""
+"""Builds classes from settings without coercing: `"false"` is never True, and a typo is never ignored."""
 
+import dataclasses
 import math
 import typing
 from collections.abc import Callable, Iterator, Mapping
@@ -21,12 +22,28 @@ _KINDS = {str: "text", int: "a whole number", float: "a number", bool: "true or 
 
 def structure(table: Mapping[str, Any], cls: type[T], where: str = "") -> T:
     """`where` is the table's dotted name, for messages."""
-    if not table and all(field.default is not attrs.NOTHING for field in attrs.fields(cls)):  # type: ignore[arg-type]
-        return cls()  # spares the import of cattrs
     try:
+        if not table and attrs.has(cls) and all(field.default is not attrs.NOTHING for field in attrs.fields(cls)):
+            return typing.cast(T, cls())  # spares the import of cattrs
         return _converter().structure(table, cls)
     except Exception as error:
         raise ConfigError(" ".join(_explain(error, where))) from None
+
+
+def is_settings_class(cls: object) -> bool:
+    return isinstance(cls, type) and (attrs.has(cls) or dataclasses.is_dataclass(cls) or _is_typed_dict(cls))
+
+
+def _is_typed_dict(cls: object) -> bool:
+    return hasattr(cls, "__required_keys__")  # typing.is_typeddict does not know that of typing_extensions
+
+
+def _keys_of(cls: Any) -> list[str]:
+    if attrs.has(cls):
+        return [str(field.alias) for field in attrs.fields(cls)]
+    return (
+        [field.name for field in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else [*cls.__annotations__]
+    )
 
 
 @cache
@@ -37,7 +54,10 @@ def _converter() -> "cattrs.Converter":
     converter = cattrs.Converter(forbid_extra_keys=True)
 
     def table(cls: Any) -> Callable[[Any, Any], object]:
-        generate = converter.gen_structure_attrs_fromdict if attrs.has(cls) else converter.gen_structure_mapping
+        generate: Callable[[Any], Any] = converter.gen_structure_mapping
+        if is_settings_class(cls):
+            is_dict = _is_typed_dict(cls)
+            generate = converter.gen_structure_typeddict if is_dict else converter.gen_structure_attrs_fromdict
         return _guarded(generate(cls), Mapping, "a table")
 
     def sequence(cls: Any) -> Callable[[Any, Any], object]:
@@ -45,7 +65,7 @@ def _converter() -> "cattrs.Converter":
         kind = list if (typing.get_origin(cls) or cls) is list else tuple
         return _guarded(lambda value, _: kind(items(value, cls)), list | tuple, 'a list, such as ["a", "b"]')
 
-    converter.register_structure_hook_factory(lambda cls: attrs.has(cls) or is_mapping(cls), table)
+    converter.register_structure_hook_factory(lambda cls: is_settings_class(cls) or is_mapping(cls), table)
     converter.register_structure_hook_factory(is_sequence, sequence)
     converter.register_structure_hook_func(_is_literal, _choice)
     converter.register_structure_hook(Path, lambda value, _: Path(_scalar(value, str)).expanduser())
@@ -111,7 +131,7 @@ def _explain(error: BaseException, where: str) -> Iterator[str]:
         for inner in plain:
             yield from _explain(inner, where)
     elif isinstance(error, cattrs.ForbiddenExtraKeysError):
-        known = [str(field.alias).rstrip("_") for field in attrs.fields(error.cl)]
+        known = [key.rstrip("_") for key in _keys_of(error.cl)]
         for key in sorted(error.extra_fields):
             yield f"Unknown setting {below(key)!r}.{did_you_mean(key, known) or ' Known: ' + ', '.join(known) + '.'}"
     elif isinstance(error, KeyError):

@@ -92,7 +92,8 @@ class PolicyMaker:
                     f"The personality {personality.id} needs the plugin {name!r}, which cannot be loaded: {error}. "
                     "Fix the plugin, or take it out of the personality's `plugins`."
                 )
-        return [f"plugin {name}: not installed" for name in personality.plugins if name not in self.plugins]
+        absent = [name for name in personality.plugins if name not in self.plugins or self.plugins[name].disabled]
+        return [f"plugin {name}: {'disabled' if name in self.plugins else 'not installed'}" for name in absent]
 
     def _workspace(self, personality: Personality, given: Path) -> Workspace:
         variables = {"${CWD}": str(given), "${ETHOS_HOME}": str(self.home), "${self}": personality.id}

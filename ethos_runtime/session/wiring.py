@@ -106,8 +106,9 @@ async def open_services(services: Services, host: PluginHost) -> AsyncExitStack:
 def _catalog(host: PluginHost, own_tools: Sequence[Tool]) -> Catalog:
     catalog = Catalog()
     for plugin in host.plugins.values():
-        catalog.add(plugin.provides.get("ethos_tools", ()), Origin(plugin=plugin.name, builtin=plugin.builtin))
-    catalog.add(own_tools, Origin(plugin="Runtime(tools=...)", replaces_builtins=True))
+        origin = Origin(plugin=plugin.name, builtin=plugin.builtin, installed=plugin.distribution is not None)
+        catalog.add(plugin.provides.get("ethos_tools", ()), origin)
+    catalog.add(own_tools, Origin(plugin="Runtime(tools=...)", replaces_installed=True))
     if run_code.NAME in catalog.tools:
         raise ConfigError(f"{catalog.tools[run_code.NAME][1].plugin} gives a tool named run_code. Rename it.")
     return catalog

@@ -32,8 +32,10 @@ class Origin:
 
     plugin: str
     builtin: bool = False
-    # The host program's own tool may take a built-in's name. It gets none of that tool's privileges.
-    replaces_builtins: bool = False
+    # True for a plugin that is there because it is installed, which the host program may know nothing of.
+    installed: bool = False
+    # The host program's own tool may take the name of an installed one. It gets none of that tool's privileges.
+    replaces_installed: bool = False
 
 
 @frozen(kw_only=True)
@@ -113,10 +115,12 @@ def _add(tools: dict[str, tuple[Tool, Origin]], tool: Tool, origin: Origin) -> N
     if name not in tools or _gives_way(name, holder := tools[name][1], to=origin):
         tools[name] = tool, origin
     elif not _gives_way(name, origin, to=holder):
+        or_disable = ", or add an installed plugin to disabled_plugins" if holder.installed or origin.installed else ""
         raise ConfigError(
-            f"The tool {name!r} comes from both {holder.plugin} and {origin.plugin}. Rename one with @tool(name=...)."
+            f"The tool {name!r} comes from both {holder.plugin} and {origin.plugin}. "
+            f"Rename one with @tool(name=...){or_disable}."
         )
 
 
 def _gives_way(name: str, origin: Origin, *, to: Origin) -> bool:
-    return origin.builtin and (to.replaces_builtins or name in _NEWER_THAN_PLUGINS)
+    return (origin.installed and to.replaces_installed) or (origin.builtin and name in _NEWER_THAN_PLUGINS)
