@@ -24,9 +24,9 @@ from ..tools import Policy, ToolContext
 from ..tools.change_log import FOLDER, ChangeLog, FileChange, Version, same, version_at
 from ..tools.scope import Scope
 from ..workspace.arguments import counted, first_few
-from ..workspace.changes.atomic import Change, commit, locked
 from ..workspace.content import is_binary
 from ..workspace.diffs import unified_diff
+from ..workspace.editing.atomic import Change, commit, locked
 from .binding import SessionBinding
 from .running import RunningTurn
 from .services import Services

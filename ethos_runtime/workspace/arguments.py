@@ -64,7 +64,7 @@ def require_size(what: str, characters: int, limit: int = _MAX_CHANGE_CHARS) -> 
 def named_paths(tool: str, args: Mapping[str, Any]) -> list[str]:
     """Every path that a call names, as it was given."""
     if tool == "apply_patch":
-        from .changes.patch_format import parse_patch
+        from .editing.patch_format import parse_patch
 
         try:
             blocks = parse_patch(args["patch"])

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 from ..config.workspace import WorkspaceOptions
 from ..hookspecs import hookimpl
 from ..tools import Tool
-from .changes.moving import copy, mkdir, move, remove
-from .changes.patching import apply_patch
-from .changes.replacing import replace
-from .changes.writing import edit_file, multi_edit, write_file
+from .editing.moving import copy, mkdir, move, remove
+from .editing.patching import apply_patch
+from .editing.replacing import replace
+from .editing.writing import edit_file, multi_edit, write_file
 from .inspecting import diff, file_stat, read_image
 from .reading import read_file, read_files
 from .search.grep import grep

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 from ...tools import ToolError, tool
 from ...tools.confinement import os_errors
 from ..arguments import Context, Count
-from ..changes.atomic import locked
 from ..content import split_lines, with_lf
+from ..editing.atomic import locked
 from .launching import SHELL, escaped_size, host_launch, is_confined, naming_the_shell, working_folder
 
 if TYPE_CHECKING:

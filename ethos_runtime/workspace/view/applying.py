@@ -22,7 +22,7 @@ from ...tools import ToolError, ToolResult
 from ...tools.confinement import within
 from ...tools.holding import PENDING
 from ..arguments import Context, first_few
-from ..changes.atomic import Change, cleared, commit, file_exists, locked, made_folder, recorded
+from ..editing.atomic import Change, cleared, commit, file_exists, locked, made_folder, recorded
 from . import entries, limits
 from .guard import FileGuard
 from .reading import Reader
