@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import unicodedata
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING
 
 from attrs import define, evolve, field
@@ -27,8 +27,9 @@ if TYPE_CHECKING:
 
 # The kind of record. Its key is `<turn>/<safe name>`.
 ATTACHMENT = "attachment"
-_MOST_FILES = 100
+_MOST_FILES, _MOST_IMAGES = 100, 500
 _INLINE_BYTES_PER_FILE, _INLINE_BYTES_PER_MESSAGE = 16 * 1024, 64 * 1024
+_NAME_CHARS = 1000
 _STEM_BYTES, _SUFFIX_BYTES, _MEDIA_TYPE_CHARS = 100, 16, 200
 # Anthropic refuses a request of over 32 MB, and base64 adds a third.
 _LARGEST_PDF_SHOWN = 20 * 2**20
@@ -52,7 +53,7 @@ async def take_in(turn: RunningTurn, files: Sequence[Attachment], screen: Screen
     taken = TakenIn()
     if not files:
         return taken
-    _check_amount(files, turn.services.config.sessions.max_attachments_mb)
+    check_amount(files, turn.services.config.sessions.max_attachments_mb)
     if not isinstance(store := turn.services.store, KeepsRecords):
         for file in files:
             if not _is_image(file):
@@ -60,12 +61,12 @@ async def take_in(turn: RunningTurn, files: Sequence[Attachment], screen: Screen
             taken.parts.append(Image(data=file.data, media_type=file.media_type))
         return taken
 
-    names: set[str] = set()
+    names: dict[str, int] = {}
     inline_room = _INLINE_BYTES_PER_MESSAGE
     for file in files:
         data, media_type = bytes(file.data), turn.masker.mask(valid_unicode(file.media_type))[:_MEDIA_TYPE_CHARS]
-        name = safe_name(turn.masker.mask(await screen(file.name)) if file.name else "", media_type, names)
-        names.add(name.casefold())
+        given_name = turn.masker.mask(await screen(file.name)) if file.name else ""
+        name = _unique(_safe_name(given_name, media_type), names)
         key = f"{turn.id}/{name}"
         described = AttachedFile(path=f"{ATTACHMENTS_DIRECTORY}/{key}", media_type=media_type, size=len(data))
         if _is_image(file):
@@ -101,20 +102,28 @@ def without_useless_paths(message: Message, policy: Policy) -> Message:
     return message
 
 
-def safe_name(name: str, media_type: str, taken: Collection[str]) -> str:
-    """A name that is one plain word to a shell, a glob and any file system. `taken` holds names in folded case."""
-    last = re.split(r"[/\\]", unicodedata.normalize("NFC", name))[-1]
+def _safe_name(name: str, media_type: str) -> str:
+    """A name that is one plain word to a shell, a glob and any file system."""
+    last = name.replace("\\", "/").rpartition("/")[2]
+    if len(last) > 2 * _NAME_CHARS:  # only its two ends can matter
+        last = last[:_NAME_CHARS] + last[-_NAME_CHARS:]
+    last = unicodedata.normalize("NFC", last)
     plain = "".join(char if char in "._-" or unicodedata.category(char)[0] in "LMN" else "_" for char in last)
     stem, suffix = os.path.splitext(re.sub("_+", "_", plain).lstrip(".-").rstrip("."))
     if not stem.strip("_"):
         import mimetypes
 
         stem, suffix = "file", suffix or mimetypes.guess_extension(media_type.partition(";")[0].strip()) or ""
-    stem, suffix = head_bytes(stem, _STEM_BYTES), head_bytes(suffix, _SUFFIX_BYTES)
-    unique, number = stem + suffix, 1
+    return head_bytes(stem, _STEM_BYTES) + head_bytes(suffix, _SUFFIX_BYTES)
+
+
+def _unique(name: str, taken: dict[str, int]) -> str:
+    """The name, with a number if it is taken. `taken` has each name in folded case, with the last number it got."""
+    (stem, suffix), unique = os.path.splitext(name), name
     while unique.casefold() in taken:
-        number += 1
-        unique = f"{stem}-{number}{suffix}"
+        taken[name.casefold()] += 1
+        unique = f"{stem}-{taken[name.casefold()]}{suffix}"
+    taken[unique.casefold()] = 1
     return unique
 
 
@@ -156,13 +165,16 @@ class StoredFiles:
         return None if record is None else record.blob
 
 
-def _check_amount(files: Sequence[Attachment], most_mb: float) -> None:
+def check_amount(files: Sequence[Attachment], most_mb: float) -> None:
+    """Raises ConfigError if one message cannot bring all of these."""
     if sum(len(file.data) for file in files) > most_mb * 2**20:
         raise ConfigError(
             f"The attachments are over {most_mb:g} MB. Send less, or raise max_attachments_mb under [sessions]."
         )
     if (count := sum(not _is_image(file) for file in files)) > _MOST_FILES:
         raise ConfigError(f"A message takes at most {_MOST_FILES} files, not {count:,}. Send them in an archive.")
+    if (count := len(files) - count) > _MOST_IMAGES:
+        raise ConfigError(f"A message takes at most {_MOST_IMAGES} images, not {count:,}. Send them in an archive.")
 
 
 def _is_image(file: Attachment) -> bool:

@@ -205,6 +205,16 @@ async def test_a_provider_that_declares_nothing_gets_only_text_and_images(open_r
     assert "a.pdf is not shown" in model.requests[0].messages[0].text
 
 
+async def test_many_images_of_one_name_are_numbered_and_too_many_are_refused(open_runtime):
+    session, image = (await open_runtime(tools=[])).session("s"), Attachment(b"x", "image/png", "x" * 10**6 + ".png")
+    assert "at most 500 images, not 501" in (await session.add("", attachments=[image] * 501)).reason
+    names = ["a.png", "A-2.png", *["A.png"] * 497]
+    await session.add("", attachments=[image, *(Attachment(b"x", "image/png", name) for name in names)])
+    (message,) = await session.messages()
+    numbered = [f"A-{number}.png" for number in range(2, 500)]
+    assert [os.path.basename(file.path) for file in message.files] == ["x" * 100 + ".png", "a.png", *numbered]
+
+
 async def test_a_refused_message_does_not_use_up_its_key(open_runtime):
     runtime = await open_runtime(model=ScriptedModel("ok"), config={"sessions": {"max_attachments_mb": 0.01}})
     session = runtime.session("s")
