@@ -16,6 +16,10 @@ class StoreError(EthosError):
     """The store cannot be opened, read or written."""
 
 
+class StoreFull(StoreError):
+    """The disk has no room for the write."""
+
+
 class LeaseLost(StoreError):
     """Someone else holds the session now, so this holder may not write."""
 
@@ -159,8 +163,11 @@ class Store(Protocol):
     async def append(self, lease: Lease, batch: Batch) -> None:
         """Commit all of the batch or none of it. Raises LeaseLost."""
 
-    async def messages(self, session: str, start: int = 0) -> list[Message]:
-        """The transcript, from the message with that index."""
+    async def messages(self, session: str, start: int = 0, *, page_bytes: int | None = None) -> list[Message]:
+        """The transcript, from the message with that index.
+
+        With `page_bytes`, it reads only a page of about that size or less, which is empty only at the end.
+        """
 
     async def events(
         self,

@@ -126,7 +126,8 @@ class Pruning:
         """The keys of the pieces that are needed by the request records with this `data`."""
         return {key for data in requests for key in data.get("pieces", ())}
 
-    def count(self, *, sessions: int, events: int, records: int) -> None:
+    def count(self, *, sessions: int = 0, events: int = 0, records: int = 0) -> None:
+        """Call it once the removal is committed."""
         self._removed.update(sessions=int(sessions), events=events, records=records)
 
     def report(self) -> PruneReport:

@@ -20,9 +20,9 @@ class RecordKind(StrEnum):
     PAUSE = "pause"
     # Pruning never removes a session that has one. `data["claimed"]` is when a firing that is not over was begun.
     JOB = "job"
-    # What a model was sent in a turn. It is pruned with the turn's events, and `data["pieces"]` lists the keys of
-    # the pieces that it needs. A piece is pruned once no request lists it. Both may quote anyone in the session,
-    # and any note that the tenant shares.
+    # What a model was sent in the turn that is its key. It is pruned with the turn's events, and `data["pieces"]`
+    # lists the keys of the pieces that it needs. A piece is pruned once no request lists it. Both may quote anyone
+    # in the session, and any note that the tenant shares.
     REQUEST = "request"
     REQUEST_PIECE = "request_piece"
     # A list of tools that many sessions' requests name. It belongs to no session, and is never erased or pruned.

@@ -66,6 +66,8 @@ class StoreContract(AbilitiesContract):
         await store.release(lease)
         assert await store.messages("s") == messages
         assert await store.messages("s", 2) == messages[2:]
+        assert await store.messages("s", 1, page_bytes=1) == messages[1:2]
+        assert await store.messages("s", len(messages), page_bytes=1) == []
         assert list((await store.messages("s"))[1].calls[0].args) == ["z", "a"], "prompt caching needs the order"
         assert [evolve(stored, cursor=None) for stored in await store.events()] == [event]
         assert await store.turn_for_key("s", "k") == "t"

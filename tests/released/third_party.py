@@ -55,8 +55,8 @@ class Vault:
         json.dumps(dict(batch.state or {}))
         await self._inner.append(lease, batch)
 
-    async def messages(self, session, start=0):
-        return await self._inner.messages(session, start)
+    async def messages(self, session, start=0, *, page_bytes=None):
+        return await self._inner.messages(session, start, page_bytes=page_bytes)
 
     async def events(self, *, after=None, session=None, after_seq=0, turn=None, audiences=None, types=None, limit=500):
         return await self._inner.events(

@@ -5,13 +5,16 @@ import json
 import sqlite3
 from collections import Counter
 from contextlib import aclosing
+from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import pytest
 
 from ethos_runtime.concurrency import stop
 from ethos_runtime.eventlog import following
+from ethos_runtime.events import TurnEnd, TurnStart
 from ethos_runtime.providers import Message, Text
-from ethos_runtime.store import Batch, StoreError
+from ethos_runtime.store import Batch, PruneReport, Pruning, RecordKind, SqliteStore, StoredRecord, StoreError
 from ethos_runtime.store.sqlite import scrubbing
 from ethos_runtime.testing import ScriptedModel
 from ethos_runtime.testing.store_contract import add_turn
@@ -123,6 +126,63 @@ async def test_a_long_session_is_searched_whole_and_latest_first(open_runtime, s
         assert [int(hit.text.split()[1]) for hit in hits] == [400, 399, 200, 199, 0]
         assert len(await store.search("line", tenant="t", session=session, limit=300)) == 300
         assert await store.search("rare", tenant=None, session=session) == []
+
+
+async def add_long_log(store, *, old, new):
+    """Each turn has a key, a request and a piece of its own."""
+    lease, now = await store.acquire("s"), datetime.now(UTC)
+    events, records = [], []
+    for number in range(old + new):
+        turn = f"turn-{number}"
+        header = {"session": "s", "turn": turn, "time": now - timedelta(days=9 if number < old else 0)}
+        events += [
+            TurnStart(seq=2 * number + 1, text="x", sender="ann", **header),
+            TurnEnd(seq=2 * number + 2, status="completed", text="", **header),
+        ]
+        records += [
+            StoredRecord(session="s", kind=RecordKind.REQUEST, key=turn, turn=turn, data={"pieces": [turn]}),
+            StoredRecord(session="s", kind=RecordKind.REQUEST_PIECE, key=turn),
+        ]
+    await store.append(lease, Batch(events=events, records=records, keys={one.turn: one.turn for one in events}))
+    await store.release(lease)
+
+
+def count_sqlite_steps(store, work):
+    return store._writer.run(sqlite3.Connection.set_progress_handler, lambda: work.update(steps=1), 100)
+
+
+async def count_postgresql_rows(store, work):
+    atomically = store._database.atomically
+    so_far = """
+        SELECT sum(pg_stat_get_xact_tuples_returned(oid))::int AS rows FROM pg_class
+        WHERE relnamespace = 'ethos'::regnamespace
+    """
+
+    async def counted(step, fetch):
+        (before,), result, (after,) = await fetch(so_far), await step(fetch), await fetch(so_far)
+        work.update(rows=after["rows"] - before["rows"])
+        return result
+
+    store._database.atomically = lambda step: atomically(partial(counted, step))
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
+async def test_pruning_holds_its_locks_for_what_it_removes_and_not_for_what_stays(
+    open_runtime, postgres, tmp_path, monkeypatch, kind
+):
+    monkeypatch.setattr(Pruning, "EVENTS_PER_CUT", 20)
+    monkeypatch.setattr(scrubbing, "_LARGEST_REWRITE_BYTES", 0)
+
+    async def cost(new):
+        address = SqliteStore(tmp_path / f"{new}.db") if kind == "sqlite" else await postgres.new_database()
+        store, work = (await open_runtime(tools=[], store=address)).store, Counter()
+        await add_long_log(store, old=100, new=new)
+        await (count_sqlite_steps if kind == "sqlite" else count_postgresql_rows)(store, work)
+        assert await store.prune(timedelta(days=1)) == PruneReport(events=200, records=200)
+        assert [await store.turn_for_key("s", f"turn-{number}") for number in (99, 100)] == [None, "turn-100"]
+        return work.total()
+
+    assert await cost(1000) < 1.5 * await cost(10)
 
 
 async def pages_read(store, action):

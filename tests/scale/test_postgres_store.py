@@ -1,7 +1,9 @@
 """The PostgreSQL store keeps the contract, also when the server or another process misbehaves."""
 
 import asyncio
-from contextlib import AsyncExitStack
+import itertools
+from contextlib import AsyncExitStack, asynccontextmanager
+from datetime import UTC, datetime, timedelta
 
 import asyncpg
 import pytest
@@ -10,7 +12,7 @@ from ethos_plugins.postgres.settings import PostgresSettings
 from ethos_plugins.postgres.store import PostgresStore
 
 from ethos_runtime.events import TurnStart
-from ethos_runtime.store import Batch, LeaseLost, NoteKey, Signal, StoreError
+from ethos_runtime.store import Batch, LeaseLost, NoteKey, PruneReport, Signal, StoreError
 from ethos_runtime.testing.store_contract import StoreContract, add_turn
 from tests.support.machine import eventually
 from tests.support.servers import sql
@@ -120,6 +122,41 @@ async def test_a_statement_whose_reply_is_lost_takes_effect_once(open_store, mon
     assert lease.token == 1
     assert len(await store.events()) == 1
     assert await store.read_note(NOTE) == "once"
+
+
+async def test_erasure_and_pruning_wait_for_a_restart(open_runtime, database, postgres):
+    runtime = await open_runtime(tools=[], store=database)
+    await add_turn(runtime.store, "old", "x", time=datetime.now(UTC) - timedelta(days=9))
+    await add_turn(runtime.store, "deleted", "x")
+    await add_turn(runtime.store, "anns", "x", sender="ann")
+    await asyncio.to_thread(postgres.stop)
+    removals = asyncio.gather(runtime.delete_session("deleted"), runtime.store.forget_sender("ann"))
+    await asyncio.to_thread(postgres.start)
+    assert await removals == [True, ["anns"]]
+
+    async with runtime.store._database.transaction() as blocker:
+        await blocker.execute("LOCK ethos.log_floor IN EXCLUSIVE MODE")
+        pruning = asyncio.create_task(runtime.prune(timedelta(days=1)))
+        await eventually(lambda: waiting_for_locks(database, 1))
+        await sql(database, "SELECT pg_terminate_backend(pid) FROM pg_locks WHERE NOT granted")
+    assert await pruning == PruneReport(sessions=1, events=4)
+
+
+async def test_an_erasure_whose_commit_is_not_confirmed_still_says_what_it_erased(open_store, monkeypatch):
+    store, transaction, failures = await open_store(), Database.transaction, itertools.cycle([True, False])
+    await add_turn(store, "deleted", "x")
+    await add_turn(store, "anns", "x", sender="ann")
+
+    @asynccontextmanager
+    async def unconfirmed(self):
+        async with transaction(self) as connection:
+            yield connection
+        if next(failures):
+            raise Unreachable("The connection broke.")
+
+    monkeypatch.setattr(Database, "transaction", unconfirmed)
+    assert await store.delete_session("deleted") is True
+    assert await store.forget_sender("ann") == ["anns"]
 
 
 async def test_one_bad_batch_fails_alone(open_store):

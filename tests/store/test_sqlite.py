@@ -50,7 +50,7 @@ def sql(path, statement):
 async def test_the_default_store_is_a_private_file_in_the_home(open_runtime, home):
     await (await open_runtime(model=ScriptedModel("hi"), tools=[])).session().ask("hello")
     modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in [home, *home.iterdir()]}
-    assert modes == {"home": 0o700, "sessions.db": 0o600, "sessions.db-wal": 0o600, "sessions.db-shm": 0o600}
+    assert modes == {"home": 0o700} | {f"sessions.db{end}": 0o600 for end in ("", "-wal", "-shm", "-reserve")}
 
 
 async def test_ethos_run_carries_a_session_on(ethos, home):

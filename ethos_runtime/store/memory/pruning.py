@@ -17,7 +17,7 @@ def prune(tables: Tables, pruning: Pruning, spare: Collection[str]) -> None:
             events,
             last_seq=row.pruned + len(events),
             last_written=max(filter(None, written), default=None),
-            in_turn=bool(row.inbox or (events and events[-1].type != "turn_end")),
+            in_turn=bool(row.inbox),
             has_spared_records=any(
                 kept.kind in spare for name in (session, row.parent) if name for kept in tables.records.of(name)
             ),

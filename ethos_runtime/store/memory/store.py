@@ -64,8 +64,9 @@ class MemoryStore:
             self._tables.add_event(row, event, self._tables.head + 1)
         self._grew.set()
 
-    async def messages(self, session: str, start: int = 0) -> list[Message]:
-        return self._tables.sessions[session].messages[start:] if session in self._tables.sessions else []
+    async def messages(self, session: str, start: int = 0, *, page_bytes: int | None = None) -> list[Message]:
+        stored = self._tables.sessions[session].messages if session in self._tables.sessions else []
+        return stored[start:] if page_bytes is None else stored[start : start + 1]
 
     async def events(
         self,

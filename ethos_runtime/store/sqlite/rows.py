@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Sequence
+from contextlib import closing
 from datetime import UTC, datetime
 from sqlite3 import Connection
 from typing import Any
@@ -97,11 +98,16 @@ def _update_session(db: Connection, session: str, columns: dict[str, object]) ->
     db.execute(f"UPDATE sessions SET {' = ?, '.join(columns)} = ? WHERE id = ?", [*columns.values(), session])
 
 
-def messages(db: Connection, session: str, start: int) -> list[Message]:
-    rows = db.execute(
-        "SELECT body FROM messages WHERE session = ? AND position >= ? ORDER BY position", [session, start]
-    )
-    return [message_from_dict(json.loads(body)) for (body,) in rows.fetchall()]
+def messages(db: Connection, session: str, start: int, page_bytes: int | None) -> list[Message]:
+    query = "SELECT body FROM messages WHERE session = ? AND position >= ? ORDER BY position"
+    found, size = [], 0
+    with closing(db.execute(query, [session, start])) as rows:
+        for (body,) in rows:
+            found.append(message_from_dict(json.loads(body)))
+            size += len(body)
+            if page_bytes is not None and size >= page_bytes:
+                break
+    return found
 
 
 def events(

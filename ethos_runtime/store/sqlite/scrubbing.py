@@ -6,15 +6,16 @@ for that reader with the write lock held, so the waiting is done here, in the ev
 """
 
 import asyncio
+from contextlib import suppress
 from sqlite3 import Connection
 from typing import Any
 
 from ...concurrency import settle, stop
-from ..contract import StoreError
+from ..contract import StoreError, StoreFull
 from .schema import BUSY_SECONDS
 from .worker import Worker
 
-# Rewriting a larger file would hold up every turn for seconds.
+# Rewriting more than this would hold up every turn for seconds.
 _LARGEST_REWRITE_BYTES = 256 * 2**20
 _PATIENCE_SECONDS = 90
 _CLOSING_SECONDS = 2
@@ -55,24 +56,35 @@ class Scrubber:
         await asyncio.shield(erasure)
         async with self._one_at_a_time:
             # A rewrite copies the whole file into the log, so it too waits until the log can be emptied.
-            await self._empty_log()
-            await self._writer.run(_rewrite)
+            with suppress(StoreFull):  # the file cannot grow to take the log in, and the rewrite may shrink it
+                await self._empty_log()
+            try:
+                await self._writer.run(_rewrite)
+            except StoreFull:
+                await self._empty_log()  # of the part of the copy that did fit
+                raise StoreFull(
+                    "The content is removed, but the disk has no room to rewrite the store, so traces may stay in "
+                    "its unused pages. Free some disk space, and erase again."
+                ) from None
             await self._empty_log()
 
     async def _empty_log(self) -> None:
         pause = 0.01
-        while not await self._writer.run(_try_to_empty_log):  # noqa: ASYNC110 - nothing announces a reader's end
+        while not await self._writer.run(try_to_empty_log):  # noqa: ASYNC110 - nothing announces a reader's end
             await asyncio.sleep(pause := min(pause * 2, _LONGEST_PAUSE_SECONDS))
 
 
 def _rewrite(db: Connection) -> None:
     db.execute("INSERT INTO search_index (search_index) VALUES ('optimize')")
-    (size,) = db.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size").fetchone()
-    if size <= _LARGEST_REWRITE_BYTES:
+    (size_in_use,) = db.execute(
+        "SELECT (page_count - freelist_count) * page_size "
+        "FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+    ).fetchone()
+    if size_in_use <= _LARGEST_REWRITE_BYTES:
         db.execute("VACUUM")
 
 
-def _try_to_empty_log(db: Connection) -> bool:
+def try_to_empty_log(db: Connection) -> bool:
     db.execute(f"PRAGMA busy_timeout = {_LOCK_MILLISECONDS}")
     try:
         busy, *_ = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()

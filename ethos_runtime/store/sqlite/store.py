@@ -1,27 +1,30 @@
 """The event loop's side of the SQLite store."""
 
 import asyncio
+import logging
 import os
-from collections.abc import AsyncIterable, AsyncIterator, Collection
-from contextlib import suppress
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from pathlib import Path
+from sqlite3 import Connection
 from typing import Any, TypeVar
 
 from ...events import Event
 from ...providers import Message, Usage
-from ..contract import Batch, Lease, NoteKey, NotePiece, Record, SearchHit, SessionInfo, Signal, StoreError
+from ..contract import Batch, Lease, NoteKey, NotePiece, Record, SearchHit, SessionInfo, Signal, StoreError, StoreFull
 from ..pruning import PruneReport, Pruning
 from ..records import StoredRecord
 from ..shared import in_utc, lease_lost, position_of, search_words
 from . import erasing, leases, pruning, queries, records, rows, search, transfer
-from .scrubbing import Scrubber
+from .reserve import Reserve
+from .scrubbing import Scrubber, try_to_empty_log
 from .watch import POLL_SECONDS, Watch
 from .worker import Worker
 
 T = TypeVar("T")
-# Other processes poll for the write lock, so they get it only if it is left free for a while.
-_PRUNING_PAUSE_SECONDS = 0.02
+_EVENTS_BETWEEN_TOP_UPS = 32
+log = logging.getLogger("ethos_runtime")
 
 
 class SqliteStore:
@@ -36,8 +39,13 @@ class SqliteStore:
         self._me = self._watch.holder
         self._workers = Worker(self.path, self._watch.keep), Worker(self.path), Worker(self.path)
         self._scrubber = Scrubber(self._writer)
+        self._reserve, self._next_top_up = Reserve(self.path), 0
         try:
-            await self._writer.run(rows.head)
+            try:
+                await self._writer.run(rows.head)
+            except StoreFull:
+                await asyncio.to_thread(self._reserve.make_room_to_open)
+                await self._writer.run(rows.head)
         except BaseException:
             await self.aclose()
             raise
@@ -70,10 +78,14 @@ class SqliteStore:
         await self._release(lease)
 
     async def append(self, lease: Lease, batch: Batch) -> None:
-        self._watch.note_head(await self._writer.write(rows.append, lease.session, batch, lease.token))
+        head = await self._writer.write(rows.append, lease.session, batch, lease.token)
+        self._watch.note_head(head)
+        if head >= self._next_top_up:
+            self._next_top_up = head + _EVENTS_BETWEEN_TOP_UPS
+            self._in_background(self._reserve.top_up)
 
-    async def messages(self, session: str, start: int = 0) -> list[Message]:
-        return await self._reader.run(rows.messages, session, start)
+    async def messages(self, session: str, start: int = 0, *, page_bytes: int | None = None) -> list[Message]:
+        return await self._reader.run(rows.messages, session, start, page_bytes)
 
     async def events(
         self,
@@ -164,10 +176,12 @@ class SqliteStore:
         return hits[:limit]
 
     async def delete_session(self, session: str) -> bool:
-        return await self._scrub_after(self._writer.write(erasing.delete_session, session))
+        with self._room_to_remove():
+            return await self._scrub_after(self._writer.write(erasing.delete_session, session))
 
     async def forget_sender(self, sender: str, *, tenant: str | None = None) -> list[str]:
-        return await self._scrub_after(self._writer.write(erasing.forget_sender, sender, tenant))
+        with self._room_to_remove():
+            return await self._scrub_after(self._writer.write(erasing.forget_sender, sender, tenant))
 
     def dump(self) -> AsyncIterator[Record]:
         return transfer.dump(self.path)
@@ -228,14 +242,20 @@ class SqliteStore:
         ignore_sinks: Collection[str] = (),
     ) -> PruneReport:
         run = Pruning(older_than, await self._scanner.run(pruning.sink_states), sinks, ignore_sinks)
-        sessions = await self._scanner.run(pruning.old_sessions, run.before)
-        while sessions:
-            await self._writer.write(pruning.prune_some, self._me, run, sessions, spare)
-            await asyncio.sleep(_PRUNING_PAUSE_SECONDS)
-        report = run.report()
-        if report.events or report.records:
-            await self._scrub_after(self._writer.run(rows.head))
-        return report
+        if sessions := await self._scanner.run(pruning.old_sessions, run.before):
+            with self._room_to_remove():
+                too_large = await pruning.Pruner(self._writer, self._scanner, self._me, run, spare).prune(sessions)
+                if (report := run.report()).events or report.records:
+                    try:
+                        await self._scrub_after(self._writer.run(rows.head))
+                    except StoreFull:
+                        log.warning("The disk has no room to shrink %s. New turns will use what was freed.", self.path)
+            if too_large:
+                raise StoreFull(
+                    f"The disk is too full to prune {len(too_large):,} session(s), such as {too_large[0]!r}. "
+                    "The others were pruned. Prune again, and if that is not enough, free some disk space first."
+                )
+        return run.report()
 
     @property
     def _writer(self) -> Worker:
@@ -256,9 +276,21 @@ class SqliteStore:
             raise StoreError("The store is not open. Use it inside `async with Runtime(...)`.")
         return self._workers
 
+    def _in_background(self, job: Callable[[Connection], object]) -> None:
+        self._writer.run(job).add_done_callback(asyncio.Future.exception)
+
+    @contextmanager
+    def _room_to_remove(self) -> Iterator[None]:
+        self._in_background(self._reserve.lend)
+        self._in_background(try_to_empty_log)  # before the removal adds to a log that the file had no room for
+        try:
+            yield
+        finally:
+            self._in_background(self._reserve.take_back)
+
     async def _scrub_after(self, erasure: asyncio.Future[T]) -> T:
         # Holders in this process learn at once that they have lost their leases.
-        self._writer.run(self._watch.look).add_done_callback(asyncio.Future.exception)
+        self._in_background(self._watch.look)
         await self._scrubber.after(erasure)
         return erasure.result()
 

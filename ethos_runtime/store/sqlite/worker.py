@@ -12,7 +12,7 @@ from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 from ...concurrency import settle
 from ...errors import describe
 from ...mistakes import check_loop
-from ..contract import StoreError
+from ..contract import StoreError, StoreFull
 from .schema import connect
 
 P = ParamSpec("P")
@@ -20,7 +20,6 @@ T = TypeVar("T")
 _LARGEST_GROUP = 256
 _ADVICE = {
     sqlite3.SQLITE_BUSY: "Another process has kept it locked; end or resume that one.",
-    sqlite3.SQLITE_FULL: "Free some disk space.",
     sqlite3.SQLITE_NOTADB: "Move it away, or name another file with the `store` setting.",
     sqlite3.SQLITE_CORRUPT: "Restore a backup, or move it away to start afresh.",
 }
@@ -123,6 +122,11 @@ class Worker:
     def _explain(self, error: Exception) -> StoreError:
         if isinstance(error, StoreError):
             return error
+        if getattr(error, "sqlite_errorcode", 0) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE):
+            return StoreFull(
+                f"The store {self._path} cannot be used: the disk is full. "
+                "Free some disk space, or remove old sessions with `ethos sessions prune`."
+            )
         advice = _ADVICE.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, "")
         if isinstance(error, OSError) or getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_CANTOPEN:
             advice = 'Set ETHOS_HOME to a folder that you can write to, or set store = "memory".'

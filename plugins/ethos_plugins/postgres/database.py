@@ -11,7 +11,8 @@ import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from datetime import datetime
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import asyncpg
 
@@ -21,6 +22,7 @@ from ethos_runtime.store import StoreError
 from .address import bad_url, check_tls_files, read_url
 from .settings import PostgresSettings
 
+T = TypeVar("T")
 Connection = Any  # asyncpg's is generic only in its stubs
 Row = dict[str, Any]
 Fetch = Callable[..., Awaitable[list[Row]]]
@@ -86,16 +88,21 @@ class Database:
 
     async def fetch(self, statement: str, *arguments: object, patience: float | None = None) -> list[Row]:
         """Run one statement, and again for up to `patience` seconds while the server is away."""
-        loop = asyncio.get_running_loop()
-        deadline, delay = loop.time() + (self._settings.retry_s if patience is None else patience), 0.02
-        while True:
-            try:
-                async with self._borrowed() as connection:
-                    return await self.fetch_on(connection, statement, *arguments)
-            except Unreachable:
-                if loop.time() >= deadline:
-                    raise
-                await asyncio.sleep(delay := min(delay * 2, 0.5))
+
+        async def once() -> list[Row]:
+            async with self._borrowed() as connection:
+                return await self.fetch_on(connection, statement, *arguments)
+
+        return await _patiently(once, self._settings.retry_s if patience is None else patience)
+
+    async def atomically(self, work: Callable[[Fetch], Awaitable[T]]) -> T:
+        """Do the work in a transaction, and again while the server is away. It must be safe to repeat."""
+
+        async def once() -> T:
+            async with self.transaction() as connection:
+                return await work(partial(self.fetch_on, connection, timeout=None))
+
+        return await _patiently(once, self._settings.retry_s)
 
     async def fetch_on(
         self, connection: Connection, statement: str, *arguments: object, timeout: float | None = _STATEMENT_SECONDS
@@ -142,6 +149,18 @@ class Database:
             if isinstance(error, asyncpg.PostgresError) and not str(error.sqlstate).startswith(_PASSING):
                 raise StoreError(f"PostgreSQL at {self.place} refused: {cause}. Check `store` and its role.") from None
             raise Unreachable(f"PostgreSQL at {self.place} cannot be reached: {cause}. Check that it runs.") from None
+
+
+async def _patiently(attempt: Callable[[], Awaitable[T]], seconds: float) -> T:
+    clock = asyncio.get_running_loop().time
+    deadline, delay = clock() + seconds, 0.02
+    while True:
+        try:
+            return await attempt()
+        except Unreachable:
+            if clock() >= deadline:
+                raise
+            await asyncio.sleep(delay := min(delay * 2, 0.5))
 
 
 def wrong_pool_mode(place: str) -> StoreError:

@@ -36,6 +36,14 @@ from .settings import PostgresSettings
 from .writer import Writer
 
 _NUMBER = "(SELECT number FROM ethos.sessions WHERE id = $1)"
+_MESSAGES = f"SELECT id, body FROM ethos.messages WHERE session = {_NUMBER} ORDER BY id OFFSET $2"
+# A body's length is known without reading it.
+_PAGE_OF_MESSAGES = f"""
+    SELECT body FROM (
+        SELECT id, body, sum(octet_length(body)) OVER (ORDER BY id) - octet_length(body) AS bytes_before
+        FROM ({_MESSAGES} LIMIT 1000) AS candidates
+    ) AS measured WHERE bytes_before < $3 ORDER BY id
+"""
 _NOT_REWOUND = f"""NOT EXISTS (
     SELECT FROM ethos.records
     WHERE kind = '{RecordKind.REWOUND}' AND records.session = messages.session AND key = messages.turn
@@ -100,9 +108,12 @@ class PostgresStore:
     async def receive(self, lease: Lease) -> Signal:
         return await self._leases.receive(lease)
 
-    async def messages(self, session: str, start: int = 0) -> list[Message]:
-        query = f"SELECT body FROM ethos.messages WHERE session = {_NUMBER} ORDER BY id OFFSET $2"
-        return [rows.read_message(row) for row in await self._fetch(query, session, start)]
+    async def messages(self, session: str, start: int = 0, *, page_bytes: int | None = None) -> list[Message]:
+        if page_bytes is None:
+            found = await self._fetch(_MESSAGES, session, start)
+        else:
+            found = await self._fetch(_PAGE_OF_MESSAGES, session, start, page_bytes)
+        return [rows.read_message(row) for row in found]
 
     async def events(
         self,
@@ -184,20 +195,31 @@ class PostgresStore:
         return [SearchHit(session=id, turn=message.turn, role=message.role, text=message.text) for id, message in said]
 
     async def delete_session(self, session: str) -> bool:
-        async with self._transaction() as fetch:
-            return await erasing.delete_session(fetch, session)
+        was_listed = False
+
+        async def erase(fetch: Fetch) -> None:
+            nonlocal was_listed  # a commit whose reply was lost leaves nothing for the next try to find
+            was_listed |= await erasing.delete_session(fetch, session)
+
+        await self._database.atomically(erase)
+        return was_listed
 
     async def forget_sender(self, sender: str, *, tenant: str | None = None) -> list[str]:
-        async with self._transaction() as fetch:
-            return await erasing.forget_sender(fetch, sender, tenant)
+        sessions: list[str] = []
+
+        async def erase(fetch: Fetch) -> None:
+            sessions.extend(await erasing.forget_sender(fetch, sender, tenant))
+
+        await self._database.atomically(erase)
+        return list(dict.fromkeys(sessions))
 
     async def dump(self) -> AsyncIterator[Record]:
-        async with self._transaction(slow=True, isolation="repeatable_read", readonly=True) as fetch:
+        async with self._transfer(isolation="repeatable_read", readonly=True) as fetch:
             async for record in transfer.dump(fetch):
                 yield record
 
     async def restore(self, records: AsyncIterable[Record]) -> None:
-        async with self._transaction(slow=True) as fetch:
+        async with self._transfer() as fetch:
             await transfer.restore(fetch, records)
 
     async def record(self, session: str, kind: str, key: str) -> StoredRecord | None:
@@ -251,10 +273,7 @@ class PostgresStore:
         ignore_sinks: Collection[str] = (),
     ) -> PruneReport:
         run = Pruning(older_than, await pruning.sink_states(self._fetch), sinks, ignore_sinks)
-        async for numbers in pruning.old_sessions(self._fetch, run.before):
-            while numbers:
-                async with self._transaction() as fetch:
-                    numbers = await pruning.cut_once(fetch, run, numbers, spare, self._lease_seconds)
+        await pruning.prune(self._database, run, spare, self._lease_seconds)
         return run.report()
 
     async def _pieces(self, key: NoteKey) -> list[NotePiece]:
@@ -262,6 +281,6 @@ class PostgresStore:
         return [NotePiece(key=key, **row) for row in await self._fetch(query, rows.note_digest(key))]
 
     @asynccontextmanager
-    async def _transaction(self, **options: Any) -> AsyncIterator[Fetch]:
-        async with self._database.transaction(**options) as connection:
+    async def _transfer(self, **options: Any) -> AsyncIterator[Fetch]:
+        async with self._database.transaction(slow=True, **options) as connection:
             yield partial(self._database.fetch_on, connection, timeout=None)
