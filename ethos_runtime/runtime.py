@@ -302,14 +302,14 @@ class Runtime:
         runtime: str = "python",
         timeout_ms: int | None = None,
         max_calls: int | None = None,
-        write: bool = False,
+        write: bool | None = None,
         files: Sequence[str] | None = None,
         keep: bool = False,
         session: str | Session | None = None,
         **options: Unpack[TurnOptions],
     ) -> ToolResult:
         """One run_code call with no model. The arguments before `session` are those of run_code."""
-        extras = {"max_calls": max_calls, "write": write or None, "files": files, "keep": keep or None}
+        extras = {"max_calls": max_calls, "write": write, "files": files, "keep": keep or None}
         given = direct.script_arguments(code, runtime, timeout_ms, **extras, script=script, args=args)
         return await self.call_tool(run_code.NAME, given, session=session, **options)
 

@@ -18,15 +18,20 @@ PUBLIC_NAMES = json.loads((ROOT / "tests/fixtures/public-names.json").read_text(
 NAMES_PAGE = dict(re.findall(r"^## `(\S+)`\n(.*?)(?=^## |\Z)", PAGES["api"].read_text(), re.DOTALL | re.MULTILINE))
 
 
-async def test_the_readmes_script_does_its_job(open_runtime, workspace):
+async def test_the_readmes_script_does_its_job_and_another_process_undoes_it(
+    open_runtime, workspace, every_sandbox, ethos
+):
     (workspace / "invoices").mkdir()
     for number in range(400):
         invoice = {"customer": f"c{number % 4}", "total": 10, "paid": number % 2 == 0}
         (workspace / f"invoices/{number}.json").write_text(json.dumps(invoice))
-    runtime = await open_runtime(sandbox="embedded")
-    result = await runtime.run_script(blocks("README")[0], write=True)
+    runtime = await open_runtime(sandbox=every_sandbox)
+    result = await runtime.run_script(blocks("README")[0], session="s")
     assert result.value.strip() == "2 customers owe $2,000. The list is in owed.json."
     assert json.loads((workspace / "owed.json").read_text()) == {"c1": 1000, "c3": 1000}
+    assert "created  owed.json" in ethos("sessions", "diff", "s").stdout
+    assert ethos("sessions", "undo", "s").stdout.startswith("Undid the changes to 1 path: owed.json.")
+    assert os.listdir(workspace) == ["invoices"]
 
 
 async def test_the_readmes_program_answers_through_a_script(capsys):
@@ -67,6 +72,7 @@ def test_a_pages_opening_program_runs_alone(page, tmp_path, workspace, monkeypat
 
 
 OPENING_COMMANDS = {
+    "changes": "Undid the changes to 2 paths",
     "events": "tool_end",
     "sandboxes": "42",
     "security": "bash",

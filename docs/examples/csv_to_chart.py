@@ -3,7 +3,7 @@
 Put `packages = ["pandas", "matplotlib"]` under [scripts] in ethos.toml, and then run:
 
     ethos sandbox build
-    ethos script --write -p analyst csv_to_chart.py
+    ethos script -p analyst csv_to_chart.py
 """
 
 import ethos

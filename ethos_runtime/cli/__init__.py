@@ -26,7 +26,7 @@ _COMMANDS = {
     "schedules": "List and cancel scheduled jobs.",
     "script": "Run one script with no model.",
     "serve": "Serve sessions over HTTP.",
-    "sessions": "List, show, delete and move sessions.",
+    "sessions": "List, show, undo, delete and move sessions.",
     "skills": "List a personality's skills.",
     "tools": "List a personality's tools, or call one.",
 }

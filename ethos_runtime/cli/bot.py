@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import signal
 from contextlib import suppress
 from importlib import import_module
 from typing import Any
@@ -14,6 +13,7 @@ from ..errors import ConfigError
 from ..runtime import Runtime
 from .options import options
 from .output import note
+from .signals import on_stop
 
 _TOKENS = {
     "telegram": ("TELEGRAM_TOKEN",),
@@ -80,8 +80,7 @@ async def command(
             tenant=tenant,
         )
         running = asyncio.create_task(bot.run())
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, running.cancel)
+        on_stop(running.cancel)
         with suppress(asyncio.CancelledError):
             await running
 

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from ..runtime import Runtime
+from .signals import on_stop
 
 _OPTIONS = {
     "personality": click.option("-p", "--personality", metavar="ID|DIR", help="Default: engineer."),
@@ -30,7 +31,7 @@ def options(names: str) -> Callable[[AsyncCommand], Callable[..., None]]:
     def decorate(function: AsyncCommand) -> Callable[..., None]:
         @functools.wraps(function)
         def command(**given: Any) -> None:
-            raise SystemExit(asyncio.run(function(**given)) or 0)
+            raise SystemExit(asyncio.run(_until_stopped(function(**given))) or 0)
 
         decorated: Callable[..., None] = command
         for name in reversed(names.split()):
@@ -38,6 +39,17 @@ def options(names: str) -> Callable[[AsyncCommand], Callable[..., None]]:
         return decorated
 
     return decorate
+
+
+async def _until_stopped(work: Coroutine[Any, Any, int | None]) -> int | None:
+    """asyncio cancels this task at Ctrl-C, and the other signals do the same."""
+    task = asyncio.current_task()
+    assert task
+    on_stop(task.cancel, and_ctrl_c=False)
+    try:
+        return await work
+    except asyncio.CancelledError:
+        raise click.Abort from None
 
 
 def with_runtime(names: str, **fixed: Any) -> Callable[[AsyncCommand], Callable[..., None]]:

@@ -1,6 +1,5 @@
 """What a person is shown before approving a call: the command, the diff or the arguments."""
 
-import difflib
 import json
 from typing import Any
 
@@ -10,6 +9,7 @@ from ..text import printable
 from ..tools import ToolCall, ToolError
 from ..tools.holding import Pending
 from ..workspace.content import decode, read_bytes, split_lines
+from ..workspace.diffs import unified_diff
 
 _MAX_COMPARED_BYTES = 200_000
 _SHELL_DEFAULTS = {"cwd": ".", "timeout_ms": 0}
@@ -68,7 +68,7 @@ def _all_added(path: str, state: str, content: str) -> str:
 
 def _held_change(change: dict[str, Any]) -> str:
     """One of the changes to files that a paused script holds."""
-    state = change["action"].replace("_", " ")
+    state = change["action"].replace("_", " ") + (f" from {change['from']}" if "from" in change else "")
     if change.get("binary") or change.get("truncated"):
         state += f", {change['bytes']:,} bytes, {'not text' if change.get('binary') else 'shown only in part'}"
     return "\n".join(
@@ -86,4 +86,5 @@ def _edits(path: str, edits: list[dict[str, Any]]) -> str:
 
 
 def _hunks(old: str, new: str) -> list[str]:
-    return list(difflib.unified_diff(split_lines(old), split_lines(new), lineterm=""))[2:]
+    old, new = ("".join(f"{line}\n" for line in split_lines(text)) for text in (old, new))
+    return split_lines(unified_diff(old, new, "", ""))[2:]

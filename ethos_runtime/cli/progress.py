@@ -6,7 +6,9 @@ import termios
 from collections.abc import Awaitable, Callable
 from textwrap import indent
 
+from ..concurrency import settle
 from ..events import Event, MessageEvent, Notice, PendingEvent, ToolEnd, ToolProgress, ToolStart
+from ..session.turn import Turn
 from ..tools import Approval, ToolCall
 from ..tools.holding import Pending
 from .output import note
@@ -16,6 +18,24 @@ from .wording import failure, mark, one_line, subject
 
 # An approver that can also ask about a held call.
 AskApproval = Callable[[ToolCall | Pending, str], Awaitable[Approval]]
+
+# The turn's end gives the reason of the first, and the second is also a warning on stderr.
+_TOLD_ELSEWHERE = ("request_failed", "files_recovered")
+
+
+async def follow(turn: Turn, show: Callable[[Event], None]) -> None:
+    """Show each event. After Ctrl-C that goes on until the turn has stopped, since it tells what was done by then."""
+
+    async def show_all() -> None:
+        async for event in turn:
+            show(event)
+
+    showing = asyncio.create_task(show_all())
+    try:
+        await asyncio.shield(showing)
+    finally:
+        turn.cancel()
+        await settle([showing])
 
 
 class Progress:
@@ -49,7 +69,7 @@ class Progress:
                 return f"  · {event.tool}: {one_line(event.message, 500)}"
             case MessageEvent(final=False):
                 return event.text
-            case Notice() if event.kind != "request_failed":  # the turn's end gives the same reason
+            case Notice() if event.kind not in _TOLD_ELSEWHERE:
                 return f"  · {event.message}"
         return None
 

@@ -11,7 +11,7 @@ from .attaching import read_attachment
 from .bookmarks import Bookmarks
 from .options import with_runtime
 from .output import note, say, say_json
-from .progress import Progress, approver
+from .progress import Progress, approver, follow
 from .wording import why_unfinished
 
 
@@ -35,11 +35,7 @@ async def command(
     handle, chosen = runtime.session(session), click.get_current_context().params
     Bookmarks(runtime).keep(handle.id, chosen["personality"], chosen["model"])
     async with handle.turn(prompt, approve=approver(yes), attachments=files) as turn:
-        async for event in turn:
-            if as_json:
-                say_json(event_to_dict(event))
-            else:
-                progress.show(event)
+        await follow(turn, (lambda event: say_json(event_to_dict(event))) if as_json else progress.show)
     if session is None and sys.stderr.isatty():
         note(f"  · carry on with: ethos chat -c, or ethos run -s {handle.id}")
     if turn.result.status != "completed":

@@ -18,7 +18,7 @@ from .single_call import call_and_print
 @click.option("--runtime", "language", type=click.Choice(["python", "js", "bash"]), help="Default: by file name.")
 @click.option("--timeout-ms", type=click.IntRange(min=1), help="At most 300000.")
 @click.option("--max-calls", type=click.IntRange(min=1), help="Raise the cap of 50 tool calls.")
-@click.option("--write", is_flag=True, help="Apply the script's changes to files if it succeeds.")
+@click.option("--write/--dry-run", default=None, help="A dry run lists the changes to files, and applies none.")
 @click.option("--files", multiple=True, metavar="GLOB", help="Copy files in for js, bash and child processes.")
 @click.option("--keep", is_flag=True, help="Use the kept namespace, which ends with this command.")
 @click.option("-v", "--verbose", is_flag=True, help="Show each of the script's tool calls.")
@@ -33,7 +33,8 @@ async def command(runtime: Runtime, file: str, argv: tuple[str, ...], language: 
         **await _source(runtime, file),
         "args": list(argv) or None,
         "files": list(rest.pop("files")) or None,
-        **{name: rest.pop(name) or None for name in ("timeout_ms", "max_calls", "write", "keep")},
+        "write": rest.pop("write"),
+        **{name: rest.pop(name) or None for name in ("timeout_ms", "max_calls", "keep")},
     }
     return await call_and_print(runtime, "run_code", args, **rest)
 

@@ -4,7 +4,6 @@ import asyncio
 import ipaddress
 import os
 import resource
-import signal
 from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
@@ -23,6 +22,7 @@ from ..store import KeepsRecords
 from ..tools import Approver, wait_for_answer
 from .options import options
 from .output import note
+from .signals import on_stop
 
 _WANTED_DESCRIPTORS = 10_240
 _BOTS_SESSIONS = ("telegram:", "slack:", "discord:")
@@ -60,8 +60,7 @@ async def command(host: str | None, port: int | None, yes: bool, **arguments: An
                     task.cancel()
             stopping.set()
 
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, on_signal)
+        on_stop(on_signal)
         async with server:
             if isinstance(runtime.store, KeepsRecords):
                 firing.append(asyncio.create_task(_fire_jobs(server.api, until=stopping)))

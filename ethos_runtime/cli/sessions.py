@@ -1,6 +1,7 @@
 """ethos sessions"""
 
 import shlex
+import sys
 from collections import Counter
 from datetime import timedelta
 from typing import Any
@@ -13,12 +14,12 @@ from ..providers import Image, Message, Text, ToolReply, ToolUse, message_to_dic
 from ..runtime import Runtime
 from ..session.outcome import usage_in
 from ..store import SessionInfo
-from ..text import clip, to_json
+from ..text import clip, printable, to_json
 from .options import with_runtime
 from .output import note, say, say_json
 from .times import age
 from .transfer import export, import_
-from .wording import count, speaker_of
+from .wording import count, no_changes, speaker_of
 
 _SHOWN_CHARS = 300
 _WHY_SPARED = {
@@ -30,7 +31,7 @@ _WHY_SPARED = {
 
 @click.group()
 def command() -> None:
-    """List, show, delete, prune and move sessions."""
+    """List, show, undo, delete, prune and move sessions."""
 
 
 @command.command("list")
@@ -69,6 +70,35 @@ async def show(runtime: Runtime, id: str, full: bool, as_json: bool) -> None:
             say(line.replace("\n", "\n    "))
     cost = "cost unknown" if usage.cost_usd is None else f"${usage.cost_usd:.4f}"
     note(f"{len(messages)} messages, {usage.input_tokens:,} tokens in, {usage.output_tokens:,} out, {cost}")
+
+
+@command.command()
+@click.argument("id")
+@click.argument("path", required=False)
+@with_runtime("workspace config")
+async def diff(runtime: Runtime, id: str, path: str | None) -> None:
+    """Show what the latest turn of session ID that changed files did to them, or to those at or below PATH."""
+    if await runtime.session_info(id) is None:
+        raise _no_such(id)
+    if not (changes := await runtime.session(id).changes(path)):
+        note(no_changes(path))
+    elif sys.stdout.isatty():
+        click.echo_via_pager(printable(changes))
+    else:
+        say(changes, end="")
+
+
+@command.command()
+@click.argument("id")
+@with_runtime("personality workspace config")
+async def undo(runtime: Runtime, id: str) -> None:
+    """Take back what `ethos sessions diff ID` shows. Each further undo goes one turn further back."""
+    if (info := await runtime.session_info(id)) is None:
+        raise _no_such(id)
+    result = await runtime.session(id, tenant=info.tenant).undo()
+    if result.status != "completed":
+        raise EthosError(result.reason)
+    say(result.text)
 
 
 @command.command()

@@ -1,9 +1,12 @@
 """What `ethos script` and `ethos tools call` share: one call, printed as the model would get it."""
 
+import shlex
+
 from ..runtime import Runtime
 from ..tools import ToolResult
+from ..tools.confinement import STATE_DIRECTORY
 from .output import note, say, say_json
-from .progress import Progress, approver
+from .progress import Progress, approver, follow
 from .wording import why_unfinished
 
 
@@ -21,8 +24,7 @@ async def call_and_print(
     progress = Progress(verbose=verbose, chips=False)
     handle = runtime.session(session)
     async with handle.call(name, args, approve=approver(yes)) as turn:
-        async for event in turn:
-            progress.show(event)
+        await follow(turn, progress.show)
     result: ToolResult | None = turn.result.output
     notes = result.meta.get("notes", ()) if result and name == "run_code" else ()
     if result and as_json:
@@ -31,8 +33,15 @@ async def call_and_print(
         say(result.text.removesuffix(result.meta.get("ending", "") if notes else ""))
     for text in notes:
         note(f"ethos: {text}")
+    if notes and result and isinstance(result.data, dict) and _has_changed_files(result.data):
+        undo = f"ethos sessions undo {shlex.quote(handle.id)}"
+        note(f"ethos: `{undo}` takes that back. The old contents are kept in {STATE_DIRECTORY}.")
     for file in turn.result.attachments:
         note(f"ethos: sent {file.name or 'a file'} ({file.media_type}, {len(file.data):,} bytes)")
     if turn.result.reason:
         note(f"ethos: {why_unfinished(turn.result, handle.id)}")
     return 0 if result and not result.is_error and turn.result.status == "completed" else 1
+
+
+def _has_changed_files(data: dict[str, object]) -> bool:
+    return not data.get("dry_run") and any(map(data.get, ("created", "changed", "removed", "moved")))

@@ -64,3 +64,9 @@ def count(number: int, noun: str) -> str:
 
 def dollars(cost: float) -> str:
     return f"${cost:,.2f}" if cost >= 1 or cost == 0 else f"${cost:.4f}"
+
+
+def no_changes(path: str | None) -> str:
+    if path:
+        return f"The latest turn that changed files changed nothing at {path}."
+    return "No file has been changed by the file tools or a script. Shell commands are not covered."

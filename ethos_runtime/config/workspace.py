@@ -15,6 +15,7 @@ class WorkspaceOptions:
     max_file_bytes: int = field(default=20_000_000, validator=ge(1024))
     max_image_bytes: int = field(default=5_000_000, validator=ge(1024))
     max_attachment_bytes: int = field(default=50_000_000, validator=ge(1024))
+    max_undo_mb: int = field(default=10_000, validator=ge(1))
     bash_timeout_ms: int = field(default=120_000, validator=ge(1))
     bash_timeout_max_ms: int = field(default=600_000, validator=ge(1))
     monitor_ready_timeout_ms: int = field(default=30_000, validator=ge(1))

@@ -23,6 +23,8 @@ class SessionState(TypedDict, total=False):
     tools_left_out: str
     # For each owner of kept script variables, the namespace's name and the files that it holds a cut read of.
     namespaces: dict[str, Any]
+    # The version of each file that the model last read or wrote, as digests, by a digest of its path.
+    files_seen: dict[str, str]
     # What plugins keep with `ToolContext.remember`, by key.
     plugins: dict[str, Any]
     # Digests of the latest warnings from `ToolContext.warn`, so that none is repeated at every turn.

@@ -16,7 +16,7 @@ class SandboxError(ConfigError):
 class View(Protocol):
     """The host's side of one script's view of the workspace. `guest/mirror.py` is the other side."""
 
-    # Whether the changes are to be applied, and whether the script may neither read nor list.
+    # Whether the script's own changes can be more than scratch, and whether the script may neither read nor list.
     write: bool
     blind: bool
     # The files to copy in before the start.

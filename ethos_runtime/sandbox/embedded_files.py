@@ -6,8 +6,8 @@ import os
 import shutil
 import stat
 import tempfile
-from collections.abc import Callable, Generator
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -17,7 +17,7 @@ import pydantic_monty as monty
 from ..concurrency import settle
 from ..threads import in_thread
 from .contract import SandboxError, View
-from .guest.local_tree import PLACEHOLDER, ROOT, SMALL_BYTES, Incoming, shown_mode
+from .guest.local_tree import MAX_CHANGED_FILES, OPENS_PER_TALLY, PLACEHOLDER, ROOT, SMALL_BYTES, Incoming, shown_mode
 from .guest.mirror import Mirror
 
 # A file that is read or written crosses to the interpreter whole, and must fit in its memory.
@@ -91,7 +91,7 @@ class EmbeddedFiles:
                         await self.perform(operation, (parent,), {"exist_ok": True})
             if operation == "Path.rename":
                 source = await self._on_path(need, shown, str)
-                return await self._on_path("move_onto", str(rest[0]), partial(os.replace, source))
+                return await self._on_path("move_onto", str(rest[0]), partial(self._replace, source))
             return await self._on_path(need, shown, partial(self._act, operation, shown, rest, options))
         except OSError as error:
             if operation in _TRUE_OF_A_FILE:
@@ -174,7 +174,22 @@ class EmbeddedFiles:
             case "Path.mkdir":
                 self._count(made=True)
                 return path.mkdir(exist_ok=options.get("exist_ok", False))
+            case "Path.unlink" | "Path.rmdir":
+                with self._freeing(path):
+                    return path.unlink() if operation == "Path.unlink" else path.rmdir()
         return getattr(path, operation.removeprefix("Path."))()
+
+    def _replace(self, source: str, path: Path) -> None:
+        with self._freeing(path) if os.path.lexists(path) and str(path) != source else nullcontext():
+            os.replace(source, path)
+
+    @contextmanager
+    def _freeing(self, path: Path) -> Iterator[None]:
+        """The host's disk may give a deleted file's inode to a new one, which must not then pass for a move."""
+        inode = path.lstat().st_ino
+        yield
+        if self._mirror:
+            self._mirror.tree.placed_as.pop(inode, None)
 
     def _write(self, path: Path, mode: str, content: str | bytes, offset: int | None = None) -> None:
         data = content.encode() if isinstance(content, str) else content
@@ -189,6 +204,8 @@ class EmbeddedFiles:
     def _count(self, *, made: bool, written: int = 0) -> None:
         self._made += made
         self._written += written
+        if made and self._mirror and self._made > MAX_CHANGED_FILES and self._made % OPENS_PER_TALLY == 0:
+            self._mirror.refuse_too_many_changes()
         if self._written > MAX_WRITTEN_MB << 20 or self._made > _MAX_MADE:
             raise OSError(errno.EFBIG, f"A script may write {MAX_WRITTEN_MB} MB in {_MAX_MADE:,} files here")
 

@@ -67,9 +67,12 @@ class Calls:
             return await self._against_files(call := checked)
 
         record.note_start(None if filtered else args, self._scope.masker.mask)
-        origin = evolve(self._origin, refusal=refusal, intercept=intercept, number=record.number)
+        scope, waits_instead = (self.view.scope, self.view.waits_instead) if self.view else (self._scope, None)
+        origin = evolve(
+            self._origin, refusal=refusal, intercept=intercept, waits_instead=waits_instead, number=record.number
+        )
         call_id = f"{origin.parent_id}#{record.number}"
-        result = await self._dispatcher.dispatch(self._scope, record.tool, args, call_id, origin)
+        result = await self._dispatcher.dispatch(scope, record.tool, args, call_id, origin)
         record.end(result.code)
         if ignored := result.meta.get("ignored_arguments"):
             self._ignored.setdefault(record.tool, ignored)
@@ -82,12 +85,12 @@ class Calls:
 
     async def send_changed_files(self) -> list[str]:
         """Once the changes are applied or held. Gives a note for each file that could not be sent."""
-        notes = []
+        notes, scope = [], self.view.scope if self.view else self._scope
         for number, args in enumerate(self._sends, 1):
             self._scope.budget.used -= 1  # it was counted when the script asked
             call_id = f"{self._origin.parent_id}#{len(self.records) + number}"
             origin = evolve(self._origin, number=len(self.records) + 1 + number)  # after the files, if they are held
-            result = await self._dispatcher.dispatch(self._scope, "send_file", args, call_id, origin)
+            result = await self._dispatcher.dispatch(scope, "send_file", args, call_id, origin)
             if result.is_error and result.code != PENDING:
                 notes.append(f"{args['path'][:200]} was not sent: {(result.error or '')[:200]}")
         return notes[:5] + ([f"{len(notes) - 5} more files were not sent."] if notes[5:] else [])
@@ -130,16 +133,12 @@ class Calls:
         return "Pass a higher max_calls to run_code."
 
     async def _against_files(self, call: ToolCall) -> ToolResult | None:
-        """A tool sees the host's files, so it must not be asked about one that the script has changed in its view."""
+        """A tool cannot see into the sandbox, so it must not be asked about a file that was changed there."""
         self._results.refuse_write_back(call)
-        is_send = call.tool == "send_file"
-        if not (self.view and (self.view.write or is_send) and (changed := await self.view.unapplied_change(call))):
+        if not (self.view and (changed := await self.view.unapplied_change(call))):
             return None
-        if not self.view.write:
-            advice = "Run the script with `write: true` to save and send it."
-            raise ToolError("unapplied_change", f"{changed} is only scratch in this script. {advice}")
-        if is_send:
+        if call.tool == "send_file":
             self._sends.append(call.args)
-            return ToolResult(text=f"{call.args['path']} will be sent once the script's changes are applied.")
+            return ToolResult(text=f"{call.args['path']} will be sent once the script has succeeded.")
         advice = "Use open() and pathlib for it, or call the tool before the change or in the next script."
         raise ToolError("unapplied_change", f"The script's change to {changed} is not applied yet. {advice}")

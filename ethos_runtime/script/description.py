@@ -55,7 +55,7 @@ def argument_schema(sandbox: Sandbox, policy: Policy) -> dict[str, Any]:
     max_calls = f"Raises the cap of {limits.DEFAULT_MAX_CALLS} tool calls, within the turn's budget."
     if ceiling is not None:
         max_calls = f"The cap on tool calls: {min(ceiling, limits.DEFAULT_MAX_CALLS)} if left out, at most {ceiling}."
-    write = able("view", "Apply the script's changes to files if it succeeds.")
+    write = able("view", "False makes it a dry run: its changes to files are listed, and not applied.")
     files = able("view", "Globs of files to copy in before the start. Python's own open() needs none.")
     keep = able("keep", "Python only: share variables with the earlier and later scripts that set this.")
     script = "In place of code, a skill's script: <skill>/scripts/x.py" if policy.skills else "Not available."
@@ -84,7 +84,7 @@ def describe_run_code(sandbox: Sandbox, policy: Policy) -> str:
     paragraphs = [
         _INTRODUCTION,
         f"Runtimes: {', '.join(sandbox.runtimes)}. Sandbox ({sandbox.name}): {sandbox.summary}.",
-        _describe_files(sandbox, reads=reads, lists=lists, writes=writes),
+        _describe_files(sandbox, policy.builtin_tools, reads=reads, lists=lists, writes=writes),
         calls,
         f"Example:\n{_FILES_EXAMPLE if reads and lists else _CALLS_EXAMPLE}",
     ]
@@ -92,7 +92,7 @@ def describe_run_code(sandbox: Sandbox, policy: Policy) -> str:
     return text + _describe_tools(list(policy.script_tools.values()), _MAX_BYTES - len(text.encode()))
 
 
-def _describe_files(sandbox: Sandbox, *, reads: bool, lists: bool, writes: bool) -> str:
+def _describe_files(sandbox: Sandbox, tools: Collection[str], *, reads: bool, lists: bool, writes: bool) -> str:
     sentences = ["Files: the script cannot read the workspace, except through tools."]
     if reads:
         sentences = [
@@ -104,7 +104,9 @@ def _describe_files(sandbox: Sandbox, *, reads: bool, lists: bool, writes: bool)
         if "bash" in sandbox.runtimes:
             sentences.append("js, bash, child processes and C libraries can read only what `files` names.")
     if writes:
-        sentences.append("Changes are scratch unless `write` is true; then all are applied if the script succeeds.")
+        sentences.append("If it succeeds, all its changes to files are applied. Use /tmp for scratch.")
+    elif "send_file" in tools:
+        sentences.append("Files that it writes are scratch, but send_file can send them.")
     return " ".join(sentences)
 
 

@@ -1,7 +1,7 @@
 """Turns a finished script into the one result that enters the conversation."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from attrs import define, evolve
 
@@ -51,27 +51,24 @@ class Outcome:
     # How many calls failed with each code.
     failed_calls: Mapping[str, int]
     notes: list[str]
-    # The paths that were created, changed and removed, if the script's changes were applied.
-    changes: dict[str, list[str]] | None = None
+    # The paths that were created, changed, removed and moved, and a sentence on them if that was applied.
+    changes: dict[str, Any] | None = None
+    summary: str | None = None
 
 
 def report(outcome: Outcome) -> ToolResult:
-    notes = _fitting(outcome.notes)
     if outcome.failure:
+        notes = _fitting(outcome.notes)
         return evolve(_envelope(outcome, outcome.failure, notes), meta={"notes": notes})
-
-    ending = _as_lines(notes)
-    meta: dict[str, object] = {"notes": notes, "ending": ending}
-    stdout, stderr = outcome.stdout.rstrip("\n"), outcome.stderr.rstrip("\n")
-    room = MAX_RESULT_CHARS - len(ending) - (len("\n[stderr]\n") if stderr else 0)
+    shortfalls = list(outcome.notes)
     if failed := outcome.failed_calls:
         counts = ", ".join(f"{number} {code}" for code, number in failed.items())
-        note = f"{sum(failed.values())} of the script's tool calls failed: {counts}."
-        meta["notes"] = [*notes, note]
-        # A script that prints the codes of its failures has hidden nothing, and its text stays what it printed.
-        if not any(code in stdout for code in failed):
-            meta["for_model"] = _as_lines([note])
-            room -= len(_as_lines([note]))
+        shortfalls.append(f"{sum(failed.values())} of the script's tool calls failed: {counts}.")
+    notes = _fitting([outcome.summary, *shortfalls] if outcome.summary else shortfalls)
+    ending = _as_lines(notes)
+    meta = {"notes": notes, "ending": ending, "fell_short": bool(shortfalls)}
+    stdout, stderr = outcome.stdout.rstrip("\n"), outcome.stderr.rstrip("\n")
+    room = MAX_RESULT_CHARS - len(ending) - (len("\n[stderr]\n") if stderr else 0)
     out, err = _share(stdout, stderr, room)
     text = "\n".join(part for part in (out, err and f"[stderr]\n{err}") if part)
     text = (text if text.strip() else "(no output)") + ending

@@ -42,7 +42,7 @@ class Results:
             raise ToolError(
                 "invalid_input",
                 f"This script got a cut or lossy read of {call.args['path']}, so write_file would lose data. "
-                "Read and write the file with open(), in binary or with its encoding, and set `write: true`.",
+                "Read and write the file with open(), in binary or with its encoding.",
             )
 
     def _files_that_fit(self, files: list[dict[str, Any]], *, value_was_cut: bool) -> dict[str, Any]:

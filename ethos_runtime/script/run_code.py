@@ -106,7 +106,8 @@ class Scripts:
         _check(spelled_out, sandbox, context.policy)
         # The guards have seen only a name. Code that they would refuse must not pass by being in a skill.
         origin = FromScript(parent_id=context.call_id, waiting=nullcontext, stopwatch=stopwatch_of(context))
-        await self._dispatcher.guards.admit(scope_of(context), NAME, spelled_out, f"{context.call_id}#script", origin)
+        tool = context.policy.tools[NAME]
+        await self._dispatcher.guards.admit(scope_of(context), tool, spelled_out, f"{context.call_id}#script", origin)
         return launch(script, runtime, sandbox)
 
     async def _run(
@@ -127,9 +128,9 @@ class Scripts:
         if "view" in abilities_of(sandbox):
             order = ViewOrder(
                 scope=scope,
-                dispatcher=self._dispatcher,
+                guards=self._dispatcher.guards,
                 origin=origin,
-                write=bool(args.get("write")),
+                write=args.get("write"),
                 on_read=bridge.allow_more_time,
                 on_end=bridge.allow_time_to_collect,
             )
@@ -160,6 +161,7 @@ class Scripts:
             outcome.notes += kept.notes(bridge.exit)
         outcome.notes += hints(outcome, sandbox, scope.policy)
         outcome.notes = [scope.masker.mask(note) for note in outcome.notes]
+        outcome.summary = outcome.summary and scope.masker.mask(outcome.summary)
         return outcome
 
 
@@ -173,8 +175,9 @@ async def _finish_files(view: ScriptView, calls: Calls, damaged: set[str], outco
         else:
             outcome.notes += await calls.send_changed_files()
     outcome.notes += view.notes()
-    if outcome.failure and view.write:
-        outcome.notes.append("None of the script's own changes to files were applied.")
+    outcome.summary = view.summary
+    if outcome.failure and view.may_have_changes:
+        outcome.notes.append("None of the script's changes to files were applied.")
 
 
 def _check(args: dict[str, Any], sandbox: Sandbox, policy: Policy) -> None:

@@ -1,14 +1,13 @@
 """What run_code needs of a script's view of the workspace. `workspace/view/` provides it."""
 
 from collections.abc import Callable, Collection, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 from attrs import frozen
 
 from ..sandbox import View
 from ..tools import ToolCall
-from ..tools.dispatcher import Dispatcher
-from ..tools.guards import FromScript
+from ..tools.guards import FromScript, Guards
 from ..tools.scope import Scope
 
 
@@ -17,20 +16,38 @@ class ViewOrder:
     """The script that a view is for."""
 
     scope: Scope
-    dispatcher: Dispatcher
+    guards: Guards
     origin: FromScript
-    write: bool
+    # As run_code's argument: False for a dry run, and None if it was left out.
+    write: bool | None
     # Called when the script reads a file, and when it has ended and its changes are being collected.
     on_read: Callable[[], None]
     on_end: Callable[[], None]
 
 
 class ScriptView(View, Protocol):
+    # For the script's calls. Under it, file tools add to the script's changes, and see those so far.
+    scope: Scope
+
+    @property
+    def summary(self) -> str | None:
+        """A sentence on the changes that were applied."""
+
+    @property
+    def may_have_changes(self) -> bool:
+        """Whether a failure may have thrown changes away."""
+
     async def choose_files(self, patterns: Sequence[str]) -> None:
         """Set `files` from globs. Raises ToolError."""
 
     async def unapplied_change(self, call: ToolCall) -> str | None:
-        """A path that the script has changed, at or below one that a workspace tool's call names."""
+        """A path that the script has changed, at or below one that a workspace tool's call names.
+
+        Only `send_file` is told of those that were made through tools, since it must wait for them too.
+        """
+
+    def waits_instead(self, call: ToolCall, reason: str) -> bool:
+        """As `FromScript.waits_instead`."""
 
     async def check_again(self, call: ToolCall) -> None:
         """After a call that may have changed files, make the script fetch those anew."""
@@ -38,15 +55,15 @@ class ScriptView(View, Protocol):
     def stop(self) -> None:
         """The sandbox has gone, and can be asked nothing more."""
 
-    async def finish(self, damaged: Collection[str]) -> dict[str, list[str]] | None:
-        """After a script that succeeded. With `write`, apply its changes and list them, or raise ToolError.
+    async def finish(self, damaged: Collection[str]) -> dict[str, Any] | None:
+        """After a script that succeeded. Apply its changes unless it is a dry run, and list them. Raises ToolError.
 
         Changes that must wait for an answer join the turn's plan, and are not listed.
         `damaged` has the real paths of the files that the script got a cut or lossy read of.
         """
 
     def notes(self) -> list[str]:
-        """What was refused, applied or left unapplied, a sentence each."""
+        """What was refused or left unapplied, a sentence each."""
 
     async def aclose(self) -> None: ...
 

@@ -10,6 +10,7 @@ from ..store import KeepsRecords
 from ..store.saved_files import erase_files
 from ..threads import in_thread
 from ..tools.attached import remove_abandoned_copies
+from .kept_changes import erasing_old_contents
 from .pauses.records import forget_approver
 from .queue import enclosing_turns
 from .recovery import close_abandoned_turns
@@ -20,10 +21,12 @@ T = TypeVar("T")
 
 
 async def delete_session(services: Services, session: str) -> bool:
+    async def delete() -> bool:
+        async with erasing_old_contents(services.store, session=session):
+            return await services.store.delete_session(session)
+
     try:
-        return await _erase(
-            services, lambda turn: turn.binding.session == session, lambda: services.store.delete_session(session)
-        )
+        return await _erase(services, lambda turn: turn.binding.session == session, delete)
     finally:
         services.cache.take(session)  # what its watchers kept goes too
         # A store may raise once the content is erased, to say that a copy lingers.
@@ -39,7 +42,8 @@ async def forget_sender(services: Services, sender: str, tenant: str | None) -> 
     async def forget() -> list[str]:
         if isinstance(services.store, KeepsRecords):  # first, so that the store's scrub covers this too
             await forget_approver(services.store, sender, tenant)
-        return await services.store.forget_sender(sender, tenant=tenant)
+        async with erasing_old_contents(services.store, tenant=tenant):
+            return await services.store.forget_sender(sender, tenant=tenant)
 
     return await _erase(services, lambda turn: turn.context.sender == sender and turn.context.tenant == tenant, forget)
 

@@ -34,6 +34,10 @@ class PolicyMaker:
     plugins: Mapping[str, Plugin]
     scripts: run_code.Scripts
 
+    @property
+    def spare_state(self) -> str:
+        return str(self.home / "changes")
+
     async def derive(self, personality: Personality, workspace: Path) -> Policy:
         limits, safety = self.config.limits, self.config.safety
         notes = [*personality.not_in_effect, *self.check_plugins(personality)]
@@ -124,6 +128,7 @@ class PolicyMaker:
             read_roots=roots(personality.read_roots),
             write_roots=roots(personality.write_roots),
             unreadable=self.private,
+            spare_state=self.spare_state,
             unwritable=(os.path.realpath(personality.directory),) if personality.directory else (),
         )
 

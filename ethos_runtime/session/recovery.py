@@ -13,6 +13,7 @@ from ..concurrency import stop
 from ..events import Answer, ApprovalRequest, ApprovalResult, Event, Question, ToolEnd, ToolStart, TurnEnd, TurnStart
 from ..store import Batch, Lease, Store, StoreError
 from ..tools.dispatcher import INTERRUPTED, NEVER_RAN
+from .kept_changes import erase_for_others
 
 CUT_OFF = "The turn was cut off: its process died, or could no longer write to the session."
 _WAIT_SECONDS = 3
@@ -29,8 +30,10 @@ async def closing_abandoned_turns(store: Store) -> AsyncIterator[None]:
             await asyncio.sleep(_PATROL_SECONDS)
             with suppress(StoreError):  # the turns themselves report a store that is down
                 await close_abandoned_turns(store)
+                await erase_for_others(store)
 
     await close_abandoned_turns(store)
+    await erase_for_others(store)
     task = asyncio.create_task(patrol())
     try:
         yield

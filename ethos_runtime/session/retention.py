@@ -13,6 +13,7 @@ from ..mistakes import check_lists, wrong_type
 from ..store import Batch, KeepsRecords, PruneReport, Prunes, Store
 from ..store.abilities import require
 from ..store.saved_files import erase_files, has_any_files, with_files
+from .kept_changes import erasing_old_contents
 from .pauses.records import drop_expired
 from .services import Services
 
@@ -41,7 +42,8 @@ async def prune(services: Services, older_than: timedelta, ignore_sinks: Collect
         had_files = await asyncio.to_thread(with_files, home, [info.id for info in await store.sessions()])
     sinks = [name for sink in services.sinks if (name := getattr(sink, "name", None))]
     try:
-        report = await pruner.prune(older_than, sinks=sinks, ignore_sinks=ignore_sinks)
+        async with erasing_old_contents(store):
+            report = await pruner.prune(older_than, sinks=sinks, ignore_sinks=ignore_sinks)
     finally:  # a run that is cut short has removed some sessions too
         for session in had_files:
             if not await store.sessions(id=session):

@@ -32,15 +32,16 @@ from ..masking import Masker
 from ..personality.model import Personality
 from ..store import StoreError
 from ..tools.attached import AttachmentCopy
-from ..tools.change_log import ChangeLog
 from ..tools.holding import Pending, Plan
 from ..tools.middleware import TurnContext
 from ..tools.scope import Budget, ChildTask, Scope, Shared
 from ..tools.turn_result import TurnResult
+from ..workspace.arguments import counted
 from .attachments import StoredFiles
 from .binding import SessionBinding
 from .hold import SessionHold
 from .inbox import CANCELLED, Inbox, Interruption
+from .kept_changes import change_log, recover_workspace, settle_changes
 from .outcome import explain, recall, record_end
 from .pauses.pausing import Paused, pausing
 from .queue import enclosing_turns
@@ -159,7 +160,7 @@ class RunningTurn:
         model = work.choose_model(self, personality)
 
         self._start_working(work, personality.id, model)
-        scope = await self._open_scope(personality) if work.needs_scope else None
+        scope = await self._open_scope(personality, has_model=model is not None) if work.needs_scope else None
         if key:  # only now, so that a message which was refused can be sent again
             self.journal.remember_key(key)
         if scope is None:
@@ -191,7 +192,7 @@ class RunningTurn:
         )
         self.inbox.start_logging(sender)
 
-    async def _open_scope(self, personality: Personality) -> Scope:
+    async def _open_scope(self, personality: Personality, *, has_model: bool) -> Scope:
         services, options = self.services, self.options
         policy = await services.policies.derive(personality, self.binding.workspace)
         if self.binding.ceiling:
@@ -199,13 +200,17 @@ class RunningTurn:
         policy = evolve(policy, files=evolve(policy.files, attachments=self.attachments))
         if notice := services.sandbox.take_notice():
             self.journal.emit(Notice, kind="sandbox", message=notice, audience="dashboard")
+        await recover_workspace(policy.files, self.journal)
+        changes = change_log(
+            services.store, self.journal, policy.files, session=self.binding.session, turn=self.id, has_model=has_model
+        )
         scope = Scope(
             policy=policy,
             shared=Shared(
                 budget=Budget(policy.max_tool_calls),
                 watcher_state=self.hold.cached.watcher_state,
                 senders=set(self.journal.state.get("senders", ())),
-                changes=ChangeLog() if services.keeps_records else None,
+                changes=changes if services.keeps_records else None,
             ),
             recorder=self.journal,
             masker=self.masker,
@@ -270,7 +275,7 @@ class RunningTurn:
             return earlier
         if self.journal.is_open:
             self._keep_unread_steers()
-            await self._keep_changes()
+            await self._keep_changes(status)
         result = TurnResult(
             turn=self.id,
             status=status,
@@ -284,12 +289,13 @@ class RunningTurn:
         )
         return await record_end(self.journal, result, self.masker)
 
-    async def _keep_changes(self) -> None:
+    async def _keep_changes(self, status: Status) -> None:
         """A child's changes to files are among its parent's."""
-        if (log := self.inbox.shared and self.inbox.shared.changes) and log.changes and not self.parent:
-            from .undo import save_changes
-
-            await save_changes(self, log)
+        if (changes := self.inbox.shared and self.inbox.shared.changes) and not self.parent:
+            count = await settle_changes(self.services.store, self.journal, changes)
+            if count and status == "cancelled":
+                message = f"The turn had changed {counted(count, 'path')} when it was stopped. An undo takes that back."
+                self.journal.emit(Notice, kind="undo", message=message)
 
     def _keep_unread_steers(self) -> None:
         """Their senders were told that they were taken, so the next turn must see them."""

@@ -33,6 +33,8 @@ class Services:
     config: Config
     home: Path
     store: Store
+    # Whether the sessions end with the runtime.
+    is_store_transient: bool
     masker: Masker
     queue: TurnQueue
     cache: SessionCache

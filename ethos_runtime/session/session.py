@@ -1,6 +1,7 @@
 """A conversation's handle. It holds no state of its own, so making one costs nothing."""
 
 import asyncio
+import os
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, Literal, TypeVar, Unpack, cast, overload
@@ -131,12 +132,15 @@ class Session:
         """Put a summary in the place of all that the model sees. It is a turn, and its text says what was saved."""
         return await self._finished(Compaction(), {"model": model})
 
-    async def changes(self) -> str:
-        """A diff of the latest turn that changed files, through file tools or scripts. Empty if there is none."""
+    async def changes(self, path: str | os.PathLike[str] | None = None) -> str:
+        """A summary and a diff of the latest turn that changed files, or of its changes at or below `path`.
+
+        It is empty if there are none.
+        """
         from .undo import latest_diff
 
         check_loop(self._loop)
-        return await latest_diff(self._services, self._binding)
+        return await latest_diff(self._services, self._binding, None if path is None else os.fspath(path))
 
     async def undo(self) -> TurnResult:
         """Take back what `changes` shows, and tell the model. If that cannot be done whole, the turn fails."""

@@ -26,6 +26,7 @@ from ..tools.middleware import Middleware, MiddlewareChain
 from ..tools.watchers import AnyWatcher, Watchers
 from ..workspace.view import open_view
 from .cache import SessionCache
+from .kept_changes import discard_all, records_of
 from .policy import PolicyMaker
 from .queue import TurnQueue
 from .recovery import closing_abandoned_turns
@@ -57,11 +58,13 @@ def make_services(
     dispatcher = Dispatcher(Watchers([*host.provided("ethos_watchers"), *watchers], guard_seconds))
     sandbox = sandbox or os.environ.get("ETHOS_SANDBOX") or config.sandbox
     sandboxes = SandboxChoice(sandbox, config.docker, host.named("ethos_sandboxes"), config.scripts)
+    is_store_transient = (store or config.store) == "memory"
     store = choose_store(store or config.store, host.named("ethos_stores"), home, masker)
     return Services(
         config=config,
         home=home,
         store=store,
+        is_store_transient=is_store_transient,
         masker=masker,
         queue=TurnQueue(config.sessions),
         cache=SessionCache(config.sessions),
@@ -92,6 +95,8 @@ async def open_services(services: Services, host: PluginHost) -> AsyncExitStack:
     async with AsyncExitStack() as resources:
         await services.store.open()
         resources.push_async_callback(services.store.aclose)
+        if services.is_store_transient:
+            resources.push_async_callback(_discard_old_contents, services.store)
         for plugin in host.plugins.values():
             for lifespan in plugin.provides.get("ethos_lifespan", ()):
                 with host.starting(plugin):
@@ -101,6 +106,10 @@ async def open_services(services: Services, host: PluginHost) -> AsyncExitStack:
         await resources.enter_async_context(closing_abandoned_turns(services.store))
         await resources.enter_async_context(retaining(services))
         return resources.pop_all()
+
+
+async def _discard_old_contents(store: Store) -> None:
+    await discard_all(await records_of(store, None))
 
 
 def _catalog(host: PluginHost, own_tools: Sequence[Tool]) -> Catalog:

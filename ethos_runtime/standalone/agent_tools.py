@@ -27,6 +27,7 @@ from ..tools.confinement import Workspace
 from ..tools.dispatcher import Dispatcher
 from ..tools.scope import Budget, Scope, Shared
 from ..tools.watchers import Watchers
+from ..workspace.changes.vault import Vault
 from ..workspace.plugin import workspace_tools
 from ..workspace.shell.bash import output_on_cancel
 from ..workspace.shell.state import sweep_spills
@@ -236,6 +237,10 @@ class AgentTools:
         )
 
         async def call() -> ToolResult:
+            if (vault := Vault(self._policy.files)).may_need_recovery:
+                from ..workspace.changes.plan import recover
+
+                await in_thread(lambda: recover(vault))
             return self._translated(name, await self._dispatcher.dispatch(scope, name, _parsed(args), call_id))
 
         return await (call() if cancel is None else _unless(cancel, call))

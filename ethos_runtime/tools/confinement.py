@@ -3,12 +3,13 @@
 import errno
 import os
 import re
+import stat
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from attrs import field, frozen
 
@@ -18,6 +19,8 @@ from .attached import ATTACHMENTS_DIRECTORY, AttachmentCopy
 from .result import ToolError
 
 STATE_DIRECTORY = ".ethos-state"
+# In the state directory: the new and the old contents of files. No tool may look at them.
+CHANGES_FOLDER = "changes"
 TEMP_PREFIX = ".ethos-tmp-"
 _TENANT_PREFIX = "tenant-"
 _HOME_VARIABLE = re.compile(r"^\$(?:HOME|\{HOME\})(?=/|$)")
@@ -35,6 +38,30 @@ class _Rule(NamedTuple):
     outside: str
 
 
+class Entry(Protocol):
+    """A name in a folder, as `os.scandir` gives it."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def path(self) -> str: ...
+
+    def is_dir(self, *, follow_symlinks: bool = True) -> bool: ...
+
+    def is_file(self, *, follow_symlinks: bool = True) -> bool: ...
+
+    def is_symlink(self) -> bool: ...
+
+
+class Overlay(Protocol):
+    """A running script's changes, which are not applied yet. It is false while there are none."""
+
+    def locate(self, absolute: str, *, follow: bool) -> str: ...
+
+    def entries(self, folder: str) -> Sequence[Entry]: ...
+
+
 @frozen(kw_only=True)
 class Workspace:
     """A root and its rules. Every path here but `root` has its links resolved."""
@@ -48,6 +75,10 @@ class Workspace:
     unwritable: tuple[str, ...] = ()
     # What stands in the place of `.ethos-attachments` in a session's turn. It is no part of the rules.
     attachments: AttachmentCopy | None = field(default=None, eq=False, repr=False)
+    # For the calls of a script.
+    overlay: Overlay | None = field(default=None, eq=False, repr=False)
+    # Where changes are prepared and kept if the state directory cannot be written.
+    spare_state: str | None = field(default=None, eq=False, repr=False)
 
     @cached_property
     def real_root(self) -> str:
@@ -105,6 +136,17 @@ class Workspace:
                     return self.attachments.directory + absolute[len(named) :]
         return absolute
 
+    def on_disk(self, absolute: str, *, follow: bool = True) -> str:
+        """The path to open, which is another if the calling script has changed the file. `follow` is about a link."""
+        return self.overlay.locate(absolute, follow=follow) if self.overlay else absolute
+
+    def entries(self, folder: str) -> Sequence[Entry]:
+        """What is in a folder, with the calling script's changes."""
+        if self.overlay:
+            return self.overlay.entries(folder)
+        with os.scandir(folder) as entries:
+            return list(entries)
+
     def _among_attachments(self, absolute: str) -> str | None:
         return self.attachments.inner(absolute) if self.attachments else None
 
@@ -114,10 +156,14 @@ class Workspace:
         if not f"{absolute}/".startswith(root):
             return real_path(absolute)
         real = real_root[:-1]
+        is_there = True
         for name in filter(None, absolute[len(root) :].split("/")):
             real = f"{real}/{name}"
-            if os.path.islink(real):
-                return real_path(absolute)
+            try:
+                if is_there and stat.S_ISLNK(os.lstat(real).st_mode):
+                    return real_path(absolute)
+            except (OSError, ValueError):
+                is_there = False
         return real or "/"
 
     def confine(self, path: str, *, write: bool = False, from_script: bool = False, tenant: str | None = None) -> str:
@@ -130,11 +176,11 @@ class Workspace:
         return absolute
 
     def resolve(self, path: str, *, write: bool = False, from_script: bool = False) -> str:
-        """As `confine`, and a write may not go to a link."""
+        """The path for a tool of your own to open. It is confined, and a write may not go to a link."""
         absolute = self.confine(path, write=write, from_script=from_script)
         if write:
             refuse_link(absolute, path)
-        return absolute
+        return absolute if write else self.on_disk(absolute)
 
     def refusal(
         self, real: str, *, write: bool = False, from_script: bool = False, tenant: str | None = None
@@ -154,8 +200,8 @@ class Workspace:
             return f"is not among this session's attachments, for which the name {ATTACHMENTS_DIRECTORY} is kept"
         # Any state directory counts, since another workspace may be within reach of this one.
         _, in_state, inner = folded.partition(f"/{STATE_DIRECTORY}/")
-        if in_state and (write or from_script):
-            return "is in the state directory, which holds shell output"
+        if in_state and (write or from_script or inner.startswith(f"{CHANGES_FOLDER}/")):
+            return "is in the state directory, which holds shell output and the old contents of files"
         owner = inner.partition("/")[0] if inner.startswith(_TENANT_PREFIX) else ""
         if inner and owner != tenant_folder(tenant):
             return "is in the state directory, and is not this tenant's shell output"

@@ -5,7 +5,8 @@ from __future__ import annotations
 import asyncio
 import hashlib
 import secrets
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Mapping, Sequence
+from concurrent import futures
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypeVar
@@ -56,6 +57,7 @@ class ToolContext(Generic[Deps]):
         call_id: str = "",
         parent_id: str | None = None,
         stopwatch: Stopwatch | None = None,
+        confirm: Callable[[str], Coroutine[Any, Any, None]] | None = None,
     ) -> None:
         self.tool, self.call_id, self.parent_id = tool, call_id, parent_id
         self.session, self.turn = scope.session, scope.turn
@@ -63,7 +65,7 @@ class ToolContext(Generic[Deps]):
         self.deps: Deps = scope.deps
         self.policy: Policy = scope.policy
         self.cancelled = False
-        self._scope = scope
+        self._scope, self._confirm = scope, confirm
         self._stopwatch = stopwatch or Stopwatch()
         self._loop = asyncio.get_running_loop()
 
@@ -246,13 +248,37 @@ class ToolContext(Generic[Deps]):
             if not self.cancelled:
                 self._scope.recorder.emit(kind, *args, **fields)
 
-        try:
-            asyncio.get_running_loop()
-        except RuntimeError:  # called from a tool's thread
-            with suppress(RuntimeError):
-                self._loop.call_soon_threadsafe(emit)
-        else:
-            emit()
+        call_on_loop(self, emit)
+
+
+def call_on_loop(context: ToolContext[Any], function: Callable[[], None]) -> None:
+    """Call it now or, from a tool's thread, as soon as the loop can."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        with suppress(RuntimeError):  # the loop has closed
+            context._loop.call_soon_threadsafe(function)
+    else:
+        function()
+
+
+def wait_on_loop(context: ToolContext[Any], work: Coroutine[Any, Any, None]) -> None:
+    """From a tool's thread: have the loop run this, and wait for its end. It ends early if the call is cancelled."""
+    running = asyncio.run_coroutine_threadsafe(work, context._loop)
+    while not futures.wait([running], timeout=0.05).done:
+        if context.cancelled:
+            running.cancel()
+            context.check_cancelled()
+    running.result()
+
+
+def confirm(context: ToolContext[Any], reason: str) -> None:
+    """From a tool's thread: return if the call is approved for a reason that showed only as it ran.
+
+    The tool must have changed nothing yet, since a pause runs it again. Raises ToolError or MustWait.
+    """
+    if context._confirm:
+        wait_on_loop(context, context._confirm(reason))
 
 
 def scope_of(context: ToolContext[Any]) -> Scope:

@@ -7,21 +7,23 @@ pause stops at approval, and a resume sends it down the whole path again as `Rel
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypedDict
 
 from attrs import define, evolve, field
 
 from ..errors import Halt, describe, did_you_mean
 from ..events import Audience, ToolEnd, ToolStart
+from ..events.types import PendingKind
 from ..text import clip
 from .arguments import UnknownKey, out_of_string
 from .bulk import is_bulky, off_the_loop
 from .context import ToolContext
 from .definition import Tool
 from .execution import execute
-from .finishing import finish, for_model, notes_of, tell_of
-from .guards import Blocked, FromScript, Guards, MustWait, blocking_on_failure, describe_call
-from .holding import Deferred, Released, hold, pending_result
+from .finishing import finish, notes_of, tell_of
+from .guards import Blocked, FromScript, Guards, blocking_on_failure, describe_call
+from .holding import Deferred, MustWait, Released, hold, pending_result
 from .ordering import Earlier
 from .preview import preview_args, preview_result
 from .result import ToolError, ToolResult
@@ -52,8 +54,8 @@ class _Passage:
     script: FromScript | None
     stopwatch: Stopwatch
     released: Released | None
-    # The reason, once the tool has raised Deferred.
-    deferred: str | None = None
+    # The reason and the kind of the hold, once the running tool has asked for one.
+    deferred: tuple[str, PendingKind] | None = None
     # As far as they may be logged: none until middleware has seen them.
     args: object = None
     started: bool = False
@@ -121,8 +123,7 @@ class Dispatcher:
     ) -> ToolResult:
         """Raises nothing but a cancel. `args` may be a ToolError, for arguments that could not be parsed.
 
-        The call starts once the tasks in `after` have ended. `on_end` is given the result as a model is to
-        read it, after a cancel too.
+        The call starts once the tasks in `after` have ended. `on_end` is given the result, after a cancel too.
         """
         stopwatch = Stopwatch(script.stopwatch if script else scope.outer_stopwatch)
         passage = _Passage(
@@ -151,7 +152,7 @@ class Dispatcher:
             passage.log_start()  # a call that ended before it was logged still gets both of its events
             passage.log_end()
             if on_end:
-                on_end(for_model(name, passage.result))
+                on_end(passage.result)
 
     async def _carry_out(self, passage: _Passage, args: object) -> None:
         """Sets the passage's result, or raises if the call is refused."""
@@ -202,7 +203,7 @@ class Dispatcher:
         scope = passage.scope
         result = await self._run(passage, tool, call, args)
         if passage.deferred is not None:
-            passage.result = hold(scope, tool, call, passage.deferred, "result", passage.number)
+            passage.result = hold(scope, tool, call, *passage.deferred, passage.number)
             return
         result = tell_of(ignored, finish(result, tool, scope), scope)
         passage.result = result
@@ -215,7 +216,12 @@ class Dispatcher:
 
         async def run_tool(args: dict[str, Any]) -> ToolResult:
             context: ToolContext[Any] = ToolContext(
-                scope, tool=call.tool, call_id=call.id, parent_id=call.parent_id, stopwatch=passage.stopwatch
+                scope,
+                tool=call.tool,
+                call_id=call.id,
+                parent_id=call.parent_id,
+                stopwatch=passage.stopwatch,
+                confirm=None if passage.released else partial(self.guards.confirm, scope, call, passage.stopwatch),
             )
             passage.result = INTERRUPTED
             if passage.released and passage.released.result:
@@ -223,8 +229,11 @@ class Dispatcher:
             try:
                 return await execute(tool, context, args, passage.stopwatch)
             except Deferred as deferred:
-                passage.deferred = deferred.reason
+                passage.deferred = deferred.reason, "result"
                 return pending_result(deferred.reason, "result")
+            except MustWait as wait:
+                passage.deferred = wait.reason, "approval"
+                return pending_result(wait.reason, "approval")
 
         latest: ToolResult | None = None
 

@@ -1,4 +1,4 @@
-"""Runs one tool under its deadline. Whatever the tool does, the caller gets a result, Deferred or a cancel."""
+"""Runs one tool under its deadline. Whatever the tool does, the caller gets a result, a hold or a cancel."""
 
 import asyncio
 import inspect
@@ -16,7 +16,7 @@ from ..errors import describe
 from ..threads import in_thread
 from .context import ToolContext
 from .definition import Tool
-from .holding import Deferred
+from .holding import Deferred, MustWait
 from .result import ToolError, ToolResult, as_result
 from .returned import MAX_ITEMS, bounded
 from .stopwatch import Stopwatch
@@ -46,7 +46,7 @@ async def execute(tool: Tool, context: ToolContext[Any], args: dict[str, Any], s
             return as_result(returned)
         except ToolError as error:
             return ToolResult.failure(error.code, error.message, **error.details)
-    except Deferred:
+    except (Deferred, MustWait):
         raise
     except Exception as error:
         trace = context.mask(traceback.format_exc())

@@ -18,12 +18,6 @@ def notes_of(tool: str, result: ToolResult) -> Sequence[str]:
     return result.meta.get("notes", ()) if tool == "run_code" else ()
 
 
-def for_model(tool: str, result: ToolResult) -> ToolResult:
-    if tool == "run_code" and "for_model" in result.meta:
-        return evolve(result, text=result.text + result.meta["for_model"])
-    return result
-
-
 def tell_of(ignored: Sequence[UnknownKey], result: ToolResult, scope: Scope) -> ToolResult:
     """Name the ignored arguments. This follows the bound, which would cut the note off."""
     if not ignored:

@@ -11,7 +11,7 @@ from ..errors import Halt
 from .approval import seek_approval
 from .catalog import ALIASES
 from .definition import Tool
-from .holding import BEHIND, PENDING, defer
+from .holding import BEHIND, PENDING, MustWait, defer
 from .middleware import MiddlewareFailed
 from .result import ToolError, ToolResult
 from .scope import Scope
@@ -35,6 +35,8 @@ class FromScript:
     refusal: ToolError | None = None
     # Sees the checked call before the guards do. It may raise ToolError, or give a result in place of the tool's.
     intercept: Callable[[ToolCall], Awaitable[ToolResult | None]] | None = None
+    # Is given a call that must wait, and the reason. True if the script's changes to files will wait in its place.
+    waits_instead: Callable[[ToolCall, str], bool] | None = None
     # The call's place among those of the script.
     number: int = 0
     # Set when a resume applies the script's held files, which a person has approved.
@@ -48,13 +50,6 @@ class Blocked(Exception):
 
     def __init__(self, by: str, message: str, code: str = "tool_blocked") -> None:
         self.by, self.result = by, ToolResult.failure(code, message)
-
-
-class MustWait(Exception):
-    """The guards allow the call only once a pause has been answered."""
-
-    def __init__(self, reason: str) -> None:
-        self.reason = reason
 
 
 class Guards:
@@ -98,7 +93,10 @@ class Guards:
         if approved:
             asks.clear()
         elif (asks and scope.approve is defer) or scope.plan.keeps_back(tool, from_script=script is not None):
-            raise MustWait("; ".join(asks.values()) or BEHIND)
+            reason = "; ".join(asks.values()) or BEHIND
+            if not (script and script.waits_instead and script.waits_instead(call, reason)):
+                raise MustWait(reason)
+            asks.clear()
         if asks:
             with stopwatch.paused(), script.waiting() if script else nullcontext():
                 if refusal := await seek_approval(scope, call, asks):
@@ -107,6 +105,16 @@ class Guards:
         if not tool.read_only:
             await scope.recorder.commit()  # after a crash, the log must show that this call began
         _refuse_if_halted(scope)
+
+    async def confirm(self, scope: Scope, call: ToolCall, stopwatch: Stopwatch, reason: str) -> None:
+        """Ask about a call that is running already. Raises ToolError or MustWait."""
+        if not scope.policy.approvals:
+            return
+        if scope.approve is defer:
+            raise MustWait(reason)
+        with stopwatch.paused():
+            if refusal := await seek_approval(scope, call, {"while running": reason}):
+                raise ToolError("tool_blocked", refusal)
 
     async def report(self, method: str, scope: Scope, call: ToolCall, result: ToolResult) -> str | None:
         """Tell the watchers how a call ended. If one of them fails, the turn halts, and this gives the reason."""
@@ -119,19 +127,19 @@ class Guards:
                     failure = objection.verdict.reason
         return failure
 
-    async def admit(self, scope: Scope, name: str, args: dict[str, Any], call_id: str, script: FromScript) -> ToolCall:
-        """Put a file of a script's view before the guards, as a call of the tool `name`. Raises ToolError.
+    async def admit(self, scope: Scope, tool: Tool, args: dict[str, Any], call_id: str, script: FromScript) -> ToolCall:
+        """Put a file of a script's view before the guards, as a call of this tool. Raises ToolError.
 
         The caller does the work itself, and shows it to `review`. It is no call to the budget or the log.
         The code `pending` means that the change must be held, and its message is the reason.
         """
-        call = describe_call(scope, name, args, call_id, script)
+        name = tool.name
+        call = describe_call(scope, name, args, call_id, script, tool)
         async with self._refusing_file(scope, call):
             if scope.middleware.has("on_call") and await scope.middleware.on_call(call) != args:
                 raise Blocked("middleware", f"Middleware changes the arguments for this file. {_use_the_tool(name)}")
-            tool, stopwatch = scope.policy.tools[name], Stopwatch(script.stopwatch)
             try:
-                await self.check(scope, tool, call, script, stopwatch, approved=script.approved)
+                await self.check(scope, tool, call, script, Stopwatch(script.stopwatch), approved=script.approved)
             except MustWait as wait:
                 if not tool.read_only:
                     raise ToolError(PENDING, wait.reason) from None
@@ -201,8 +209,10 @@ def _refuse_if_halted(scope: Scope) -> None:
         raise Blocked("halt", f"The turn was halted: {scope.halted.result()}")
 
 
-def describe_call(scope: Scope, name: str, args: dict[str, Any], call_id: str, script: FromScript | None) -> ToolCall:
-    tool = scope.policy.tools.get(name)
+def describe_call(
+    scope: Scope, name: str, args: dict[str, Any], call_id: str, script: FromScript | None, tool: Tool | None = None
+) -> ToolCall:
+    tool = tool or scope.policy.tools.get(name)
     return ToolCall(
         tool=name,
         toolset=tool.toolset if tool else "",

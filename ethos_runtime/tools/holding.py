@@ -47,6 +47,13 @@ class Deferred(EthosError):
         self.reason = str(reason)
 
 
+class MustWait(Exception):
+    """The guards allow the call only once a pause has been answered."""
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
+
+
 @frozen(kw_only=True)
 class Pending:
     """A held call, from `result.pending` or `runtime.pending()`. `args` are whole, and are exactly what would run.

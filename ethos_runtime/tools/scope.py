@@ -82,6 +82,8 @@ class Shared:
     attachments: list[Attachment] = field(factory=list)
     # None where changes to files cannot be kept for an undo.
     changes: ChangeLog | None = None
+    # What scripts have made where they may not write, by real path. `send_file` can still send those that fitted.
+    scratch_files: dict[str, bytes | None] = field(factory=dict)
 
 
 @frozen(kw_only=True)

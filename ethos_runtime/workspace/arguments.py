@@ -2,12 +2,15 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from msgspec import Meta
 
 from ..tools import ToolContext, ToolError
 from .lookalikes import lookalike_path, spelled_out
+
+if TYPE_CHECKING:
+    from .changes.draft import Draft
 
 Context = ToolContext[Any]
 Count = Annotated[int, Meta(ge=0)]
@@ -43,16 +46,15 @@ def refuse_lookalike(ctx: Context, absolute: str, path: str) -> None:
 
 def lookalike(ctx: Context, absolute: str) -> str | None:
     """The path, as results show it, that looks like this one if this one is missing."""
-    if os.path.lexists(absolute):
+    if os.path.lexists(ctx.files.on_disk(absolute, follow=False)):
         return None
     found = lookalike_path(absolute, lambda path: may_read(ctx, ctx.files.real(path)))
     return found and ctx.files.display(found)
 
 
-def editable(ctx: Context, path: str) -> str:
-    """The absolute path, if this caller may both read and write there."""
-    readable(ctx, path)
-    return ctx.files.resolve(path, write=True)
+def draft_of(ctx: Context) -> "Draft | None":
+    """The changes so far of the script that is making this call."""
+    return cast("Draft | None", ctx.files.overlay)
 
 
 def require_size(what: str, characters: int, limit: int = _MAX_CHANGE_CHARS) -> None:

@@ -75,7 +75,9 @@ def _advance(left: list[str], right: list[str], x: int, y: int) -> tuple[Pairs, 
     return pairs[::-1], best[0], best[1]
 
 
-def unified_diff(old_text: str, new_text: str, old_name: str, new_name: str, check: Callable[[], None]) -> str:
+def unified_diff(
+    old_text: str, new_text: str, old_name: str, new_name: str, check: Callable[[], None] = lambda: None
+) -> str:
     """Empty when the texts, which must have LF endings, are equal."""
     if old_text == new_text:
         return ""

@@ -51,7 +51,7 @@ class Comparison(TypedDict):
 def read_image(ctx: Context, path: str) -> ToolResult:
     """Look at a PNG, JPEG, GIF or WebP image."""
     absolute = existing(ctx, path)
-    raw = read_bytes(absolute, path, ctx.files.options.max_image_bytes)
+    raw = read_bytes(ctx.files.on_disk(absolute), path, ctx.files.options.max_image_bytes)
     if (mime := _image_type(raw)) is None:
         raise ToolError("not_an_image", f"{path} is not a PNG, JPEG, GIF or WebP image.", path=path)
     info = ImageInfo(path=ctx.files.display(absolute), mime=mime, size=len(raw))
@@ -62,7 +62,7 @@ def read_image(ctx: Context, path: str) -> ToolResult:
 def file_stat(ctx: Context, path: str) -> FileStatus:
     """The type, size, time and mode of a path, and whether it is binary. A link is not followed."""
     absolute = existing(ctx, path)
-    shown = ctx.files.display(absolute)
+    shown, absolute = ctx.files.display(absolute), ctx.files.on_disk(absolute, follow=False)
     with os_errors(path):
         status = os.stat(absolute, follow_symlinks=shown == ".")
         info = FileStatus(
@@ -87,7 +87,8 @@ def diff(ctx: Context, from_: str, to: str) -> ToolResult:
     """A unified diff of two text files. Line endings and byte-order marks are ignored."""
     paths = [(existing(ctx, path), path) for path in (from_, to)]
     # Invalid bytes are kept apart, or two different ones would compare as equal.
-    old, new = (load_text(*path, ctx.files.options.max_file_bytes, "surrogateescape") for path in paths)
+    limit = ctx.files.options.max_file_bytes
+    old, new = (load_text(ctx.files.on_disk(absolute), path, limit, "surrogateescape") for absolute, path in paths)
     old_name, new_name = (ctx.files.display(absolute) for absolute, _ in paths)
     value = unified_diff(old.normalised, new.normalised, old_name, new_name, ctx.check_cancelled)
     note = "[\ufffd stands for bytes that are not valid UTF-8]" if old.lossy or new.lossy else ""

@@ -9,6 +9,7 @@ from msgspec import Meta
 from ..text import bound_bytes, head_bytes
 from ..tools import ToolError, ToolResult, tool
 from .arguments import Context, Count, counted, existing, readable, refuse_lookalike
+from .changes.seen import note_read
 from .content import BOM, TextFile, count_lines, each_line, load_text, with_lf
 from .excerpts import EXACT_CHARS, Excerpt, excerpt_of_large_file, excerpt_of_text
 
@@ -49,7 +50,7 @@ def read_file(ctx: Context, path: str, offset: int | None = None, limit: Count =
         offset: The first line, counted from 1. -N starts N lines from the end.
         limit: How many lines. 0 means 2000.
     """
-    absolute = readable(ctx, path)
+    note_read(ctx, absolute := readable(ctx, path))
     file, start, total, truncated = _excerpt(ctx, absolute, path, offset, limit)
     data = FileInfo(path=ctx.files.display(absolute), total_lines=total, lossy=file.lossy)
     if truncated:
@@ -71,12 +72,12 @@ def _excerpt(ctx: Context, absolute: str, path: str, offset: int | None, limit: 
     first, count = 1 if offset is None else offset, limit or _DEFAULT_LINES
     largest = ctx.files.options.max_file_bytes
     try:
-        file = load_text(absolute, path, largest if is_whole else min(largest, EXACT_CHARS))
+        file = load_text(ctx.files.on_disk(absolute), path, largest if is_whole else min(largest, EXACT_CHARS))
     except ToolError as error:
         refuse_lookalike(ctx, absolute, path)  # only now, which saves a system call when the file is there
         if error.code != "too_large" or is_whole:
             raise _with_advice(error) from None
-        return excerpt_of_large_file(absolute, path, first, count, ctx.check_cancelled)
+        return excerpt_of_large_file(ctx.files.on_disk(absolute), path, first, count, ctx.check_cancelled)
     return Excerpt(file, 0, count_lines(file.normalised)) if is_whole else excerpt_of_text(file, path, first, count)
 
 
@@ -98,7 +99,8 @@ def read_files(ctx: Context, paths: Annotated[list[str], Meta(min_length=1, max_
         try:
             if held > limit:
                 raise ToolError("too_large", f"The files before it hold over {limit} bytes. Ask for it again.")
-            file = load_text(existing(ctx, path), path, limit)
+            note_read(ctx, absolute := existing(ctx, path))
+            file = load_text(ctx.files.on_disk(absolute), path, limit)
             loaded.append((path, file))
             held += len(file.text)
         except ToolError as error:

@@ -5,6 +5,7 @@ from typing import TypedDict
 
 from ..text import valid_unicode
 from ..tools import ToolError, ToolResult, tool
+from ..tools.context import scope_of
 from .arguments import Context, counted, existing
 from .content import read_bytes
 
@@ -21,9 +22,9 @@ class Sent(TypedDict):
 @tool(toolset="file", read_only=True, data=Sent)
 def send_file(ctx: Context, path: str) -> ToolResult:
     """Give the user a file of any kind, such as a chart or a report, as an attachment. You do not see its content."""
-    absolute = existing(ctx, path)
+    absolute = ctx.files.absolute(path)
     try:
-        raw = read_bytes(absolute, path, ctx.files.options.max_attachment_bytes)
+        raw = _content(ctx, absolute, path)
     except ToolError as error:
         if error.code != "too_large":
             raise
@@ -34,6 +35,15 @@ def send_file(ctx: Context, path: str) -> ToolResult:
     ctx.check_cancelled()
     ctx.attach(raw, sent["media_type"], name)
     return ToolResult(text=f"Sent {name} to the user ({sent['media_type']}, {counted(len(raw), 'byte')}).", data=sent)
+
+
+def _content(ctx: Context, absolute: str, path: str) -> bytes:
+    scratch, real = scope_of(ctx).shared.scratch_files, ctx.files.real(absolute)
+    if real not in scratch:
+        return read_bytes(ctx.files.on_disk(existing(ctx, path)), path, ctx.files.options.max_attachment_bytes)
+    if (raw := scratch[real]) is None:
+        raise ToolError("too_large", f"The script's scratch file {path} was too large to keep.", path=path)
+    return raw
 
 
 def _media_type(absolute: str) -> str:

@@ -10,6 +10,7 @@ from ethos_runtime.testing import ScriptedModel, call
 from tests.support.chat_server import ChatServer, calls_reply, text_reply
 from tests.support.plugins import install_plugin
 from tests.support.terminal import CTRL_C, Terminal
+from tests.support.workspaces import snapshot
 
 SCANNER = """
 from ethos_runtime import Deferred, hookimpl, tool
@@ -68,7 +69,7 @@ async def test_each_held_call_is_shown_and_runs_only_if_it_is_approved(pause, wo
         assert "ethos > Partly done." in await screen.send("one file is enough")
         assert "no paused turn" in await screen.send("/resume")
 
-    assert sorted(path.name for path in workspace.rglob("*")) == [".git", "a", "b", "config"]
+    assert sorted(snapshot(workspace)) == [".git", ".git/config", "a", "b"]
     assert "one file is enough" in json.dumps(server.requests[0])
     ends = [event async for event in runtime.events(types=["pending_end"])]
     assert [end.outcome for end in ends] == ["ran", "ran", "ran", "denied", "not_run"]

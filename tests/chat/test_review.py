@@ -27,7 +27,12 @@ async def test_a_script_changes_100_files_and_diff_and_undo_cover_them(workspace
         assert "! Files: changed 100 (src/00.py, " in await screen.send("Rename old to new")
         assert "just check" in json.dumps(server.requests[0])
         shown = await screen.send("/diff")
+        assert "│ 100 paths: 100 changed; 100 lines added and 100 removed.\n  │   changed  src/00.py (+1 -1)" in shown
+        assert "345 more lines. /more shows the next page" in shown
+        shown += await screen.send("/more") + await screen.send("/more")
         assert shown.count("│ +new") == 100
+        assert "no more to show" in await screen.send("/more")
+        assert (await screen.send("/diff src/42.py")).count("│ +new") == 1
         assert "Undid the changes to 100 paths" in await screen.send("/undo")
         assert "No file has been changed" in await screen.send("/diff")
     assert snapshot(workspace) == before

@@ -8,6 +8,7 @@ import pytest
 
 from ethos_runtime import Verdict, defer
 from ethos_runtime.testing import call
+from tests.support.workspaces import snapshot
 
 
 async def plan(runtime, code, **options):
@@ -81,17 +82,18 @@ async def test_held_files_are_applied_whole_unless_one_has_changed(open_shop, wo
         shutil.copytree(workspace.rename(tmp_path / "earlier"), workspace)
     else:
         (workspace / ("a.txt" if meanwhile == "edited" else "b.bin")).write_text("theirs")
-    before = {path.name: path.read_bytes() for path in workspace.iterdir()}
+    before = snapshot(workspace)
     resumed = await runtime.session("s").resume(True)
-    after = {path.name: path.read_bytes() for path in workspace.iterdir()}
+    after = snapshot(workspace)
     assert after == ({"a.txt": b"one\ntwo\n", "b.bin": bytes(range(256))} if meanwhile == "copied" else before)
     assert ("conflict" in resumed.text) == (meanwhile != "copied")
 
 
 @pytest.mark.parametrize("edited", [False, True])
 async def test_a_held_file_tool_overwrites_its_own_plans_changes_but_nobody_elses(open_shop, workspace, edited):
-    runtime, _ = await open_shop(watchers=[Asks("write_file")])
-    await plan(runtime, "for text in 'abc': ethos.call('write_file', path='a.txt', content=text)")
+    writes = [call("write_file", path="a.txt", content=text) for text in "abc"]
+    runtime, _ = await open_shop(writes, *["Noted."] * 3, watchers=[Asks("write_file")])
+    await runtime.session("s").ask("Write", approve=defer)
     await runtime.session("s").resume({(await runtime.pending())[0].call_id: True})
     if edited:
         (workspace / "a.txt").write_text("theirs")

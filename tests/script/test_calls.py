@@ -186,7 +186,7 @@ async def test_a_watcher_denies_one_call_or_halts_the_whole_script(open_runtime,
     runtime = await open_runtime(sandbox=sandbox, watchers=[Guard()], model=model)
     events, result = await events_of(runtime.session().turn("go"))
     assert (result.status, result.reason) == ("halted", "never d")
-    assert sorted(path.name for path in workspace.iterdir()) == ["a", "c"]
+    assert list(workspace.iterdir()) == []
     end = of_type(events, "tool_end")[-1]
     assert (end.code, json.loads(end.result)["stdout"]) == ("watcher_halt", "None\ntool_blocked\nNone")
 

@@ -61,7 +61,7 @@ async def test_a_model_is_told_how_many_calls_failed(open_echo):
     told = "3 of the script's tool calls failed: 2 invalid_input, 1 not_available."
     assert model.tool_results[0].text == f"done\n[note] {told}"
     assert [event.notes async for event in runtime.events(types=["tool_end"], audience="user")] == [[told]]
-    assert (await runtime.run_script(code)).text == "done"
+    assert (await runtime.run_script(code)).text == f"done\n[note] {told}"
 
 
 async def test_keywords_are_a_calls_arguments(open_echo):
@@ -140,11 +140,12 @@ def test_the_command_puts_notes_on_stderr_and_takes_the_flags(ethos, workspace):
     code = "import pathlib\npathlib.Path('a.txt').write_text('x')\n"
     code += "print(len([n for n in range(60) if ethos.call('list_dir', path='d')['ok']]))"
     (workspace / "d").mkdir()
-    plain = ethos("script", "--sandbox", "embedded", "-", input=code)
+    plain = ethos("script", "--sandbox", "embedded", "--dry-run", "-", input=code)
     assert plain.stdout == "50\n"
     assert "10 of 60 tool calls were refused" in plain.stderr
-    assert "not applied" in plain.stderr
-    assert ethos("script", "--sandbox", "embedded", "--write", "--max-calls", 60, "-", input=code).stdout == "60\n"
+    assert "It would have created 1 (a.txt)" in plain.stderr
+    assert not (workspace / "a.txt").exists()
+    assert ethos("script", "--sandbox", "embedded", "--max-calls", 60, "-", input=code).stdout == "60\n"
     assert (workspace / "a.txt").read_text() == "x"
 
 

@@ -214,7 +214,7 @@ async def test_a_change_to_200_files_is_exact_or_does_not_happen(runtime, worksp
     lay_out(workspace, files)
     before = snapshot(workspace)
     failed = await runtime.run_script("FAIL = True" + dedent(CHANGE_ALL), write=True)
-    assert "None of the script's own changes to files were applied" in failed.data["notes"]
+    assert "None of the script's changes to files were applied" in failed.data["notes"]
     assert snapshot(workspace) == before
 
     result = await runtime.run_script("FAIL = False" + dedent(CHANGE_ALL), write=True)
@@ -226,14 +226,6 @@ async def test_a_change_to_200_files_is_exact_or_does_not_happen(runtime, worksp
     logged = [event async for event in runtime.events(types=["file_access"])]
     assert sorted(path for event in logged if event.action == "changed" for path in event.paths) == sorted(files)
     assert {path for event in logged if event.action == "read" for path in event.paths} == set(files)
-
-
-async def test_without_write_changes_are_scratch_and_the_result_says_so(runtime, workspace):
-    lay_out(workspace, {"a.txt": "host"})
-    result = await runtime.run_script("f = open('a.txt', 'w'); f.write('mine'); f.close(); print(open('a.txt').read())")
-    assert result.value == "mine\n"
-    assert result.text == "mine\n[note] Changes were not applied, since `write` was not set: a.txt."
-    assert (workspace / "a.txt").read_text() == "host"
 
 
 async def test_a_script_that_times_out_changes_nothing(runtime, workspace):
@@ -330,7 +322,7 @@ async def test_the_view_follows_what_tools_change(runtime, workspace):
         *("old", ["a.txt", "gone.txt", "sub"], ["x"]),
         *("newer", ["a.txt", "sub"], ["deep", "x"]),
     ]
-    assert result.data == {"created": [], "changed": [], "removed": []}
+    assert result.data == {"created": ["sub/deep/b.txt"], "changed": ["a.txt"], "removed": ["gone.txt"]}
 
 
 async def test_a_file_that_was_just_changed_is_sent_once_it_is_applied(runtime, workspace):
@@ -343,9 +335,8 @@ async def test_a_file_that_was_just_changed_is_sent_once_it_is_applied(runtime, 
             result = await turn.wait()
         return result.output, [file.data for file in result.attachments]
 
-    output, sent = await attached(code, False)
-    assert output.value == "unapplied_change\n"
-    assert sent == []
+    assert (await attached(code, False))[1] == [b"fresh"]
+    assert (workspace / "report.csv").read_text() == "stale"
     assert (await attached(code + "1 / 0", True))[1] == []
     assert (await attached(code, True))[1] == [b"fresh"]
 
@@ -382,10 +373,13 @@ async def test_a_program_never_gets_zeros_or_a_short_listing_in_silence(full, wo
         "import subprocess as s; print(s.run(['cat', 'd.txt'], capture_output=True).stdout)"
     )
     assert "were not copied in" in captured.text
-    for code in ("mv d.txt e.txt", "chmod u+r d.txt; cp d.txt e.txt", "mv a z"):
+    for code in ("ln d.txt e.txt", "chmod u+r d.txt; cp d.txt e.txt", "chmod u+r d.txt; mv d.txt e.txt"):
         result = await full.run_script(code, runtime="bash", write=True)
         assert "never copied in" in result.error
     assert snapshot(workspace) == before
+    moved = await full.run_script("mv d.txt e.txt; mv a z", runtime="bash")
+    assert moved.data["moved"] == [["a/b/c.txt", "z/b/c.txt"], ["d.txt", "e.txt"]]
+    assert snapshot(workspace) == {"e.txt": b"needle", "z": None, "z/b": None, "z/b/c.txt": b"needle"}
 
 
 async def test_a_file_that_does_not_fit_names_the_limit(open_runtime, workspace, full_sandbox):

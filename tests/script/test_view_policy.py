@@ -129,8 +129,8 @@ async def test_watchers_see_each_file_as_a_call(open_runtime, sandbox, workspace
     assert watcher.calls[1:] == [
         ("read_file", {"path": "a.txt"}),
         ("list_dir", {"path": "."}),  # to learn whether b.txt is there
-        ("write_file", {"path": "b.txt", "content": "one!"}),
         ("remove", {"path": "a.txt"}),
+        ("write_file", {"path": "b.txt", "content": "one!"}),
     ]
     assert "one" in watcher.results
     halted = await runtime.run_script("print(open('big.txt').read()[-10:])")
@@ -146,7 +146,7 @@ async def test_a_change_under_git_needs_approval_and_deleting_needs_remove(open_
     assert (workspace / ".git/config").read_text() == "safe"
     assert not (await runtime.run_script(hook, write=True, approve=lambda call, reason: True)).is_error
     assert (await runtime.run_script("import os; os.rename('a.txt', 'b.txt')", write=True)).code == "not_available"
-    assert sorted(os.listdir(workspace)) == [".git", "a.txt"]
+    assert sorted(snapshot(workspace)) == [".git", ".git/config", "a.txt"]
 
 
 @pytest.mark.bubblewrap

@@ -30,8 +30,15 @@ def lay_out(root, files):
             path.mkdir(exist_ok=True)
 
 
+def is_kept_for_undo(root, path):
+    vault = root / ".ethos-state/changes"
+    if path == vault.parent:
+        return os.listdir(path) == ["changes"] and is_kept_for_undo(root, vault)
+    return path.is_relative_to(vault) and sorted(os.listdir(vault)) == [".gitignore", "kept"]
+
+
 def snapshot(root):
-    """Every file's bytes, every link's target, and None for every folder."""
+    """Every file's bytes, every link's target, and None for every folder. What is kept for an undo is left out."""
     return {
         str(path.relative_to(root)): os.readlink(path)
         if path.is_symlink()
@@ -39,6 +46,7 @@ def snapshot(root):
         if path.is_file()
         else None
         for path in root.rglob("*")
+        if not is_kept_for_undo(root, path)
     }
 
 

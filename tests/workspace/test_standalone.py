@@ -120,7 +120,7 @@ print(json.dumps([
     async with create_agent_tools(workspace, code_mode=True, sandbox=sandbox, **options) as tools:
         assert [one.name for one in tools.list_tools()][-2:] == ["price", "run_code"]
         result = await tools.call_tool("run_code", {"code": code}, deps={"A-7": 7, "B-2": 2})
-        assert json.loads(result.text) == [["A-7\r\n", "B-2\n"], [7, 2], ["not_available", "tool_blocked"], []]
+        assert json.loads(result.value) == [["A-7\r\n", "B-2\n"], [7, 2], ["not_available", "tool_blocked"], []]
         assert "ZeroDivisionError" in (await tools.call_tool("run_code", {"code": "1/0"})).text
 
 

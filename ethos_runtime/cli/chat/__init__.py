@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import signal
 import sys
 
 import click
@@ -10,6 +9,7 @@ import click
 from ...runtime import Runtime
 from ..bookmarks import Bookmarks
 from ..options import options
+from ..signals import on_stop
 from .conversation import Conversation
 from .details import Details
 from .screen import Plain, Screen
@@ -54,7 +54,7 @@ async def command(
         chat.progress.verbose = verbose
         running = asyncio.create_task(chat.run(expects_earlier=resume))
         # Dying at once would leave the terminal with no echo and no cursor.
-        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, running.cancel)
+        on_stop(running.cancel, and_ctrl_c=False)
         try:
             await running
         except asyncio.CancelledError:

@@ -14,7 +14,7 @@ from ...text import printable
 from ..attaching import read_attachment
 from ..log.timeline import Timeline, family_events
 from ..preview import Preview
-from ..wording import count, dollars, one_line
+from ..wording import count, dollars, no_changes, one_line
 
 if TYPE_CHECKING:
     from .conversation import Conversation
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 # One word only, so that a message may start with a path such as /etc/hosts.
 _COMMAND = re.compile(r"\s*(/[a-z][a-z-]*)(?:[ \t]+(.*?))?\s*")
 _SKILL = re.compile(r"\s*/([\w-]+)(?:\s+(.*))?", re.DOTALL)
+_PAGE_LINES = 200
 _KEYS = [
     ("Alt-Enter", "A new line. So is \\ and then Enter."),
     ("Tab", "Complete a command or a path."),
@@ -154,11 +155,21 @@ async def _attach(chat: Conversation, path: str) -> None:
     chat.screen.tell(f"{file.name} will go with your next message.")
 
 
-async def _diff(chat: Conversation, _: str) -> None:
-    if diff := await chat.session.changes():
-        chat.screen.quote(Preview("diff", printable(diff).rstrip("\n")))
+async def _diff(chat: Conversation, path: str) -> None:
+    chat.unread_diff = printable(await chat.session.changes(path or None)).splitlines()
+    if chat.unread_diff:
+        await _more(chat, "")
     else:
-        chat.screen.tell("No file has been changed by the file tools or a script. Shell commands are not covered.")
+        chat.screen.tell(no_changes(path))
+
+
+async def _more(chat: Conversation, _: str) -> None:
+    if not chat.unread_diff:
+        raise ConfigError("There is no more to show. /diff shows the latest changes to files.")
+    chat.screen.quote(Preview("diff", "\n".join(chat.unread_diff[:_PAGE_LINES])))
+    del chat.unread_diff[:_PAGE_LINES]
+    if left := len(chat.unread_diff):
+        chat.screen.tell(f"{count(left, 'more line')}. /more shows the next page, and /diff PATH one file or folder.")
 
 
 async def _undo(chat: Conversation, _: str) -> None:
@@ -193,8 +204,9 @@ _COMMANDS = {
     "/usage": Command(_usage, "Show this session's tokens, cost and calls."),
     "/compact": Command(_compact, "Summarise the conversation so far, to free context."),
     "/attach": Command(_attach, "Send a file with your next message.", "PATH"),
-    "/diff": Command(_diff, "Show what the latest turn that changed files did to them."),
-    "/undo": Command(_undo, "Take those changes back. Shell commands are not covered."),
+    "/diff": Command(_diff, "Show what the latest turn that changed files did to them.", "[PATH]"),
+    "/more": Command(_more, "Show the next page of that diff."),
+    "/undo": Command(_undo, "Take those changes back."),
     "/retry": Command(_retry, "Send the last message again, in place of its answer."),
     "/resume": Command(_resume, "Answer the calls that a paused turn holds, and let it go on."),
     "/verbose": Command(_verbose, "Show or hide the calls that scripts make.", "[on|off]"),

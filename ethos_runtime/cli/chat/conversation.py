@@ -48,6 +48,8 @@ class Conversation:
         self._details = details
         # The files that go with the next message.
         self.attached: list[Attachment] = []
+        # The lines that /more has yet to show.
+        self.unread_diff: list[str] = []
         self._approver = approver(yes) if yes else screen.approver
 
     @property

@@ -17,7 +17,8 @@ from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import spec_from_file_location
 from typing import Any, Callable, Iterator
 
-from .local_tree import ROOT, shown_mode
+from .databases import COMPANIONS
+from .local_tree import MAX_CHANGED_FILES, OPENS_PER_TALLY, ROOT, shown_mode
 
 ADDRESS = "\0ethos-view"
 MAX_MESSAGE = 1 << 15
@@ -50,6 +51,7 @@ _stat, _lstat, _readlink = os.stat, os.lstat, os.readlink
 # True only while a script that has a view runs.
 active = False
 has_written = False
+_opened_for_writing = 0
 # Once the script has made a link, a path in /tmp can lead into the view.
 _has_linked = False
 
@@ -145,8 +147,11 @@ def _audit(event: str, args: tuple[Any, ...]) -> None:
 
 
 def _before_open(path: Any, flags: int, folder: int | None = None) -> None:
-    global has_written
-    has_written = has_written or flags & os.O_ACCMODE != os.O_RDONLY
+    global has_written, _opened_for_writing
+    if flags & os.O_ACCMODE != os.O_RDONLY:
+        has_written, _opened_for_writing = True, _opened_for_writing + 1
+        if active and _opened_for_writing > MAX_CHANGED_FILES and _opened_for_writing % OPENS_PER_TALLY == 0:
+            _ask("tally", ROOT, path)
     if flags & os.O_EXCL:
         prepare("create", path, folder)
     elif flags & os.O_CREAT:
@@ -164,7 +169,7 @@ def _before_sqlite(database: str) -> None:
     if database not in ("", ":memory:"):
         _before_open(database, os.O_RDWR | os.O_CREAT)
         # SQLite opens these from C. Without them it would miss the latest commits, and say nothing.
-        for companion in (f"{database}-wal", f"{database}-journal"):
+        for companion in (database + suffix for suffix in COMPANIONS):
             if os.path.exists(companion):
                 prepare("read", companion)
 

@@ -16,6 +16,9 @@ import sys
 from typing import Any, Callable, Iterable, Iterator, NamedTuple
 
 ROOT = "/sandbox/workspace"
+MAX_CHANGED_FILES = 50_000
+# Once a script has opened that many files for writing, its changes are counted this often.
+OPENS_PER_TALLY = 1_000
 _OWNER_ACCESS = 0o600
 UNLISTED, FOLDER, PLACEHOLDER, FILE, LINK = "unlisted", "folder", "placeholder", "file", "link"
 
@@ -30,7 +33,7 @@ class Placed(NamedTuple):
     """What we put at a path. The script has changed it if its fingerprint is no longer this one."""
 
     state: str
-    fingerprint: tuple[int, ...] = ()
+    fingerprint: tuple[int, ...]
 
 
 def shown_mode(mode: int) -> int:
@@ -74,6 +77,8 @@ class LocalTree:
         # Files that the script opened to add to. Once dropped, each is kept here, with its fingerprint.
         self.appended: set[str] = set()
         self._dropped: list[tuple[str, str, tuple[int, ...]]] = []
+        # The name that each inode was placed under. Where inodes are used again, a freed one must be taken out.
+        self.placed_as: dict[int, str] = {}
         os.mkdir(root)
         self._adopt_folder("", _FOLDER_MODE)
 
@@ -103,7 +108,7 @@ class LocalTree:
             while data:
                 data = data[os.write(descriptor, data) :]
             os.ftruncate(descriptor, size)
-            self.placed[name] = Placed(FILE, _stamp(descriptor, mode | stat.S_IRUSR, mtime_ns))
+            self._note(name, FILE, _stamp(descriptor, mode | stat.S_IRUSR, mtime_ns))
         except OSError as error:
             self.drop(name)
             self.place([entry])
@@ -120,10 +125,11 @@ class LocalTree:
         os.unlink(local)
         descriptor = os.open(local, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
         os.fchmod(descriptor, mode)
+        self._note(name, FILE, (os.fstat(descriptor).st_ino,))
         os.close(descriptor)
-        self.placed[name] = Placed(FILE)
 
     def drop(self, name: str) -> None:
+        self._forget_inode(name)
         self.placed.pop(name, None)
         with contextlib.suppress(OSError):
             if stat.S_ISDIR(os.lstat(self.local(name)).st_mode):
@@ -156,7 +162,7 @@ class LocalTree:
         closed = stat.S_IMODE(status.st_mode) & ~stat.S_IRUSR
         os.chmod(self.local(folder), closed | stat.S_IRUSR if state == FOLDER else closed)
         inode, mode = self.placed[folder].fingerprint
-        self.placed[folder] = Placed(state, (status.st_ino, mode if inode == status.st_ino else closed | 0o700))
+        self._note(folder, state, (status.st_ino, mode if inode == status.st_ino else closed | 0o700))
 
     def changes(self, under: str = "") -> list[dict[str, Any]]:
         """What the script has done to one file, or within one folder."""
@@ -174,7 +180,7 @@ class LocalTree:
                     kind = _change_to_folder(placed, status)
             if kind and "__pycache__" not in name.split("/"):
                 found.append({"path": name, "kind": kind, "size": status.st_size, "mode": status.st_mode})
-        self._mark_unfetched(found)
+        found = self._with_origins(found)
         inside = self.placed if self.state(under) in (FOLDER, UNLISTED) else [under]
         for name in inside:
             if name not in present and name in self.placed and (not under or f"{name}/".startswith(f"{under}/")):
@@ -266,18 +272,27 @@ class LocalTree:
                 os.utime(local, ns=(mtime_ns, mtime_ns))
             elif kind == "link":
                 os.symlink(self._link_text(name, content), local)
-                self.placed[name] = Placed(LINK, _fingerprint(os.lstat(local)))
+                self._note(name, LINK, _fingerprint(os.lstat(local)))
             else:
                 descriptor = os.open(local, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0)
                 try:
                     os.ftruncate(descriptor, content)
                     closed = mode & ~_OWNER_ACCESS | (0 if mode & stat.S_IWUSR else _READ_ONLY)
-                    self.placed[name] = Placed(PLACEHOLDER, _stamp(descriptor, closed, mtime_ns))
+                    self._note(name, PLACEHOLDER, _stamp(descriptor, closed, mtime_ns))
                 finally:
                     os.close(descriptor)
         except (FileExistsError, FileNotFoundError, NotADirectoryError):
             return False
         return True
+
+    def _note(self, name: str, state: str, fingerprint: tuple[int, ...]) -> None:
+        self._forget_inode(name)
+        self.placed[name] = Placed(state, fingerprint)
+        self.placed_as[fingerprint[0]] = name
+
+    def _forget_inode(self, name: str) -> None:
+        if name in self.placed and self.placed_as.get(inode := self.placed[name].fingerprint[0]) == name:
+            del self.placed_as[inode]
 
     def _link_text(self, name: str, target: str) -> str:
         """Relative, so that it works in an archive. Not in a tree on the host, where it could be moved to lead out."""
@@ -287,7 +302,7 @@ class LocalTree:
 
     def _adopt_folder(self, name: str, mode: int) -> None:
         os.chmod(self.local(name), mode & 0o077 | 0o300)
-        self.placed[name] = Placed(UNLISTED, (os.lstat(self.local(name)).st_ino, mode | 0o700))
+        self._note(name, UNLISTED, (os.lstat(self.local(name)).st_ino, mode | 0o700))
 
     @contextlib.contextmanager
     def _times_kept(self, folder: str) -> Iterator[None]:
@@ -300,18 +315,25 @@ class LocalTree:
         if before and stat.S_ISDIR(before.st_mode):
             os.utime(self.local(folder), ns=(before.st_atime_ns, before.st_mtime_ns))
 
-    def _mark_unfetched(self, changes: list[dict[str, Any]]) -> None:
-        """A placeholder that a program has moved or unlocked holds zeros, and must never pass for the file."""
-        if not changes:
-            return
-        hollow = {placed.fingerprint[:3] for placed in self.placed.values() if placed.state == PLACEHOLDER}
-        inodes = {fingerprint[0] for fingerprint in hollow}
+    def _with_origins(self, changes: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """Say what each was called when it was placed. A placeholder holds zeros, and must never pass for its file."""
         for change in changes:
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError, KeyError):
                 status = os.lstat(self.local(change["path"]))
-                is_sparse = status.st_blocks * 512 < status.st_size
-                if _fingerprint(status)[:3] in hollow or (status.st_ino in inodes and is_sparse):
-                    change["kind"] = "unfetched"
+                self._trace(change, status, self.placed_as[status.st_ino])
+        return [change for change in changes if change.get("origin") != change["path"]]
+
+    def _trace(self, change: dict[str, Any], status: os.stat_result, origin: str) -> None:
+        state, fingerprint = self.placed[origin]
+        is_untouched = _fingerprint(status)[:3] == fingerprint[:3]
+        is_sparse = status.st_blocks * 512 < status.st_size
+        is_same_folder = (state, change["kind"]) == (FOLDER, "folder") and _has_mode(status, fingerprint[1])
+        if state in (PLACEHOLDER, LINK) and is_untouched and status.st_mode == fingerprint[4]:
+            change.update(kind="moved", origin=origin)
+        elif state == PLACEHOLDER and (is_untouched or is_sparse):
+            change["kind"] = "unfetched"
+        elif origin != change["path"] and (is_same_folder or (state, change["kind"]) == (FILE, "file")):
+            change["origin"] = origin
 
     def _walk(self, top: str) -> Iterator[tuple[str, os.stat_result]]:
         pending = [top]
@@ -347,7 +369,11 @@ def _change_to_folder(placed: Placed, status: os.stat_result) -> str | None:
     inode, mode = placed.fingerprint
     if placed.state == UNLISTED and (status.st_ino != inode or status.st_mode & stat.S_IRUSR):
         return "unfetched"  # moved away or unlocked, it has passed for an empty one
-    return "folder_mode" if status.st_ino == inode and status.st_mode & 0o777 | 0o700 != mode else None
+    return "folder_mode" if status.st_ino == inode and not _has_mode(status, mode) else None
+
+
+def _has_mode(folder: os.stat_result, mode: int) -> bool:
+    return folder.st_mode & 0o777 | 0o700 == mode
 
 
 def _stamp(descriptor: int, mode: int, mtime_ns: int) -> tuple[int, ...]:

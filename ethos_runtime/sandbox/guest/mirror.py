@@ -14,7 +14,8 @@ import os
 from collections import deque
 from typing import Any, Callable, Dict, Generator
 
-from .local_tree import FOLDER, UNLISTED, Incoming, LocalTree, folders_above, join, no_room
+from . import databases
+from .local_tree import FILE, FOLDER, MAX_CHANGED_FILES, UNLISTED, Incoming, LocalTree, folders_above, join, no_room
 
 Steps = Generator[Dict[str, Any], Dict[str, Any], None]
 _MAX_LINKS = 40
@@ -29,10 +30,15 @@ class Mirror:
         self.tree, self._write, self._blind = LocalTree(root), write, blind
         self._copied_in: list[str] = []
         self._shows_tree = False
+        # What each database that came with a log held at that time.
+        self._database_digests: dict[str, str] = {}
         self.receive: Callable[[bytes], object] = len
 
     def prepare(self, need: str, path: str) -> Steps:
         """Make an absolute path ready for what the script is about to do to it. Raises OSError if it may not."""
+        if need == "tally":
+            self.refuse_too_many_changes()
+            return
         listed = path[len(self.tree.root) + 1 :]
         # The usual case is a read of a listed file by its own name, which leaves no link to resolve.
         is_usual = need == "read" and path == self.tree.local(listed) and self.tree.is_placeholder(listed)
@@ -56,6 +62,12 @@ class Mirror:
         }
         yield from needs[need](path)
 
+    def refuse_too_many_changes(self) -> None:
+        """So that a script stops when it passes the limit, and not after all its work."""
+        if len(self.tree.changes()) > MAX_CHANGED_FILES:
+            message = f"One script may change {MAX_CHANGED_FILES:,} files. Split the work across scripts"
+            raise OSError(errno.EFBIG, message)
+
     def take_file(self, name: str, incoming: Incoming, answer: dict[str, Any]) -> bool:
         """Put the host's answer to a read in place. True if it came with the file."""
         trail, fetched = _checked(answer)["trail"], answer["fetched"]
@@ -66,6 +78,7 @@ class Mirror:
         self.tree.place(trail)
         if fetched and self.tree.is_placeholder(name):
             self.tree.fill(trail[-1], incoming)
+            self._note_database(databases.database_of(name))
         return bool(fetched)
 
     def copy_in(self, names: list[str]) -> Steps:
@@ -99,6 +112,7 @@ class Mirror:
                 kept.append(name)
             else:
                 self.tree.drop(name)
+                self._database_digests.pop(databases.database_of(name), None)
         for folder in {*relist, *map(os.path.dirname, stale)}:
             if self.tree.state(folder) == FOLDER:
                 with contextlib.suppress(OSError):
@@ -118,18 +132,48 @@ class Mirror:
         if succeeded and self._write and os.path.isdir(self.tree.root):
             self.tree.refuse_lost_writes()
         try:
-            changes = self.tree.changes() if succeeded else []
+            changes = self._without_database_reads(self.tree.changes()) if succeeded else []
         except OSError as error:  # such as folders nested past the longest path
             changes = [{"path": self.tree.name(str(error.filename)[:200], follow=False) or "", "kind": "other"}]
         for start in range(0, len(changes), _CHANGES_PER_MESSAGE):
             _checked((yield {"op": "changed", "changes": changes[start : start + _CHANGES_PER_MESSAGE]}))
+
+    def _note_database(self, name: str) -> None:
+        tree = self.tree
+        if all(tree.state(one) == FILE and tree.status_if_untouched(one) for one in (f"{name}-wal", name)):
+            with contextlib.suppress(OSError):
+                self._database_digests[name] = databases.content_digest(tree.local(name))
+
+    def _without_database_reads(self, changes: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        names = {change["path"] for change in changes}
+        concerned = {databases.database_of(name) for name in names if name.endswith(databases.COMPANIONS)}
+        opened = {name for name in concerned | (names & set(self._database_digests)) if self._is_database(name)}
+        only_read = set(filter(self._was_only_read, opened))
+        return [
+            change
+            for change in changes
+            if (database := databases.database_of(change["path"])) not in only_read
+            # This one is shared memory, which means nothing outside the sandbox.
+            and not (database in opened and change["path"].endswith("-shm") and change["kind"] == "file")
+        ]
+
+    def _is_database(self, name: str) -> bool:
+        return os.path.isfile(self.tree.local(name)) and databases.is_database(self.tree.local(name))
+
+    def _was_only_read(self, name: str) -> bool:
+        local = self.tree.local(name)
+        if name in self._database_digests:
+            is_same_mode = self.tree.placed[name].fingerprint[4:] == (os.lstat(local).st_mode,)
+            return is_same_mode and databases.content_digest(local) == self._database_digests[name]
+        is_untouched = self.tree.state(name) == FILE and self.tree.status_if_untouched(name) is not None
+        return is_untouched and not databases.has_log(local)
 
     def _stat(self, path: str, *, follow: bool = True, quiet: bool = False) -> Steps:
         for _ in range(_MAX_LINKS):
             name = self.tree.name(path, follow=follow)
             if name is None or self._blind or not self.tree.is_unknown(name):
                 return
-            trail = _checked((yield {"op": "stat", "path": name, "quiet": quiet}))["trail"]
+            trail = _checked((yield {"op": "stat", "path": name, "quiet": quiet, "follow": follow}))["trail"]
             if not self._place_trail(trail):
                 return
 
@@ -211,7 +255,8 @@ class Mirror:
         if name is not None and self.tree.is_unknown(name) and (self._write or not self._blind):
             # The script may go on to move or remove it, and that is a change only if we know that the host has one.
             look = not self._blind and self.tree.state(os.path.dirname(name)) == UNLISTED
-            if self._place_trail(_checked((yield {"op": "claim", "path": name, "look": look}))["trail"]):
+            answer = _checked((yield {"op": "claim", "path": name, "look": look, "follow": follow}))
+            if self._place_trail(answer["trail"]):
                 with contextlib.suppress(PermissionError):
                     yield from self._stat(path, follow=follow, quiet=True)
                 return self.tree.name(path, follow=follow)

@@ -1,5 +1,6 @@
 """Keeps a held call of a file tool from overwriting what somebody has changed while it waited."""
 
+import math
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
@@ -8,6 +9,7 @@ from ...threads import in_thread
 from ...tools import Policy, ToolError
 from ...tools.holding import HeldCall
 from ...workspace.arguments import named_paths
+from ...workspace.changes.change import hashed_version_at
 
 
 def paths_changed_by(call: HeldCall, policy: Policy) -> list[str]:
@@ -29,12 +31,11 @@ async def digests_for(calls: Iterable[HeldCall], policy: Policy) -> dict[str, st
 
 
 def _digests(paths: Iterable[str]) -> dict[str, str | None]:
-    from ...workspace.view.holding import digest  # most pauses hold no file, and never load it
-
     found: dict[str, str | None] = {}
     for path in paths:
         try:
-            found[path] = digest(path)
+            version = hashed_version_at(path, math.inf)
+            found[path] = version and (version.digest or version.kind)
         except OSError:
             found[path] = "unreadable"
     return found

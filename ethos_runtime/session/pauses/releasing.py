@@ -198,6 +198,6 @@ class Release:
             record = await records_of(self._turn.services.store).record(scope.session, FILES_KIND, entry.files_key)
             content = (record and record.blob) or b""
         try:
-            return await apply_held(scope, self._turn.services.dispatcher, origin, entry.call, content)
+            return await apply_held(scope, self._turn.services.dispatcher.guards, origin, entry.call, content)
         except ToolError as error:
             return ToolResult.failure(error.code, scope.masker.mask(f"{error.message} No file was changed."))

@@ -58,7 +58,8 @@ class JobScript(JobWork, SingleCall):
             details = result.data or {}
             self.text = "\n".join(details[part] for part in ("stdout", "stderr", "notes") if part in details)
             raise EthosError(f"The script failed ({result.code}): {result.error}")
-        self.text = result.text if result.value.strip() else ""
+        # Nobody watches a job, so silence must mean that it did all its work.
+        self.text = result.text if result.value.strip() or result.meta.get("fell_short") else ""
 
 
 class JobRefusal(JobWork):

@@ -1,1 +1,1 @@
-"""Tools that change files. Each holds its locks from read to write, and a failed call changes nothing."""
+"""Tools that change files. Each works out its changes, and hands them to `changes/`."""

@@ -1,14 +1,15 @@
 """move, copy, mkdir and remove."""
 
 import os
-from collections.abc import Callable
 from typing import TypedDict
 
 from ...tools import ToolError, ToolResult, tool
-from ...tools.confinement import os_errors, refuse_link
-from ..arguments import Context, readable, refuse_lookalike
+from ...tools.confinement import refuse_link
+from ..arguments import Context, readable
+from ..changes.change import Change, Version
 from .approval import touches_git
-from .atomic import Change, commit, file_exists, locked, made_folder, recorded, rename
+from .targets import apply, editable, file_at, found_at, locked, names_for, require_file, writable
+from .writing import changed
 
 _TRANSFER_SECONDS = 3600
 
@@ -31,59 +32,70 @@ class Removed(TypedDict):
 @tool(toolset="file", needs_approval=touches_git, timeout=_TRANSFER_SECONDS, data=Transferred)
 def move(ctx: Context, source: str, destination: str, overwrite: bool = False) -> ToolResult:
     """Move or rename one file. `destination` is its new path, not a folder to put it in."""
-    ctx.files.confine(source, write=True)
-    return _transfer(ctx, source, destination, overwrite, "Moved", lambda old, new: rename(ctx, old, new))
+    old, new = editable(ctx, source), writable(ctx, destination)
+    with locked(ctx, old, new):
+        found = require_file(ctx, old, source)
+        if old == new:  # on a disk that ignores case, the destination may be another spelling
+            new = os.path.join(os.path.dirname(old), os.path.basename(ctx.files.absolute(destination)))
+            replaced = None
+        else:
+            replaced = _replaced(ctx, new, destination, overwrite)
+        _refuse_same(old, new, source, destination)
+        remarks = apply(ctx, [Change(new, "move", replaced, source=old, is_blind=True), Change(old, "remove", found)])
+    return _transferred(ctx, "Moved", old, new, replaced, remarks)
 
 
 @tool(toolset="file", needs_approval=touches_git, timeout=_TRANSFER_SECONDS, data=Transferred)
 def copy(ctx: Context, source: str, destination: str, overwrite: bool = False) -> ToolResult:
     """Copy one file of any kind or size. `destination` is the copy's path, not a folder to put it in."""
-    return _transfer(
-        ctx, source, destination, overwrite, "Copied", lambda old, new: commit(ctx, [Change(new, source=old)])
-    )
+    old, new = names_for(ctx).of(readable(ctx, source)), writable(ctx, destination)
+    refuse_link(content := ctx.files.on_disk(old, follow=False), source)
+    _refuse_same(old, new, source, destination)
+    with locked(ctx, old, new):
+        mode = require_file(ctx, old, source).mode
+        replaced = _replaced(ctx, new, destination, overwrite)
+        remarks = apply(ctx, [Change(new, "write", replaced, source=content, mode=mode, is_blind=True)])
+    return _transferred(ctx, "Copied", old, new, replaced, remarks)
 
 
 @tool(toolset="file", needs_approval=touches_git, data=Made)
 def mkdir(ctx: Context, path: str) -> ToolResult:
     """Create a folder and its parents. One that exists already is fine."""
     absolute = ctx.files.confine(path, write=True)
-    shown, created = ctx.files.display(absolute), not os.path.isdir(absolute)
-    ctx.check_cancelled()
-    with os_errors(path), recorded(ctx, absolute), made_folder(absolute):
-        text = f"Created the directory {shown}." if created else f"The directory {shown} already exists."
-        return ToolResult(text=text, data=Made(path=shown, created=created))
+    shown = ctx.files.display(absolute)
+    if created := not os.path.isdir(ctx.files.on_disk(absolute)):
+        if found_at(ctx, real := writable(ctx, path, may_be_link=True), path):
+            raise ToolError("not_a_file", f"{path} is in the way, and is not a directory.", path=path)
+        apply(ctx, [Change(real, "folder", None)])
+    text = f"Created the directory {shown}." if created else f"The directory {shown} already exists."
+    return ToolResult(text=text, data=Made(path=shown, created=created))
 
 
 @tool(toolset="file", needs_approval=touches_git, data=Removed)
 def remove(ctx: Context, path: str) -> ToolResult:
-    """Delete one file. Folders are refused."""
-    absolute = ctx.files.resolve(path, write=True)
-    with locked(ctx, absolute):
-        require_file(ctx, absolute, path)
-        commit(ctx, [Change(absolute)])
-    shown = ctx.files.display(absolute)
+    """Delete one file, or a link but not its target. Folders are refused."""
+    real = writable(ctx, path, may_be_link=True)
+    with locked(ctx, real):
+        found = found_at(ctx, real, path)
+        apply(ctx, [Change(real, "remove", found if found and found.kind == "link" else require_file(ctx, real, path))])
+    shown = ctx.files.display(ctx.files.absolute(path))
     return ToolResult(text=f"Removed {shown}.", data=Removed(path=shown))
 
 
-def require_file(ctx: Context, absolute: str, path: str) -> None:
-    if not file_exists(absolute, path):
-        refuse_lookalike(ctx, absolute, path)
-        raise ToolError("not_found", f"{path} does not exist.", path=path)
+def _replaced(ctx: Context, real: str, path: str, overwrite: bool) -> Version | None:
+    if (found := file_at(ctx, real, path)) and not overwrite:
+        raise ToolError("invalid_input", f"{path} exists. Set overwrite to replace it.", path=path)
+    return found
 
 
-def _transfer(
-    ctx: Context, source: str, destination: str, overwrite: bool, verb: str, act: Callable[[str, str], None]
-) -> ToolResult:
-    files = ctx.files
-    old, new = readable(ctx, source), files.resolve(destination, write=True)
-    refuse_link(old, source)
-    if files.real(old) == files.real(new):
+def _refuse_same(old: str, new: str, source: str, destination: str) -> None:
+    if old == new:
         raise ToolError("invalid_input", f"{source} and {destination} are the same file.", path=source)
-    with locked(ctx, old, new):
-        require_file(ctx, old, source)
-        if (exists := file_exists(new, destination)) and not overwrite:
-            raise ToolError("invalid_input", f"{destination} exists. Set overwrite to replace it.", path=destination)
-        act(old, new)
-    data = Transferred(source=files.display(old), destination=files.display(new), overwritten=exists)
-    text = f"{verb} {data['source']} to {data['destination']}{' (overwritten)' if exists else ''}."
-    return ToolResult(text=text, data=data)
+
+
+def _transferred(
+    ctx: Context, verb: str, old: str, new: str, replaced: Version | None, remarks: list[str]
+) -> ToolResult:
+    data = Transferred(source=ctx.files.display(old), destination=ctx.files.display(new), overwritten=bool(replaced))
+    summary = f"{verb} {data['source']} to {data['destination']}{' (overwritten)' if replaced else ''}."
+    return changed([summary], data, remarks)

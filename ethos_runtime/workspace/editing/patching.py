@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import os
-import stat
 from contextlib import suppress
 from typing import TYPE_CHECKING, Literal, TypedDict
 
 from ...tools import ToolError, ToolResult, tool
-from ...tools.confinement import os_errors
-from ..arguments import Context, counted, editable, readable
+from ..arguments import Context, counted, readable
+from ..changes.change import Change, Version
 from ..content import count_lines
 from ..syntax.parsing import syntax_warnings
 from .approval import touches_git
-from .atomic import Change, commit, locked
-from .moving import require_file
 from .rewriting import encode_edited, load_for_editing
+from .targets import apply, as_loaded, editable, found_at, locked, names_for, require_file
 from .writing import changed
 
 if TYPE_CHECKING:
@@ -57,20 +54,22 @@ def apply_patch(ctx: Context, patch: str) -> ToolResult:
             files.append(_describe(ctx, block, paths))
             if text:
                 texts.append((files[-1]["path"], text))
-        commit(ctx, changes)
-    warnings = [warning for block in blocks for warning in block.warnings] + syntax_warnings(texts)
+        remarks = apply(ctx, changes)
+    warnings = [warning for block in blocks for warning in block.warnings] + remarks + syntax_warnings(texts)
     summary = [f"Applied the patch to {counted(len(files), 'file')}:", *map(_row, files)]
     return changed(summary, Patched(files=files, warnings=warnings), warnings)
 
 
 def _resolve(ctx: Context, blocks: list[Block]) -> dict[str, str]:
-    """The absolute path of each name in the patch."""
-    paths, taken = {}, set[str]()
+    """The real path of each name in the patch."""
+    paths, taken, names = {}, set[str](), names_for(ctx)
     for block in blocks:
         if block.copies and block.old:
-            paths[block.old] = readable(ctx, block.old)
-        written = {name: editable(ctx, name) for name in (None if block.copies else block.old, block.new) if name}
-        reals = {ctx.files.real(absolute): name for name, absolute in written.items()}
+            paths[block.old] = names.of(readable(ctx, block.old))
+        written = {
+            name: editable(ctx, name, names) for name in (None if block.copies else block.old, block.new) if name
+        }
+        reals = {real: name for name, real in written.items()}
         for real in taken.intersection(reals):
             message = f"{reals[real]} is in two blocks of the patch. Put all its hunks under one header."
             raise ToolError("invalid_input", message, path=reals[real])
@@ -86,9 +85,8 @@ def _plan(ctx: Context, block: Block, paths: dict[str, str]) -> tuple[list[Chang
     from .hunks import apply_hunks
 
     old, new, content, text = block.old, block.new, None, None
-    if old:
-        require_file(ctx, paths[old], old)
-    if new and new != old and os.path.lexists(paths[new]):
+    found = expected = require_file(ctx, paths[old], old) if old else None
+    if new and new != old and found_at(ctx, paths[new], new):
         raise ToolError("invalid_input", f"{new} exists already, so the patch cannot create it.", path=new)
     if old is None:
         text = apply_hunks("", block, ctx.check_cancelled)
@@ -98,25 +96,30 @@ def _plan(ctx: Context, block: Block, paths: dict[str, str]) -> tuple[list[Chang
             block.removed = count_lines(load_for_editing(ctx, paths[old], old).normalised)
     elif block.hunks or new is None:
         file = load_for_editing(ctx, paths[old], old)
-        text = apply_hunks(file.normalised, block, ctx.check_cancelled)
+        text, expected = apply_hunks(file.normalised, block, ctx.check_cancelled), as_loaded(file)
         if new is None and text:
             message = f"The patch deletes {old} without removing all its lines. List them all, or use remove."
             raise ToolError("invalid_input", message, path=old)
         content = encode_edited(ctx, file, text, old)
 
-    source = old and paths[old]
-    changes = [Change(paths[new], content, source, _mode(block, source))] if new else []
-    if source and old != new and not block.copies:
-        changes.append(Change(source))
+    mode, source = _mode(block, found), old and paths[old]
+    leaves = source if old != new and not block.copies else None
+    changes = [Change(leaves, "remove", expected)] if leaves else []
+    if new and leaves and content is None and mode == (found and found.mode):
+        changes.append(Change(paths[new], "move", None, source=leaves))
+    elif new:
+        replaced = expected if new == old else None
+        copied = ctx.files.on_disk(source) if source and content is None else None
+        changes.append(Change(paths[new], "write", replaced, content, copied, origin=leaves, mode=mode))
     return changes, text
 
 
-def _mode(block: Block, source: str | None) -> int | None:
-    if source is None or block.executable is None:
+def _mode(block: Block, found: Version | None) -> int | None:
+    if found is None or found.mode is None:
         return 0o755 if block.executable else None
-    with os_errors(block.old or source):
-        mode = stat.S_IMODE(os.stat(source).st_mode)
-    return mode | (mode & 0o444) >> 2 if block.executable else mode & ~0o111
+    if block.executable is None:
+        return found.mode
+    return found.mode | (found.mode & 0o444) >> 2 if block.executable else found.mode & ~0o111
 
 
 def _describe(ctx: Context, block: Block, paths: dict[str, str]) -> PatchedFile:

@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, NamedTuple, NotRequired, TypedDict
 
 from ...tools import ToolError, ToolResult, tool
 from ...tools.confinement import os_errors, refuse_link
-from ..arguments import Context, counted, editable, existing, noted, require_size
+from ..arguments import Context, counted, existing, noted, require_size
+from ..changes.change import Change
 from ..content import TextFile, with_lf
 from ..diffs import unified_diff
 from ..search.skipped import Skipped, SkippedPath
 from ..syntax.parsing import syntax_warnings
 from .approval import touches_git
-from .atomic import Change, commit, locked
 from .rewriting import MAX_EDITED_CHARS, Endings, Splice, encode_edited
+from .targets import apply, as_loaded, editable, locked, names_for
 
 if TYPE_CHECKING:
     from ..search.regexes import Regex
@@ -74,21 +75,22 @@ def replace(
         refuse_link(top, path or ".")
     skipped = Skipped(ctx)
     paths, replacement = _candidates(ctx, top, path or ".", glob, skipped), with_lf(replacement)
-    with locked(ctx, *([] if dry_run else paths)):
+    names, remarks = names_for(ctx), []
+    with locked(ctx, *map(names.of, [] if dry_run else paths)):
         outcomes, scanned = _scan(ctx, _load(ctx, top, paths, regex, skipped), regex, replacement, skipped)
-        changes = [
-            Change(one.absolute, encode_edited(ctx, one.file, one.text, one.shown, one.endings)) for one in outcomes
-        ]
+        contents = [encode_edited(ctx, one.file, one.text, one.shown, one.endings) for one in outcomes]
         diff = "".join(
             unified_diff(one.file.normalised, one.text, one.shown, one.shown, ctx.check_cancelled) for one in outcomes
         )
-        if not dry_run:
-            for one in outcomes:
-                editable(ctx, one.absolute)
-            commit(ctx, changes)
+        if outcomes and not dry_run:
+            changes = [
+                Change(editable(ctx, one.absolute, names), "write", as_loaded(one.file), content=content)
+                for one, content in zip(outcomes, contents, strict=True)
+            ]
+            remarks = apply(ctx, changes)
     warnings = skipped.notes
     if not dry_run:
-        warnings += syntax_warnings([(one.shown, one.text) for one in outcomes])
+        warnings += remarks + syntax_warnings([(one.shown, one.text) for one in outcomes])
 
     total = sum(one.replacements for one in outcomes)
     files = [ReplacedFile(path=one.shown, replacements=one.replacements) for one in outcomes]
@@ -117,8 +119,8 @@ def _candidates(ctx: Context, top: str, path: str, glob: str | None, skipped: Sk
     from ..search.walk import walk_files
 
     with os_errors(path):
-        os.stat(top)
-    if not os.path.isdir(top):
+        os.stat(ctx.files.on_disk(top))
+    if not os.path.isdir(ctx.files.on_disk(top)):
         return [top]
     entries = [entry for _, found in walk_files(ctx, top, file_filter(glob), skipped=skipped) for entry in found]
     paths = sorted(entry.path for entry in entries if not entry.is_symlink())

@@ -20,7 +20,7 @@ Splice = tuple[int, int, str]
 
 def load_for_editing(ctx: Context, absolute: str, path: str) -> TextFile:
     """Bytes that are not UTF-8 are held as lone surrogates, so they are written back as they were."""
-    file = load_text(absolute, path, ctx.files.options.max_file_bytes, "surrogateescape")
+    file = load_text(ctx.files.on_disk(absolute), path, ctx.files.options.max_file_bytes, "surrogateescape")
     if file.encoding != "utf-8":
         message = f"{path} is UTF-16, which cannot be edited. Convert it to UTF-8, or replace it with write_file."
         raise ToolError("is_binary", message, path=path)

@@ -7,14 +7,15 @@ from typing import Annotated, NotRequired, TypedDict
 from msgspec import Meta
 
 from ...tools import ToolError, ToolResult, tool
-from ..arguments import Context, counted, editable, lookalike, readable, refuse_lookalike, require_size
+from ..arguments import Context, counted, lookalike, readable, refuse_lookalike, require_size
+from ..changes.change import Change
 from ..content import BOM, with_lf
 from ..diffs import unified_diff
 from ..lookalikes import spelled_out
 from ..syntax.parsing import syntax_warnings
 from .approval import touches_git
-from .atomic import Change, commit, file_exists, locked
 from .rewriting import MAX_EDITED_CHARS, Endings, encode_edited, load_for_editing
+from .targets import apply, as_loaded, editable, file_at, locked, writable
 
 
 class Written(TypedDict):
@@ -40,20 +41,20 @@ class Edits(TypedDict):
 @tool(toolset="file", needs_approval=touches_git, data=Written)
 def write_file(ctx: Context, path: str, content: str) -> ToolResult:
     """Create or replace a file with exactly this text, as UTF-8. Missing folders are made."""
-    absolute = ctx.files.resolve(path, write=True)
+    absolute = writable(ctx, path)
     require_size("The content", len(content), MAX_EDITED_CHARS)
-    shown, raw, diff = ctx.files.display(absolute), content.encode(), ""
+    shown, raw, diff = ctx.files.display(ctx.files.absolute(path)), content.encode(), ""
     normalised = with_lf(content.removeprefix(BOM))
     warnings = syntax_warnings([(shown, normalised)])
     with locked(ctx, absolute):
-        if exists := file_exists(absolute, path):
+        if exists := file_at(ctx, absolute, path):
             with suppress(ToolError):  # what cannot be read can still be replaced
                 if not (old := load_for_editing(ctx, readable(ctx, path), path)).lossy:
                     diff = unified_diff(old.normalised, normalised, shown, shown, ctx.check_cancelled)
         # Not for a script, which may fill a folder that would then be listed once for each file.
         elif ctx.parent_id is None and (twin := lookalike(ctx, absolute)):
             warnings.append(f"this is a new file, beside one whose name looks the same: {spelled_out(twin, shown)}.")
-        commit(ctx, [Change(absolute, raw)])
+        warnings += apply(ctx, [Change(absolute, "write", exists, content=raw, is_blind=True)])
     summary = f"Wrote {counted(len(raw), 'byte')} to {shown} ({'overwritten' if exists else 'created'})."
     return changed(
         [summary], Written(path=shown, bytes=len(raw), created=not exists, warnings=warnings), warnings, diff
@@ -98,7 +99,7 @@ def _edit(ctx: Context, path: str, edits: Sequence[Edit], numbered: bool) -> tup
     absolute = editable(ctx, path)
     refuse_lookalike(ctx, absolute, path)
     require_size("The change", sum(len(edit["old_string"]) + len(edit["new_string"]) for edit in edits))
-    shown, replacements, warnings = ctx.files.display(absolute), 0, []
+    shown, replacements, warnings = ctx.files.display(ctx.files.absolute(path)), 0, []
     with locked(ctx, absolute):
         file = load_for_editing(ctx, absolute, path)
         text = before = file.normalised
@@ -124,6 +125,7 @@ def _edit(ctx: Context, path: str, edits: Sequence[Edit], numbered: bool) -> tup
             if warning:
                 warnings.append(f"edits[{index}]: {warning}" if numbered else warning)
         diff = unified_diff(before, text, shown, shown, ctx.check_cancelled)
-        commit(ctx, [Change(absolute, encode_edited(ctx, file, text, path, endings))])
-    every_warning = warnings + syntax_warnings([(shown, text)])
+        content = encode_edited(ctx, file, text, path, endings)
+        remarks = apply(ctx, [Change(absolute, "write", as_loaded(file), content=content)])
+    every_warning = warnings + remarks + syntax_warnings([(shown, text)])
     return Edits(path=shown, replacements=replacements, tolerant=len(warnings), warnings=every_warning), diff

@@ -101,12 +101,12 @@ def glob(ctx: Context, pattern: str, path: str = ".", respect_gitignore: bool = 
     if path == "." and (attachments := _IN_ATTACHMENTS.fullmatch(pattern)):
         path, pattern = attachments.groups()
     times: dict[str, int] = {}
-    skipped = Skipped(ctx)
+    skipped, on_disk = Skipped(ctx), ctx.files.on_disk
     for top, rules in _rules_by_folder(ctx, _folder(ctx, path), pattern).items():
         for folder, entries in walk_files(ctx, top, Matcher(rules), respect_gitignore, skipped):
             for name, entry in zip(shown_names(ctx, folder, entries), entries, strict=True):
                 try:
-                    times[name] = os.stat(entry.path).st_mtime_ns
+                    times[name] = os.stat(on_disk(entry.path)).st_mtime_ns
                 except FileNotFoundError:
                     continue  # it has just gone
                 except OSError:
@@ -155,15 +155,15 @@ def _rules_by_folder(ctx: Context, folder: str, pattern: str) -> dict[str, list[
                 top = os.path.normpath(os.path.join(top, parts.pop(0)))
             top = existing(ctx, top)
         rest = "/".join(parts)
-        rules[top].append(Rule.of(f"{escape(rest)}/**" if os.path.isdir(full) else rest))
-        if not is_literal(rest) and os.path.isfile(full):
+        rules[top].append(Rule.of(f"{escape(rest)}/**" if os.path.isdir(ctx.files.on_disk(full)) else rest))
+        if not is_literal(rest) and os.path.isfile(ctx.files.on_disk(full)):
             rules[top].append(Rule.of(escape(rest)))  # a name such as [id].tsx
     return rules
 
 
 def _folder(ctx: Context, path: str) -> str:
     absolute = existing(ctx, path)
-    require_directory(absolute, path)
+    require_directory(ctx.files.on_disk(absolute), path)
     return absolute
 
 
@@ -172,7 +172,7 @@ def _listed(ctx: Context, absolute: str, *, follow_links: bool) -> Listed:
         name=valid_unicode(os.path.basename(absolute)), path=ctx.files.display(absolute), type="file", size=0
     )
     try:
-        status = os.stat(absolute, follow_symlinks=follow_links)
+        status = os.stat(ctx.files.on_disk(absolute, follow=follow_links), follow_symlinks=follow_links)
     except OSError:
         return entry
     if stat.S_ISDIR(status.st_mode):

@@ -39,7 +39,8 @@ def narrow(
     rg searches while the walk goes on.
     """
     paths = list(islice(walk, _WORTHWHILE_FILES))
-    if len(paths) < _WORTHWHILE_FILES or not regex.tokens or not (program := ctx.files.ripgrep):
+    # rg cannot see what the calling script has changed so far.
+    if len(paths) < _WORTHWHILE_FILES or not regex.tokens or ctx.files.overlay or not (program := ctx.files.ripgrep):
         return [*paths, *walk], ()
     # A file over the limit gets no count, so it is reported as skipped just as it is without rg.
     options = [*_OPTIONS.split(), f"--max-filesize={ctx.files.options.max_file_bytes}", *_name_hints(wanted)]

@@ -29,18 +29,18 @@ def load_for_search(
     ctx: Context, absolute: str, path: str, regex: Regex, skipped: Skipped, errors: str = "replace"
 ) -> TextFile:
     """As `load_text`. A file that fails, or whose encoding hides a match, is noted, unless it is plainly binary."""
-    limit = ctx.files.options.max_file_bytes
+    limit, source = ctx.files.options.max_file_bytes, ctx.files.on_disk(absolute)
     try:
-        file = load_text(absolute, path, limit, errors)
+        file = load_text(source, path, limit, errors)
     except ToolError as error:
         if error.code == "is_binary":
-            if _LIKE_TEXT.fullmatch(read_bytes(absolute, path, SNIFFED_BYTES, head_only=True).replace(b"\0", b"")):
+            if _LIKE_TEXT.fullmatch(read_bytes(source, path, SNIFFED_BYTES, head_only=True).replace(b"\0", b"")):
                 skipped.add(absolute, "encoding")
         elif error.code != "not_found":  # it has just gone
             skipped.add(absolute, "too_large" if error.code == "too_large" else "unreadable")
         raise
     if file.lossy and not regex.is_ascii:
-        as_legacy = regex.matches(with_lf(read_bytes(absolute, path, limit).decode("cp1252", "replace")))
+        as_legacy = regex.matches(with_lf(read_bytes(source, path, limit).decode("cp1252", "replace")))
         if sum(1 for _ in as_legacy) > sum(1 for _ in regex.matches(file.normalised)):
             skipped.add(absolute, "encoding")
     return file
@@ -53,7 +53,7 @@ class Sources:
         self.skipped = Skipped(ctx)
         # About the path that the caller named.
         self.why_not_searched: str | None = None
-        self.is_one_file = not os.path.isdir(top)
+        self.is_one_file = not os.path.isdir(ctx.files.on_disk(top))
 
     def files(self, by_line: bool, names_only: bool) -> Iterator[tuple[str, TextFile | None]]:
         """Each file with its shown path, in order. In a search `by_line`, those that cannot match may be left out.

@@ -6,13 +6,11 @@ from typing import NamedTuple
 
 from ...text import valid_unicode
 from ...tools.attached import ATTACHMENTS_DIRECTORY
-from ...tools.confinement import STATE_DIRECTORY, as_relative, real_path, within
+from ...tools.confinement import STATE_DIRECTORY, Entry, as_relative, real_path, within
 from ..arguments import Context, may_read
 from .globs import Matcher
 from .ignore import rules_at, with_own_file
 from .skipped import Skipped
-
-Entry = os.DirEntry[str]
 
 
 class Folder(NamedTuple):
@@ -49,15 +47,14 @@ class Walker:
         others: list[Entry] = []
         rules = folder.ignoring
         try:
-            with os.scandir(folder.path) as entries:
-                for entry in entries:
-                    if entry.is_dir(follow_symlinks=False):
-                        if entry.name.casefold() != ATTACHMENTS_DIRECTORY:  # reached only by its own path
-                            folders.append(entry)
-                    else:
-                        others.append(entry)
-                        if rules and entry.name == ".gitignore":
-                            rules = with_own_file(rules, folder.path)
+            for entry in self._files.entries(folder.path):
+                if entry.is_dir(follow_symlinks=False):
+                    if entry.name.casefold() != ATTACHMENTS_DIRECTORY:  # reached only by its own path
+                        folders.append(entry)
+                else:
+                    others.append(entry)
+                    if rules and entry.name == ".gitignore":
+                        rules = with_own_file(rules, folder.path)
         except OSError:
             self.skipped.add(folder.path, "unreadable")
             return [], []

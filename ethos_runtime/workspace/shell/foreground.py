@@ -3,11 +3,12 @@
 import asyncio
 import signal
 import subprocess
-from contextlib import ExitStack
+from contextlib import AbstractAsyncContextManager, ExitStack, nullcontext
 from typing import Any
 
 from ...concurrency import settle
 from ...threads import in_thread
+from ...tools.context import scope_of
 from ..arguments import Context
 from .launching import Launch, host_launch, is_confined, signal_group
 
@@ -45,6 +46,18 @@ async def run_to_end(
 
     A job has its errors in its output and no colours, and leaves none of its group running.
     """
+    following: AbstractAsyncContextManager[None] = nullcontext()
+    if (changes := scope_of(ctx).shared.changes) and changes.record:
+        from ..changes.commands import following_command
+
+        following = following_command(ctx, changes)
+    async with following:
+        return await _launch_and_run(ctx, command, folder, capture, seconds, as_job)
+
+
+async def _launch_and_run(
+    ctx: Context, command: str, folder: str, capture: Capture, seconds: float, as_job: bool
+) -> int | None:
     variables = {"NO_COLOR": "1"} if as_job else {}
     stderr = subprocess.STDOUT if as_job else subprocess.PIPE
     if not is_confined(ctx):

@@ -12,7 +12,7 @@ from ...tools import ToolError, tool
 from ...tools.confinement import os_errors
 from ..arguments import Context, Count
 from ..content import split_lines, with_lf
-from ..editing.atomic import locked
+from ..editing.targets import locked
 from .launching import SHELL, escaped_size, host_launch, is_confined, naming_the_shell, working_folder
 
 if TYPE_CHECKING:

@@ -21,10 +21,12 @@ def state_folder(files: Workspace, tenant: str | None, *, create: bool = False) 
             raise ToolError("io_error", f"{shown} is a symbolic link. Remove it.", path=shown)
     if create:
         with os_errors(top.name):
-            top.mkdir(0o700, exist_ok=True)
+            # Until this file is in it, a commit that has ended may remove the folder as empty.
+            while not os.path.lexists(ignore_file := top / ".gitignore"):
+                top.mkdir(0o700, exist_ok=True)
+                with suppress(FileExistsError, FileNotFoundError), ignore_file.open("x") as rules:
+                    rules.write("*\n")
             folder.mkdir(0o700, exist_ok=True)
-            with suppress(FileExistsError), (top / ".gitignore").open("x") as rules:
-                rules.write("*\n")
     return folder
 
 

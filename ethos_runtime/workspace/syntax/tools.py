@@ -81,7 +81,7 @@ def _load(ctx: Context, path: str, languages: Collection[str]) -> tuple[str, str
     if not (language := language_of(absolute)) or language not in languages:
         known = " ".join(extension for extension, name in BY_EXTENSION.items() if name in languages)
         raise ToolError("invalid_input", f"{ctx.tool} does not support {path}. It takes {known}.", path=path)
-    file = load_text(absolute, path, min(_MAX_BYTES, ctx.files.options.max_file_bytes))
+    file = load_text(ctx.files.on_disk(absolute), path, min(_MAX_BYTES, ctx.files.options.max_file_bytes))
     return ctx.files.display(absolute), language, file.normalised
 
 

@@ -4,27 +4,19 @@ import errno
 import os
 import stat
 import time
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from ...tools import ToolError
 from ...tools.confinement import Workspace, as_relative, real_path, within
 from ..arguments import Context, readable
+from ..changes.change import Version, version_of
+from ..changes.names import Names
 from ..content import is_binary, not_a_file, text_encoding
 from ..search.walk import Folder, Walker
 
 # Reading a file of this size that has just been used costs less than waking a thread.
 QUICK_BYTES = 1 << 18
-
-
-class FileState(NamedTuple):
-    inode: int
-    size: int
-    mtime_ns: int
-    ctime_ns: int
-
-
-# Equal fingerprints mean that what has a name has not changed. None stands for nothing.
-Fingerprint = FileState | Literal["folder", "broken link"] | None
 
 
 class Entry(NamedTuple):
@@ -39,7 +31,7 @@ class Entry(NamedTuple):
 
 class Found(NamedTuple):
     entry: Entry
-    fingerprint: Fingerprint
+    version: Version | None
 
 
 class Piece(NamedTuple):
@@ -62,37 +54,43 @@ def as_path(name: str) -> str:
     return as_relative(name or ".")
 
 
-def on_disk(files: Workspace, name: str) -> str:
+def absolute(files: Workspace, name: str) -> str:
     return files.located(f"{files.real_root.rstrip('/')}/{name}")
 
 
-def fingerprint(absolute: str) -> Fingerprint:
-    try:
-        status = os.stat(absolute)
-    except OSError:
-        return "broken link" if os.path.islink(absolute) else None
-    return fingerprint_of(status)
+def on_disk(files: Workspace, name: str, *, follow: bool = True) -> str:
+    return files.on_disk(absolute(files, name), follow=follow)
 
 
-def fingerprint_of(status: os.stat_result) -> Fingerprint:
-    if stat.S_ISDIR(status.st_mode):
-        return "folder"
-    return FileState(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+def version_shown(path: str) -> Version | None:
+    """What is at a path, or where its link leads if that is anywhere."""
+    for look in (os.stat, os.lstat):
+        with suppress(OSError):
+            return version_of(look(path))
+    return None
 
 
-def changed_since(found: Fingerprint, moment_ns: int) -> bool:
+def changed_since(found: Version | None, moment_ns: int) -> bool:
     """A time in the future comes from a file server's clock, and says nothing."""
-    return isinstance(found, FileState) and moment_ns < found.ctime_ns <= time.time_ns()
+    return found is not None and moment_ns < (found.ctime_ns or 0) <= time.time_ns()
 
 
-def trail(ctx: Context, name: str) -> list[Found]:
-    """Each step of a path that exists, up to the first link. The mirror follows that, and asks again."""
-    readable(ctx, as_path(name))
+def trail(ctx: Context, name: str, names: Names, *, follow: bool = True) -> list[Found]:
+    """Each step of a path that exists, up to the first link. The mirror follows that, and asks again.
+
+    Without `follow`, the path may end in a link that leads out of reach, so that a script can remove it.
+    """
+    if follow or ctx.files.refusal(names.of(absolute(ctx.files, name)), from_script=True):
+        readable(ctx, as_path(name))
     steps, step = [], ""
     for part in name.split("/"):
         step = f"{step}/{part}" if step else part
         if (found := _describe(ctx.files, step)) is None:
             break
+        folder, _, last = absolute(ctx.files, step).rpartition("/")
+        if (spelling := os.path.basename(names.spelled(folder or "/", last))) != last:
+            # The sandbox tells case apart, so there the disk's other spellings are links to its own.
+            found = found._replace(entry=Entry(step, "link", step[: -len(last)] + spelling))
         steps.append(found)
         if found.entry.kind != "folder":
             break
@@ -106,46 +104,46 @@ def listing(ctx: Context, name: str) -> list[Found]:
 
 def names_in(ctx: Context, name: str) -> list[str]:
     """What list_dir would show a script."""
-    absolute = readable(ctx, as_path(name))
+    path = readable(ctx, as_path(name))
     try:
-        os.scandir(absolute).close()
+        os.scandir(ctx.files.on_disk(path)).close()
     except FileNotFoundError:  # the script has made this folder, unseen, on its way to a file
         return []
-    folders, others = Walker(ctx).read(Folder(absolute, ctx.files.real(absolute)))
+    folders, others = Walker(ctx).read(Folder(path, ctx.files.real(path)))
     return sorted([*(os.path.basename(folder.path) for folder in folders), *(entry.name for entry in others)])
 
 
-def read_piece(absolute: str, offset: int, size: int, *, most: int, inode: int | None, encoding: str | None) -> Piece:
+def read_piece(path: str, offset: int, size: int, *, most: int, inode: int | None, encoding: str | None) -> Piece:
     """At most `most` of the file's first `size` bytes. A piece that is not the last ends with a line if it can."""
-    descriptor = os.open(absolute, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
     try:
         status = os.fstat(descriptor)
         if not stat.S_ISREG(status.st_mode):
-            raise not_a_file(os.path.basename(absolute), status.st_mode)
+            raise not_a_file(os.path.basename(path), status.st_mode)
         raw = os.pread(descriptor, wanted := min(most, size - offset), offset)
     finally:
         os.close(descriptor)
     if len(raw) != wanted or inode not in (None, status.st_ino):
         raise OSError(errno.EIO, "The file changed while it was being read")
     # Latin-1 shows a guard whatever text a binary file holds.
-    encoding = encoding or ("latin-1" if is_binary(raw) else text_encoding(raw, absolute))
+    encoding = encoding or ("latin-1" if is_binary(raw) else text_encoding(raw, path))
     if offset + wanted < size and encoding == "utf-8":
         raw = raw[: raw.rfind(b"\n") + 1] or raw
     return Piece(raw, raw.decode(encoding, "replace"), encoding)
 
 
 def _describe(files: Workspace, name: str) -> Found | None:
-    absolute = on_disk(files, name)
+    path = on_disk(files, name, follow=False)
     try:
-        status = os.lstat(absolute)
+        status = os.lstat(path)
         if stat.S_ISLNK(status.st_mode):
-            target = real_path(os.path.realpath(absolute))
+            target = real_path(os.path.realpath(path))
             if files.refusal(target, from_script=True):  # it shows as an empty file that cannot be read
-                return Found(Entry(name, "file"), fingerprint(absolute))
+                return Found(Entry(name, "file"), version_shown(path))
             if within(target, files.real_root):
                 link = Entry(name, "link", target[len(files.real_root) :].lstrip("/"))
-                return Found(link, fingerprint(absolute))
-            status = os.stat(absolute)
+                return Found(link, version_shown(path))
+            status = os.stat(path)
     except (FileNotFoundError, NotADirectoryError):
         return None
     return found_as(name, status)
@@ -153,4 +151,4 @@ def _describe(files: Workspace, name: str) -> Found | None:
 
 def found_as(name: str, status: os.stat_result) -> Found:
     kind: Literal["file", "folder"] = "folder" if stat.S_ISDIR(status.st_mode) else "file"
-    return Found(Entry(name, kind, status.st_size, status.st_mtime_ns, status.st_mode & 0o777), fingerprint_of(status))
+    return Found(Entry(name, kind, status.st_size, status.st_mtime_ns, status.st_mode & 0o777), version_of(status))

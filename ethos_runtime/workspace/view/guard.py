@@ -1,55 +1,139 @@
-"""Puts each file of a view before the guards as a call of a file tool, and records it in the log."""
+"""Puts each file of a script before the guards as a call of a file tool, and records it in the log."""
 
+import asyncio
+import os
 from collections import defaultdict
-from typing import Any
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 from ...events.types import FileAccess, FileAction
-from ...script.view import ViewOrder
 from ...text import valid_unicode
-from ...tools import ToolCall, ToolError, ToolResult
-from .entries import as_path
+from ...threads import in_thread
+from ...tools import Tool, ToolCall, ToolError, ToolResult
+from ...tools.confinement import os_errors
+from ...tools.guards import FromScript, Guards
+from ...tools.holding import PENDING
+from ...tools.scope import Scope
+from ..changes.change import FOLDER, Change, version_at
+from ..editing.moving import mkdir, remove
+from ..editing.writing import write_file
+from . import entries
 
 # The tools that give the right to list, and the arguments with which each lists one folder.
 _LISTING_TOOLS: dict[str, dict[str, Any]] = {"list_dir": {}, "glob": {"pattern": "*"}, "tree": {"depth": 1}}
 _PATHS_PER_EVENT = 200
 
 
+class Admitted(NamedTuple):
+    """The changes that may be made, why they must all wait if they must, and the empty folders that may not be made."""
+
+    changes: list[Change]
+    reasons_to_wait: list[str]
+    folders_left: list[str]
+
+
 class FileGuard:
-    def __init__(self, order: ViewOrder) -> None:
-        self._order = order
+    def __init__(self, scope: Scope, guards: Guards, origin: FromScript) -> None:
+        self._scope, self._guards, self._origin = scope, guards, origin
         self._count = 0
         self._unlogged: defaultdict[FileAction, list[str]] = defaultdict(list)
+        self._reasons_to_wait: dict[str, None] = {}
         self.listing_tool = next(filter(self.has, _LISTING_TOOLS), None)
 
     def has(self, tool: str) -> bool:
         """Somebody else's tool of the same name gives no right to files."""
-        return tool in self._order.scope.policy.builtin_tools
+        return tool in self._scope.policy.builtin_tools
 
     async def admit(self, tool: str, **args: Any) -> ToolCall:
         """Raises ToolError if a script's call of this tool would be refused."""
-        if not self.has(tool):
-            raise ToolError("not_available", f"Tool {tool} is not permitted for this personality")
-        order = self._order
-        self._count += 1
-        call_id = f"{order.origin.parent_id}#file{self._count}"
-        return await order.dispatcher.guards.admit(order.scope, tool, args, call_id, order.origin)
+        self._require(tool)
+        return await self._admit(self._scope.policy.tools[tool], args)
 
     async def admit_listing(self, name: str) -> ToolCall:
         tool = self.listing_tool or "list_dir"
-        return await self.admit(tool, **_LISTING_TOOLS[tool], path=as_path(name))
+        return await self.admit(tool, **_LISTING_TOOLS[tool], path=entries.as_path(name))
 
     async def review(self, call: ToolCall, result: ToolResult) -> None:
         """Show the guards what the call gives. Raises ToolError if it must not go through."""
-        await self._order.dispatcher.guards.review(self._order.scope, call, result)
+        await self._guards.review(self._scope, call, result)
+
+    async def admit_changes(self, changes: Sequence[Change]) -> Admitted:
+        """Raises ToolError if any is refused, unless that is an empty folder, which holds no data."""
+        admitted, filled, left = [], set(), []
+        files = [change for change in changes if change.action != "folder"]
+        folders = sorted((change for change in changes if change.action == "folder"), reverse=True)
+        for change in (*files, *folders):
+            await asyncio.sleep(0)  # the guards may never have to wait
+            shown = self._scope.policy.files.display(change.path)
+            try:
+                if change.expect and (change.action, change.expect.kind) not in (("write", "file"), ("move", "file")):
+                    await self._admit_change(change, remove, {"path": shown})
+                if change.action in ("write", "move"):
+                    await self._admit_file(change, shown)
+                elif change.action == "folder" and change.path not in filled:  # or else it comes with its contents
+                    if not self.has(change.tool or mkdir.name):
+                        left.append(shown)
+                        admitted += [change._replace(action="remove")] if change.expect else []
+                        continue
+                    await self._admit_change(change, mkdir, {"path": shown})
+            except ToolError as error:
+                raise ToolError(error.code, f"{shown}: {error.message}") from None
+            admitted.append(change)
+            filled.add(os.path.dirname(change.path))
+        return Admitted(admitted, list(self._reasons_to_wait), left)
 
     def log(self, action: FileAction, name: str) -> None:
-        self._unlogged[action].append(self._order.scope.masker.mask_event(valid_unicode(name or ".")))
+        self._unlogged[action].append(self._scope.masker.mask_event(valid_unicode(name or ".")))
         if len(self._unlogged[action]) >= _PATHS_PER_EVENT:
             self.flush_log()
 
     def flush_log(self) -> None:
         for action, paths in self._unlogged.items():
-            self._order.scope.recorder.emit(
-                FileAccess, call_id=self._order.origin.parent_id, action=action, paths=paths
-            )
+            self._scope.recorder.emit(FileAccess, call_id=self._origin.parent_id, action=action, paths=paths)
         self._unlogged.clear()
+
+    async def _admit_file(self, change: Change, shown: str) -> None:
+        """One call for any file that the file tools can load, and one for each piece of a larger one."""
+        files, source = self._scope.policy.files, change.source or ""
+        if is_move := change.action == "move":
+            source = files.on_disk(source, follow=False)
+        with os_errors(shown):
+            found = version_at(source) or FOLDER
+        size = found.size or 0
+        if found.kind != "file":
+            return await self._admit_change(change, write_file, {"path": shown, "content": ""})
+        if is_move and not change.tool:  # or a file that may not be read could be given a name that may
+            files.confine(change.source or "", from_script=True)
+            await self.admit("read_file", path=files.display(change.source or ""))
+
+        read = partial(entries.read_piece, source, size=size, most=files.options.max_file_bytes, inode=None)
+        offset, encoding = 0, None
+        while True:
+            job = partial(read, offset, encoding=encoding)
+            with os_errors(shown):
+                piece = job() if size <= entries.QUICK_BYTES else await in_thread(job)
+            await self._admit_change(change, write_file, {"path": shown, "content": piece.text}, bytes=size)
+            offset, encoding = offset + len(piece.raw), piece.encoding
+            if offset == size or is_move:  # what is only moved is not worth reading to its end
+                return None
+
+    async def _admit_change(self, change: Change, tool: Tool, args: dict[str, Any], **data: object) -> None:
+        self._require(change.tool or tool.name)
+        try:
+            call = await self._admit(self._scope.policy.tools[tool.name] if self.has(tool.name) else tool, args)
+        except ToolError as error:
+            if error.code != PENDING:
+                raise
+            self._reasons_to_wait[error.message] = None
+        else:
+            await self.review(call, ToolResult(data={"path": args["path"], **data}))
+
+    async def _admit(self, tool: Tool, args: dict[str, Any]) -> ToolCall:
+        self._count += 1
+        call_id = f"{self._origin.parent_id}#file{self._count}"
+        return await self._guards.admit(self._scope, tool, args, call_id, self._origin)
+
+    def _require(self, tool: str) -> None:
+        if not self.has(tool):
+            raise ToolError("not_available", f"Tool {tool} is not permitted for this personality")

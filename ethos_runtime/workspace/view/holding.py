@@ -1,177 +1,188 @@
 """A script's changes to files, held as one call until a resume applies all of them or none.
 
-A file's fingerprint means nothing to another machine, or after a deploy has copied the workspace. So a held change
-remembers a digest of the file that it replaces, and that is what a resume checks for conflicts.
+A file's times mean nothing to another machine, or after a deploy has copied the workspace. So a held change expects the
+content of the file that it replaces, whatever its size.
 """
 
-import difflib
-import hashlib
 import json
+import math
 import os
 from collections.abc import Sequence
-from contextlib import aclosing
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from ...script.view import ViewOrder
 from ...text import to_json
 from ...threads import in_thread
 from ...tools import ToolContext, ToolError, ToolResult
 from ...tools.confinement import os_errors
-from ...tools.dispatcher import Dispatcher
-from ...tools.guards import FromScript
+from ...tools.context import scope_of
+from ...tools.guards import FromScript, Guards
 from ...tools.holding import CANNOT_HOLD, HeldCall, require_records
 from ...tools.scope import Scope
-from ..arguments import first_few
-from . import entries
-from .applying import ChangeSet, Reported, Waiting
+from ..arguments import Context
+from ..changes.apply import commit_in_turn, uninterrupted
+from ..changes.change import FOLDER, Action, Change, Conflict, Version, hashed_version_at, holds, version_at
+from ..changes.draft import Draft
+from ..changes.plan import relative
+from ..content import read_bytes
+from ..diffs import unified_diff
+from .collection import mode_to_set
 from .guard import FileGuard
-from .reading import Reader
+from .outcome import listed, log_changes
 
 TOOL = "apply_changes"
 _MAX_BYTES = 50_000_000
 # How much of the files' text a person is shown, of all together and at least of each.
 _SHOWN_CHARS = 1_000_000
 _LEAST_SHOWN_CHARS = 100
-# A diff of longer files can take minutes.
-_DIFF_LINES = 3_000
 _DIFF_BYTES = 1_000_000
 
 
-class HeldFile(Reported, kw_only=True):
-    """A change, with what the host had under that name. The fields are stored as JSON, so none can be renamed."""
+class _HeldChange(msgspec.Struct, omit_defaults=True):
+    """A Change as it is stored, with relative paths. The next `size` of the held bytes are its content."""
 
-    before: str | None
-    was_read: bool
+    path: str
+    action: Action
+    expect: Version | None
+    size: int = 0
+    source: str | None = None
+    origin: str | None = None
+    mode: int | None = None
+    tool: str = ""
 
 
-async def hold_changes(order: ViewOrder, changes: ChangeSet, reader: Reader, waiting: Waiting) -> None:
-    """Add the changes to the turn's plan. Raises ToolError."""
-    scope, parent_id = order.scope, order.origin.parent_id
+async def hold_changes(ctx: Context, draft: Draft, reasons: Sequence[str]) -> None:
+    """Add the draft's changes to the turn's plan. Raises ToolError."""
+    scope, parent_id = scope_of(ctx), ctx.call_id
     require_records(scope)
-    if sum(change.size for change in waiting.changes if change.kind == "file") > _MAX_BYTES:
-        raise ToolError(CANNOT_HOLD, f"One script may hold {_MAX_BYTES:,} bytes of files. Split the work.")
-    files, shown, content = await in_thread(partial(_collect, scope, changes, reader, waiting.changes))
+    with os_errors("The workspace"):
+        held, shown, content = await in_thread(partial(_collect, ctx, draft))
     call = HeldCall(
         call_id=f"{parent_id}#files",
         tool=TOOL,
         args_json=json.dumps({"changes": shown}),
-        reason=scope.masker.mask("; ".join(waiting.reasons[:5])),
+        reason=scope.masker.mask("; ".join(reasons[:5])),
         parent_id=parent_id,
         number=1 + max((call.number or 0 for call in scope.plan.made_by(parent_id)), default=0),
         in_line=True,
-        files=msgspec.to_builtins(files),
+        files=msgspec.to_builtins(held),
     )
     scope.plan.add(call)
     scope.plan.contents[call.call_id] = content
 
 
-async def apply_held(
-    scope: Scope, dispatcher: Dispatcher, origin: FromScript, call: HeldCall, content: bytes
-) -> ToolResult:
+async def apply_held(scope: Scope, guards: Guards, origin: FromScript, call: HeldCall, content: bytes) -> ToolResult:
     """Each file meets the guards again, under today's rules. Raises ToolError, with nothing changed."""
-    files = msgspec.convert(call.files, list[HeldFile])
-    if len(content) != sum(file.size for file in files if file.kind == "file"):
-        raise ToolError("not_found", "The bytes of the held files have been erased.")
-    order = ViewOrder(scope=scope, dispatcher=dispatcher, origin=origin, write=True, on_read=_pass, on_end=_pass)
-    ctx: ToolContext[Any] = ToolContext(scope, tool="run_code", call_id=origin.parent_id, parent_id=origin.parent_id)
-    guard = FileGuard(order)
-    reader = Reader(ctx, guard)
-    async with aclosing(ChangeSet(ctx, guard, reader)) as changes:
-        try:
-            with os_errors("The workspace"):
-                await in_thread(partial(_restore, scope, changes, reader, files, content))
-                applied = await changes.apply(damaged=())
-        finally:
-            guard.flush_log()
-    assert not isinstance(applied, Waiting), "approved changes wait for nothing"
-    done: dict[str, object] = {action: len(paths) for action, paths in applied.paths.items()}
-    if applied.folders_left:
-        done["folders_left_as_they_were"] = applied.folders_left[:20]
+    ctx: Context = ToolContext(scope, tool="run_code", call_id=origin.parent_id, parent_id=origin.parent_id)
+    guard, draft = FileGuard(scope, guards, origin), Draft(scope.policy.files)
+    try:
+        with os_errors("The workspace"):
+            await uninterrupted(ctx, partial(_restore, ctx, draft, call.files or (), content))
+            admitted = await guard.admit_changes(list(draft.changes.values()))
+            committed = await uninterrupted(ctx, partial(commit_in_turn, ctx, admitted.changes, draft.stage))
+        log_changes(guard, lists := listed(ctx.files, committed.steps))
+    except Conflict as conflict:
+        raise ToolError("conflict", f"{conflict.names} changed on the host while the changes were held.") from None
+    finally:
+        guard.flush_log()
+        await uninterrupted(ctx, draft.close)
+    done: dict[str, object] = {action: len(paths) for action, paths in lists.items()}
+    if admitted.folders_left:
+        done["folders_left_as_they_were"] = admitted.folders_left[:20]
+    if committed.remarks:
+        done["notes"] = committed.remarks
     return ToolResult(text=scope.masker.mask(to_json(done)))
 
 
-def _collect(
-    scope: Scope, changes: ChangeSet, reader: Reader, waiting: Sequence[Reported]
-) -> tuple[list[HeldFile], list[dict[str, Any]], bytes]:
+def _collect(ctx: Context, draft: Draft) -> tuple[list[_HeldChange], list[dict[str, Any]], bytes]:
     """The changes as they are stored, as a person is shown them, and their bytes one after another."""
-    files, shown, contents = [], [], []
-    room = max(_LEAST_SHOWN_CHARS, _SHOWN_CHARS // len(waiting))
-    for change in waiting:
-        absolute, was_read = _absolute(scope, change), change.path in reader.fetched
-        with os_errors(change.path):
-            before = digest(absolute)
-            data = changes.content_of(change) if change.kind == "file" else b""
-        for text in (change.path, data.decode(errors="replace")):
-            if scope.masker.mask(text) != text:
-                name = scope.masker.mask(change.path)
-                raise ToolError(CANNOT_HOLD, f"{name} cannot be held: it has a known secret or an invalid name.")
-        files.append(HeldFile(**msgspec.structs.asdict(change), before=before, was_read=was_read))
+    changes, vault = sorted(draft.changes.values()), draft.vault
+    if sum(os.path.getsize(change.source or "") for change in changes if change.action == "write") > _MAX_BYTES:
+        raise ToolError(CANNOT_HOLD, f"One script may hold {_MAX_BYTES:,} bytes of files. Split the work.")
+    held, shown, contents = [], [], []
+    room = max(_LEAST_SHOWN_CHARS, _SHOWN_CHARS // len(changes))
+    moved_away = {change.source if change.action == "move" else change.origin for change in changes}
+    filled = {os.path.dirname(change.path) for change in changes}
+    for change in changes:
+        ctx.check_cancelled()
+        path = relative(vault, change.path)
+        data = read_bytes(change.source or "", path, _MAX_BYTES) if change.action == "write" else b""
+        for text in (path, data.decode(errors="replace")):
+            if ctx.mask(text) != text:
+                why = "it has a known secret or an invalid name"
+                raise ToolError(CANNOT_HOLD, f"{ctx.mask(path)} cannot be held: {why}.")
+        source = relative(vault, change.source or "") if change.action == "move" else None
+        origin = change.origin and relative(vault, change.origin)
+        expect = change.expect and _by_content(hashed_version_at(change.path, math.inf))
+        held.append(_HeldChange(path, change.action, expect, len(data), source, origin, change.mode, change.tool))
         contents.append(data)
-        entry: dict[str, Any] = {"path": change.path, "action": _action(change, before)}
-        if change.kind == "file":
-            # Only what the script was allowed to read may show in a diff.
-            entry |= {"bytes": len(data), **_show(scope, data, absolute if was_read else None, room)}
-        shown.append(entry)
-    changes.refuse_conflicts(waiting)  # last, so that each digest is of the file that the script saw
-    return files, shown, b"".join(contents)
+        if not (change.path in moved_away if change.action == "remove" else change.path in filled):
+            shown.append(_shown(ctx, change, held[-1], data, room))
+    # Last, so that each digest is of the file that the script saw.
+    if changed := [change.path for change in changes if change.expect and not holds(change.path, change.expect)]:
+        raise Conflict(changed, ctx.files.display)
+    return held, shown, b"".join(contents)
 
 
-def _restore(scope: Scope, changes: ChangeSet, reader: Reader, files: Sequence[HeldFile], content: bytes) -> None:
-    """Set things up as they were when the script ended."""
-    conflicts, offset = [], 0
-    for file in files:
-        absolute = scope.policy.files.resolve(entries.as_path(file.path), write=True)
-        reader.shown[file.path] = entries.fingerprint(absolute)  # first, so that a change from here on is noticed too
-        if file.kind in ("file", "removed") and digest(absolute) != file.before:
-            conflicts.append(file.path)
-        if file.was_read:
-            reader.fetched.add(file.path)
-        if file.kind == "file":
-            changes.stage(file, content[offset : offset + file.size])
-            offset += file.size
-    if conflicts:
-        raise ToolError("conflict", f"{first_few(conflicts)} changed on the host while the script's changes were held.")
-    changes.note(files)
+def _by_content(version: Version | None) -> Version | None:
+    return version and (Version(version.kind, digest=version.digest) if version.digest else version.portable)
 
 
-def _show(scope: Scope, data: bytes, replaces: str | None, room: int) -> dict[str, Any]:
+def _shown(ctx: Context, change: Change, held: _HeldChange, data: bytes, room: int) -> dict[str, Any]:
+    actions = {"write": "change" if held.expect or held.origin else "create", "folder": "make_folder"}
+    entry: dict[str, Any] = {"path": held.path, "action": actions.get(held.action, held.action)}
+    if former := held.source or held.origin:
+        entry["from"] = former
+    if held.action != "write":
+        return entry
     try:
         name, text = "content", data.decode()
     except UnicodeDecodeError:
-        return {"binary": True}
-    if replaces and max(len(data), os.path.getsize(replaces)) <= _DIFF_BYTES:
-        old = Path(replaces).read_bytes().decode(errors="replace").splitlines(keepends=True)
-        new = text.splitlines(keepends=True)
-        if max(len(old), len(new)) <= _DIFF_LINES:
-            lines = list(difflib.unified_diff(old, new))[2:]
-            name, text = "diff", scope.masker.mask("".join(line.removesuffix("\n") + "\n" for line in lines))
-    return {name: text} if len(text) <= room else {name: text[:room], "truncated": True}
+        return entry | {"bytes": len(data), "binary": True}
+    # Only what the script was allowed to read may show in a diff.
+    old = version_at(change.path) if change.expect and not change.is_blind else None
+    if old and old.kind == "file" and max(len(data), old.size or 0) <= _DIFF_BYTES:
+        old_text = read_bytes(change.path, held.path, _DIFF_BYTES).decode(errors="replace")
+        name, text = "diff", ctx.mask(unified_diff(old_text, text, "", "", ctx.check_cancelled).split("\n", 2)[-1])
+    return entry | {"bytes": len(data), name: text[:room]} | ({"truncated": True} if len(text) > room else {})
 
 
-def _action(change: Reported, before: str | None) -> str:
-    if change.kind in ("removed", "removed_folder"):
-        return "remove"
-    return "make_folder" if change.kind == "folder" else "change" if before else "create"
+def _restore(ctx: Context, draft: Draft, stored: Sequence[dict[str, Any]], content: bytes) -> None:
+    """Fill the draft as it was when the script ended."""
+    root = ctx.files.real_root
+    is_old = any("kind" in item for item in stored)
+    held = _from_format_2(root, stored) if is_old else msgspec.convert(stored, list[_HeldChange])
+    if len(content) != sum(one.size for one in held):
+        raise ToolError("not_found", "The bytes of the held files have been erased.")
+    changes, offset = [], 0
+    for one in held:
+        path, source, origin = (
+            name and os.path.normpath(os.path.join(root, name)) for name in (one.path, one.source, one.origin)
+        )
+        if refusal := ctx.files.refusal(path or "", write=True):
+            raise ToolError("path_escape", f"{one.path} {refusal}.")
+        data = content[offset : offset + one.size] if one.action == "write" else None
+        changes.append(Change(path or "", one.action, one.expect, data, source, origin, one.mode, tool=one.tool))
+        offset += one.size
+    draft.add(changes)
 
 
-def digest(absolute: str) -> str | None:
-    """Stands for what is at that path, on any machine. None stands for nothing. It blocks."""
-    found = entries.fingerprint(absolute)
-    if not isinstance(found, entries.FileState):
-        return found
-    if not os.path.isfile(absolute):  # opening a pipe would block
-        return "special file"
-    with open(absolute, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _absolute(scope: Scope, change: Reported) -> str:
-    return os.path.join(scope.policy.files.real_root, change.path)
-
-
-def _pass() -> None:
-    """No script is running, so there is no clock to adjust."""
+def _from_format_2(root: str, stored: Sequence[dict[str, Any]]) -> list[_HeldChange]:
+    """Stores of format 2 hold what the sandbox reported, with `before` as a digest, "folder" or None."""
+    held: dict[str, _HeldChange] = {}
+    actions: dict[str, Action] = {"file": "write", "folder": "folder"}
+    for item in stored:
+        before, action = item["before"], actions.get(item["kind"], "remove")
+        expect = before and (FOLDER if before == "folder" else Version("file", digest=before))
+        change = _HeldChange(item["path"], action, expect)
+        if action == "write":
+            current = version_at(os.path.join(root, item["path"]))
+            mode = current.mode if current and current.mode is not None else 0o644
+            change.size, change.mode = item["size"], mode_to_set(item["mode"], mode, was_shown=item["was_read"])
+        # A file that became a folder, or a folder a file, has two items.
+        if action != "remove" or item["path"] not in held:
+            held.pop(item["path"], None)
+            held[item["path"]] = change
+    return list(held.values())

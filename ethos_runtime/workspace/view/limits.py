@@ -1,8 +1,9 @@
 """The limits on one script's files. They do not count as tool calls."""
 
+from ...sandbox.guest.local_tree import MAX_CHANGED_FILES
 from ...tools import ToolError
 
-MAX_FILES = 50_000
+MAX_FILES = MAX_CHANGED_FILES
 MAX_ENTRIES = 200_000
 MAX_BYTES = 1_000_000_000
 # A script that keeps asking about names that are not there is not going to stop.

@@ -16,9 +16,12 @@ from ...threads import in_thread
 from ...tools import ToolCall, ToolError, ToolResult
 from ...tools.confinement import within
 from ..arguments import Context, readable
+from ..changes.change import Version
+from ..changes.draft import Draft
+from ..changes.names import Names
 from ..content import not_a_file
 from . import entries, limits
-from .entries import FileState, Fingerprint, Found, Piece
+from .entries import Found, Piece
 from .guard import FileGuard
 
 Send = Callable[[bytes], Awaitable[None]]
@@ -29,14 +32,16 @@ _ENTRIES_PER_LINE = 1_000
 
 
 class Reader:
-    def __init__(self, ctx: Context, guard: FileGuard) -> None:
-        self._ctx, self._guard = ctx, guard
+    def __init__(self, ctx: Context, guard: FileGuard, draft: Draft) -> None:
+        self._ctx, self._guard, self._draft = ctx, guard, draft
         # Each name as it was on the host when the script last learned of it.
-        self.shown: dict[str, Fingerprint] = {}
+        self.shown: dict[str, Version | None] = {}
         # When the script began, or last had the view checked after a call of its own.
         self.in_step_since = time.time_ns()
         self.fetched: set[str] = set()
+        self.links: set[str] = set()
         self._listed: dict[str, list[str]] = {}
+        self._names_on_disk = Names()
         self._may_list: dict[str, bool] = {}
         self._files = limits.Allowance(limits.MAX_FILES, "read {} files")
         self._bytes = limits.Allowance(limits.MAX_BYTES, "read {} bytes of files")
@@ -46,9 +51,13 @@ class Reader:
     def is_untouched(self) -> bool:
         return not (self.shown or self._listed)
 
-    async def stat(self, name: str) -> dict[str, Any]:
+    async def stat(self, name: str, *, follow: bool = True) -> dict[str, Any]:
         await self._admit_stat(name)
-        return {"trail": self._show(await in_thread(partial(entries.trail, self._ctx, name)))}
+        return {
+            "trail": self._show(
+                await in_thread(partial(entries.trail, self._ctx, name, self._names_on_disk, follow=follow))
+            )
+        }
 
     async def list_folder(self, name: str, send: Send) -> dict[str, Any]:
         call = await self._guard.admit_listing(name)
@@ -72,13 +81,15 @@ class Reader:
             return {"trail": self._show(trail), "fetched": False}
         return await self._send_file(call, trail, piece, send)
 
-    async def claim(self, name: str, *, look: bool) -> dict[str, Any]:
+    async def claim(self, name: str, *, look: bool, follow: bool) -> dict[str, Any]:
         """The script replaces a file unseen, and a change on the host during its run is a conflict.
 
         With `look` it also gets the answer of `stat`, if it may. Otherwise it learns nothing.
         """
         self._entries.spend()
-        found = await in_thread(partial(entries.fingerprint, self._absolute(name)))
+        found = await in_thread(partial(self._version_now, name))
+        if found and not follow and await in_thread(partial(self._is_other_spelling, name)):
+            look = False  # this may be the very file that is about to get this spelling
         is_recent = entries.changed_since(found, self.in_step_since)
         self.shown.setdefault(name, None if is_recent else found)
         with suppress(ToolError):
@@ -98,12 +109,12 @@ class Reader:
         stale = [
             name
             for name, before in list(self.shown.items())
-            if name and concerned(name) and entries.fingerprint(self._absolute(name)) != before
+            if name and concerned(name) and self._version_now(name) != before
         ]
         relist = [name for name, names in list(self._listed.items()) if concerned(name) and self._names(name) != names]
         return stale, relist
 
-    def forget(self, names: Iterable[str]) -> dict[str, Fingerprint]:
+    def forget(self, names: Iterable[str]) -> dict[str, Version | None]:
         forgotten = {name: self.shown.pop(name) for name in names if name in self.shown}
         self.fetched.difference_update(forgotten)
         return forgotten
@@ -123,7 +134,9 @@ class Reader:
                 break
             line += piece.raw.count(b"\n") or 1
             piece = await in_thread(partial(self._piece, file, offset, piece.encoding))
-        self.shown[name] = file.fingerprint
+        self.shown[name] = file.version
+        if file.version:
+            self._draft.seen[entries.absolute(self._ctx.files, name)] = file.version
         self.fetched.add(name)
         self._guard.log("read", name)
         return {"trail": self._show(trail), "fetched": True}
@@ -152,22 +165,22 @@ class Reader:
     def _open_at_once(self, name: str) -> tuple[list[Found], Piece] | None:
         """For a small file that is still as it was shown. Its trail leaves out the folders, which the mirror has."""
         shown, folder = self.shown.get(name), name.rpartition("/")[0]
-        is_small = isinstance(shown, FileState) and shown.size <= entries.QUICK_BYTES
+        is_small = shown and shown.kind == "file" and (shown.size or 0) <= entries.QUICK_BYTES
         if not is_small or (folder and folder not in self.shown):
             return None
-        absolute = readable(self._ctx, entries.as_path(name))
+        absolute = self._ctx.files.on_disk(readable(self._ctx, entries.as_path(name)), follow=False)
         try:
             status = os.lstat(absolute)
         except OSError:
             return None
         file = entries.found_as(name, status)
-        if file.fingerprint != shown or not stat.S_ISREG(status.st_mode):
+        if file.version != shown or not stat.S_ISREG(status.st_mode):
             return None
         size = status.st_size
         return [file], entries.read_piece(absolute, 0, size, most=size, inode=status.st_ino, encoding=None)
 
     def _open(self, name: str) -> tuple[list[Found], Piece | None]:
-        trail = entries.trail(self._ctx, name)
+        trail = entries.trail(self._ctx, name, self._names_on_disk)
         if not trail or trail[-1].entry[:2] != (name, "file"):
             return trail, None
         if not os.path.isfile(self._absolute(name)):  # opening a device can have effects of its own
@@ -175,16 +188,25 @@ class Reader:
         return trail, self._piece(trail[-1], 0, None)
 
     def _piece(self, file: Found, offset: int, encoding: str | None) -> Piece:
-        inode = file.fingerprint.inode if isinstance(file.fingerprint, FileState) else None
+        inode = file.version and file.version.inode
         absolute, size = self._absolute(file.entry.name), int(file.entry.content)
         return entries.read_piece(absolute, offset, size, most=_PIECE_BYTES, inode=inode, encoding=encoding)
 
     def _show(self, found: Iterable[Found]) -> list[entries.Entry]:
         shown = []
-        for entry, fingerprint in found:
-            self.shown.setdefault(entry.name, fingerprint)
+        for entry, version in found:
+            self.shown.setdefault(entry.name, version)
+            if entry.kind == "link":
+                self.links.add(entry.name)
             shown.append(entry)
         return shown
+
+    def _is_other_spelling(self, name: str) -> bool:
+        real = self._names_on_disk.of(entries.absolute(self._ctx.files, name))
+        return os.path.basename(real) != os.path.basename(name)
+
+    def _version_now(self, name: str) -> Version | None:
+        return entries.version_shown(self._absolute(name))
 
     def _absolute(self, name: str) -> str:
         return entries.on_disk(self._ctx.files, name)

@@ -8,20 +8,23 @@ from functools import partial
 from typing import Annotated, Any, Literal
 
 import msgspec
+from attrs import evolve
 
+from ...concurrency import settle
 from ...errors import describe
 from ...sandbox import SandboxError
 from ...script.view import ViewOrder
 from ...threads import in_thread
 from ...tools import ToolCall, ToolContext, ToolError
 from ...tools.confinement import within
-from ..arguments import counted, first_few, named_paths
+from ..arguments import counted, named_paths
+from ..changes.draft import Draft
 from ..search.globs import is_literal
 from ..search.listing import glob
 from . import entries, limits
-from .applying import Applied, ChangeSet, Query, Reported
+from .collection import Query, Reported
+from .ending import Ending
 from .guard import FileGuard
-from .holding import hold_changes
 from .reading import Reader, Send
 
 _REFUSALS = ("not_available", "tool_blocked", "path_escape")
@@ -36,6 +39,7 @@ class Question(msgspec.Struct):
     path: str = ""
     quiet: bool = False
     look: bool = False
+    follow: bool = True
     count: int = 0
     changes: Annotated[list[Reported], msgspec.Meta(max_length=1_000)] = []
 
@@ -44,12 +48,14 @@ class WorkspaceView:
     """The implementation of `script.view.ScriptView`, where each method is described."""
 
     def __init__(self, order: ViewOrder) -> None:
-        self._order, self.write = order, order.write
-        parent = order.origin.parent_id
-        self._ctx: ToolContext[Any] = ToolContext(order.scope, tool="run_code", call_id=parent, parent_id=parent)
-        self._guard = FileGuard(order)
-        self._reader = Reader(self._ctx, self._guard)
-        self._changes = ChangeSet(self._ctx, self._guard, self._reader)
+        self._order, self._draft = order, Draft(order.scope.policy.files)
+        policy, parent = order.scope.policy, order.origin.parent_id
+        self.scope = evolve(order.scope, policy=evolve(policy, files=evolve(policy.files, overlay=self._draft)))
+        self._ctx: ToolContext[Any] = ToolContext(self.scope, tool="run_code", call_id=parent, parent_id=parent)
+        self._guard = FileGuard(self.scope, order.guards, order.origin)
+        self._reader = Reader(self._ctx, self._guard, self._draft)
+        self._ending = Ending(order, self._ctx, self._guard, self._reader, self._draft)
+        self.write = self._ending.may_write
         self._questions = limits.Allowance(limits.MAX_QUESTIONS, "ask about files {} times")
         self._query: Query | None = None
         self._failures: dict[str, str] = {}
@@ -104,10 +110,22 @@ class WorkspaceView:
         return {"errno": code, "error": message}
 
     async def unapplied_change(self, call: ToolCall) -> str | None:
-        if self._query is None or not (names := self._names_in(call)):
+        if not (names := self._names_in(call)):
+            self._ending.note_other_call(call)
             return None
-        changed = await self._query({"op": "first_change", "paths": names})
+        if call.tool == "send_file":
+            self._ending.wanted.update(names)
+            if drafted := [name for name in names if entries.absolute(self._ctx.files, name) in self._draft.changes]:
+                return drafted[0]
+        elif not self.write:
+            return None
+        changed = self._query and await self._query({"op": "first_change", "paths": names})
         return None if changed is None else str(changed)[:300]
+
+    def waits_instead(self, call: ToolCall, reason: str) -> bool:
+        if is_drafted := self._is_file_tool(call) and not call.read_only:
+            self._ending.reasons_to_wait[reason] = None
+        return is_drafted
 
     async def check_again(self, call: ToolCall) -> None:
         self._reader.in_step_since = time.time_ns()
@@ -124,38 +142,27 @@ class WorkspaceView:
             stay = set(map(str, kept)) if isinstance(kept, list) else set()
             self._reader.shown.update({name: before for name, before in forgotten.items() if name in stay})
 
-    async def finish(self, damaged: Collection[str]) -> dict[str, list[str]] | None:
-        reported = self._changes.reported
+    async def finish(self, damaged: Collection[str]) -> dict[str, Any] | None:
         if self._uncollected:
             raise self._uncollected
-        if unfetched := [change.path for change in reported if change.kind == "unfetched"]:
-            raise ToolError(
-                "invalid_input",
-                f"A program moved or unlocked what was never copied in: {first_few(unfetched)}. Name it in `files`.",
-            )
-        if self.write:
-            if folders := [change.path or "." for change in reported if change.kind == "folder_mode"]:
-                self._remarks.append(f"A script cannot change a folder's permissions. Unchanged: {first_few(folders)}.")
-            if isinstance(outcome := await self._changes.apply(damaged), Applied):
-                return self._describe(outcome)
-            await hold_changes(self._order, self._changes, self._reader, outcome)
-            held = [change.path for change in outcome.changes]
-            self._remarks.append(f"No file has changed yet. Changes to {len(held):,} are pending: {first_few(held)}.")
-            return None
-        if reported:
-            files = [change.path for change in reported if change.kind != "folder"]
-            self._remarks.append(
-                f"Changes were not applied, since `write` was not set: {first_few(files or [reported[0].path])}."
-            )
-        return None
+        return await self._ending.finish(damaged)
 
     def notes(self) -> list[str]:
+        remarks = self._remarks + self._ending.remarks
         if not self._failures:
-            return self._remarks
+            return remarks
         name, message = next(iter(self._failures.items()))
         first = f"{name[:200]}: {message}."
         many = counted(len(self._failures), "path") + (" or more" if len(self._failures) >= _FAILURES_KEPT else "")
-        return [f"{many} could not be read or listed. The first was {first}", *self._remarks]
+        return [f"{many} could not be read or listed. The first was {first}", *remarks]
+
+    @property
+    def summary(self) -> str | None:
+        return self._ending.summary
+
+    @property
+    def may_have_changes(self) -> bool:
+        return bool(self._draft) or (self.write and not self._reader.is_untouched) or self._order.write is True
 
     def stop(self) -> None:
         self._query = None
@@ -163,16 +170,17 @@ class WorkspaceView:
     async def aclose(self) -> None:
         self._ctx.cancelled = True
         self._guard.flush_log()
-        await self._changes.aclose()
+        if not self._draft.close_if_unused():
+            await settle([in_thread(self._draft.close)])
 
     async def _answer(self, asked: Question, name: str, send: Send) -> dict[str, Any]:
         match asked.op:
             case "stat":
-                return await self._reader.stat(name)
+                return await self._reader.stat(name, follow=asked.follow)
             case "list":
                 return await self._reader.list_folder(name, send)
             case "claim":
-                return await self._reader.claim(name, look=asked.look)
+                return await self._reader.claim(name, look=asked.look, follow=asked.follow)
             case "read":
                 self._order.on_read()
                 return await self._reader.read(name, send)
@@ -183,14 +191,13 @@ class WorkspaceView:
                 ]
             case "changed":
                 self._order.on_end()
-                self._changes.note(asked.changes)
-                if self.write and self._query:
-                    await self._changes.fetch(asked.changes, self._query)
+                if self._query:
+                    await self._ending.take(asked.changes, self._query)
         return {}
 
     def _names_in(self, call: ToolCall) -> list[str]:
         """The names in the view that a workspace tool's call is about. Other tools have none."""
-        if call.toolset != "file" or not self._guard.has(call.tool):
+        if not self._is_file_tool(call):
             return []
         files, names = self._ctx.files, set()
         for path in named_paths(call.tool, call.args) or ["."]:
@@ -200,15 +207,5 @@ class WorkspaceView:
                     names.add(form[len(root) :].lstrip("/"))
         return sorted(names)
 
-    def _describe(self, applied: Applied) -> dict[str, list[str]]:
-        changes: dict[str, list[str]] = {action: sorted(paths) for action, paths in applied.paths.items()}
-        if parts := [f"{action} {len(paths):,} ({first_few(paths)})" for action, paths in changes.items() if paths]:
-            self._remarks.append(f"Files: {'; '.join(parts)}.")
-        else:
-            self._remarks.append("No file was changed.")
-        if left := applied.folders_left:
-            self._remarks.append(
-                f"Left as they were: the folders {first_few(left)}. "
-                "An empty folder is made only with mkdir in the toolset, and removed only if nothing else is in it."
-            )
-        return changes
+    def _is_file_tool(self, call: ToolCall) -> bool:
+        return call.toolset == "file" and self._guard.has(call.tool)

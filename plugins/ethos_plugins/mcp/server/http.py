@@ -3,7 +3,6 @@
 import asyncio
 import hmac
 import ipaddress
-import signal
 import socket
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,7 +14,7 @@ from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ethos_runtime import ConfigError
-from ethos_runtime.commands import note
+from ethos_runtime.commands import note, on_stop
 
 from .stdio import MAX_MESSAGE_BYTES
 from .tools import ToolServer
@@ -32,8 +31,7 @@ async def serve_http(tools: ToolServer, *, host: str, port: int, names: Sequence
         _behind(tokens, app), lifespan="off", ws="none", log_config=None, timeout_graceful_shutdown=_SECONDS_TO_HANG_UP
     )
     web, stopping = _WebServer(config), asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    on_stop(stopping.set)
 
     with _listen(host, port) as listener:
         address, port = listener.getsockname()[:2]

@@ -3,12 +3,13 @@
 import asyncio
 import logging
 import os
-import signal
 import threading
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
 from mcp import stdio_server
+
+from ethos_runtime.commands import on_stop
 
 from .tools import ToolServer
 
@@ -48,8 +49,7 @@ async def _read_lines() -> AsyncIterator[str]:
             finally:
                 loop.call_soon_threadsafe(lines.put_nowait, b"")
 
-    for number in (signal.SIGINT, signal.SIGTERM):
-        loop.add_signal_handler(number, lines.put_nowait, b"")
+    on_stop(lambda: lines.put_nowait(b""))
     threading.Thread(target=pump, name="ethos-stdin", daemon=True).start()
     while line := await lines.get():
         yield line.decode(errors="replace")

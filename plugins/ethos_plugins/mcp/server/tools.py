@@ -90,8 +90,7 @@ class ToolServer:
                 self._turns.discard(turn)
         code = "interrupted" if end.status == "cancelled" else "execution_failed"
         result: ToolResult = end.output or ToolResult.failure(code, end.reason or "The call did not run.")
-        for_model = result.meta.get("for_model", "") if name == "run_code" else ""
-        return _answer(result, for_model, end.attachments)
+        return _answer(result, end.attachments)
 
 
 def _describe(tool: Tool, client: str | None) -> types.Tool:
@@ -106,10 +105,10 @@ def _describe(tool: Tool, client: str | None) -> types.Tool:
     )
 
 
-def _answer(result: ToolResult, ending: str = "", files: Sequence[Attachment] = ()) -> types.CallToolResult:
+def _answer(result: ToolResult, files: Sequence[Attachment] = ()) -> types.CallToolResult:
     """The face that a model reads. `data` stays here, since it is neither masked nor bounded."""
     images = [types.ImageContent(data=image.base64, mime_type=image.media_type) for image in result.images]
-    text = types.TextContent(text=result.text + ending)
+    text = types.TextContent(text=result.text)
     return types.CallToolResult(content=[text, *images, *map(_for_the_user, files)], is_error=result.is_error)
 
 

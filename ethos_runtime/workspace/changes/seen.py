@@ -1,0 +1,77 @@
+"""Remembers which version of each file a session has read, so that it cannot overwrite a newer one unseen."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+
+from ...tools import ToolError
+from ...tools.context import call_on_loop, scope_of
+from ..arguments import Context, draft_of, first_few
+from .change import HASHED_BYTES, Change, Version, hashed_version_at, holds, version_at
+from .names import Names
+
+_FILES_REMEMBERED = 500
+
+
+def note_read(ctx: Context, absolute: str) -> None:
+    """Call it before the file is read, so that a change in between counts as unseen."""
+    with suppress(OSError):  # the read will report it
+        if (draft := draft_of(ctx)) is not None:
+            if version := version_at(real := ctx.files.real(absolute)):
+                draft.seen[real] = version
+        elif scope_of(ctx).shared.changes and (version := hashed_version_at(real := ctx.files.real(absolute))):
+            remember(ctx, {Names().of(real): version})
+
+
+def refuse_unseen(ctx: Context, changes: Iterable[Change]) -> None:
+    """Raises ToolError if a change would replace a whole file that is newer than what its author last read."""
+    draft, stale = draft_of(ctx), []
+    for change in changes:
+        if not (change.is_blind and change.expect) or (draft and change.path in draft.changes):
+            continue
+        if draft is not None and change.path in draft.seen:
+            is_current = holds(change.path, draft.seen[change.path])
+        else:
+            is_current = has_seen(ctx, change.path) is not False
+        if not is_current:
+            stale.append(ctx.files.display(change.path))
+    if stale:
+        message = f"{first_few(stale)} has changed since it was last read, and that change would be lost."
+        raise ToolError("conflict", f"{message} Read it again with read_file, and then make your change.")
+
+
+def has_seen(ctx: Context, path: str) -> bool | None:
+    """Whether the session knows the file as it is now. None if it has never read it."""
+    known = scope_of(ctx).recorder.state.get("files_seen")
+    if not known or _key(path) not in known:
+        return None
+    return known[_key(path)] == _mark(hashed_version_at(path))
+
+
+def remember(ctx: Context, versions: Mapping[str, Version | None]) -> None:
+    """Note what the session knows to be at these real paths."""
+    recorder = scope_of(ctx).recorder
+    marks = {_key(path): _mark(version) for path, version in list(versions.items())[-_FILES_REMEMBERED:]}
+
+    def store() -> None:
+        known = recorder.state.get("files_seen", {})
+        if any(known.get(key) != mark for key, mark in marks.items()):
+            entries = [(key, mark) for key, mark in known.items() if key not in marks]
+            entries += [(key, mark) for key, mark in marks.items() if mark]
+            recorder.remember(files_seen=dict(entries[-_FILES_REMEMBERED:]))
+
+    call_on_loop(ctx, store)
+
+
+def _key(path: str) -> str:
+    """The state is written whole at each change, so it holds short digests."""
+    return hashlib.sha256(os.fsencode(path)).hexdigest()[:12]
+
+
+def _mark(version: Version | None) -> str | None:
+
+    if version is None:
+        return None
+    is_hashed = version.digest and (version.size or 0) <= HASHED_BYTES
+    return version.digest[:12] if version.digest and is_hashed else f"{version.size}:{version.mtime_ns}"
