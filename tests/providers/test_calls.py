@@ -101,3 +101,20 @@ async def test_arguments_may_come_as_an_object_in_a_block_or_the_last_event(serv
     for api, events in (("anthropic", blocks), ("openai-responses", items)):
         await (await connect(await serve(api, Raw(sse(events)), "done"))).ask("go")
     assert ran == [1, 2]
+
+
+@pytest.mark.parametrize("reason", ["schema_enforcement_failed", "server_timeout", "pause_turn", "compaction"])
+async def test_a_reply_that_anthropic_calls_unusable_runs_no_call_and_is_no_answer(serve, connect, ran, reason):
+    server = await serve("anthropic")
+    unusable = Raw(
+        sse(server.events(Say("Half", calls=(Call("double", '{"n": 2}'),)))).replace(
+            b'"stop_reason": "tool_use"', f'"stop_reason": "{reason}"'.encode()
+        )
+    )
+    server.replies = [unusable, "Whole.", unusable, unusable]
+    session = await connect(server)
+    assert (await session.ask("go")).text == "Whole."
+    result = await session.ask("again")
+    assert result.status == "failed"
+    assert reason in result.reason
+    assert ran == []

@@ -5,11 +5,27 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from ethos_runtime.providers import Chunk, Finish, TextChunk, ThinkingChunk, ToolCallChunk, Usage, stream_error
+from ethos_runtime.providers import (
+    Chunk,
+    Finish,
+    ProviderError,
+    TextChunk,
+    ThinkingChunk,
+    ToolCallChunk,
+    Usage,
+    stream_error,
+)
 
 from .tools import rename_keys
 
 _FINISHES = {"max_tokens": "length", "model_context_window_exceeded": "length", "refusal": "refusal"}
+# A reply that ends so is no answer, and none of its calls may run.
+_UNUSABLE = {
+    "schema_enforcement_failed": "the reply did not fit its schema",
+    "server_timeout": "the reply ran out of time",
+    "pause_turn": "the reply was left unfinished",
+    "compaction": "the reply was left unfinished",
+}
 _STILL_WORKING = TextChunk("")
 
 
@@ -103,6 +119,8 @@ class MessagesReader:
     def _end(self) -> Iterator[Chunk]:
         if self._finish is None:
             return
+        if cause := _UNUSABLE.get(self._finish):
+            raise ProviderError("incomplete", message=f"The server said that {cause} ({self._finish}).")
         for index in list(self._open):
             yield from self._close(index)
         if self._finish == "tool_use" and not self._called:
