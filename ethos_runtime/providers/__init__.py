@@ -15,7 +15,7 @@ from .contract import (
 )
 from .encoding import EncodingCache, encode_json, sendable_image
 from .failures import stream_error
-from .http import HttpClient
+from .http import HttpClient, trusted_authorities
 from .http_provider import HttpProvider
 from .messages import (
     Document,
@@ -64,4 +64,5 @@ __all__ = [
     "sendable_image",
     "sendable_tool",
     "stream_error",
+    "trusted_authorities",
 ]

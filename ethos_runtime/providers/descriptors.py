@@ -9,6 +9,7 @@ import asyncio
 import errno
 import resource
 import socket
+import ssl
 from collections import defaultdict
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -42,8 +43,8 @@ class _Line:
 class PatientConnector(aiohttp.TCPConnector):
     """A pool with no limit of its own on connections, but that of the process."""
 
-    def __init__(self) -> None:
-        super().__init__(limit=0, socket_factory=self._new_socket)
+    def __init__(self, authorities: ssl.SSLContext | bool = True) -> None:
+        super().__init__(limit=0, ssl=authorities, socket_factory=self._new_socket)
         self._sockets: WeakSet[socket.socket] = WeakSet()
         # The connections that have served a request, by their protocol objects.
         self._used: WeakSet[object] = WeakSet()

@@ -18,6 +18,8 @@ from .failures import http_error, stream_error
 from .sse import MAX_EVENT_BYTES, SseParser
 
 if TYPE_CHECKING:
+    import ssl
+
     import aiohttp
 
 MAX_STREAM_BYTES = 256 * 1024 * 1024
@@ -110,13 +112,29 @@ class HttpClient:
             raise ProviderError("network", message=message) from None
 
 
+def trusted_authorities() -> ssl.SSLContext | bool:
+    """The `ssl` argument for aiohttp: Python's own authorities, or the system's for a Python that has none.
+
+    That of python.org has none on a Mac. The system's are not used everywhere, since on Linux truststore reads them
+    all again for each connection, and on a Mac it knows nothing of SSL_CERT_FILE.
+    """
+    import ssl
+
+    paths = ssl.get_default_verify_paths()
+    if paths.cafile or paths.capath:
+        return True
+    import truststore
+
+    return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+
+
 def _open_session() -> aiohttp.ClientSession:
     import aiohttp
 
     from .descriptors import PatientConnector
 
     return aiohttp.ClientSession(
-        connector=PatientConnector(),
+        connector=PatientConnector(trusted_authorities()),
         timeout=aiohttp.ClientTimeout(sock_connect=30),
         cookie_jar=aiohttp.DummyCookieJar(),
         headers={"Content-Type": "application/json", "Accept": "text/event-stream"},

@@ -6,6 +6,7 @@ import shutil
 import socket
 import ssl
 import subprocess
+import sys
 
 import pytest
 
@@ -96,3 +97,14 @@ async def test_a_kept_connection_that_the_server_closes_is_no_failure_but_a_new_
         events, result = await events_of(session.turn("on"))
         assert result.text == text
         assert [notice.kind for notice in of_type(events, "notice")] == kinds
+
+
+async def test_a_python_with_no_authorities_uses_the_systems(serve, connect, certificate, monkeypatch, tmp_path):
+    path, tls = certificate
+    server = await serve("anthropic", "trusted", tls=tls)
+    for variable in ("SSL_CERT_FILE", "SSL_CERT_DIR"):
+        monkeypatch.setenv(variable, str(tmp_path / "missing"))
+    assert "is not trusted" in (await (await connect(server)).ask("go")).reason
+    require(None if sys.platform == "linux" else "only on Linux can a test stand in for the system's authorities")
+    monkeypatch.setattr("truststore._openssl._CA_FILE_CANDIDATES", [str(path)])
+    assert (await (await connect(server)).ask("go")).text == "trusted"

@@ -10,6 +10,7 @@ from attrs import frozen
 from yarl import URL
 
 from ethos_runtime import ToolError
+from ethos_runtime.providers import trusted_authorities
 from ethos_runtime.tools import NetworkRules
 
 from .addresses import may_connect
@@ -92,7 +93,8 @@ async def send(
     try:
         async with (
             aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(socket_factory=open_socket), headers={"User-Agent": "ethos-runtime"}
+                connector=aiohttp.TCPConnector(socket_factory=open_socket, ssl=trusted_authorities()),
+                headers={"User-Agent": "ethos-runtime"},
             ) as session,
             session.request(method, url, headers=headers, json=json, allow_redirects=False) as response,
         ):
