@@ -2,11 +2,17 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
+from typing import TYPE_CHECKING, Any
 
 from attrs import field, frozen
 
 from .text import to_json, valid_unicode
+
+if TYPE_CHECKING:
+    from .secret_command import SecretCommand
 
 MASK = "[masked]"
 # A shorter value is a placeholder such as "none", and masking it would damage ordinary text.
@@ -50,19 +56,66 @@ _OPEN_PEM = re.compile(rf"(?:{_PEM_START}{_PEM_BODY}[-\w :]{{0,50}}|-----B[A-Z ]
 _HINT_CHARS = 4
 # In a longer text, a plain search for each hint is quicker than one pattern for all of them.
 _SHORT_TEXT = 200
+_ADDING = threading.Lock()
+
+
+def _checked_command(command: Sequence[str] | None) -> Sequence[str] | None:
+    if command is None:
+        return None
+    if not (isinstance(command, list | tuple) and command and all(isinstance(word, str) for word in command)):
+        raise ValueError('`command` must list a program and its arguments, such as ["cat", "/run/secrets/key"]')
+    return tuple(command)
 
 
 @frozen(kw_only=True)
 class Secret:
-    """A setting that is masked everywhere and withheld from shell commands."""
+    """A setting that is masked everywhere and withheld from shell commands.
+
+    It is a variable's value, the `value` itself, or what a `command` prints. The command runs at the first use, and
+    again at the first use after `refresh_s` seconds.
+    """
 
     env: str | None = None
     value: str | None = field(default=None, repr=False)
+    command: Sequence[str] | None = field(default=None, repr=False, converter=_checked_command)
+    refresh_s: float | None = None
+    # A SecretCommand or None. cattrs resolves this annotation, and that class is imported only when it is needed.
+    _source: Any = field(init=False, eq=False, repr=False)
+
+    @_source.default
+    def _source_of_command(self) -> "SecretCommand | None":
+        if self.command is None and self.refresh_s is None:
+            return None
+        if self.command is None or self.env or self.value:
+            raise ValueError("`refresh_s` needs a `command`, and that goes with neither `env` nor `value`")
+        if self.refresh_s is not None and not self.refresh_s > 0:
+            raise ValueError("`refresh_s` must be above 0")
+        from .secret_command import SecretCommand
+
+        return SecretCommand(self.command, self.refresh_s)
 
     def reveal(self) -> str | None:
-        """The secret itself, or None when it is not set."""
+        """The secret itself, or None when it is not set. It blocks while a command runs, which `fetch` does not."""
+        if self._source:
+            return str(self._source.value())
         found = os.environ.get(self.env) if self.env else self.value
         return (found or "").strip() or None
+
+    async def fetch(self, *, refused: str | None = None) -> str | None:
+        """The secret as it is now. Raises ConfigError if its command fails.
+
+        `refused` is a value that a service has just turned down. The command runs again if that is still its latest.
+        """
+        return await self._source.fetch(refused) if self._source else self.reveal()
+
+    def known_values(self) -> list[str]:
+        """Every value that it has had. No command is run for this."""
+        if self._source:
+            return list(self._source.values)
+        return [value] if (value := self.reveal()) else []
+
+    def __deepcopy__(self, memo: object) -> "Secret":
+        return self  # the values of a copy would be masked nowhere
 
 
 class Masker:
@@ -70,6 +123,7 @@ class Masker:
 
     def __init__(self, secrets: Iterable[Secret] = ()) -> None:
         self._variables: set[str] = set()
+        self._commands: set[SecretCommand] = set()
         self._values: list[str] = []
         self._words: set[str] = set()
         self._word_as_credential: re.Pattern[str] | None = None
@@ -80,16 +134,39 @@ class Masker:
     def add(self, secret: Secret) -> None:
         if secret.env:
             self._variables.add(secret.env)
-        if not (value := secret.reveal()) or len(value) < _SHORTEST:
-            return
-        if _WORD.fullmatch(value):
-            self._words.add(value)
-            words = "|".join(self._words)
-            self._word_as_credential = re.compile(rf"(:(?=\w+@)|{_BEFORE_A_CREDENTIAL})(?:{words})\b(@?)")
-        else:
+        if secret._source:
+            self._follow(secret._source)
+        elif value := secret.reveal():
+            self.add_values([value])
+
+    def add_values(self, values: Sequence[str]) -> None:
+        """A secret's command calls this from its own thread, so each collection is replaced and never changed."""
+        # Of a whole Authorization header, a service would repeat only the token.
+        tokens = [value[7:].strip() for value in values if value[:7].lower() == "bearer "]
+        with _ADDING:
+            if not (new := {value for value in (*values, *tokens) if len(value) >= _SHORTEST}.difference(self._values)):
+                return
+            if words := set(filter(_WORD.fullmatch, new)):
+                self._words = self._words | words
+                any_word = "|".join(self._words)
+                self._word_as_credential = re.compile(rf"(:(?=\w+@)|{_BEFORE_A_CREDENTIAL})(?:{any_word})\b(@?)")
+            forms = {form for value in new - words for form in (value, to_json(value)[1:-1])}
             # Longest first, in case one secret holds another.
-            self._values = sorted({*self._values, value, to_json(value)[1:-1]}, key=len, reverse=True)
-        self._gather_hints()
+            self._values = sorted(forms.union(self._values), key=len, reverse=True)
+            self._gather_hints()
+
+    def __deepcopy__(self, memo: object) -> "Masker":
+        """One that can be given more secrets, and that goes on learning the values of those that rotate."""
+        with _ADDING:
+            other = copy(self)
+        other._variables, other._commands = set(self._variables), set()
+        for command in self._commands:
+            other._follow(command)
+        return other
+
+    def _follow(self, command: "SecretCommand") -> None:
+        self._commands.add(command)
+        command.tell(self)
 
     def _gather_hints(self) -> None:
         """Prepare the quick tests that let most text pass without the full search.

@@ -70,6 +70,7 @@ def _converter() -> "cattrs.Converter":
     converter.register_structure_hook_func(_is_literal, _choice)
     converter.register_structure_hook(Path, lambda value, _: Path(_scalar(value, str)).expanduser())
     converter.register_structure_hook(Secret, _secret)
+    converter.register_structure_hook(str | Secret, lambda value, _: value if type(value) is str else _secret(value, _))
     for kind in _KINDS:
         converter.register_structure_hook(kind, _scalar)
     return converter
@@ -115,7 +116,9 @@ def _secret(value: object, _: object) -> Secret:
             return Secret(value=value)
         case {"env": str(name), **rest} if not rest:
             return Secret(env=name)
-    raise ValueError('must be {env = "VARIABLE_NAME"}, or the secret itself as text')
+        case {"command": command, **rest} if rest.keys() <= {"refresh_s"}:
+            return Secret(command=command, refresh_s=_scalar(rest["refresh_s"], float) if rest else None)
+    raise ValueError('must be text, {env = "VARIABLE_NAME"} or {command = ["program", "argument"], refresh_s = 600}')
 
 
 def _explain(error: BaseException, where: str) -> Iterator[str]:

@@ -146,8 +146,9 @@ class Provider(Protocol):
     Optional methods: `unusable_tools(model, tools)` gives by name the reason why the service would refuse a tool,
     and the core leaves it out with a notice. `refused_setting(model, settings)` gives the reason why the model would
     refuse those settings, or None, and the core raises it as a ConfigError at start-up. `with_key(key, model)`
-    gives a copy for `runtime.provider`, which uses that key, has that `default_model`, and sets `has_own_key`.
-    `takes_pdfs(model)` says whether a user's message may hold `Document` parts. Without it, none does.
+    gives a copy for `runtime.provider`, which uses that key, has that `default_model`, and sets `has_own_key`. The
+    key is text, or a Secret if it comes from a command. `takes_pdfs(model)` says whether a user's message may hold
+    `Document` parts. Without it, none does.
     """
 
     @property

@@ -1,19 +1,21 @@
 """What every provider of JSON events over HTTP has in common. A subclass adds one wire format."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing
 from copy import copy
 from typing import Any, ClassVar, Self
 
 from attrs import evolve
 
-from ..errors import describe
+from ..errors import ConfigError, describe
 from ..masking import Secret
 from .contract import Chunk, ModelInfo, ProviderError, Request, ToolSpec
 from .http import HttpClient
 from .schemas import unadaptable
 from .settings import Endpoint
+
+_KEY_HEADERS = ("authorization", "x-api-key", "api-key")
 
 
 class HttpProvider(ABC):
@@ -36,27 +38,43 @@ class HttpProvider(ABC):
         default_model: str | None = None,
     ) -> None:
         self.name, self._http = name, http
-        # A stand-in for a service often takes no key.
+        # A stand-in for a service often takes no key, and a header may carry one.
         stand_in = preset is not None and preset.base_url != endpoint.base_url.rstrip("/")
-        self._needs_key = endpoint.api_key is not None or not stand_in
+        in_header = any(name.lower() in _KEY_HEADERS for name in endpoint.headers)
+        self._needs_key = endpoint.api_key is not None or not (stand_in or in_header)
         if preset and not endpoint.api_key:
-            endpoint = evolve(endpoint, api_key=preset.api_key)
-        self.endpoint = endpoint
-        self.secrets = [secret for secret in (endpoint.api_key, preset and preset.api_key) if secret]
-        self._key = endpoint.api_key.reveal() if endpoint.api_key else None
+            endpoint = evolve(endpoint, api_key=preset.api_key, key_header=endpoint.key_header or preset.key_header)
+        self._use(endpoint)
+        self.secrets += [preset.api_key] if preset and preset.api_key else []
         self._key_name = (endpoint.api_key and endpoint.api_key.env) or f"api_key under [providers.{name}]"
+        has_key = self._key or (endpoint.api_key and endpoint.api_key.command)
+        if not has_key and in_header:
+            self._key_name = f"the header under [providers.{name}]"
         self._services = (endpoint.base_url, preset.base_url) if preset else (endpoint.base_url,)
-        self.default_model = default_model if self._key else None
+        self.default_model = default_model if has_key else None
 
-    def with_key(self, key: str, model: str) -> Self:
+    def _use(self, endpoint: Endpoint) -> None:
+        self.endpoint, key = endpoint, endpoint.api_key
+        self._key = key.reveal() if key and not key.command else None
+        # What must be fetched for each request, by the name of its header. None stands for the key.
+        self._to_fetch: dict[str | None, Secret] = {None: key} if key and key.command else {}
+        self._plain_headers: dict[str, str] = {}
+        for name, value in endpoint.headers.items():
+            if isinstance(value, Secret):
+                self._to_fetch[name] = value
+            else:
+                self._plain_headers[name] = value
+        self.secrets = [secret for secret in (key, *endpoint.headers.values()) if isinstance(secret, Secret)]
+
+    def with_key(self, key: str | Secret, model: str) -> Self:
         """This provider under another API key, with `model` as its default. The two share their connections."""
-        other, secret = copy(self), Secret(value=key)
+        other, secret = copy(self), key if isinstance(key, Secret) else Secret(value=key)
         # A header in the settings would otherwise put the operator's own key back.
-        carrying_key = {name.lower() for name in self.headers(key).keys() - self.headers(None).keys()}
+        sample = key if isinstance(key, str) else "key"
+        carrying_key = {name.lower() for name in self._key_headers(sample).keys() - self._key_headers(None).keys()}
         headers = {name: value for name, value in self.endpoint.headers.items() if name.lower() not in carrying_key}
-        other.endpoint = evolve(self.endpoint, api_key=secret, headers=headers)
-        other.secrets, other.default_model, other.has_own_key = [secret], model, True
-        other._key, other._key_name = key, "the key of runtime.provider(...)"
+        other._use(evolve(self.endpoint, api_key=secret, headers=headers))
+        other.default_model, other.has_own_key, other._key_name = model, True, "the key of runtime.provider(...)"
         return other
 
     @abstractmethod
@@ -93,29 +111,58 @@ class HttpProvider(ABC):
         return self.body(request), self.reader()
 
     async def stream(self, request: Request) -> AsyncIterator[Chunk]:
-        if self._needs_key and self.endpoint.api_key and not self._key:
+        fetched = await self._fetch({}) if self._to_fetch else {}
+        if self._needs_key and self.endpoint.api_key and not (self._key or None in fetched):
             raise ProviderError("auth", message=f"There is no API key. Set {self._key_name}.")
         if not self.endpoint.base_url.lower().startswith(("http://", "https://")):
             message = f"The base URL of {self.name!r} does not start with http:// or https://. Correct it."
             raise ProviderError("config", message=message)
         base, mark, query = self.endpoint.base_url.partition("?")
         url = f"{base.rstrip('/')}{self.path()}{mark}{query}"
-        headers, (body, read) = self.headers(self._key) | self.endpoint.headers, self.exchange(request)
-        groups = self._http.events(
-            url, body, headers, key_name=self._key_name, last=self.last_events, unstreamed=self.unstreamed
-        )
-        try:
-            async with aclosing(groups):
-                async for events in groups:
-                    for event in events:
-                        for chunk in read(event):
-                            yield chunk
-            for chunk in read(None):
-                yield chunk
-        except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
-            message = f"The server sent an event of an unexpected shape ({describe(error)})."
-            raise ProviderError("server", message=message) from None
-        except ProviderError as error:
-            if error.kind == "auth" and self._key_name not in str(error):
-                raise ProviderError("auth", message=f"{error} Set {self._key_name} to a valid key.") from None
-            raise
+        body, read = self.exchange(request)
+        for may_fetch_again in (True, False):
+            headers = self._key_headers(fetched.get(None, self._key)) | self._plain_headers
+            if fetched:
+                headers |= {name: value for name, value in fetched.items() if name}
+            groups = self._http.events(
+                url, body, headers, key_name=self._key_name, last=self.last_events, unstreamed=self.unstreamed
+            )
+            try:
+                async with aclosing(groups):
+                    async for events in groups:
+                        for event in events:
+                            for chunk in read(event):
+                                yield chunk
+                for chunk in read(None):
+                    yield chunk
+                return
+            except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
+                message = f"The server sent an event of an unexpected shape ({describe(error)})."
+                raise ProviderError("server", message=message) from None
+            except ProviderError as error:
+                if error.http_status == 401 and may_fetch_again:
+                    refused, fetched = fetched, await self._fetch(fetched)
+                    if fetched != refused:
+                        continue
+                if error.kind == "auth" and self._key_name not in str(error):
+                    raise ProviderError("auth", message=f"{error} Set {self._key_name} to a valid key.") from None
+                raise
+
+    def _key_headers(self, key: str | None) -> dict[str, str]:
+        if not (key and (name := self.endpoint.key_header)):
+            return self.headers(key)
+        return self.headers(None) | {name: f"Bearer {key}" if name.lower() == "authorization" else key}
+
+    async def _fetch(self, refused: Mapping[str | None, str]) -> dict[str | None, str]:
+        """The present value of each secret in `_to_fetch`."""
+        values = {}
+        for name, secret in self._to_fetch.items():
+            try:
+                value = await secret.fetch(refused=refused.get(name))
+            except ConfigError as error:
+                raise ProviderError("auth", message=str(error)) from None
+            if value is None:
+                message = f"The header {name} of {self.name!r} is empty. Set {secret.env or 'its value'}."
+                raise ProviderError("auth", message=message)
+            values[name] = value
+        return values

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from attrs import evolve, frozen
 
 from ..errors import ConfigError, did_you_mean
+from ..masking import Secret
 from .contract import ModelInfo, Provider, Usage
 from .settings import ModelSettings, RetrySettings
 
@@ -103,7 +104,7 @@ class Models:
             return Model(provider=own, name=name, settings=self.settings.get(wanted, ModelSettings()))
         return self.resolve(wanted)
 
-    def with_key(self, wanted: str, key: str) -> Provider:
+    def with_key(self, wanted: str, key: str | Secret) -> Provider:
         provider, name = self._find(wanted)
         if not hasattr(provider, "with_key"):
             raise ConfigError(f"The provider {provider.name!r} takes no other key. Give it a `with_key` method.")

@@ -15,7 +15,9 @@ class Endpoint:
     base_url: str
     api: Literal["openai-chat", "openai-responses", "anthropic"] | None = None
     api_key: Secret | None = None
-    headers: dict[str, str] = field(factory=dict, repr=False)
+    # The header that carries the key, in place of the format's own. In Authorization it is a bearer token.
+    key_header: str | None = None
+    headers: dict[str, str | Secret] = field(factory=dict, repr=False)
 
 
 @frozen(kw_only=True)

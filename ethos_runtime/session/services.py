@@ -63,6 +63,8 @@ class Services:
             raise wrong_type("model", 'a name such as "openai:gpt-6.1-sol"', model)
         if not isinstance(key, str | Secret):
             raise wrong_type("key", "a string or a Secret", key)
+        if isinstance(key, Secret) and key.command:
+            return self.models.with_key(model, key)
         if not (revealed := (key if isinstance(key, Secret) else Secret(value=key)).reveal()):
             raise ConfigError("The key is empty. Give one, or name the model alone to use the runtime's own key.")
         return self.models.with_key(model, revealed)

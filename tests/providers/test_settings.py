@@ -97,13 +97,13 @@ async def test_the_manuals_opening_commands_work(serve, workspace):
 
 
 def test_the_manuals_settings_are_accepted(tmp_path):
-    endpoint, model, fallbacks = blocks("models", "toml")
-    (path := tmp_path / "ethos.toml").write_text(fallbacks + endpoint + model)
+    endpoint, clouds, model, fallbacks = blocks("models", "toml")
+    (path := tmp_path / "ethos.toml").write_text(fallbacks + endpoint + clouds + model)
     assert Runtime(config=path, tools=[]).model() == "groq:openai/gpt-oss-120b"
 
 
 def test_the_first_key_in_the_manuals_table_picks_its_default_model(monkeypatch):
-    rows = re.findall(r"^\| `(\w+)` \| `(\w+_KEY)` \|.* `(\S+)` \|$", PAGES["models"].read_text(), re.MULTILINE)
+    rows = re.findall(r"^\| `(\w+)` \| `(\w+_KEY)`.* `(\S+)` \|$", PAGES["models"].read_text(), re.MULTILINE)
     assert len(rows) == 4
     for provider, variable, model in reversed(rows):
         monkeypatch.setenv(variable, KEY)

@@ -76,8 +76,8 @@ class JetStreamSink:
             self._servers,
             name="ethos",
             user=settings.user,
-            password=settings.password.reveal() if settings.password else None,
-            token=settings.token.reveal() if settings.token else None,
+            password=await settings.password.fetch() if settings.password else None,
+            token=await settings.token.fetch() if settings.token else None,
             error_cb=self._note_error,
             # These try each server twice and then give up. The client's own retries would hide an outage.
             allow_reconnect=len(self._servers) > 1,

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 from ethos_runtime.providers import (
@@ -26,6 +27,7 @@ _OPENAI = re.compile(r"https://([\w-]+\.)?api\.openai\.com(:443)?(/|$)", re.IGNO
 _AZURE = re.compile(
     r"https://[\w-]+\.(openai|cognitiveservices|services\.ai)\.azure\.(com|us)(:443)?/openai\b", re.IGNORECASE
 )
+_JSON_WEB_TOKEN = re.compile(r"eyJ[\w-]*\.[\w-]+\.[\w-]+")
 _ALWAYS_REASONING = re.compile(r"o[134](-|$)|gpt-5(-|$)|gpt-6-astra|gpt-6\.\d+-(astra|sol)")
 
 
@@ -40,6 +42,17 @@ def serves_openai_models(url: str) -> bool:
 
 class OpenAiFormat(HttpProvider):
     """What a server refuses in either of OpenAI's formats."""
+
+    def headers(self, key: str | None) -> dict[str, str]:
+        """Outside /openai/v1, Azure takes a key only in a header of its own, and an Entra token only as a bearer."""
+        if key and self._is_older_azure and not _JSON_WEB_TOKEN.fullmatch(key):
+            return {"api-key": key}
+        return super().headers(key)
+
+    @cached_property
+    def _is_older_azure(self) -> bool:
+        url = self.endpoint.base_url
+        return "/openai/deployments/" in url or (bool(_AZURE.match(url)) and "/openai/v1" not in url)
 
     def refused_setting(self, model: str, settings: ModelSettings) -> str | None:
         if settings.reasoning == "none" and _ALWAYS_REASONING.match(model.removeprefix("openai/")):

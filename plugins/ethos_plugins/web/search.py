@@ -40,7 +40,7 @@ class WebSearch:
         max_results: Annotated[int, Meta(ge=1, le=20)] = 5,
     ) -> ToolResult:
         """Search the web. Gives a title, an address and a snippet for each result."""
-        provider, base_url, key = self._service()
+        provider, base_url, key = await self._service()
         try:
             async with asyncio.timeout(self._settings.timeout_s):
                 # A script can hold a key that the model never saw.
@@ -54,12 +54,12 @@ class WebSearch:
         value = "\n\n".join(f"{hit['title']}\n{hit['url']}\n{hit['snippet']}".strip() for hit in hits)
         return ToolResult(text=mark_untrusted(value, "web search"), value=value, data=hits)
 
-    def _service(self) -> tuple[str, str, str]:
+    async def _service(self) -> tuple[str, str, str]:
         """The provider, its address and its key. With none named, the first that has what it needs."""
         settings = self._settings
-        keys = {"brave": settings.brave_api_key.reveal(), "tavily": settings.tavily_api_key.reveal()}
+        keys = {"brave": settings.brave_api_key, "tavily": settings.tavily_api_key}
         for name in [settings.provider] if settings.provider else [*_HOSTED, "searxng"]:
-            if key := keys.get(name):
+            if name in keys and (key := await keys[name].fetch()):
                 return name, settings.base_url or _HOSTED[name], key
             if name == "searxng" and (url := settings.base_url or os.environ.get("SEARXNG_URL")):
                 return name, url, ""
