@@ -3,12 +3,13 @@
 import asyncio
 import shutil
 import socket
+import struct
 import subprocess
 
 import pytest
 from ethos_plugins.postgres import listener
 
-from ethos_runtime import ConfigError, EthosError, Runtime
+from ethos_runtime import ConfigError, EthosError, Runtime, Secret
 from ethos_runtime.store import StoreError
 from ethos_runtime.testing import ScriptedModel
 from ethos_runtime.testing.store_contract import StoreContract
@@ -55,7 +56,6 @@ async def test_transaction_mode_is_refused_with_the_remedy(postgres, database, o
     [
         ("connect_timeout=5&sslmode=disable", ""),
         ("connect_timeout=0&channel_binding=prefer&gssencmode=disable", ""),
-        ("channel_binding=require", "cannot enforce channel_binding"),
         ("keepalives=1&keepalives_idle=30", "does not use keepalives, keepalives_idle"),
     ],
 )
@@ -68,10 +68,36 @@ async def test_libpqs_own_parameters_are_taken(database, open_runtime, caplog, q
     assert warning in caplog.text if warning else not caplog.text
 
 
-def test_channel_binding_that_the_environment_demands_is_reported_too(monkeypatch, caplog):
-    monkeypatch.setenv("PGCHANNELBINDING", "require")
-    Runtime(tools=[], store="postgresql://ethos@127.0.0.1/ethos?sslmode=verify-full")
-    assert "cannot enforce channel_binding" in caplog.text
+@pytest.mark.parametrize("query", ["channel_binding=require", "channel_binding=require&sslmode=prefer", ""])
+async def test_channel_binding_refuses_a_server_without_tls(database, open_runtime, monkeypatch, query):
+    if not query:
+        monkeypatch.setenv("PGCHANNELBINDING", "require")
+    with pytest.raises(StoreError, match="rejected SSL"):
+        await open_runtime(tools=[], store=f"{database}?{query}")
+
+
+@pytest.mark.parametrize("place", ["127.0.0.1/a?sslmode=disable&", "/a?host=/nowhere&", "%2Fnowhere/a?", "/a?"])
+def test_channel_binding_is_refused_where_there_can_be_no_tls(place):
+    with pytest.raises(ConfigError, match="channel_binding=require needs TLS"):
+        Runtime(tools=[], store=f"postgresql://ethos@{place}channel_binding=require")
+
+
+async def test_a_password_from_a_command_is_fetched_anew_for_a_new_connection(open_runtime, tmp_path):
+    async def ask_for_password(reader, writer):
+        await reader.read(4096)
+        writer.write(b"R" + struct.pack("!II", 8, 3))
+        heard.append((await reader.read(4096))[5:-1])
+        writer.close()
+
+    heard, file = [], tmp_path / "password"
+    config = {"plugins": {"postgres": {"password": Secret(command=["cat", str(file)], refresh_s=1e-6)}}}
+    async with await asyncio.start_server(ask_for_password, "127.0.0.1", 0) as server:
+        url = f"postgresql://a@127.0.0.1:{server.sockets[0].getsockname()[1]}/a?sslmode=disable"
+        for password in ("first", "second"):
+            file.write_text(password)
+            with pytest.raises(StoreError):
+                await open_runtime(tools=[], store=url, config=config)
+    assert list(dict.fromkeys(heard)) == [b"first", b"second"]
 
 
 @pytest.fixture
@@ -106,6 +132,16 @@ async def test_the_systems_authorities_decide_which_server_is_trusted(database, 
     with pytest.raises(StoreError, match="is not trusted: Hostname mismatch"):
         await open_runtime(tools=[], store=url.replace("127.0.0.1", "localhost"))
     runtime = await open_runtime(model=ScriptedModel("ok"), tools=[], store=url)
+    assert (await runtime.session().ask("hi")).text == "ok"
+
+
+async def test_the_certificate_is_checked_in_place_of_channel_binding(database, certificate, open_runtime):
+    url = f"{database}?sslmode=require&channel_binding=require"
+    with pytest.raises(StoreError, match="is not trusted"):
+        await open_runtime(tools=[], store=url)
+    with pytest.raises(StoreError, match="Hostname mismatch"):
+        await open_runtime(tools=[], store=f"{url}&sslrootcert={certificate}".replace("127.0.0.1", "localhost"))
+    runtime = await open_runtime(model=ScriptedModel("ok"), tools=[], store=f"{url}&sslrootcert={certificate}")
     assert (await runtime.session().ask("hi")).text == "ok"
 
 

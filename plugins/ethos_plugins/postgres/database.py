@@ -45,7 +45,7 @@ class Unreachable(StoreError):
 class Database:
     def __init__(self, url: str, settings: PostgresSettings) -> None:
         self._settings = settings
-        self.place, self._options = read_url(url, settings.password.reveal())
+        self.place, self._options = read_url(url, settings.password)
         self._pool: Any = None
         self._loop: asyncio.AbstractEventLoop | None = None
 
