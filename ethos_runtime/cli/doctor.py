@@ -58,18 +58,13 @@ def _examine_settings(runtime: Runtime) -> Iterator[Finding]:
 
 
 def _examine_mcp_servers(runtime: Runtime) -> Iterator[Finding]:
-    """A server that no personality names is never started, and nothing else says so."""
+    """A server that no personality names is never started."""
     personalities = [runtime.personality()]
     for choice in (*Personalities(runtime.home).directories(), *runtime.config.server.personalities):
         with suppress(EthosError):  # a broken personality uses no server
             personalities.append(runtime.personality(choice))
     for server in runtime.plugins["mcp"].provides.get("ethos_tools", ()):
-        if not any(
-            "mcp" in one.plugins
-            or server.name in one.mcp_servers
-            or any(tool.startswith(server.prefix) for tool in one.toolset)
-            for one in personalities
-        ):
+        if not any(map(server.is_listed_by, personalities)):
             advice = f"Put `mcp_servers: {server.name}` in a personality's config.yaml."
             yield "warning", "mcp", f"The server {server.name} is in no personality. {advice}"
 

@@ -204,7 +204,7 @@ async def test_the_operator_can_gate_tools_and_is_told_of_a_name_that_matches_no
             {"a": {"command": "x", "script_safe": "all"}},
             "servers.a: tools are chosen by true, false or a list.*not by 'all'",
         ),
-        ({"a": {"command": "x", "env": {"PORT": 1}}}, "env.PORT must be text"),
+        ({"a": {"command": "x", "env": {"PORT": 1}}}, "env.PORT: must be text"),
         ({"a__b": {"command": "x"}}, "'a__b' cannot name a server"),
     ],
 )

@@ -6,6 +6,7 @@ from starlette.responses import Response
 
 from tests.support.mcp_http import Loopback
 from tests.support.turns import printed
+from tests.support.vault import Vault
 
 TOKEN = "remote-0123456789"
 
@@ -17,6 +18,7 @@ class Remote(Loopback):
         super().__init__()
         self.legacy, self.sse, self.calls = legacy, sse, []
         self.forget = self.drop = False
+        self.token = TOKEN
 
     async def start(self):
         server = MCPServer("remote", log_level="ERROR")
@@ -35,7 +37,7 @@ class Remote(Loopback):
             headers, refusal = dict(scope.get("headers", ())), None
             if scope["type"] != "http":
                 pass
-            elif (headers.get(b"authorization"), headers.get(b"x-team")) != (f"Bearer {TOKEN}".encode(), b"ops"):
+            elif (headers.get(b"authorization"), headers.get(b"x-team")) != (f"Bearer {self.token}".encode(), b"ops"):
                 refusal = 401
             elif self.legacy and headers.get(b"mcp-method") == b"server/discover":
                 refusal = 400
@@ -109,3 +111,13 @@ async def test_a_forgotten_session_is_replaced_before_a_call_if_it_was_idle(remo
         assert (await runtime.call_tool("mcp__web__square", {"n": n})).data == {"square": n * n}
         remote.forget = True
     assert remote.calls == [2, 3]
+
+
+@pytest.mark.parametrize("remote", ["modern", "legacy"], indirect=True)
+async def test_a_token_that_is_refused_is_fetched_again_and_the_call_runs_once(open_with, remote, tmp_path):
+    vault = Vault(tmp_path)
+    runtime = await open_with(r=remote.settings(token=vault.setting()))
+    for n in (1, 2, 3):
+        remote.token = vault.key(n)
+        assert (await runtime.call_tool("mcp__r__square", {"n": n})).data == {"square": n * n}
+    assert (remote.calls, vault.runs) == ([1, 2, 3], 3)

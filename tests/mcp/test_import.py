@@ -53,7 +53,7 @@ def imported(mcp, tmp_path, home):
 )
 def test_each_clients_layout_gives_the_same_server(imported, document):
     servers, result = imported(document)
-    assert servers == {"git": GIT}
+    assert servers == {"git": GIT | ({"cwd": "/srv/a"} if "projects" in document else {})}
     assert "'git'" not in result.stderr
     assert result.exit_code == 0
 
@@ -63,7 +63,11 @@ def test_a_vs_code_file_however_it_was_saved(imported, tmp_path, encoding, newli
     servers, result = imported(VS_CODE.replace("\n", newline).encode(encoding), "shop/.vscode/mcp.json")
     assert servers == {
         "My-Tracker": {"url": URL, "headers": {"X-Key": "${MCP_SECRET_API_KEY}"}},
-        "cafe-files": {"command": "npx", "args": [f"{tmp_path}/shop/src", "${HOME}", "a,]", "/* b */", "80"]},
+        "cafe-files": {
+            "command": "npx",
+            "args": [f"{tmp_path}/shop/src", "${HOME}", "a,]", "/* b */", "80"],
+            "cwd": f"{tmp_path}/shop",
+        },
     }
     assert "'My Tracker': its name here is My-Tracker." in result.stderr
     assert "comes from the variable MCP_SECRET_API_KEY" in result.stderr
@@ -256,3 +260,22 @@ def test_a_damaged_file_gives_servers_that_survive_copying_or_a_config_error(tmp
         append_servers(config, tables)
         assert tomllib.loads(config.read_bytes().decode())["plugins"]["mcp"]["servers"] == tables, data
     assert min(outcomes["refused"], outcomes["read"]) > 20
+
+
+@pytest.mark.parametrize(
+    ("file", "cwd", "expected"),
+    [
+        (".vscode/mcp.json", None, "{project}"),
+        (".mcp.json", "./tools", "{project}/tools"),
+        (".cursor/mcp.json", "/srv", "/srv"),
+        (".cursor/mcp.json", "${userHome}/a", "${{HOME}}/a"),
+        ("servers.json", None, None),
+    ],
+)
+def test_a_projects_server_starts_in_that_project(mcp, home, workspace, file, cwd, expected):
+    (path := workspace / file).parent.mkdir(exist_ok=True)
+    path.write_text(json.dumps({"mcpServers": {"probe": {"command": "node", "args": ["./probe.js"], "cwd": cwd}}}))
+    done = mcp("import", path)
+    table = tomllib.loads((home / "ethos.toml").read_text())["plugins"]["mcp"]["servers"]["probe"]
+    assert table.get("cwd") == (expected and expected.format(project=workspace))
+    assert ("Give it an absolute `cwd`" in done.stderr) is (expected is None)

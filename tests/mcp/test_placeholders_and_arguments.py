@@ -2,6 +2,10 @@
 
 import json
 
+import pytest
+
+from ethos_runtime.testing import ScriptedModel
+
 
 async def test_variables_are_filled_in_and_only_secrets_are_masked(open_with, fake, monkeypatch):
     monkeypatch.setenv("ZONE", "Europe/Paris")
@@ -34,3 +38,30 @@ async def test_variables_are_filled_into_args(open_with, fake, monkeypatch):
     runtime = await open_with(fake=fake.settings(args=args))
     assert (await runtime.call_tool("mcp__fake__add", {"a": 1, "b": 2})).data == {"sum": 3}
     assert fake.logged("call") == ["add"]
+
+
+PLAIN = "KEYCLOAK_URL KEYCLOAK_REALM TOKENIZER AUTH_MODE TOKEN_URL KEY_VAULT_NAME AUTHOR KEYBOARD keyFile"
+SECRET = "API_KEY APIKEY apiKey PGPASSWORD SECRET_KEY_BASE GITHUB_TOKEN_RW KEYCLOAK_CLIENT_SECRET API_KEYS GITHUB_PAT"
+
+
+@pytest.mark.parametrize("way", ["env", "placeholder", "argument"])
+async def test_only_a_name_that_says_so_makes_a_secret(open_runtime, monkeypatch, way):
+    values = {name: f"value-{number}-in-eu" for number, name in enumerate(f"{PLAIN} {SECRET}".split())}
+    server = {"command": "true", "env": values}
+    if way == "placeholder":
+        for name, value in values.items():
+            monkeypatch.setenv(name, value)
+        server["env"] = {f"V{number}": f"${{{name}}}" for number, name in enumerate(values)}
+    elif way == "argument":
+        server = {"command": "true", "args": [f"--{name}={value}" for name, value in values.items()]}
+    model = ScriptedModel("Noted.")
+    runtime = await open_runtime(model=model, tools=[], config={"plugins": {"mcp": {"servers": {"s": server}}}})
+    await runtime.session().ask(" ".join(values.values()))
+    assert [name for name, value in values.items() if value in model.requests[0].messages[0].text] == PLAIN.split()
+
+
+async def test_a_key_that_starts_with_a_slash_is_masked_and_a_path_is_not(open_runtime):
+    env = {"AWS_SECRET_ACCESS_KEY": "/JalrXUtnFEMI/K7MDENG+bPxRfiCY", "GOOGLE_CREDENTIALS": "/etc/Google/key.json"}
+    model, config = ScriptedModel("Noted."), {"plugins": {"mcp": {"servers": {"s": {"command": "true", "env": env}}}}}
+    await (await open_runtime(model=model, tools=[], config=config)).session().ask(" ".join(env.values()))
+    assert model.requests[0].messages[0].text == "[masked] /etc/Google/key.json"

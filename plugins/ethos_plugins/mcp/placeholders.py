@@ -6,12 +6,11 @@ from collections.abc import Iterator
 
 from ethos_runtime import ConfigError, Secret
 
-SECRET_NAME = re.compile(r"(?i)token|secret|passw|credential|key")
+from .literal_secrets import names_a_secret
 
 _PLACEHOLDER = re.compile(
     r"(?P<escaped>\$\$\{)|\$\{(?:(?P<source>env|input):(?!-))?(?P<name>[A-Za-z_][\w.-]*)(?::-(?P<default>[^}]*))?\}"
 )
-_SECRET_HINT = re.compile(rf"{SECRET_NAME.pattern}|auth|bearer|_pat\b")
 _URL_WITH_PASSWORD = re.compile(r"://[^/@\s]*:[^/@\s]*@")
 _PAST_THE_HOST = re.compile(r"^https?://[^/?]*[/?]|\?")
 
@@ -42,7 +41,14 @@ def reveal(value: str | Secret, setting: str) -> str:
         return expand(value, setting)
     if (revealed := value.reveal()) is None:
         raise ConfigError(f"`{setting}` has no value" + (f", as {value.env} is not set" if value.env else ""))
-    return revealed if value.env else expand(revealed, setting)
+    return revealed if value.env or value.command else expand(revealed, setting)
+
+
+async def fetch(value: str | Secret, setting: str, refused: str | None = None) -> str:
+    """As `reveal`, but a secret's command does not hold up the event loop."""
+    if isinstance(value, Secret) and value.command:
+        return await value.fetch(refused=refused) or ""
+    return reveal(value, setting)
 
 
 def secrets_named_in(text: str, label: str = "") -> Iterator[Secret]:
@@ -50,8 +56,10 @@ def secrets_named_in(text: str, label: str = "") -> Iterator[Secret]:
     for match in _PLACEHOLDER.finditer(text):
         if name := match["name"]:
             before, after = text[: match.start()], text[match.end() :]
+            words_before = re.findall(r"[\w-]+", _PLACEHOLDER.sub(" ", before))
             if (
-                _SECRET_HINT.search(f"{label} {before} {name}")
+                any(map(names_a_secret, (label, *words_before)))
+                or (names_a_secret(name) and name != "PWD")  # the shell's, which is a folder
                 or _PAST_THE_HOST.search(before)
                 or after.startswith("@")
                 or _URL_WITH_PASSWORD.search(os.environ.get(name, ""))

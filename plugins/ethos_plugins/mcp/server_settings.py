@@ -1,6 +1,6 @@
 """The `[plugins.mcp.servers.<name>]` tables."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Literal
@@ -11,7 +11,7 @@ from attrs.validators import gt, optional
 from ethos_runtime import ConfigError, Secret
 
 from .literal_secrets import secrets_written_in
-from .placeholders import SECRET_NAME, expand, secrets_named_in
+from .placeholders import expand, secrets_named_in
 
 # With no `__` inside and no `_` at the end, two servers can never claim the same `mcp__<server>__<tool>`.
 SERVER_NAME = r"(?=.{1,32}\Z)[A-Za-z0-9-]+(_[A-Za-z0-9-]+)*"
@@ -43,22 +43,6 @@ def _tool_choice(given: object) -> ToolChoice:
     raise ValueError(f'tools are chosen by true, false or a list such as ["search", "get_*"], not by {given!r}')
 
 
-def _variables(given: Mapping[str, Any]) -> dict[str, str | Secret]:
-    """Not every value is a secret: masking a `TZ` of "Europe/Paris" would damage the server's answers."""
-    variables: dict[str, str | Secret] = {}
-    for name, value in given.items():
-        match value:
-            case Secret():
-                variables[name] = value
-            case str():
-                variables[name] = Secret(value=value) if value and SECRET_NAME.search(name) else value
-            case {"env": str(source), **rest} if not rest:
-                variables[name] = Secret(env=source)
-            case _:
-                raise ValueError(f'env.{name} must be text, or {{env = "VARIABLE_NAME"}}')
-    return variables
-
-
 @frozen(kw_only=True)
 class OAuthSettings:
     """For a server that does not let clients register themselves, or that should be asked for other scopes."""
@@ -84,7 +68,8 @@ class ServerSettings:
 
     command: str | None = None
     args: tuple[str, ...] = ()
-    env: dict[str, Any] = field(factory=dict, converter=_variables)
+    # Not every value is a secret: masking a `TZ` of "Europe/Paris" would damage the server's answers.
+    env: dict[str, str | Secret] = field(factory=dict)
     cwd: Path | None = None
 
     url: str | None = field(default=None, repr=False)
@@ -151,7 +136,8 @@ class ServerSettings:
     @property
     def may_log_in(self) -> bool:
         """Whether it is a remote server whose settings leave the Authorization header to OAuth."""
-        has_own = self.token or "authorization" in map(str.lower, self.headers)
+        rotates = any(secret.command for secret in self.headers.values())
+        has_own = self.token or rotates or "authorization" in map(str.lower, self.headers)
         return bool(self.url) and not has_own and "@" not in self.full_url().split("/")[2]
 
     def mask(self, text: str, *, shortest: int = 8) -> str:
@@ -163,7 +149,7 @@ class ServerSettings:
             *self.env.values(),
             *self.inner_secrets,
         )
-        values = [secret.reveal() or "" for secret in secrets if isinstance(secret, Secret)]
+        values = [value for secret in secrets if isinstance(secret, Secret) for value in secret.known_values()]
         for value in sorted(values, key=len, reverse=True):
             if len(value) >= shortest:
                 text = text.replace(value, "[masked]")

@@ -24,8 +24,9 @@ from mcp.types import Implementation
 
 from ethos_runtime import EthosError
 
-from ..placeholders import expand, reveal
+from ..placeholders import expand, fetch
 from ..server_settings import ServerSettings
+from .headers import SecretHeaders
 from .oauth import explain_login, user_auth
 
 _MAX_EVENT_BYTES = 32 << 20
@@ -108,7 +109,7 @@ class Connection:
                 program = StdioServerParameters(
                     command=os.path.expanduser(expand(settings.command or "", "command")),
                     args=[expand(arg, "args") for arg in settings.args],
-                    env={name: reveal(value, f"env.{name}") for name, value in settings.env.items()},
+                    env={name: await fetch(value, f"env.{name}") for name, value in settings.env.items()},
                     cwd=expand(str(settings.cwd), "cwd") if settings.cwd else None,
                 )
                 opening = stdio_client(program, stack.enter_context(self._stderr_pipe()))
@@ -117,12 +118,10 @@ class Connection:
 
     async def _over_http(self, stack: AsyncExitStack) -> Any:
         settings, url = self._settings, self._settings.full_url()
-        headers = {name: reveal(value, f"headers.{name}") for name, value in settings.headers.items()}
-        if settings.token:
-            headers["Authorization"] = f"Bearer {reveal(settings.token, 'token')}"
+        secrets = SecretHeaders(settings)
         http = httpx2.AsyncClient(
-            headers=headers,
-            auth=user_auth(self._name, url, settings.oauth, self._home) if settings.may_log_in else None,
+            headers=await secrets.present(),
+            auth=user_auth(self._name, url, settings.oauth, self._home) if settings.may_log_in else secrets.auth,
             timeout=httpx2.Timeout(None, connect=settings.connect_timeout_s),  # calls have their own deadline
             event_hooks={"request": [self._note_token] if settings.may_log_in else [], "response": [self._see]},
         )

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ethos_runtime import ConfigError, Tool, ToolError
+from ethos_runtime import ConfigError, Personality, Tool, ToolError
 
 from ..sdk import load_sdk
 from ..server_settings import ServerSettings
@@ -45,6 +45,14 @@ class ServerTools:
         if error := self._listing.exception():
             raise error.with_traceback(None)
         return self._listing.result()
+
+    @property
+    def was_asked(self) -> bool:
+        return self._listing is not None
+
+    def is_listed_by(self, personality: Personality) -> bool:
+        by_tool = any(tool.startswith(self.prefix) for tool in personality.toolset)
+        return by_tool or self.name in personality.mcp_servers or "mcp" in personality.plugins
 
     async def aclose(self) -> None:
         if self._listing and self._listing.cancel():

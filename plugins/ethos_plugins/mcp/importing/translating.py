@@ -52,6 +52,7 @@ class Translator:
         if "command" in rest and (kind in ("stdio", None) or not url_key):
             table |= {key: self._text(rest.pop(key), key) for key in ("command", "cwd") if key in rest}
             table |= {"args": self._list(rest, "args"), "env": self._mapping(rest, "env")}
+            table["cwd"] = self._folder(table)
         elif url_key:
             table["url"] = url = self._text(rest.pop(url_key), url_key)
             table["headers"] = self._mapping(rest, "headers")
@@ -63,6 +64,17 @@ class Translator:
         table["timeout_s"] = self._seconds(rest.pop("timeout", None))
         self.notes += [f"{key!r} {_WITHOUT_EFFECT.get(key, 'has no effect here')}" for key in rest]
         return {key: value for key, value in table.items() if value}
+
+    def _folder(self, table: dict[str, Any]) -> str:
+        """A client starts a project's servers in that project, while our settings hold for every folder."""
+        folder: str = table.get("cwd", "")
+        if folder.startswith(("/", "~", "${")):
+            return folder
+        if self._project:
+            return os.path.normpath(os.path.join(self._project, folder))
+        if folder or any(word.startswith(("./", "../")) for word in (table["command"], *table["args"])):
+            self.notes.append("it has a relative path, and the file is in no project. Give it an absolute `cwd`")
+        return folder
 
     def _list(self, rest: dict[str, Any], key: str) -> list[str]:
         if not isinstance(given := rest.pop(key, []), list):
@@ -120,8 +132,8 @@ class Translator:
 
 
 def _project_of(file: Path) -> str | None:
-    folder = file.absolute().parent
-    if folder.name in (".vscode", ".cursor", ".roo") and folder.parent != Path.home():
+    folder = Path(os.path.abspath(file)).parent
+    if folder.name in (".vscode", ".cursor", ".roo", ".gemini") and folder.parent != Path.home():
         return str(folder.parent)
     return str(folder) if file.name == ".mcp.json" else None
 
