@@ -1,10 +1,12 @@
 import os
+import re
 from datetime import date
 
 import pytest
 
 from ethos_runtime import Personality
 from tests.support.skills import notices, request_of
+from tests.support.workspaces import lay_out
 
 
 @pytest.mark.parametrize("personality", ["engineer", "reviewer", "researcher", "analyst"])
@@ -105,3 +107,96 @@ async def test_any_mode_that_loaded_before_still_loads(open_runtime, workspace, 
     runtime = await open_runtime(personality=folder)
     assert ("Rules." in (await request_of(runtime.session())).instructions) is given
     assert ("context_layering.mode" in "".join((await runtime.policy()).not_in_effect)) is noted
+
+
+async def given(open_runtime, workspace, files, start=".", tenant=None, **arguments):
+    """The RULE_ words that the model gets, in order, and the notices."""
+    lay_out(workspace, files)
+    arguments.setdefault("personality", Personality(id="p", toolset=["read_file"]))
+    runtime = await open_runtime(workspace=workspace / start, **arguments)
+    instructions = (await request_of(runtime.session(tenant=tenant))).instructions
+    return re.findall(r"RULE_(\w+)", instructions), " ".join(await notices(runtime))
+
+
+@pytest.mark.parametrize(
+    "pointer",
+    [
+        "@docs/rules.md\n",
+        "docs/rules.md",
+        "# Agents\r\nSee [the rules](./docs/rules.md).",
+        "Read `docs/rules.md` first.",
+        "Words. " * 100 + "Follow @docs/rules.md.",
+    ],
+)
+async def test_a_file_that_points_to_another_gives_that_one(open_runtime, workspace, pointer):
+    files = {"AGENTS.md": pointer, "docs/rules.md": "RULE_a @more.md", "docs/more.md": "RULE_b @../AGENTS.md @rules.md"}
+    assert await given(open_runtime, workspace, files) == (["a", "b"], "")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Words. " * 100 + "See a.md, ada@a.md, @ada and `@a.md`.\n```\n@a.md\n```",
+        "Update a.md too.",
+        "Never read a.md.",
+    ],
+)
+async def test_a_mere_mention_imports_nothing(open_runtime, workspace, text):
+    assert await given(open_runtime, workspace, {"AGENTS.md": text, "a.md": "RULE_a"}) == ([], "")
+
+
+@pytest.mark.parametrize(
+    ("target", "cause"),
+    [
+        (".env", "not a document"),
+        ("link.md", "not a document"),
+        ("denied.md", "deny rule"),
+        ("../outside.md", "outside the workspace"),
+        ("missing.md", "not a file"),
+    ],
+)
+async def test_an_import_that_is_not_given_is_named(open_runtime, workspace, target, cause):
+    (workspace / "link.md").symlink_to(".env")
+    files = dict.fromkeys([".env", "denied.md", "../outside.md"], "RULE_private") | {"AGENTS.md": f"@{target}"}
+    rules, told = await given(open_runtime, workspace, files, config={"safety": {"deny_rules": ["denied"]}})
+    assert rules == []
+    assert cause in told
+
+
+async def test_imports_share_the_limit_and_are_bounded_in_number(open_runtime, workspace):
+    files = {f"{n}.md": f"RULE_{n} @{n + 1}.md" for n in range(60)} | {"AGENTS.md": "@0.md"}
+    rules, told = await given(open_runtime, workspace, files, config={"plugins": {"project": {"max_bytes": 29}}})
+    assert rules == ["0", "1"]
+    assert "first 0 bytes of 2.md" in told
+    assert "only the first 50 of the files" in told
+
+
+REPOSITORY = {
+    "../AGENTS.md": "RULE_beyond",
+    ".git": "gitdir: elsewhere",
+    "AGENTS.md": "RULE_root @docs/style.md",
+    "docs/style.md": "RULE_style",
+    "docs/private.md": "RULE_private",
+    "apps/CLAUDE.md": "RULE_apps",
+    "apps/shop/AGENTS.md": "RULE_shop @../../docs/private.md",
+}
+
+
+async def test_a_start_in_a_subfolder_gives_the_rules_from_the_repositorys_root_down(open_runtime, workspace):
+    rules, told = await given(open_runtime, workspace, REPOSITORY, "apps/shop")
+    assert rules == ["root", "style", "apps", "shop"]
+    assert "private.md was not given" in told, "what a model could have written leads nowhere new"
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        {"tenant": "acme"},
+        {"personality": Personality(id="p", toolset=["read_file"], read_roots=["."])},
+        {"files": {name: text for name, text in REPOSITORY.items() if name != ".git"}},
+    ],
+)
+async def test_rules_above_that_are_not_given_are_named(open_runtime, workspace, case):
+    rules, told = await given(open_runtime, workspace, **{"files": REPOSITORY, "start": "apps/shop", **case})
+    assert rules == ["shop"]
+    assert "apps/CLAUDE.md was not given" in told
