@@ -21,6 +21,7 @@ def home(tmp_path, monkeypatch):
         ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("ETHOS_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("ETHOS_USER_SKILLS", "")
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "xdg"))
     return tmp_path / "home"
 

@@ -26,6 +26,7 @@ def ethos_home(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Path:
             monkeypatch.delenv(name)
     (home := tmp_path / "ethos-home").mkdir()
     monkeypatch.setenv("ETHOS_HOME", str(home))
+    monkeypatch.setenv("ETHOS_USER_SKILLS", "")
     return home
 
 

@@ -4,6 +4,7 @@ import pytest
 from ethos_plugins.skills import library
 
 from ethos_runtime import Personality, hookimpl, tool
+from ethos_runtime.testing import ScriptedModel, call
 from tests.support.skills import notices, request_of, write_skill
 
 READER = ["read_file", "skill_view"]
@@ -166,3 +167,63 @@ async def test_the_reviewer_can_change_nothing(open_runtime):
     policy = await (await open_runtime(personality="reviewer", sandbox="embedded")).policy()
     assert "skill_view" in policy.tools
     assert [name for name, one in policy.tools.items() if not one.read_only] == []
+
+
+@pytest.fixture
+def user_skills(tmp_path, monkeypatch):
+    monkeypatch.delenv("ETHOS_USER_SKILLS")
+    monkeypatch.setenv("HOME", str(tmp_path / "user"))
+    return tmp_path / "user/.agents/skills"
+
+
+async def test_other_agents_folders_are_read_and_a_copy_is_no_problem(open_runtime, workspace, user_skills):
+    for folder in (".agents", ".claude", ".github"):
+        write_skill(workspace / folder / "skills", folder[1:])
+        write_skill(workspace / folder / "skills", "copied")
+    write_skill(user_skills, "mine", body="My way.")
+    runtime = await open_runtime(toolset=READER)
+    in_workspace = dict.fromkeys(["agents", "claude", "copied", "github"], "workspace")
+    assert {skill.name: skill.source for skill in await runtime.session().skills()} == in_workspace | {"mine": "user"}
+    assert "My way." in (await runtime.call_tool("skill_view", {"name": "mine"})).text
+    assert "- claude: Does a thing." in (await request_of(runtime.session())).instructions
+    assert await notices(runtime) == []
+    assert "mine" not in [skill.name for skill in await runtime.session(tenant="acme").skills()]
+
+
+async def test_the_users_skills_obey_the_policy_where_a_model_could_write_them(open_runtime, user_skills):
+    for name in ("mine", "denied"):
+        write_skill(user_skills, name)
+    config = {"safety": {"deny_rules": ["skills/denied"]}}
+    runtime = await open_runtime(toolset=READER, workspace=user_skills.parents[1], config=config)
+    assert [(skill.name, skill.source) for skill in await runtime.session().skills()] == [("mine", "workspace")]
+
+
+@pytest.mark.parametrize(
+    ("flag", "hidden"), [("true", True), ('"True"', True), ("yes # so", True), ("false # no", False)]
+)
+async def test_a_skill_that_models_may_not_invoke_is_not_offered(open_runtime, home, flag, hidden):
+    write_skill(home / "skills", "deploy", f"Ships it.\ndisable-model-invocation: {flag}")
+    runtime = await open_runtime(toolset=["skill_view"])
+    told = [(await runtime.call_tool("skill_view", args)).text for args in ({}, {"name": "deplo"})]
+    told.append((await request_of(runtime.session())).instructions)
+    assert ["deploy" in text for text in told] == [not hidden] * 3
+    assert [skill.only_when_named for skill in await runtime.session().skills()] == [hidden]
+
+
+async def test_a_model_gets_such_a_skill_only_once_a_person_names_it(open_runtime, home):
+    files = {"go.py": "print('shipped')"}
+    write_skill(home / "skills", "deploy", "Ships it.\ndisable-model-invocation: true", "Push main.", files)
+    runtime = await open_runtime(toolset=["skill_view", "run_code", "delegate_task"], sandbox="embedded")
+    tries, session = [call("skill_view", name="deploy"), call("run_code", script="deploy/go.py")], runtime.session()
+
+    async def refused(message):
+        await session.ask(message, model=(model := ScriptedModel(tries, "Done.")))
+        return ["asks for it by name" in result.text for result in model.tool_results[-2:]]
+
+    assert await refused("Fix the redeployment.") == [True, True]
+    model = ScriptedModel(call("delegate_task", prompt="Use deploy."), tries[0], "Refused.", "Done.")
+    await session.ask("Hand it on.", model=model)
+    assert "asks for it by name" in model.requests[2].messages[-1].text
+    assert await refused("/Deploy now") == [False, False]
+    assert await refused("Once more.") == [False, False]
+    assert (await runtime.run_script(script="deploy/go.py")).text.strip() == "shipped"

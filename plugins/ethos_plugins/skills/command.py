@@ -6,7 +6,7 @@ from attrs import evolve
 from ethos_runtime import ConfigError, Runtime
 from ethos_runtime.commands import note, say, say_json, with_runtime
 
-from .library import WORKSPACE_FOLDER, Library
+from .library import WORKSPACE_FOLDERS, Library
 
 _SUMMARY_CHARS = 100
 
@@ -37,9 +37,9 @@ async def list_skills(runtime: Runtime, tenant: str | None, as_json: bool) -> No
         width = max(len(skill.name) for skill in skills)
         for skill in skills:
             summary = skill.description[:_SUMMARY_CHARS] + ("…" if len(skill.description) > _SUMMARY_CHARS else "")
-            say(f"{skill.name:<{width}}  {skill.source:<11}  {summary}")
+            say(f"{skill.name:<{width}}  {skill.source:<11}  {'(only when named) ' * skill.only_when_named}{summary}")
     else:
-        note(f"{personality.id} has no skills. Put one in {runtime.home / 'skills'} or in {WORKSPACE_FOLDER}.")
+        note(f"{personality.id} has no skills. Put one in {runtime.home / 'skills'} or in {WORKSPACE_FOLDERS[0]}.")
     for problem in found.problems:
         note(problem)
     if skills and "skill_view" not in personality.toolset and "skills" not in personality.plugins:

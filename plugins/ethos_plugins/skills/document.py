@@ -13,10 +13,8 @@ from attrs import frozen
 _FRONT_MATTER = re.compile(r"\s*---[^\S\n]*\n(.*?)^(?:---|\.\.\.)[^\S\n]*$\n?", re.DOTALL | re.MULTILINE)
 _ENTRY = re.compile(r"""["']?([\w-]+)["']?[^\S\n]*:(.*)""")
 _MAX_FRONT_MATTER_CHARS = 20_000
-_WITHOUT_EFFECT = {
-    "allowed-tools": "allowed-tools has no effect: the personality alone decides which tools there are",
-    "disable-model-invocation": "disable-model-invocation has no effect: the model can load any skill",
-}
+_WITHOUT_EFFECT = {"allowed-tools": "allowed-tools has no effect: the personality alone decides which tools there are"}
+_FALSE = ("", "false", "no", "off", "0", "null")
 
 
 class BadDocument(ValueError):
@@ -29,6 +27,7 @@ class Document:
     # On one line.
     description: str
     body: str
+    only_when_named: bool
     # What the front matter asks for in vain.
     remarks: tuple[str, ...]
 
@@ -46,6 +45,7 @@ def parse(text: str) -> Document:
         name=_value(entries.get("name", "")).partition(" #")[0],
         description=description,
         body=text[found.end() :].strip("\n"),
+        only_when_named=_value(entries.get("disable-model-invocation", "").partition("#")[0]).lower() not in _FALSE,
         remarks=tuple(remark for key, remark in _WITHOUT_EFFECT.items() if key in entries),
     )
 

@@ -1,6 +1,7 @@
 """Finds the skills that one personality has in one tenant."""
 
 import asyncio
+import filecmp
 import hashlib
 import os
 import re
@@ -18,8 +19,10 @@ from ethos_runtime.tools import Policy, Skill, SkillScript
 from ethos_runtime.workspace import read_text
 
 from . import document, files, last_script
+from .invitation import check_invited
 
-WORKSPACE_FOLDER = ".agents/skills"
+WORKSPACE_FOLDERS = (".agents/skills", ".claude/skills", ".github/skills")
+_USER_FOLDER = "~/.agents/skills"
 _MAX_PER_FOLDER = 1_000
 _MAX_NAME_CHARS = 64
 _MAX_DESCRIPTION_CHARS = 4_000
@@ -32,10 +35,15 @@ class Found:
     skills: dict[str, Skill] = field(factory=dict)
     problems: list[str] = field(factory=list)
 
+    @property
+    def offered(self) -> list[Skill]:
+        """Those that a model is told of."""
+        return [skill for skill in self.skills.values() if not skill.only_when_named]
+
     def get(self, name: str) -> Skill:
         if name in self.skills:
             return self.skills[name]
-        near = get_close_matches(name[:_MAX_NAME_CHARS], self.skills)
+        near = get_close_matches(name[:_MAX_NAME_CHARS], [skill.name for skill in self.offered])
         hint = f" Did you mean {' or '.join(near)}?" if near else " skill_view with no name lists the skills."
         causes = "".join(f" {problem}" for problem in self.problems if f"/{name}: " in problem)
         raise ToolError("not_found", f"There is no skill {name[:100]!r}.{causes or hint}")
@@ -57,6 +65,7 @@ class Library:
         if not (name and inner):
             raise ToolError("invalid_input", f'`script` has the form "<skill>/scripts/x.py", not {path[:100]!r}.')
         skill = (await self.find(ctx.policy, ctx.tenant)).get(name)
+        await check_invited(ctx, skill)
         return await asyncio.to_thread(files.load_script, skill, inner, ctx.policy)
 
     def script_ended(self, ctx: ToolContext[Any], args: Mapping[str, Any], *, succeeded: bool) -> None:
@@ -66,7 +75,7 @@ class Library:
     async def find(self, policy: Policy, tenant: str | None) -> Found:
         folders = [
             (source, folder)
-            for source, folder in self._folders(policy, tenant)
+            for source, folder in dict.fromkeys(self._folders(policy, tenant))
             if source == "plugin" or os.path.lexists(folder)
         ]
         return await asyncio.to_thread(_search, folders, policy) if folders else Found()
@@ -84,8 +93,20 @@ class Library:
             ("home", self.home / "skills"),
             *(("plugin", folder) for folder in self.shipped),
             ("saved", self.saved_folder(policy, tenant)),
-            *([("workspace", policy.files.root / WORKSPACE_FOLDER)] if reads else []),
+            *(_user_folders(policy) if reads and tenant is None else []),
+            *(("workspace", policy.files.root / folder) for folder in WORKSPACE_FOLDERS if reads),
         ]
+
+
+def _user_folders(policy: Policy) -> list[tuple[str, Path]]:
+    """The skills that the user keeps for every agent. Where a model can write them, they are the workspace's."""
+    if not (written := os.environ.get("ETHOS_USER_SKILLS", _USER_FOLDER)):
+        return []
+    folder = Path(os.path.abspath(os.path.expanduser(written)))
+    if not os.path.lexists(folder):
+        return []
+    is_writable = policy.files.refusal(os.path.realpath(folder), write=True) is None
+    return [("workspace" if is_writable else "user", folder)]
 
 
 def _folder_name(owner: str) -> str:
@@ -106,9 +127,17 @@ def _search(folders: Sequence[tuple[str, Path]], policy: Policy) -> Found:
                 continue
             if (first := skills.setdefault(skill.name, skill)) is skill:
                 problems += [f"In {folder}: {remark}." for remark in remarks]
-            elif os.path.realpath(first.folder) != os.path.realpath(folder):
+            elif not _are_copies(first, skill):
                 problems.append(f"Skipped {folder}: {first.folder} has the same name, and hides it. Rename one.")
     return Found(dict(sorted(skills.items())), problems)
+
+
+def _are_copies(one: Skill, other: Skill) -> bool:
+    """A project often keeps the same skill in several agents' folders."""
+    try:
+        return filecmp.cmp(main_file(one.folder), main_file(other.folder), shallow=False)
+    except OSError:
+        return False
 
 
 def _candidates(source: str, parent: Path, policy: Policy, problems: list[str]) -> list[Path]:
@@ -172,7 +201,8 @@ def _load(skill: Skill, policy: Policy) -> tuple[Skill, Sequence[str]]:
         remarks.append(f"SKILL.md gives {given}, so the skill goes by its folder's name")
     if len(head.description) > _MAX_DESCRIPTION_CHARS:
         remarks.append(f"only the first {_MAX_DESCRIPTION_CHARS:,} characters of the description are used")
-    return evolve(skill, description=head.description[:_MAX_DESCRIPTION_CHARS]), remarks
+    description = head.description[:_MAX_DESCRIPTION_CHARS]
+    return evolve(skill, description=description, only_when_named=head.only_when_named), remarks
 
 
 @lru_cache(maxsize=10_000)

@@ -15,6 +15,7 @@ _INTRODUCTION = """\
 # Skills
 A skill holds instructions, and perhaps scripts, for one kind of task. When one fits the task, load it with \
 skill_view before you start. A description that ends in … is cut short."""
+_UNLISTED = "Some skills are not listed. Load one of those only when the user gives its name."
 # For the sentence that counts the skills which did not fit.
 _LAST_LINE_BYTES = 100
 
@@ -27,11 +28,13 @@ async def list_for_prompt(ctx: ToolContext[Any], library: Library, budget: int) 
         ctx.warn(f"Skills that were skipped or are hidden by another: {len(skipped)}. `ethos skills list` says why.")
     if not found.skills:
         return None
-    lines = fit([*found.skills.values()], budget - _size(_INTRODUCTION), ctx)
-    if left_out := len(found.skills) - len(lines):
+    offered = found.offered
+    introduction = _INTRODUCTION if len(offered) == len(found.skills) else f"{_INTRODUCTION} {_UNLISTED}"
+    lines = fit(offered, budget - _size(introduction), ctx)
+    if left_out := len(offered) - len(lines):
         lines.append(f"{left_out} more did not fit here. Search them all with skill_view(query=...).")
         ctx.warn(f"{left_out} skills did not fit in the prompt. Raise max_listing_bytes under [plugins.skills].")
-    return "\n".join([_INTRODUCTION, *lines])
+    return "\n".join([introduction, *lines])
 
 
 def fit(skills: Sequence[Skill], budget: int, ctx: ToolContext[Any]) -> list[str]:

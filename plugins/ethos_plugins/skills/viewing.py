@@ -9,6 +9,7 @@ from ethos_runtime import ToolContext, ToolError, ToolResult, tool
 from ethos_runtime.tools import Skill
 
 from . import document, files
+from .invitation import check_invited
 from .library import Found, Library, main_file
 from .listing import fit
 
@@ -37,6 +38,7 @@ class Viewer:
             return ToolResult(text=_list(ctx, found, query))
         name, _, inner = name.partition("/")  # the form that run_code takes
         skill, file = found.get(name), file or inner
+        await check_invited(ctx, skill)
         if file:
             text = await asyncio.to_thread(files.read, skill, file, ctx.policy)
         else:
@@ -48,13 +50,15 @@ def _list(ctx: ToolContext[Any], found: Found, query: str) -> str:
     words = query.casefold().split()
     matching = [
         skill
-        for skill in found.skills.values()
+        for skill in found.offered
         if all(word in f"{skill.name} {skill.description}".casefold() for word in words)
     ]
     lines = fit(matching, _page_bytes(ctx), ctx)
     if len(lines) < len(matching):
         lines.append(f"[{len(matching) - len(lines)} more did not fit. Narrow the list with `query`.]")
-    return "\n".join(lines) or (f"None of the {len(found.skills)} skills matches." if words else "There are no skills.")
+    return "\n".join(lines) or (
+        f"None of the {len(found.offered)} skills matches." if words else "There are no skills."
+    )
 
 
 def _instructions(ctx: ToolContext[Any], skill: Skill) -> str:
