@@ -5,7 +5,9 @@ from contextlib import asynccontextmanager
 
 import pytest
 from aiohttp import web
+from prompt_toolkit.input.vt100_parser import Vt100Parser
 
+from ethos_runtime.cli.chat.draft import Draft
 from tests.support.chat_server import ChatServer, calls_reply, text_reply
 from tests.support.manual import blocks
 from tests.support.terminal import ALT_ENTER, CTRL_C, CTRL_D, ENTER, TAB, UP, Terminal
@@ -102,17 +104,53 @@ async def test_text_shows_as_it_streams_and_ctrl_c_cancels_only_the_turn(chat):
     assert "· Ctrl-C cancels" not in screen.text
 
 
-async def test_keys_typed_during_a_turn_wait_for_the_next_message_and_approve_nothing(chat, workspace):
+async def test_a_line_typed_during_a_turn_is_shown_steers_it_and_approves_nothing(chat, workspace):
     [*deltas], _ = calls_reply(("bash", {"command": "touch made"}))
     async with HeldServer() as server, chat(server) as screen:
         screen.type("Make it" + ENTER)
         await screen.shows("working")
-        screen.type("y" + ENTER)
-        server.send(*deltas, None, "Left alone.", None, "Yes what?", None)
+        screen.type("use tabz\x7fs")
+        await screen.asks("you > use tabs")
+        screen.type(f"{ENTER}\x1b[200~one\rtwo\x1b[201~{ENTER}y{ENTER}ye")
+        await screen.shows("you > use tabs\nyou > one\n      two\nyou > y\n")
+        server.send(*deltas, None, "Left alone.", None)
         await screen.asks("Allow?")
         screen.type("n" + ENTER)
-        await screen.shows("you > y\nethos > Yes what?")
+        await screen.shows("Left alone.")
+        await screen.asks("you > ye")
+    assert "\n".join(said(server.requests[1])).split("\n") == ["Make it", "use tabs", "one", "two", "y"]
     assert not (workspace / "made").exists()
+
+
+async def test_a_command_typed_during_a_turn_waits_with_what_follows_it_unless_cancelled(chat):
+    async with HeldServer() as server, chat(server) as screen:
+        screen.type("First" + ENTER)
+        await screen.shows("working")
+        screen.type(f"/new{ENTER}Second{ENTER}")
+        await screen.shows("  next: /new\n  next: Second")
+        server.send("One.", None, "Two")
+        await screen.shows("you > Second\nethos > Two")
+        screen.type(f"/exit{ENTER}half{CTRL_C}")
+        await screen.shows("Cancelled.")
+        await screen.asks()
+        server.send(None)
+    assert [said(request) for request in server.requests] == [["First"], ["Second"]]
+
+
+@pytest.mark.parametrize(
+    ("keys", "text"),
+    [
+        ("ac\x1b[Db\x1b[Cd", "abcd"),
+        ("bc\x01a\x1b[3~\x05d", "acd"),
+        ("one two  \x17three", "one three"),
+        ("gone\x15é\t\x1b[A", "é"),
+        (f"a{ALT_ENTER}b\\{ENTER}c", "a\nb\nc"),
+    ],
+)
+def test_a_line_can_be_edited_during_a_turn(keys, text):
+    draft, lines = Draft(), []
+    Vt100Parser(lambda press: lines.append(draft.press(press))).feed_and_flush(keys + ENTER)
+    assert list(filter(None, lines)) == [text]
 
 
 async def test_an_approval_shows_the_command_or_the_diff_and_the_answer_decides(chat, workspace):

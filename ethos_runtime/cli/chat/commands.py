@@ -24,6 +24,7 @@ _COMMAND = re.compile(r"\s*(/[a-z][a-z-]*)(?:[ \t]+(.*?))?\s*")
 _SKILL = re.compile(r"\s*/([\w-]+)(?:\s+(.*))?", re.DOTALL)
 _PAGE_LINES = 200
 _KEYS = [
+    ("Enter", "Send the message. During a turn, it steers that turn."),
     ("Alt-Enter", "A new line. So is \\ and then Enter."),
     ("Tab", "Complete a command or a path."),
     ("Up, Ctrl-R", "Go back through earlier messages, or search them."),

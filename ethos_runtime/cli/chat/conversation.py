@@ -44,7 +44,7 @@ class Conversation:
     ) -> None:
         self.runtime, self.screen, self.progress = runtime, screen, Progress()
         self.session_id, self.personality, self.model = runtime.session(session).id, personality, model
-        self.had_failure = self.leaving = False
+        self.had_failure = self.leaving = self._is_following = False
         self._details = details
         # The files that go with the next message.
         self.attached: list[Attachment] = []
@@ -108,13 +108,22 @@ class Conversation:
         if os.isatty(0):  # otherwise nobody is there to go on, and Ctrl-C ends the whole run
             loop.add_signal_handler(signal.SIGINT, cancel)
         try:
-            async with self.screen.working(self.progress, cancel):
+            async with self.screen.working(self.progress, cancel, self._steer):
                 await asyncio.wait([task])
         finally:
             task.cancel()
             if loop.remove_signal_handler(signal.SIGINT):
                 signal.signal(signal.SIGINT, before)
         return None if task.cancelled() else task.result()
+
+    async def _steer(self, text: str) -> bool:
+        """A command or a skill waits for the turn's end, as does a message that is refused: sending it says why."""
+        if not self._is_following or commands.is_command(text) or len(text) > MAX_BYTES:
+            return False
+        try:
+            return not await commands.message_for_skill(self, text) and await self.session.steer(text)
+        except EthosError:
+            return False
 
     def _tell_cancelled(self) -> None:
         self.had_failure = True
@@ -184,7 +193,11 @@ class Conversation:
 
         self.keep_place()
         async with turn:
-            await self.attend(watch(), turn.cancel)
+            self._is_following = True
+            try:
+                await self.attend(watch(), turn.cancel)
+            finally:
+                self._is_following = False
         self._details.clear()
         self._save_attachments(turn.result)
 

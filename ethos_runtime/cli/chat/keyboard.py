@@ -1,5 +1,6 @@
 """Everything that is typed: messages, answers to questions, and keys pressed while a turn runs."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -16,6 +17,7 @@ from prompt_toolkit.keys import Keys
 from prompt_toolkit.patch_stdout import patch_stdout
 from prompt_toolkit.styles import Style
 
+from .draft import Draft
 from .screen import PROMPT, Completions
 
 _STYLE = Style.from_dict({"you": "bold ansicyan", "question": "bold ansiyellow", "hint": "ansibrightblack"})
@@ -29,7 +31,12 @@ class Keyboard:
     def __init__(self, history: Sequence[str]) -> None:
         self.completer = _Completer()
         self._input = create_input()
-        # Keys pressed during a turn. They belong to the next message, and must never answer a question.
+        # What is typed during a turn must never answer a question. It steers the turn, or waits for the next prompt.
+        self.draft = Draft()
+        self.waiting = deque[str]()
+        self._on_line: Callable[[], object] = lambda: None
+        self._cancel: Callable[[], object] = lambda: None
+        # Keys that nothing has acted on yet.
         self._early: list[KeyPress] = []
         self._messages = PromptSession[str](
             [("class:you", PROMPT)],
@@ -46,10 +53,10 @@ class Keyboard:
 
     async def message(self) -> str | None:
         store_typeahead(self._input, self._early)
-        self._early = []
+        self._early, cursor = [], len(self.draft.before)
         try:
             with patch_stdout():
-                return await self._messages.prompt_async()
+                return await self._messages.prompt_async(default=Document(self.draft.take(), cursor))
         except EOFError:
             return None
         finally:
@@ -64,29 +71,52 @@ class Keyboard:
             interrupt_exception=Interrupted,
             eof_exception=Interrupted,
         )
-        self._early += self._input.read_keys()
+        self._take_keys()
         try:
             with patch_stdout():
                 return await prompt.prompt_async(handle_sigint=False)
         finally:
+            self._mark_pastes(True)
             self._early += get_typeahead(self._input)
+            self._take_keys()
 
     @contextmanager
-    def listening(self, cancel: Callable[[], object]) -> Iterator[None]:
-        """In raw mode Ctrl-C is only a key, so it does not also kill sandbox workers and MCP servers."""
+    def listening(self, cancel: Callable[[], object], on_line: Callable[[], object]) -> Iterator[None]:
+        """In raw mode Ctrl-C is only a key, so it does not also kill sandbox workers and MCP servers.
 
-        def take_keys() -> None:
-            for press in self._input.read_keys():
-                if press.key == Keys.ControlC:
-                    self._early.clear()
-                    cancel()
-                elif press.key != Keys.CPRResponse:
-                    self._early.append(press)
-            if self._input.closed:
-                cancel()
+        `on_line` is called when a line has joined `waiting`.
+        """
+        self._cancel, self._on_line = cancel, on_line
+        with self._input.raw_mode(), self._input.attach(self._take_keys):
+            self._mark_pastes(True)
+            try:
+                self._take_keys()
+                yield
+            finally:
+                self._mark_pastes(False)
 
-        with self._input.raw_mode(), self._input.attach(take_keys):
-            yield
+    def _take_keys(self) -> None:
+        presses, self._early = [*self._early, *self._input.read_keys()], []
+        for press in presses:
+            if press.key == Keys.ControlC:
+                self.draft.take()
+                self.waiting.clear()
+                self._early.clear()
+                self._cancel()
+            elif press.key == Keys.ControlD and not self.draft.text:
+                self._early.append(press)  # it leaves the chat at the next prompt
+            elif (line := self.draft.press(press)) and line.strip():
+                self._messages.history.append_string(line)
+                self.waiting.append(line)
+                self._on_line()
+        if self._input.closed:
+            self._cancel()
+
+    def _mark_pastes(self, on: bool) -> None:
+        """Unless the terminal marks a paste, each of its lines would be a message."""
+        output = self._messages.output
+        (output.enable_bracketed_paste if on else output.disable_bracketed_paste)()
+        output.flush()
 
 
 def _message_keys() -> KeyBindings:

@@ -1,7 +1,7 @@
 """What a chat needs of its screen, and the screen for pipes."""
 
 import sys
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from textwrap import indent
 from typing import Protocol
@@ -19,6 +19,8 @@ ANSWER = "ethos > "
 
 # For each command, its description and what may follow it.
 Completions = Mapping[str, tuple[str, Sequence[str]]]
+# Offers a line to the running turn, and says whether the turn took it.
+Steering = Callable[[str], Awaitable[bool]]
 
 
 class Screen(Protocol):
@@ -35,8 +37,10 @@ class Screen(Protocol):
     async def read(self) -> str | None:
         """The next message, or None when the user leaves."""
 
-    def working(self, progress: Progress, cancel: Callable[[], object]) -> AbstractAsyncContextManager[None]:
-        """Entered while a turn runs."""
+    def working(
+        self, progress: Progress, cancel: Callable[[], object], steer: Steering
+    ) -> AbstractAsyncContextManager[None]:
+        """Entered while a turn runs. A line that `steer` does not take is the next that `read` gives."""
 
     async def show(self, event: Event, progress: Progress) -> None: ...
 
@@ -74,7 +78,7 @@ class Plain:
         return await self._lines.read()
 
     @asynccontextmanager
-    async def working(self, progress: Progress, cancel: Callable[[], object]) -> AsyncIterator[None]:
+    async def working(self, progress: Progress, cancel: Callable[[], object], steer: Steering) -> AsyncIterator[None]:
         yield
 
     async def show(self, event: Event, progress: Progress) -> None:

@@ -17,7 +17,7 @@ from rich.text import Text
 from rich.theme import Theme
 
 from ...concurrency import stop
-from ...events import ApprovalResult, Event, MessageEvent, Notice, TextDelta, ThinkingDelta, ToolEnd, TurnEnd
+from ...events import ApprovalResult, Event, MessageEvent, Notice, Steer, TextDelta, ThinkingDelta, ToolEnd, TurnEnd
 from ...text import printable
 from ...tools import Approval, ToolCall
 from ...tools.holding import Pending
@@ -26,12 +26,14 @@ from ..progress import Progress, choices, decision
 from ..wording import count, one_line
 from .answer import Answer
 from .keyboard import Interrupted, Keyboard
-from .screen import PROMPT, Completions
+from .screen import PROMPT, Completions, Steering
 
 _THEME = Theme({"markdown.label": "bold green", "markdown.code": "cyan", "markdown.h1": "bold underline"})
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _FRAME_SECONDS = 0.08
 _RECALLED_CHARS = 1500
+# Of what is typed during a turn: the waiting lines that are shown, and the characters on each side of the cursor.
+_SHOWN_LINES, _SHOWN_CHARS = 3, 100
 
 
 class Terminal:
@@ -58,6 +60,9 @@ class Terminal:
 
     async def read(self) -> str | None:
         self._console.line()
+        if self._keyboard.waiting:
+            self._console.print(_said(line := self._keyboard.waiting.popleft()))
+            return line
         while True:
             try:
                 return await self._keyboard.message()
@@ -65,9 +70,20 @@ class Terminal:
                 self.tell("Ctrl-D or /exit leaves the chat.")
 
     @asynccontextmanager
-    async def working(self, progress: Progress, cancel: Callable[[], object]) -> AsyncIterator[None]:
+    async def working(self, progress: Progress, cancel: Callable[[], object], steer: Steering) -> AsyncIterator[None]:
         self._cancel, self._inner_calls, self._thinking = cancel, 0, False
-        with self._keyboard.listening(cancel):
+        offers: list[asyncio.Task[None]] = []
+        in_order = asyncio.Lock()
+
+        async def offer_lines() -> None:
+            """No line overtakes one that has to wait."""
+            waiting = self._keyboard.waiting
+            async with in_order:
+                while waiting and await steer(line := waiting[0]):
+                    if waiting and waiting[0] is line:  # Ctrl-C may have dropped it meanwhile
+                        waiting.popleft()
+
+        with self._keyboard.listening(cancel, lambda: offers.append(asyncio.create_task(offer_lines()))):
             self._start_drawing()
             animation = asyncio.create_task(self._animate(progress))
             try:
@@ -75,6 +91,7 @@ class Terminal:
             finally:
                 await stop([animation])
                 self._stop_drawing()
+        await asyncio.gather(*offers)
 
     async def show(self, event: Event, progress: Progress) -> None:
         async with self._floor:
@@ -88,6 +105,8 @@ class Terminal:
                     return
                 case TurnEnd() | Notice(kind="retry" | "fallback"):
                     self._end_answer()
+                case Steer():
+                    self._console.print(_said(event.text))
                 case ToolEnd():
                     self._inner_calls = self._inner_calls + 1 if event.parent_id else 0
                 case ApprovalResult(cause="timeout"):
@@ -157,12 +176,27 @@ class Terminal:
                 now = time.monotonic()
                 finished = self._answer.take_finished()
                 # What has scrolled off the top cannot be redrawn, so a tall block shows its end until it is finished.
-                visible = self._answer.unfinished()[-max(1, self._console.height - 3) :]
-                self._live.update(Group(*visible, self._status(progress, now - began)), refresh=not finished)
+                typed = self._typed()
+                visible = self._answer.unfinished()[-max(1, self._console.height - 3 - len(typed)) :]
+                self._live.update(Group(*visible, self._status(progress, now - began), *typed), refresh=not finished)
                 if finished:
                     self._console.print(Group(*finished))
             # A block that is slow to draw is drawn less often, and leaves the loop free to read the stream.
             await asyncio.sleep(max(_FRAME_SECONDS, (time.monotonic() - now) * 4))
+
+    def _typed(self) -> list[Text]:
+        """The rows beneath the status: the lines that wait, and the one that is being typed."""
+        waiting, draft = list(self._keyboard.waiting)[-_SHOWN_LINES:], self._keyboard.draft
+        rows = [Text(f"  next: {one_line(line, 200)}", "dim", no_wrap=True, overflow="ellipsis") for line in waiting]
+        if draft.text:
+            before, after = (
+                printable(part).replace("\n", "↵")
+                for part in (draft.before[-_SHOWN_CHARS:], draft.after[:_SHOWN_CHARS])
+            )
+            before = f"…{before}" if len(draft.before) > _SHOWN_CHARS else before
+            line = Text.assemble((PROMPT, "bold cyan"), before, (after[:1] or " ", "reverse"), after[1:])
+            rows += line.wrap(self._console, self._console.width, overflow="fold")
+        return rows
 
     def _status(self, progress: Progress, seconds: float) -> Text:
         running = [label for call_id, label in progress.running.items() if "#" not in call_id]
@@ -178,6 +212,10 @@ class _CurrentStderr:
 
     def write(self, text: str) -> None:
         sys.stderr.write(text)
+
+
+def _said(text: str) -> Text:
+    return Text.assemble((PROMPT, "bold cyan"), printable(text).replace("\n", "\n" + " " * len(PROMPT)))
 
 
 def _chip(line: str, *, faint: bool) -> Text:
