@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing
 from copy import copy
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 from attrs import evolve
@@ -114,11 +115,8 @@ class HttpProvider(ABC):
         fetched = await self._fetch({}) if self._to_fetch else {}
         if self._needs_key and self.endpoint.api_key and not (self._key or None in fetched):
             raise ProviderError("auth", message=f"There is no API key. Set {self._key_name}.")
-        if not self.endpoint.base_url.lower().startswith(("http://", "https://")):
-            message = f"The base URL of {self.name!r} does not start with http:// or https://. Correct it."
-            raise ProviderError("config", message=message)
-        base, mark, query = self.endpoint.base_url.partition("?")
-        url = f"{base.rstrip('/')}{self.path()}{mark}{query}"
+        base, query = self._around_path
+        url = base + self.path() + query
         body, read = self.exchange(request)
         for may_fetch_again in (True, False):
             headers = self._key_headers(fetched.get(None, self._key)) | self._plain_headers
@@ -147,6 +145,15 @@ class HttpProvider(ABC):
                 if error.kind == "auth" and self._key_name not in str(error):
                     raise ProviderError("auth", message=f"{error} Set {self._key_name} to a valid key.") from None
                 raise
+
+    @cached_property
+    def _around_path(self) -> tuple[str, str]:
+        """The parts of the base URL that go before a request's path and after it."""
+        if not self.endpoint.base_url.lower().startswith(("http://", "https://")):
+            message = f"The base URL of {self.name!r} does not start with http:// or https://. Correct it."
+            raise ProviderError("config", message=message)
+        base, mark, query = self.endpoint.base_url.partition("?")
+        return base.rstrip("/"), mark + query
 
     def _key_headers(self, key: str | None) -> dict[str, str]:
         if not (key and (name := self.endpoint.key_header)):
