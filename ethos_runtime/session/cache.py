@@ -9,8 +9,8 @@ from ..agent.model_view import ModelView
 from ..agent.requests import AlreadyStored
 from ..config.sessions import SessionSettings
 
-# What the objects of a message take, besides its content.
-_BYTES_PER_MESSAGE = 600
+# What the objects of a message take, besides its content, with those that a provider and the request log keep for it.
+_BYTES_PER_MESSAGE = 1000
 
 
 @define
@@ -28,7 +28,10 @@ class CachedSession:
 
     @property
     def weight(self) -> int:
-        return self.view.weight + len(self.view.messages) * _BYTES_PER_MESSAGE if self.view else 0
+        """In bytes. A provider keeps each message encoded too, and base64 adds a third to an image."""
+        if (view := self.view) is None:
+            return 0
+        return 2 * view.weight + view.image_bytes // 3 + len(view.messages) * _BYTES_PER_MESSAGE
 
 
 class SessionCache:

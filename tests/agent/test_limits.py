@@ -1,5 +1,6 @@
 import asyncio
 import gc
+import tracemalloc
 from typing import Literal
 
 import attrs
@@ -8,6 +9,7 @@ import pytest
 from ethos_runtime import Attachment, ConfigError, Usage, tool
 from ethos_runtime.providers import Finish, Message
 from ethos_runtime.testing import ScriptedModel, call
+from tests.support.model_server import ModelServer
 from tests.support.turns import events_of, of_type
 
 DOLLAR = Usage(input_tokens=10, output_tokens=1, cost_usd=1.0)
@@ -127,7 +129,7 @@ async def test_a_pydantic_model_can_be_the_output(open_runtime):
     assert (await session.ask("count", output=Reply)).output == Reply(count=2)
 
 
-@pytest.mark.parametrize("bound", [{"max_cached": 3}, {"max_cached_mb": 0.035}])
+@pytest.mark.parametrize("bound", [{"max_cached": 3}, {"max_cached_mb": 0.07}])
 async def test_idle_sessions_stay_in_memory_only_within_the_bound_and_come_back_whole(open_runtime, bound):
     model = ScriptedModel(*["ok"] * 21)
     runtime, text = await open_runtime(model=model, tools=[], config={"sessions": bound}), f"{bound}".ljust(10_000)
@@ -138,6 +140,27 @@ async def test_idle_sessions_stay_in_memory_only_within_the_bound_and_come_back_
     assert sum(type(thing) is Message and thing.text == text for thing in gc.get_objects()) == 3
     await runtime.session("0").ask("again")
     assert [message.text for message in model.requests[0].messages] == [text, "ok", "again"]
+
+
+@pytest.mark.parametrize("chars", [2, 2000])
+async def test_the_cache_counts_all_that_a_history_holds(open_runtime, chars):
+    def held():
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
+
+    async with ModelServer("openai-chat", *["ok"] * 61) as server:
+        runtime = await open_runtime(model="main:m", tools=[], config={"providers": {"main": server.endpoint}})
+        await runtime.session("first").ask("Load everything.")
+        cache = runtime._services.cache
+        tracemalloc.start()
+        try:
+            for number in range(60):
+                await runtime.session(str(number % 3)).ask(str(number).ljust(chars, "x"))
+            counted, before = cache._weight, held()
+            cache.drop_views()
+            assert 0.6 < (before - held()) / counted < 1.1
+        finally:
+            tracemalloc.stop()
 
 
 async def test_read_only_calls_share_commits(open_runtime, monkeypatch):
