@@ -25,9 +25,9 @@ class AnswerCheck:
     # Whether the last reply was no answer, and the model has been asked again.
     _asked_again: bool = field(default=False, init=False)
 
-    def accepts(self, text: str) -> bool:
+    async def accepts(self, text: str) -> bool:
         """False when the model has been told to answer again. Raises once it has had all its chances."""
-        return self._fits(text, self.shape) if self.shape else self._is_an_answer(text)
+        return await self._fits(text, self.shape) if self.shape else self._is_an_answer(text)
 
     def note_calls(self) -> None:
         """A model that has gone back to work gets a new chance."""
@@ -45,9 +45,9 @@ class AnswerCheck:
         self.history.tell_model(fault.correction)
         return False
 
-    def _fits(self, text: str, shape: Output) -> bool:
+    async def _fits(self, text: str, shape: Output) -> bool:
         try:
-            self.output = shape.parse(text)
+            self.output = await shape.checked(text)
         except ValueError as error:
             problem = self.scope.masker.mask(str(error))
         else:

@@ -72,7 +72,7 @@ class Loop:
             stopped = await self._why_stopped(reply, has_calls=bool(calls))
 
             # A reply is the answer if it asks for nothing, nobody has spoken since, and it passes the check.
-            final = not (calls or stopped or await self.steers.has_steers()) and self.answer.accepts(self.text)
+            final = not (calls or stopped or await self.steers.has_steers()) and await self.answer.accepts(self.text)
             if final or self.text.strip():
                 self.journal.emit(MessageEvent, text=self.text, final=final)
             if final:

@@ -1,11 +1,12 @@
 """`output=`: tells the model the shape of its answer, and turns the answer into an object."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
 import msgspec
+from attrs import frozen
 
 from ..errors import ConfigError, describe
 from ..text import clip, from_json, to_json
@@ -16,19 +17,36 @@ _LOOKS_LIKE_JSON = re.compile(r"""\{\s*["'}]|\[\s*(?:[-\d"'{\[\]]|true|false|nul
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*+"?|[\[\]{}]', re.DOTALL)
 
 
+@frozen
+class JsonSchema:
+    """An output that has a schema and no type. `problem_with` says why a value does not fit it, if it does not."""
+
+    schema: dict[str, Any]
+    problem_with: Callable[[Any], Awaitable[str]]
+
+
 class Output:
     """The answer is plain JSON text, which every model can write, and which leaves the cached tool list alone."""
 
     def __init__(self, shape: Any) -> None:
+        self._given = shape if isinstance(shape, JsonSchema) else None
+        hint = Any if self._given else shape
         try:
-            schema = schema_of(shape)
-            self._build = builder_of(shape) or (lambda value: msgspec.convert(value, shape))
+            schema = self._given.schema if self._given else schema_of(hint)
+            self._build = builder_of(hint) or (lambda value: msgspec.convert(value, hint))
         except (TypeError, NameError, NotImplementedError) as error:
             raise ConfigError(
                 f"{shape!r} cannot be an output ({describe(error)}). "
                 "Give a JSON type, or an attrs class or dataclass defined at module level."
             ) from None
         self.instructions = f"Your final answer must be only JSON that fits this JSON Schema:\n{to_json(schema)}"
+
+    async def checked(self, text: str) -> Any:
+        """As `parse`, and an answer must also fit a `JsonSchema`."""
+        value = self.parse(text)
+        if self._given and (problem := await self._given.problem_with(value)):
+            raise ValueError(problem)
+        return value
 
     def parse(self, text: str) -> Any:
         """Raises ValueError, with a message for the model."""

@@ -4,7 +4,7 @@ import re
 from typing import Literal
 
 from attrs import field, frozen
-from attrs.validators import ge, gt, le
+from attrs.validators import ge, gt, le, optional
 
 from ..masking import Secret
 
@@ -55,7 +55,8 @@ class ServerSettings:
     personalities: tuple[str, ...] = ()
     # The web pages whose scripts may call the server. "*" stands for all.
     cors_origins: tuple[str, ...] = field(default=(), validator=_check_origins)
-    max_body_bytes: int = field(default=1024 * 1024, validator=ge(1))
+    # None is 1 MB, and on a route that takes files, enough for `max_attachments_mb`.
+    max_body_bytes: int | None = field(default=None, validator=optional(ge(1)))
     max_turns: int = field(default=1000, validator=ge(1))
     max_streams: int = field(default=2000, validator=ge(1))
     client_timeout_s: float = field(default=60, validator=gt(0))

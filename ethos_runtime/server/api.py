@@ -17,6 +17,7 @@ from ..tools import Approver, wait_for_answer
 from ..tools.holding import defer
 from ..tools.turn_result import TurnResult
 from .call import Call
+from .openai.schemas import SchemaChecks
 from .refusal import Refusal
 from .sent_files import keep_files
 from .sse import Streams, event_frame
@@ -33,6 +34,7 @@ class Api:
         self.runtime, self._approve = runtime, approve
         self._keeps_records = isinstance(runtime.store, KeepsRecords)
         self.turns, self.streams = Turns(settings.max_turns), Streams(settings)
+        self.schema_checks = SchemaChecks()
         self.drained: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         # A client's word is only ever a key of this table, never an id or a path to look up.
         self.personalities = {runtime.personality(choice).id: choice for choice in (None, *settings.personalities)}

@@ -8,11 +8,13 @@ from aiohttp.typedefs import Handler
 
 from ..config.server import Token
 from ..errors import ConfigError, SessionBusy, describe
+from ..masking import Secret
 from ..routes import Route
 from ..runtime import Runtime
 from ..store import StoreError
 from ..tools import Approver, wait_for_answer
 from .api import Api
+from .bodies import Bodies
 from .call import Call
 from .cors import allow_origins
 from .refusal import Refusal
@@ -25,6 +27,7 @@ log = logging.getLogger("ethos_runtime")
 # What streams get, after the last turn has ended, to send their last events.
 _FLUSH_S = 2
 _BACKLOG = 1024
+_NOBODY = Token(secret=Secret(), audience="user", approves=False)
 _ROUTES = {route.name: route for route in ROUTES}
 
 
@@ -37,8 +40,9 @@ class Server:
         self._settings = settings = runtime.config.server
         self._host, self._port = host or settings.host, settings.port if port is None else port
         self._tokens = Tokens(settings.tokens)
+        self._bodies = Bodies(runtime.config)
         self.api = Api(runtime, approve)
-        self.app = app = web.Application(middlewares=[self._guard], client_max_size=settings.max_body_bytes)
+        self.app = app = web.Application(middlewares=[self._guard], client_max_size=self._bodies.limit)
         if settings.cors_origins:
             allow_origins(app, settings.cors_origins)
         for route in ROUTES:
@@ -104,12 +108,11 @@ class Server:
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         route = _ROUTES[request.match_info.route.name or ""]
-        if route.public:
-            return await route.handle(self.api, Call(request, self._settings))
-        token = self._token_of(request)
-        call = Call(request, self._settings, token.audience, Tenancy(token.tenant), token.workspace, token.approves)
-        call.check_path()
-        return await route.handle(self.api, call)
+        token = _NOBODY if route.public else self._token_of(request)
+        with self._bodies.reader(request, token.tenant, takes_files=route.takes_files) as read_body:
+            call = Call(request, read_body, token.audience, Tenancy(token.tenant), token.workspace, token.approves)
+            call.check_path()
+            return await route.handle(self.api, call)
 
     def _token_of(self, request: web.Request) -> Token:
         return self._tokens.find(request.headers.get("Authorization", ""))
@@ -125,7 +128,7 @@ class Server:
                 raise Refusal(404, "There is no such route. /openapi.json lists them.")
             return await handler(request)
         except web.HTTPRequestEntityTooLarge:
-            return Refusal(413, f"The body is over {self._settings.max_body_bytes:,} bytes. Send less.").response()
+            return Refusal(413, f"The body is over {self._bodies.limit:,} bytes. Send less.").response()
         except web.HTTPException:  # a plugin's own answer
             raise
         except Exception as error:

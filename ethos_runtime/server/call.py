@@ -1,17 +1,20 @@
 """One request, read strictly."""
 
 import asyncio
+import json
+import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from datetime import datetime
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from aiohttp import web
 from attrs import frozen
 
-from ..config.server import ServerSettings
 from ..events import Audience, audiences_within
+from .bodies import ReadBody
 from .refusal import Refusal
 from .tenancy import Tenancy
 
@@ -25,11 +28,11 @@ class Call:
     """A request, and what its token allows. `clearance` is the widest audience that the token may see."""
 
     request: web.Request
-    settings: ServerSettings
-    clearance: Audience = "user"
-    tenancy: Tenancy = Tenancy(None)
-    workspace: str | None = None
-    approves: bool = False
+    read_body: ReadBody
+    clearance: Audience
+    tenancy: Tenancy
+    workspace: str | None
+    approves: bool
 
     @property
     def path(self) -> Mapping[str, str]:
@@ -66,7 +69,7 @@ class Call:
         given = self.request.query
         if len(set(given)) < len(given):
             raise Refusal(400, "A query parameter is given twice. Give each once.")
-        query = _convert(dict(given), shape, "The query")
+        query = _from_text(dict(given), shape, "The query")
         # msgspec takes the word null for no value, and 2026 for seconds since 1970. Either would void a filter.
         for name, text in given.items():
             if (value := getattr(query, name)) is None:
@@ -77,44 +80,60 @@ class Call:
 
     def headers(self, shape: type[Shape]) -> Shape:
         given = self.request.headers
-        return _convert(
+        return _from_text(
             {name: given[name] for name in shape.__struct_encode_fields__ if name in given}, shape, "A header"
         )
 
     async def body(self, shape: type[Shape]) -> Shape:
-        return decode(await self.raw_body(), shape)
+        data = await self.read_body()
+        with _as_described():
+            return msgspec.json.decode(data, type=shape)
 
-    async def raw_body(self) -> bytes:
-        limit, seconds = self.settings.max_body_bytes, self.settings.client_timeout_s
-        too_large = f"The body is over {limit:,} bytes. Send less, or raise max_body_bytes under [server]."
-        if (self.request.content_length or 0) > limit:
-            raise Refusal(413, too_large)
-        data = bytearray()
-        try:
-            async with asyncio.timeout(seconds):
-                async for piece in self.request.content.iter_any():
-                    data += piece
-                    if len(data) > limit:
-                        raise Refusal(413, too_large)
-            return bytes(data)
-        except TimeoutError:
-            raise Refusal(408, f"The body did not arrive within {seconds:g} s. Send it again.") from None
-        except web.RequestPayloadError as error:
-            raise Refusal(400, f"The body cannot be read: {error}") from None
+    async def json_object(self) -> dict[str, Any]:
+        """For a chat that a page keeps. JavaScript may have cut an emoji in half, which msgspec would refuse."""
+        data = await self.read_body()
+        with _as_described():
+            given = json.loads(data.decode("utf-8-sig"), parse_float=_finite, parse_constant=_finite)
+        return convert(given, dict[str, Any])
 
 
-def decode(data: bytes, shape: type[T]) -> T:
+def convert(given: object, shape: type[T]) -> T:
+    with _as_described():
+        return msgspec.convert(given, shape)
+
+
+@contextmanager
+def _as_described() -> Iterator[None]:
     try:
-        return msgspec.json.decode(data, type=shape)
+        yield
     except (ValueError, RecursionError) as error:
         raise Refusal(400, f"The body is not the JSON that /openapi.json describes: {error}") from None
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text:.50} is not a finite number")
+    return number
 
 
 def respond(body: msgspec.Struct, headers: Mapping[str, str] | None = None) -> web.Response:
     return web.json_response(msgspec.to_builtins(body), headers=headers)
 
 
-def _convert(given: dict[str, str], shape: type[Shape], what: str) -> Shape:
+async def respond_with_list(call: Call, name: str, items: Iterable[msgspec.Struct]) -> web.StreamResponse:
+    """An object whose one field is a list that has no limit. Other requests get in between its items."""
+    response = web.StreamResponse(headers={"Content-Type": "application/json; charset=utf-8"})
+    with suppress(ConnectionError):  # the client left
+        await response.prepare(call.request)
+        await response.write(f'{{"{name}": ['.encode())
+        for index, item in enumerate(items):
+            await response.write(f"{', ' if index else ''}{json.dumps(msgspec.to_builtins(item))}".encode())
+            await asyncio.sleep(0)
+        await response.write(b"]}")
+    return response
+
+
+def _from_text(given: dict[str, str], shape: type[Shape], what: str) -> Shape:
     try:
         return msgspec.convert(given, shape, strict=False)
     except ValueError as error:

@@ -15,9 +15,9 @@ REFUSALS = {
     405: ("method_not_allowed", "The route does not take this method."),
     408: ("timeout", "The body did not arrive in time."),
     409: ("not_waiting", "No turn is in a state to take this."),
-    413: ("too_large", "The body is over `max_body_bytes`."),
+    413: ("too_large", "The body is over `max_body_bytes`, or has too many values."),
     424: ("turn_failed", "The turn failed or was cancelled. Its calls may have run, so a retry is not safe."),
-    429: ("busy", "Too many turns or streams are open. Try again later."),
+    429: ("busy", "Too many turns, streams or large requests are open. Try again later."),
     500: ("internal", "The server has a fault."),
     501: ("not_supported", "The server's store cannot do this, or an extra is not installed."),
     503: ("unavailable", "The server is shutting down, or cannot reach its store."),
@@ -37,7 +37,7 @@ class Refusal(Exception):
         body = self.for_openai() if for_openai else {"error": self._code, "message": str(self)}
         return web.json_response(body, status=self._status, headers=self._headers)
 
-    def for_openai(self) -> dict[str, object]:
+    def for_openai(self) -> dict[str, dict[str, str | None]]:
         """The shape that OpenAI's SDKs read."""
         kind = _OPENAI_TYPES.get(self._status, "invalid_request_error" if self._status < 500 else "server_error")
         return {"error": {"message": str(self), "type": kind, "param": None, "code": self._code}}

@@ -13,7 +13,7 @@ from .api import Api
 from .call import Call
 from .handlers import ag_ui, conversation, files, operations, pauses, reading, schedules, signals
 from .openai import handlers as openai
-from .openai.shapes import ChatHeaders, ChatRequest, Completion, Model, ModelList
+from .openai.shapes import ChatHeaders, ChatRequest, Completion, Model, ModelList, Response, ResponseRequest
 
 
 @frozen
@@ -32,6 +32,7 @@ class Route:
     query: type[Struct] | None = None
     headers: type[Struct] | None = None
     body: type[Struct] | None = None
+    takes_files: bool = False
     public: bool = False
     # Whether it refuses in the shape that OpenAI's SDKs read.
     openai: bool = False
@@ -57,6 +58,7 @@ _runs_a_turn = partial(
     Route, returns=shapes.Result, sends="events", query=shapes.AudienceQuery, headers=shapes.MessageHeaders
 )
 _reads_events = partial(Route, returns=None, sends="events", query=shapes.EventsQuery, headers=shapes.ResumeHeaders)
+_runs_as_openai = partial(Route, sends="foreign events", headers=ChatHeaders, takes_files=True, openai=True)
 _lists_by_tenant = partial(Route, refusals=(403, 501), query=shapes.TenantQuery)
 
 ROUTES: tuple[Route, ...] = (
@@ -67,7 +69,13 @@ ROUTES: tuple[Route, ...] = (
         "list_sessions", "GET", "/v1/sessions", reading.sessions, (403,), shapes.SessionList, query=shapes.SessionsQuery
     ),
     _runs_a_turn(
-        "post_message", "POST", f"{_SESSION}/messages", conversation.post_message, (403, 429), body=shapes.MessageBody
+        "post_message",
+        "POST",
+        f"{_SESSION}/messages",
+        conversation.post_message,
+        (403, 429),
+        body=shapes.MessageBody,
+        takes_files=True,
     ),
     _runs_a_turn("retry", "POST", f"{_SESSION}/retry", conversation.retry, (403, 429), body=shapes.RetryBody),
     _runs_a_turn("resume", "POST", f"{_SESSION}/resume", pauses.resume, (403, 409, 429, 501), body=shapes.ResumeBody),
@@ -95,6 +103,7 @@ ROUTES: tuple[Route, ...] = (
         shapes.Result,
         headers=shapes.KeyHeaders,
         body=shapes.AddBody,
+        takes_files=True,
     ),
     Route(
         "rewind", "POST", f"{_SESSION}/rewind", conversation.rewind, (429, 501), shapes.Result, body=shapes.RewindBody
@@ -127,19 +136,26 @@ ROUTES: tuple[Route, ...] = (
         sends="foreign events",
         query=shapes.RunQuery,
         body=shapes.RunBody,
+        takes_files=True,
     ),
     Route("list_models", "GET", "/v1/models", openai.list_models, returns=ModelList, openai=True),
     Route("get_model", "GET", "/v1/models/{model}", openai.get_model, (404,), Model, openai=True),
-    Route(
+    _runs_as_openai(
         "chat_completions",
         "POST",
         "/v1/chat/completions",
         openai.complete,
         (404, 424, 429),
         Completion,
-        sends="foreign events",
-        headers=ChatHeaders,
         body=ChatRequest,
-        openai=True,
+    ),
+    _runs_as_openai(
+        "responses",
+        "POST",
+        "/v1/responses",
+        openai.create_response,
+        (404, 424, 429, 501),
+        Response,
+        body=ResponseRequest,
     ),
 )

@@ -20,6 +20,8 @@ Time = Annotated[datetime, Meta(tz=True)]
 Since = Annotated[Time | None, Meta(description="A time with its offset, such as 2026-01-31T00:00:00Z.")]
 Defer = Annotated[bool, Meta(description="Hold a call that needs approval and pause, rather than wait for an answer.")]
 DenialMessage = Annotated[str | None, Meta(description="What the model is told about a refusal.")]
+Objects = Annotated[list[dict[str, Any]], Meta(max_length=20_000)]
+_FewObjects = Annotated[list[dict[str, Any]], Meta(max_length=2000)]
 Stream = Annotated[bool, Meta(description="With false, the response is the turn's result, as JSON.")]
 
 
@@ -147,12 +149,14 @@ class PruneBody(Strict):
     )
 
 
-class RunBody(Struct, rename="camel"):
-    """AG-UI's RunAgentInput, which that protocol defines in full."""
+class RunBody(Struct):
+    """AG-UI's RunAgentInput, which that protocol defines in full. It also needs `threadId` and `runId`."""
 
-    thread_id: Name
-    run_id: str
-    messages: list[dict[str, Any]]
+    messages: Objects
+    run_id: Annotated[str, Meta(max_length=512)] = field(default="", name="runId")
+    tools: _FewObjects | None = None
+    context: _FewObjects | None = None
+    resume: _FewObjects | None = None
 
 
 class RunQuery(Strict):

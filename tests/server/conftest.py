@@ -4,7 +4,7 @@ import pytest
 
 from ethos_runtime.server.app import Server
 from ethos_runtime.testing import ScriptedModel
-from tests.support.serving import TOKENS, Client
+from tests.support.serving import TOKENS, USER_TOKEN, Client
 
 
 @pytest.fixture
@@ -24,3 +24,21 @@ async def serve(open_runtime, monkeypatch):
             return client
 
         yield serve
+
+
+@pytest.fixture
+async def sdk(serve):
+    """Starts a server, and gives its usual client with the SDK's in `openai`."""
+    import openai
+
+    async with AsyncExitStack() as stack:
+
+        async def sdk(*replies, **arguments):
+            client = await serve(*replies, **arguments)
+            # The server speaks plain HTTP, and loading root certificates takes longer than most of these tests.
+            http = openai.DefaultAsyncHttpxClient(verify=False)
+            official = openai.AsyncOpenAI(base_url=f"{client.url}/v1", api_key=USER_TOKEN, http_client=http)
+            client.openai = await stack.enter_async_context(official)
+            return client
+
+        yield sdk

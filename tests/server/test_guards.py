@@ -1,4 +1,5 @@
 import asyncio
+import io
 import json
 import random
 import re
@@ -10,6 +11,7 @@ import pytest
 
 from ethos_runtime import ConfigError, ToolContext, tool
 from ethos_runtime.providers import ThinkingChunk
+from ethos_runtime.server.bodies import _Structure
 from ethos_runtime.server.routes import ROUTES
 from ethos_runtime.store import StoreError
 from ethos_runtime.testing import call
@@ -119,6 +121,48 @@ async def test_a_body_over_the_limit_gets_413_whether_or_not_it_states_its_lengt
         assert status == 413
         assert "max_body_bytes" in refusal["message"]
     assert (await client.json("POST", MESSAGES, data=body))[1]["text"] == "Hello."
+
+
+async def test_only_a_route_that_takes_files_takes_a_large_body_and_only_of_text_and_files(serve):
+    client = await serve("Seen.")
+    file = {"media_type": "application/zip", "data": "AAAA" * 6_000_000}
+    assert (await client.post("s", "messages", text="", attachments=[file], stream=False))[1]["text"] == "Seen."
+    assert (await client.post("s", "steer", text="x" * 2**20))[0] == 413
+    assert (await client.post("s", "add", text='\\",[{' * 300_000))[0] == 200
+    for route in (route for route in ROUTES if route.takes_files):
+        body = b'{"text": "\\\\", "messages": [' + b"{}," * 400_000 + b"{}]}"
+        status, refusal = await client.json("POST", route.path.format(session="s"), data=io.BytesIO(body))
+        assert status == 413
+        assert "Apart from its text" in str(refusal)
+
+
+def test_a_body_is_measured_alike_wherever_it_is_split():
+    rng = random.Random(1)
+    for _ in range(300):
+        texts = ["".join(rng.choices('\\"a,', k=rng.randrange(6))) for _ in range(5)]
+        body, structure = bytearray(json.dumps(texts).encode()), _Structure(most=1000)
+        for end in [*sorted(rng.sample(range(len(body)), 8)), len(body)]:
+            structure.check(body[:end])
+        assert structure._size == len(json.dumps([""] * 5))
+
+
+async def test_one_tenants_large_requests_wait_for_each_other_and_for_nobody_elses(serve, monkeypatch):
+    monkeypatch.setattr("ethos_runtime.server.bodies._LARGEST_BODIES_AT_ONCE", 1)
+    tokens = [{"secret": TOKEN, "tenant": "acme"}, {"secret": USER_TOKEN, "tenant": "globex"}]
+    client = await serve(endless, settings={"tokens": tokens, "max_body_bytes": 2_000_000})
+    body = json.dumps({"text": "x" * 1_100_000}).encode()
+
+    async def add(token):
+        return (await client.json("POST", path_of("t", "add"), data=io.BytesIO(body), token=token))[0]
+
+    file = {"media_type": "application/zip", "data": "AAAA" * 300_000}
+    async with client.message("s", "go", body={"attachments": [file]}) as events:
+        await eventually(lambda: client.model.requests)
+        assert [await add(TOKEN), await add(USER_TOKEN)] == [429, 200]
+        await client.post("s", "cancel")
+        await until(events, "turn_end")
+    await eventually(lambda: client.server.api.streams.open == 0)
+    assert await add(TOKEN) == 200
 
 
 async def test_a_body_that_never_ends_gets_408(serve):

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from ethos_runtime import ToolContext, tool
+from ethos_runtime import Attachment, ToolContext, tool
 from ethos_runtime.agent.requests import request_to_dict
 from ethos_runtime.providers import Usage
 from ethos_runtime.testing import call
@@ -61,6 +61,35 @@ async def test_any_file_can_be_attached_and_the_transcript_names_it(serve):
     assert "north,12" in client.model.requests[0].messages[0].text
     _, transcript = await client.json("GET", path_of("s", "messages"), token=USER_TOKEN)
     assert "sales.csv" in str(transcript["messages"][0]["files"])
+
+
+async def test_a_page_of_a_transcript_reads_little_more_than_it_shows(serve, store, monkeypatch):
+    monkeypatch.setattr("ethos_runtime.server.handlers.reading._PAGE_BYTES", 1_000_000)
+    client = await serve(store=store)
+    for number in range(30):
+        await client.runtime.session("s").add(str(number), attachments=[Attachment(bytes(300_000), "image/png")])
+    messages, read = client.runtime.store.messages, []
+
+    async def counted(*arguments, **options):
+        read.extend(found := await messages(*arguments, **options))
+        return found
+
+    client.runtime.store.messages = counted
+    _, page = await client.json("GET", path_of("s", "messages"), params={"start": 20, "limit": 1})
+    assert ([one["text"] for one in page["messages"]], page["next"], len(read)) == (["20"], 21, 2)
+    _, page = await client.json("GET", path_of("s", "messages"), params={"start": 20})
+    assert ([one["index"] for one in page["messages"]], page["next"]) == ([20, 21, 22], 23)
+
+
+@pytest.mark.parametrize("page_bytes", [1, 500, 10**6])
+async def test_what_the_runtime_told_the_model_is_on_no_users_page_wherever_it_starts(serve, monkeypatch, page_bytes):
+    monkeypatch.setattr("ethos_runtime.server.transcripts._PAGE_BYTES", page_bytes)
+    client = await serve(*["Not JSON.", "[1]"] * 4)
+    for number in range(4):
+        await client.runtime.session("s").ask(f"[{number}]", output=list[int])
+    for start in range(17):
+        _, page = await client.json("GET", path_of("s", "messages"), params={"start": start}, token=USER_TOKEN)
+        assert [one["index"] for one in page["messages"]] == [index for index in range(start, 16) if index % 4 != 2]
 
 
 async def test_a_file_that_a_turn_sent_can_be_fetched_from_any_server_until_its_sender_is_forgotten(serve):

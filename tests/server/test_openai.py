@@ -3,19 +3,17 @@
 import asyncio
 import base64
 import json
-from contextlib import AsyncExitStack
 
 import openai
 import pytest
 
-from ethos_runtime import ToolContext, tool
+from ethos_runtime import Halt, ToolContext, tool
 from ethos_runtime.events import MessageEvent, TextDelta
 from ethos_runtime.providers import Finish, Image, ProviderError, Usage
 from ethos_runtime.server.deltas import Restart, with_whole_deltas
 from ethos_runtime.testing import call
 from tests.support.machine import eventually
 from tests.support.manual import blocks
-from tests.support.serving import USER_TOKEN
 
 PNG = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
@@ -23,24 +21,16 @@ PNG = base64.b64decode(
 SESSION = {"X-Ethos-Session": "chat-1"}
 
 
-@pytest.fixture
-async def sdk(serve):
-    """Starts a server, and gives its usual client with the SDK's in `openai`."""
-    async with AsyncExitStack() as stack:
-
-        async def sdk(*replies, **arguments):
-            client = await serve(*replies, **arguments)
-            # The server speaks plain HTTP, and loading root certificates takes longer than most of these tests.
-            http = openai.DefaultAsyncHttpxClient(verify=False)
-            official = openai.AsyncOpenAI(base_url=f"{client.url}/v1", api_key=USER_TOKEN, http_client=http)
-            client.openai = await stack.enter_async_context(official)
-            return client
-
-        yield sdk
-
-
 def user(content, **more):
     return {"role": "user", "content": content, **more}
+
+
+def image(data):
+    return {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{base64.b64encode(data).decode()}"}}
+
+
+def schema(given):
+    return {"type": "json_schema", "json_schema": {"name": "answer", "strict": True, "schema": given}}
 
 
 def chat(client, *messages, **options):
@@ -81,7 +71,7 @@ async def test_the_sdk_holds_a_streamed_conversation_with_an_agent_that_runs_a_s
         tools=[stock],
         toolset=["stock", "run_code"],
     )
-    (model,) = [model async for model in client.openai.models.list()]
+    model, _ = [model async for model in client.openai.models.list()]
     assert (await client.openai.models.retrieve(model.id)).id == "test"
     messages = [user("How many?")]
     options = {"model": model.id, "messages": messages, "stream_options": {"include_usage": True}}
@@ -136,15 +126,7 @@ async def test_with_a_session_header_the_store_is_trusted_after_the_first_reques
     assert [text for _, text in shown(client.model.requests[-1])] == ["Before.", "Noted.", "1", "One.", "2"]
 
 
-async def test_a_history_that_was_refused_half_way_is_stored_whole_by_the_next_request(sdk):
-    client = await sdk("Done.", config={"sessions": {"max_message_chars": 10}})
-    with pytest.raises(openai.BadRequestError, match="max_message_chars"):
-        await chat(client, *map(user, ["1", "2" * 11, "3", "4"]), extra_headers=SESSION)
-    await chat(client, *map(user, "1234"), extra_headers=SESSION)
-    assert [text for _, text in shown(client.model.requests[0])] == list("1234")
-
-
-async def test_so_is_one_whose_client_left_half_way(sdk, monkeypatch):
+async def test_a_history_whose_client_left_half_way_is_stored_whole_by_the_next_request(sdk, monkeypatch):
     client, arrived, left = await sdk("Done."), asyncio.Event(), asyncio.Event()
     append = client.runtime.store.append
 
@@ -175,15 +157,14 @@ async def test_a_session_that_began_elsewhere_is_not_seeded(sdk):
 
 async def test_system_messages_add_to_the_instructions_and_images_reach_the_model(sdk):
     client = await sdk("A dot.")
-    image = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{base64.b64encode(PNG).decode()}"}}
     notes = {"type": "file", "file": {"filename": "a.txt", "file_data": "data:text/plain;base64,aW4gdGhlIGZpbGU="}}
     await chat(
         client,
         {"role": "system", "content": "Answer in French."},
-        user([image]),
+        user([image(PNG)]),
         {"role": "assistant", "content": None, "tool_calls": []},
         {"role": "developer", "content": [{"type": "text", "text": "Be brief."}]},
-        user([{"type": "text", "text": "And this?"}, image, notes]),
+        user([{"type": "text", "text": "And this?"}, image(PNG), notes]),
     )
     (request,) = client.model.requests
     assert "Answer in French.\n\nBe brief." in request.instructions + request.context
@@ -198,6 +179,114 @@ async def test_a_json_format_gives_json_alone(sdk, stream):
     text, _ = await answer(client, user("Count."), stream=stream, response_format=form)
     assert json.loads(text) == {"n": 5}
     assert '"required":["n"]' in client.model.requests[0].instructions + client.model.requests[0].context
+
+
+APPROVED = {"type": "object", "properties": {"approved": {"type": "boolean"}}, "required": ["approved"]}
+
+
+@both_ways
+@pytest.mark.parametrize("given", [APPROVED, {"$ref": "#/$defs/verdict", "$defs": {"verdict": APPROVED}}])
+async def test_an_answer_that_does_not_fit_the_schema_is_asked_for_again_and_never_passed_on(sdk, stream, given):
+    client = await sdk('{"approved": "no"}', '{"approved": false}', *["{}"] * 3)
+    reply = await answer(client, user("May I?"), stream=stream, response_format=schema(given))
+    assert reply == ('{"approved":false}', "stop")
+    assert '"no" is not of type "boolean", at $.approved' in client.model.requests[1].messages[-1].text
+    with pytest.raises(openai.APIError, match='"approved" is a required property'):
+        await answer(client, user("May I?"), stream=stream, response_format=schema(given))
+
+
+async def test_a_turn_that_stops_before_its_json_is_an_error(sdk):
+    client = await sdk(call("stock", sku="A-1"), tools=[stock], config={"limits": {"max_steps": 1}})
+    with pytest.raises(openai.APIError, match="1-step limit") as raised:
+        await chat(client, user("go"), response_format=schema(APPROVED))
+    assert raised.value.code == "turn_halted"
+
+
+async def test_a_schema_that_would_take_years_to_check_fails_its_own_turn_and_holds_up_nobody(sdk, monkeypatch):
+    monkeypatch.setattr("ethos_runtime.server.openai.schemas._SECONDS", 2)
+    doubling = {str(level): {"allOf": [{"$ref": f"#/$defs/{level + 1}"}] * 2} for level in range(60)}
+    endless = {"$ref": "#/$defs/0", "$defs": doubling | {"60": {"type": "object"}}}
+    client = await sdk("{}")
+    asking = asyncio.create_task(chat(client, user("go"), response_format=schema(endless)))
+    await eventually(lambda: client.model.requests or asking.done())
+    assert (await client.json("GET", "/health"))[0] == 200
+    with pytest.raises(openai.APIError, match="could not be checked"):
+        await asking
+
+
+async def test_each_model_has_a_twin_with_no_tools_and_tool_choice_takes_them_too(sdk):
+    client = await sdk("A title.", "One.", "Two.", tools=[stock])
+    assert [model.id async for model in client.openai.models.list()] == ["default", "default:no-tools"]
+    await client.openai.chat.completions.create(
+        model="default:no-tools", messages=[user("Name this chat.")], extra_headers=SESSION
+    )
+    await chat(client, user("1"), tool_choice="none", extra_headers=SESSION)
+    await chat(client, user("2"), tool_choice="auto", extra_headers=SESSION)
+    assert [len(request.tools) for request in client.model.requests] == [0, 0, 1]
+    assert [text for _, text in shown(client.model.requests[-1])] == ["1", "One.", "2"]
+
+
+async def test_a_chat_with_photos_goes_on_under_the_default_limits(sdk):
+    client, photos = await sdk("A cat."), [PNG + bytes([number]) * 3_000_000 for number in range(3)]
+    await chat(client, *(user([image(photo)]) for photo in photos))
+    (request,) = client.model.requests
+    assert [part.data for one in request.messages for part in one.parts if isinstance(part, Image)] == photos
+
+
+ODD_MESSAGES = [
+    user([{"type": "image_url", "image_url": {"url": "https://images.invalid/cat.png"}}]),
+    user([{"type": "image_url", "image_url": {"url": "data:image/png;base64,not base64!"}}]),
+    user([{"type": "file", "file": {"file_id": "file-1"}}]),
+    user([{"type": "hologram"}, None, 7]),
+    user({"text": 7}),
+    user([image(b"x")] * 501),
+    user([{}] * 1001),
+    user("x" * 1001),
+    {"role": "assistant", "content": [image(PNG)]},
+    {"role": "system", "content": [image(PNG)]},
+    {"role": ["narrator"], "content": "Once."},
+]
+
+
+async def test_no_earlier_message_ends_a_chat_and_both_sides_learn_what_was_left_out(serve):
+    client = await serve("Fish.", config={"sessions": {"max_message_chars": 1000}})
+    usable = [user("Half \ud83d", name=""), {"role": "function", "content": "5"}, user("Hi", name="Ada\n" * 500)]
+    body = {"model": "default", "messages": [*ODD_MESSAGES, *usable, user("What do they eat?")]}
+    async with client.request("POST", "/v1/chat/completions", json=body) as response:
+        assert (await response.json())["choices"][0]["message"]["content"] == "Fish."
+    assert set(response.headers["X-Ethos-Ignored"].split(",")) == {f"messages[{n}]" for n in range(len(ODD_MESSAGES))}
+    texts = [one.text for one in await client.runtime.session(response.headers["X-Ethos-Session"]).messages()]
+    assert all("left out" in text or text.endswith("[truncated]") for text in texts[:10])
+    assert texts[10:] == ["Half \ufffd", "A tool returned:\n5", "Hi", "What do they eat?", "Fish."]
+
+
+async def test_a_chat_that_is_too_long_loses_its_start(sdk, monkeypatch):
+    monkeypatch.setattr("ethos_runtime.server.chats.MOST_MESSAGES", 2)
+    client = await sdk("Done.")
+    await chat(client, *map(user, "12345"))
+    texts = [text for _, text in shown(client.model.requests[0])]
+    assert texts == ["[The 2 message(s) before this one were left out.]\n3", "4", "5"]
+
+
+async def test_an_earlier_message_that_middleware_refuses_is_left_out_and_no_other_is_stored_twice(sdk):
+    class Filter:
+        def on_message(self, turn, text):
+            if text == "rude":
+                raise Halt("Be polite.")
+            return text.replace("noise", "")
+
+    client, history = await sdk("Two.", "Three.", middleware=[Filter()]), list(map(user, ["1", "noise", "rude", "2"]))
+    await chat(client, *history, extra_headers=SESSION)
+    await chat(client, *history, {"role": "assistant", "content": "Two."}, user("3"), extra_headers=SESSION)
+    assert [text for _, text in shown(client.model.requests[-1])] == ["1", "2", "Two.", "3"]
+
+
+async def test_a_file_may_be_bare_base64_and_an_empty_user_is_nobody(sdk):
+    client = await sdk("Read.")
+    file = {"type": "file", "file": {"filename": "a.csv", "file_data": base64.encodebytes(b"north,12\n" * 9).decode()}}
+    await chat(client, user([file]), user="", extra_headers=SESSION)
+    asked, _ = await client.runtime.session("chat-1").messages()
+    assert (asked.sender, asked.files[0].media_type, asked.files[0].size) == (None, "text/csv", 81)
 
 
 async def test_a_chat_uis_request_for_a_title_gets_no_tools_and_stays_out_of_the_session(sdk):
@@ -304,7 +393,13 @@ REFUSED = [
         openai.BadRequestError,
         "no URL",
     ),
-    ({"messages": [user("x" * 2**20)]}, openai.APIStatusError, "max_body_bytes"),
+    ({"messages": [user("Hi"), user("x" * 2**21)]}, openai.BadRequestError, "max_message_chars"),
+    ({"messages": [{"role": "system", "content": "x" * 2**21}, user("Hi")]}, openai.BadRequestError, "instructions"),
+    ({"messages": [user("Hi"), user([image(b"x")] * 501)]}, openai.BadRequestError, "500 images"),
+    ({"messages": [user([image(b"x")] * 7000)]}, openai.BadRequestError, "1,000 parts"),
+    ({"messages": [user([{"type": "hologram"}])]}, openai.BadRequestError, "only text"),
+    ({"response_format": schema({"type": "decimal"})}, openai.BadRequestError, "Schema cannot be used"),
+    ({"response_format": schema({"$ref": "#/$defs/none"})}, openai.BadRequestError, "Schema cannot be used"),
 ]
 
 

@@ -11,6 +11,7 @@ from aiohttp import web
 from ethos_runtime import ConfigError, Route, ToolContext, hookimpl, tool
 from ethos_runtime.events import event_to_dict
 from ethos_runtime.providers import Usage
+from ethos_runtime.server.openai.stored_responses import id_of
 from ethos_runtime.testing import call
 from tests.support.machine import eventually
 from tests.support.serving import TOKEN, Client, path_of, serve_process, until
@@ -70,6 +71,9 @@ def requests_for(name, turn, call_id):
         ("DELETE", "/v1/sessions/{session}/schedules/{job}"): {},
         ("POST", "/v1/prune"): {"json": {"older_than_days": 0}},
         ("POST", "/v1/ag-ui"): {"json": {"threadId": name, "runId": "r", "messages": [repeat | {"id": "m"}]}},
+        ("POST", "/v1/responses"): {
+            "json": {"model": "default", "input": "Repeat.", "previous_response_id": id_of("resp", name, turn)}
+        },
         ("POST", "/v1/chat/completions"): {
             "json": {"model": "default", "messages": [repeat]},
             "headers": {"X-Ethos-Session": name},

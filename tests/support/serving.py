@@ -1,6 +1,7 @@
 """A client for `ethos serve`, and the command itself on loopback."""
 
 import asyncio
+import io
 import json
 import os
 import socket
@@ -62,6 +63,9 @@ class Client:
         token = self.token if token is ... else token
         usual = {"Authorization": token and f"Bearer {token}", "Idempotency-Key": key, "Last-Event-ID": last}
         headers = {name: value for name, value in (usual | (headers or {})).items() if value is not None}
+        if arguments.get("json") is not None:  # aiohttp warns of a large body unless it comes from a file
+            arguments["data"] = io.BytesIO(json.dumps(arguments.pop("json")).encode())
+            headers.setdefault("Content-Type", "application/json")
         return self.http.request(method, f"{self.url}{path}", headers=headers, **arguments)
 
     async def json(self, method, path, **arguments):

@@ -18,7 +18,7 @@ from ...events import (
     event_to_dict,
 )
 from ...store import Store
-from ...text import to_json
+from ...text import clip, to_json
 from ...tools.holding import PENDING
 from ...tools.turn_result import TurnResult
 from ..deltas import Restart, with_whole_deltas
@@ -26,6 +26,7 @@ from .inputs import Planned
 from .interrupts import interrupts_for
 from .whole import WholeCalls
 
+_NOTICE_CHARS = 2000
 _HEADER_FIELDS = ("v", "type", "session", "tenant", "audience", "seq", "cursor")
 
 
@@ -44,7 +45,8 @@ class Encoder:
 
     def __init__(self, store: Store, run: agui.RunAgentInput, planned: Planned) -> None:
         self._run, self._turn, self._held = run, planned.turn, planned.held
-        self._whole = WholeCalls(store, planned.turn)
+        self._whole = WholeCalls(store, planned.turn, planned.message_count)
+        self._notices = dict(planned.notices)
         # The calls that the client has been shown, and has had no result for.
         self._open_calls = set(planned.held)
         # The id of the model's reply that is under way, which its text and its calls share.
@@ -54,9 +56,11 @@ class Encoder:
     async def events(self) -> AsyncGenerator[agui.BaseEvent]:
         yield _started(self._run)
         if self._run.tools:
-            names = ", ".join(tool.name for tool in self._run.tools)
-            message = f"The agent has only its own tools, and was not offered these: {names}."
-            yield agui.CustomEvent(name="ethos.notice", value={"kind": "tools", "message": message})
+            names = clip(", ".join(tool.name for tool in self._run.tools), _NOTICE_CHARS)
+            self._notices["tools"] = f"The agent has only its own tools, and was not offered these: {names}."
+        for kind, message in self._notices.items():
+            if message:
+                yield agui.CustomEvent(name="ethos.notice", value={"kind": kind, "message": message})
         async for event in with_whole_deltas(self._turn.events("user")):
             async for encoded in self._encode(event):
                 yield encoded
@@ -100,6 +104,10 @@ class Encoder:
         return agui.ToolCallResultEvent(message_id=_new_id(), tool_call_id=call_id, content=content, role="tool")
 
     def _ending(self, result: TurnResult) -> Iterator[agui.BaseEvent]:
+        if result.turn != self._turn.id and result.text:  # the same message came twice at once, and ran once
+            yield agui.TextMessageStartEvent(message_id=self._reply, role="assistant")
+            yield agui.TextMessageContentEvent(message_id=self._reply, delta=result.text)
+            yield agui.TextMessageEndEvent(message_id=self._reply)
         for file in result.attachments:
             value = {"name": file.name, "mimeType": file.media_type, "data": base64.b64encode(file.data).decode()}
             yield agui.CustomEvent(name="ethos.file", value=value)

@@ -25,7 +25,8 @@ async def run_agent(
     """
     async with AsyncExitStack() as stack:
         try:
-            planned = await plan_turn(runtime, session, run, options)
+            messages = [message.model_dump(by_alias=True) for message in run.messages]
+            planned = await plan_turn(runtime, session, run, messages, options)
             await stack.enter_async_context(planned.turn)
         except (ConfigError, SessionBusy) as error:
             events = refused(run, error)

@@ -23,8 +23,9 @@ class WholeCalls:
 
     _store: Store
     _turn: Turn
+    # How many of the session's messages are known to be earlier turns', or have been read.
+    _read: int
     _parts: list[Part] = field(init=False, factory=list)
-    _read: int = field(init=False, default=0)
 
     async def args(self, start: ToolStart) -> str:
         def args_in(part: Part) -> str | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from aiohttp import web
 
@@ -11,7 +11,8 @@ from ...errors import ConfigError
 from ...session.turn import TurnOptions
 from .. import shapes
 from ..api import Api
-from ..call import Call
+from ..call import Call, convert
+from ..chats import MOST_PARTS
 from ..refusal import Refusal
 from ..sse import data_frame
 
@@ -26,12 +27,13 @@ async def run(api: Api, call: Call) -> web.StreamResponse:
     from ..ag_ui.encoding import Encoder, refused
     from ..ag_ui.inputs import plan_turn
 
-    query, given = call.query(shapes.RunQuery), _read(await call.raw_body())
+    query, (given, messages) = call.query(shapes.RunQuery), _read(await call.json_object())
     session = await api.session(call, given.thread_id, personality=query.personality)
     options = TurnOptions(sender=query.sender, approve=api.approver(deferring=True))
     with api.streams.place():
+        api.turns.check_room()  # before the history is touched
         try:
-            planned = await plan_turn(api.runtime, session, given, options)
+            planned = await plan_turn(api.runtime, session, given, messages, options)
         except ConfigError as error:
             return await api.streams.send(call.request, refused(given, error), _frame)
         if planned.approves:
@@ -43,16 +45,22 @@ async def run(api: Api, call: Call) -> web.StreamResponse:
             planned.turn.cancel()  # leaving is how an AG-UI client says stop
 
 
-def _read(body: bytes) -> RunAgentInput:
+def _read(body: dict[str, Any]) -> tuple[RunAgentInput, list[dict[str, Any]]]:
+    """pydantic builds every error that it finds, so it is given only lists of bounded length."""
     from ag_ui.core import RunAgentInput
     from pydantic import ValidationError
 
+    messages = convert(body, shapes.RunBody).messages
+    newest = [message for message in messages[-1:] if message.get("role") == "user"]
+    if newest and isinstance(content := newest[0].get("content"), list) and len(content) > MOST_PARTS:
+        raise Refusal(400, f"A message has at most {MOST_PARTS:,} parts, not {len(content):,}.")
     try:
-        return RunAgentInput.model_validate_json(body)
+        return RunAgentInput.model_validate(body | {"messages": newest}), messages
     except ValidationError as error:
-        first = error.errors()[0]
-        where = ".".join(map(str, first["loc"])) or "the body"
-        raise Refusal(400, f"The body is not a RunAgentInput. In {where}: {first['msg']}") from None
+        # The deepest, since a union also reports each of the choices that was never meant.
+        fault = max(error.errors(include_url=False, include_input=False), key=lambda one: len(one["loc"]))
+        where = ".".join(map(str, fault["loc"])).replace("messages.0", f"messages.{len(messages) - 1}", 1)
+        raise Refusal(400, f"The body is not a RunAgentInput. In {where}: {fault['msg']}") from None
 
 
 def _frame(event: BaseEvent) -> bytes:

@@ -9,18 +9,19 @@ from ...tools import Approval, ToolError
 from ...tools.result import as_result
 from .. import shapes
 from ..api import Api
-from ..call import Call, respond
+from ..call import Call, respond_with_list
 from ..refusal import Refusal
 from ..results import pending_shape
 from .conversation import deliver, turn_options
 
 
-async def list_pending(api: Api, call: Call) -> web.Response:
+async def list_pending(api: Api, call: Call) -> web.StreamResponse:
     """List held calls."""
     api.store_that(KeepsRecords, "hold pauses")
     tenant = call.tenancy.choose(call.query(shapes.TenantQuery).tenant)
     pending = await api.runtime.pending(session=await api.session_filter(call), tenant=tenant)
-    return respond(shapes.PendingList([pending_shape(held, call.tenancy.name_of(held.session)) for held in pending]))
+    shown = (pending_shape(held, call.tenancy.name_of(held.session)) for held in pending)
+    return await respond_with_list(call, "pending", shown)
 
 
 async def resume(api: Api, call: Call) -> web.StreamResponse:

@@ -1,23 +1,25 @@
 """Routes that read what is stored."""
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from aiohttp import web
-from attrs import evolve
 
 from ...eventlog.reading import check_types, read_events
-from ...events import Event, Steer, TurnStart
+from ...events import Event
 from ...providers import Message
-from ...providers.messages import Thinking, ToolUse, message_to_dict
-from ...runtime import Runtime
+from ...providers.messages import message_to_dict
 from ...store import QueriesLog
 from ...store.abilities import rewound_turns
-from ...text import map_strings
+from ...text import map_strings, to_json
 from .. import shapes
 from ..api import Api
 from ..call import Call, respond
 from ..results import mask_key_shapes
+from ..transcripts import read_transcript
+
+_PAGE_BYTES = 4 * 2**20
+_MORE_THAN_ANY_INDEX = 2**31
 
 
 async def sessions(api: Api, call: Call) -> web.Response:
@@ -71,34 +73,16 @@ async def transcript(api: Api, call: Call) -> web.Response:
     """Read a session's transcript, oldest first."""
     query, session = call.query(shapes.TranscriptQuery), await api.session(call)
     whole = call.audience(query.audience) == "internal"
-    messages, rewound = await session.messages(), await rewound_turns(api.runtime.store, session.id)
-    numbered = enumerate(messages) if whole else await _said(api.runtime, session.id, messages)
-    visible = [(index, message) for index, message in numbered if index >= query.start]
-    page = [_shown(index, message, rewound) for index, message in visible[: query.limit]]
-    return respond(shapes.Transcript(page, next=visible[query.limit][0] if len(visible) > query.limit else None))
-
-
-async def _said(runtime: Runtime, session: str, messages: Sequence[Message]) -> list[tuple[int, Message]]:
-    """What people and the agent said to each other, without reasoning, calls, or what the runtime told the model."""
-    logged: dict[str | None, set[str]] = {}
-    async for event in runtime.events(session=session, types=("turn_start", "steer")):
-        if isinstance(event, TurnStart | Steer):
-            logged.setdefault(event.turn, set()).add(event.text)
-
-    def is_a_persons(message: Message) -> bool:
-        """The runtime's own messages have the user's role too, but no sender and no event."""
-        if message.sender is not None or message.files or not message.text:
-            return True
-        if message.turn not in logged:  # pruned. Those of the runtime's that quote a tool open with a bracket
-            return not message.text.startswith("[")
-        return mask_key_shapes(message.text) in logged[message.turn]
-
-    said = []
-    for index, message in enumerate(messages):
-        parts = tuple(part for part in message.parts if not isinstance(part, Thinking | ToolUse))
-        if (message.role == "assistant" and parts) or (message.role == "user" and is_a_persons(message)):
-            said.append((index, evolve(message, parts=parts)))
-    return said
+    rewound = await rewound_turns(api.runtime.store, session.id)
+    page: list[shapes.TranscriptMessage] = []
+    start, size = min(query.start, _MORE_THAN_ANY_INDEX), 0
+    async with aclosing(read_transcript(api.runtime.store, session.id, start, whole=whole)) as messages:
+        async for index, message in messages:
+            if len(page) == query.limit or size >= _PAGE_BYTES:
+                return respond(shapes.Transcript(page, next=index))
+            page.append(_shown(index, message, rewound))
+            size += len(to_json([page[-1].parts, page[-1].files]))
+    return respond(shapes.Transcript(page, next=None))
 
 
 def _shown(index: int, message: Message, rewound: set[str]) -> shapes.TranscriptMessage:

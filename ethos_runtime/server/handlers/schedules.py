@@ -8,7 +8,7 @@ from ...store import KeepsRecords, StoreError
 from ...store.shared import wrong_tenant
 from .. import shapes
 from ..api import Api
-from ..call import Call, respond
+from ..call import Call, respond, respond_with_list
 from ..refusal import Refusal
 
 _PURPOSE = "keep scheduled jobs"
@@ -38,12 +38,12 @@ async def add_job(api: Api, call: Call) -> web.Response:
     return respond(_shown(api, call, job))
 
 
-async def list_jobs(api: Api, call: Call) -> web.Response:
+async def list_jobs(api: Api, call: Call) -> web.StreamResponse:
     """List jobs, soonest first."""
     api.store_that(KeepsRecords, _PURPOSE)
     tenant = call.tenancy.choose(call.query(shapes.TenantQuery).tenant)
     jobs = await api.runtime.schedules(session=await api.session_filter(call), tenant=tenant)
-    return respond(shapes.JobList([_shown(api, call, job) for job in jobs]))
+    return await respond_with_list(call, "jobs", (_shown(api, call, job) for job in jobs))
 
 
 async def cancel_job(api: Api, call: Call) -> web.Response:

@@ -1,1 +1,1 @@
-"""The OpenAI-compatible endpoint, where the name of a model is a personality."""
+"""OpenAI's Chat Completions and Responses, where the name of a model is a personality."""

@@ -1,89 +1,146 @@
-"""The routes of the OpenAI-compatible endpoint."""
+"""The routes of the OpenAI-compatible endpoints. A model's name is a personality's id."""
 
 import asyncio
 import secrets
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 from urllib.parse import quote
 
 from aiohttp import web
 from attrs import evolve
+from msgspec import Struct
 
 from ...runtime import Runtime
 from ...session.session import Session
 from ...session.turn import TurnOptions
 from ..api import Api
-from ..call import Call, decode, respond
+from ..call import Call, convert, respond
+from ..chats import ChatEntry, Importer, check_instructions
 from ..refusal import Refusal
-from ..sse import data_frame
-from . import shapes
-from .prompt import Prompt, read_prompt
+from . import completions, responses, shapes
+from .prompt import Prompt, chat_prompt, referred_to, response_prompt
 from .reply import Answering
+from .stored_responses import StoredResponses
 
+_NO_TOOLS = ":no-tools"
 _IGNORED_HEADER = "X-Ethos-Ignored"
 # The key of a message that seeds a session ends with its index, or with "last".
 _SEED_KEY = "openai-seed:{}"
 
 
 async def list_models(api: Api, call: Call) -> web.Response:
-    """List the personalities that are offered, as OpenAI models."""
-    return respond(shapes.ModelList([shapes.Model(name) for name in api.personalities]))
+    """List the personalities that are offered, as OpenAI models, and then each of them without its tools."""
+    return respond(shapes.ModelList([shapes.Model(name) for name in _models(api)]))
 
 
 async def get_model(api: Api, call: Call) -> web.Response:
     """Look up one personality, as an OpenAI model."""
-    _check_offered(api, call.path["model"])
+    _personality_of(api, call.path["model"])
     return respond(shapes.Model(call.path["model"]))
 
 
 async def complete(api: Api, call: Call) -> web.StreamResponse:
     """Run a turn as an OpenAI chat completion. The turn is cancelled if the client leaves."""
-    body = await call.raw_body()
-    request, name = decode(body, shapes.ChatRequest), call.headers(shapes.ChatHeaders).session
-    _check_offered(api, request.model)
-    prompt = read_prompt(request)
-    if name is None or prompt.is_housekeeping:
-        name = f"openai:{secrets.token_hex(12)}"
-    session = await api.session(call, name, personality=request.model)
-    if prompt.is_housekeeping:
-        session = _without_tools(api, call, session, request.model)
+    given = await call.json_object()
+    request = convert(given, shapes.ChatRequest)
+    prompt = await asyncio.to_thread(chat_prompt, request)
+    with_usage = bool(request.stream_options and request.stream_options.include_usage)
+    chunks = partial(completions.chunks, with_usage=with_usage)
+    return await _run(api, call, request, prompt, _unknown_fields(given, request), completions.completion, chunks)
+
+
+async def create_response(api: Api, call: Call) -> web.StreamResponse:
+    """Run a turn as a response of OpenAI's Responses API. The turn is cancelled if the client leaves."""
+    given = await call.json_object()
+    request, stored = convert(given, shapes.ResponseRequest), StoredResponses(api, call)
+    if request.conversation:
+        raise Refusal(400, f"The server has no `conversation`. Name a session in the header {shapes.SESSION_HEADER}.")
+    items = [] if isinstance(request.input, str) else request.input
+    replies = await stored.replies(filter(None, map(referred_to, items)))
+    prompt = await asyncio.to_thread(response_prompt, request, replies)
+    if request.previous_response_id:
+        prompt = evolve(prompt, earlier=[*await stored.history(request.previous_response_id), *prompt.earlier])
+    return await _run(api, call, request, prompt, _unknown_fields(given, request), responses.response, responses.events)
+
+
+async def _run(
+    api: Api,
+    call: Call,
+    request: shapes.TurnRequest,
+    prompt: Prompt,
+    ignored: list[str],
+    whole: Callable[[Answering], Awaitable[Struct]],
+    frames: Callable[[Answering], AsyncGenerator[bytes]],
+) -> web.StreamResponse:
+    name, session = await _session_for(api, call, request, prompt)
+    importer = Importer(session, api.runtime.config.sessions, request.user or None)
+    last = await asyncio.to_thread(prompt.last.as_newest, importer.limits)
     options = TurnOptions(
-        sender=request.user,
-        sender_name=prompt.last.name,
-        attachments=prompt.last.files,
-        instructions=prompt.instructions,
+        sender=importer.sender,
+        sender_name=last.name,
+        attachments=last.files,
+        instructions=await asyncio.to_thread(_instructions, prompt, importer),
         approve=api.approver(deferring=True),
         output=dict[str, Any] if prompt.wants_json else None,
     )
-    turn = session.turn(prompt.last.text, **options)
-    headers = {shapes.SESSION_HEADER: name} | _ignored(body)
+    if prompt.schema is not None:
+        options["output"] = await api.schema_checks.output_for(prompt.schema)
+    turn = session.turn(last.text, **options)
     with api.streams.place() if request.stream else nullcontext():
         api.turns.check_room()
         if prompt.earlier and await _needs_seeding(api.runtime, session.id):
-            await _seed(session, prompt, request.user)
+            await _seed(importer, prompt.earlier)
+        headers = {shapes.SESSION_HEADER: name}
+        if ignored := ignored + importer.left_out:
+            headers[_IGNORED_HEADER] = quote(",".join(ignored)[:1000], safe=",[]", errors="replace")[:1000]
         ended = await api.start(turn, session, call.tenancy.tenant)
         answering = Answering(turn=turn, ended=ended, session=name, model=request.model, wants_json=prompt.wants_json)
         try:
-            if not request.stream:
-                return respond(await answering.completion(), headers)
-            with_usage = bool(request.stream_options and request.stream_options.include_usage)
-            return await api.streams.send(call.request, answering.chunks(with_usage=with_usage), _frame, headers)
+            if request.stream:
+                return await api.streams.send(call.request, frames(answering), bytes, headers)
+            return respond(await whole(answering), headers)
         finally:
             turn.cancel()  # leaving is the only way that such a client has to say stop
 
 
-def _check_offered(api: Api, model: str) -> None:
-    if model not in api.personalities:
-        message = f"There is no model {model!r}. Use {' or '.join(api.personalities)}."
-        raise Refusal(404, message, code="model_not_found")
+def _models(api: Api) -> dict[str, str]:
+    """The id of each model's personality."""
+    with_tools = {id: id for id in api.personalities}
+    return with_tools | {id + _NO_TOOLS: id for id in with_tools if id + _NO_TOOLS not in with_tools}
 
 
-def _without_tools(api: Api, call: Call, session: Session, model: str) -> Session:
-    """With its tools, an agent that is asked for a title might do again what the quoted chat asks for."""
-    personality = evolve(api.runtime.personality(api.personalities[model]), toolset=(), plugins=(), mcp_servers=())
-    return api.runtime.session(
-        session.id, personality=personality, workspace=call.workspace, tenant=call.tenancy.tenant
-    )
+def _personality_of(api: Api, model: str) -> str:
+    if model not in (models := _models(api)):
+        raise Refusal(404, f"There is no model {model!r}. Use {' or '.join(models)}.", code="model_not_found")
+    return models[model]
+
+
+async def _session_for(api: Api, call: Call, request: shapes.TurnRequest, prompt: Prompt) -> tuple[str, Session]:
+    """The caller's name for the session, and the session.
+
+    With its tools, an agent that is asked for a title might do again what the quoted chat asks for. Nor is such a
+    request a part of the chat, though a client may send it with the chat's headers.
+    """
+    id, name = _personality_of(api, request.model), call.headers(shapes.ChatHeaders).session
+    is_aside = id != request.model or prompt.is_housekeeping
+    if name is None or is_aside:
+        name = f"openai:{secrets.token_hex(12)}"
+    session = await api.session(call, name, personality=id)
+    if is_aside or request.tool_choice == "none":
+        toolless = evolve(api.runtime.personality(api.personalities[id]), toolset=(), plugins=(), mcp_servers=())
+        session = api.runtime.session(
+            session.id, personality=toolless, workspace=call.workspace, tenant=call.tenancy.tenant
+        )
+    return name, session
+
+
+def _instructions(prompt: Prompt, importer: Importer) -> str | None:
+    check_instructions("\n\n".join(entry.text for entry in prompt.system), importer.limits)
+    said = {entry.place: entry.as_earlier(importer.limits) for entry in prompt.system}
+    importer.left_out.extend(place for place in said if not said[place].whole)
+    return "\n\n".join(one.text for one in said.values() if one.text) or None
 
 
 async def _needs_seeding(runtime: Runtime, session: str) -> bool:
@@ -92,29 +149,20 @@ async def _needs_seeding(runtime: Runtime, session: str) -> bool:
         return True
     if await runtime.store.turn_for_key(session, _SEED_KEY.format("last")):
         return False
-    return await runtime.store.turn_for_key(session, _SEED_KEY.format(0)) is not None
+    if not await runtime.store.turn_for_key(session, _SEED_KEY.format(0)):
+        return False
+    # Middleware may have refused the last one, and then a model has been asked since.
+    return not await runtime.store.events(session=session, types=("usage",), limit=1)
 
 
-async def _seed(session: Session, prompt: Prompt, sender: str | None) -> None:
-    """Store the earlier messages, each once. One that middleware halts is left out, as when it was first sent."""
-    for index, said in enumerate(prompt.earlier):
-        key = _SEED_KEY.format("last" if said is prompt.earlier[-1] else index)
-        # If the client left in the middle of an addition, its key would stand for a cancelled turn for good.
-        added = await asyncio.shield(
-            session.add(
-                said.text, role=said.role, sender=sender, sender_name=said.name, attachments=said.files, key=key
-            )
-        )
-        if added.status in ("failed", "cancelled"):
-            raise Refusal(424, f"An earlier message could not be stored: {added.reason}", code=f"turn_{added.status}")
+async def _seed(importer: Importer, earlier: Sequence[ChatEntry]) -> None:
+    """Store the earlier messages, each once."""
+    entries = importer.recent(earlier)
+    for index, entry in enumerate(entries):
+        if failed := await importer.add(entry, _SEED_KEY.format("last" if entry is entries[-1] else index)):
+            raise Refusal(424, f"An earlier message could not be stored: {failed.reason}", code=f"turn_{failed.status}")
 
 
-def _ignored(body: bytes) -> dict[str, str]:
+def _unknown_fields(given: Mapping[str, object], request: Struct) -> list[str]:
     """Chat UIs always send settings that are the operator's here, so those are named rather than refused."""
-    given = decode(body, dict[str, Any])
-    names = [name for name in given if name not in shapes.ChatRequest.__struct_fields__ and given[name] is not None]
-    return {_IGNORED_HEADER: quote(",".join(names), safe=",")[:1000]} if names else {}
-
-
-def _frame(value: object) -> bytes:
-    return b"data: [DONE]\n\n" if value is None else data_frame(value)
+    return [name for name in given if name not in request.__struct_fields__ and given[name] is not None]

@@ -1,39 +1,31 @@
-"""Reads a chat request's messages as a history, a new message and instructions."""
+"""Reads a request of either of OpenAI's APIs as a history, a new message and instructions."""
 
-import base64
-import re
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal
 
 from attrs import frozen
 
-from ...text import to_json
-from ...tools import Attachment
+from ..chats import NOT_INLINE, ChatEntry, EncodedFile, Part, Unusable, parts_of
 from ..refusal import Refusal
-from .shapes import ChatMessage, ChatRequest, FilePart, ImagePart, TextPart
+from .shapes import ChatRequest, ResponseRequest
 
-_DATA_URL = re.compile(r"data:([\w.+-]+/[\w.+-]+)(?:;[^;,]*)*;base64,(.*)", re.DOTALL)
-
-
-@frozen(kw_only=True)
-class Said:
-    """One message, as a session takes it."""
-
-    role: Literal["user", "assistant"]
-    text: str
-    name: str | None
-    files: list[Attachment]
-
-    @property
-    def is_empty(self) -> bool:
-        return not (self.text.strip() or self.files)
+_ROLES: dict[str, Literal["system", "user", "assistant", "tool"]] = {
+    "system": "system",
+    "developer": "system",
+    "user": "user",
+    "assistant": "assistant",
+    "tool": "tool",
+    "function": "tool",
+}
 
 
 @frozen(kw_only=True)
 class Prompt:
-    earlier: list[Said]
-    last: Said
-    instructions: str | None
+    system: list[ChatEntry]
+    earlier: list[ChatEntry]
+    last: ChatEntry
     wants_json: bool
+    schema: dict[str, Any] | None
 
     @property
     def is_housekeeping(self) -> bool:
@@ -41,49 +33,78 @@ class Prompt:
         return not self.earlier and self.last.text.startswith("### Task:") and "<chat_history>" in self.last.text
 
 
-def read_prompt(request: ChatRequest) -> Prompt:
-    instructions = [_text(one) for one in request.messages if one.role in ("system", "developer")]
-    talk = [one for one in request.messages if one.role not in ("system", "developer")]
-    if not talk or talk[-1].role != "user" or (last := _said(talk[-1])).is_empty:
-        raise Refusal(400, "The last message must be the user's, with some text or a file.")
+def chat_prompt(request: ChatRequest) -> Prompt:
+    entries = [_entry(f"messages[{index}]", message) for index, message in enumerate(request.messages)]
     form = request.response_format
-    if form and form.json_schema:
-        instructions.append(f"Your final answer must fit this JSON Schema:\n{to_json(form.json_schema.get('schema'))}")
-    return Prompt(
-        earlier=[said for said in map(_said, talk[:-1]) if not said.is_empty],
-        last=last,
-        instructions="\n\n".join(instructions) or None,
-        wants_json=form is not None and form.type != "text",
+    return _prompt(
+        entries, form.type if form else "text", form.json_schema.schema if form and form.json_schema else None
     )
 
 
-def _said(message: ChatMessage) -> Said:
-    if message.role == "assistant":
-        return Said(role="assistant", text=_text(message), name=None, files=[])
-    if message.role == "tool":  # from a part of the chat that another model held
-        return Said(role="user", text=f"A tool returned:\n{_text(message)}", name=None, files=[])
-    files = []
-    for part in message.content if isinstance(message.content, list) else ():
-        if isinstance(part, ImagePart):
-            files.append(_attachment(part.image_url.url, None))
-        elif isinstance(part, FilePart):
-            files.append(_attachment(part.file.file_data, part.file.filename))
-    return Said(role="user", text=_text(message), name=message.name, files=files)
+def response_prompt(request: ResponseRequest, replies: Mapping[str, str]) -> Prompt:
+    """`replies` has the text of the earlier answers that the input names by their ids."""
+    items = [{"role": "user", "content": request.input}] if isinstance(request.input, str) else request.input
+    entries = [ChatEntry(place="instructions", role="system", parts=[request.instructions or ""])]
+    for index, item in enumerate(items):
+        if message := _as_message(item, replies):
+            entries.append(_entry(f"input[{index}]", message))
+    form = request.text.format if request.text else None
+    return _prompt(entries, form.type if form else "text", form.schema if form else None)
 
 
-def _text(message: ChatMessage) -> str:
-    if not isinstance(message.content, list):
-        return message.content or ""
-    texts = [part.text for part in message.content if isinstance(part, TextPart)]
-    if message.role != "user" and len(texts) < len(message.content):
-        raise Refusal(400, f"A message with the role {message.role} can hold only text. Put files in a user's message.")
-    return "\n".join(texts)
+def referred_to(item: Mapping[str, Any]) -> str | None:
+    """The id of the stored item that this one stands for. A reference need not state its type."""
+    is_reference = item.get("type") == "item_reference" or item.keys() <= {"id", "type"}
+    return item["id"] if is_reference and isinstance(item.get("id"), str) else None
 
 
-def _attachment(url: str, name: str | None) -> Attachment:
-    if not (found := _DATA_URL.fullmatch(url)):
-        raise Refusal(400, "The server fetches no URL. Send each image or file as data:<media type>;base64,<data>.")
-    try:
-        return Attachment(base64.b64decode("".join(found[2].split()), validate=True), found[1], name)
-    except ValueError as error:
-        raise Refusal(400, f"An image or a file is not valid base64: {error}.") from None
+def _prompt(entries: list[ChatEntry], form: str, schema: dict[str, Any] | None) -> Prompt:
+    talk = [entry for entry in entries if entry.role != "system"]
+    if not talk or talk[-1].role != "user":
+        raise Refusal(400, "The last message must be the user's, with some text or a file.")
+    return Prompt(
+        system=[entry for entry in entries if entry.role == "system"],
+        earlier=talk[:-1],
+        last=talk[-1],
+        wants_json=form != "text",
+        schema=schema if form == "json_schema" else None,
+    )
+
+
+def _as_message(item: Mapping[str, Any], replies: Mapping[str, str]) -> Mapping[str, Any] | None:
+    """None for another model's reasoning or call, as Chat Completions' `tool_calls` are passed over."""
+    if id := referred_to(item):
+        gone = Unusable("The server has no answer with this id. It may have been erased or pruned.")
+        return {"role": "assistant", "content": replies.get(id, gone)}
+    match item:
+        case {"type": "function_call_output" | "custom_tool_call_output"}:
+            return {"role": "tool", "content": item.get("output")}
+        case {"type": "reasoning" | "function_call" | "custom_tool_call"}:
+            return None
+    return item
+
+
+def _entry(place: str, message: Mapping[str, Any]) -> ChatEntry:
+    if not isinstance(role := message.get("role"), str) or role not in _ROLES:
+        return ChatEntry(
+            place=place, role="assistant", parts=[Unusable("It is of a kind that the server cannot read.")]
+        )
+    parts = parts_of(message.get("content"), _part)
+    return ChatEntry(place=place, role=_ROLES[role], parts=parts, name=message.get("name"))
+
+
+def _part(part: object) -> Part:
+    match part:
+        case str() | Unusable():
+            return part
+        case {"type": "text" | "input_text" | "output_text", "text": str(text)} | {"refusal": str(text)}:
+            return text
+        case {"image_url": str(url) | {"url": str(url)}}:
+            return EncodedFile(url) if url.startswith("data:") else NOT_INLINE
+        case {"file": {"file_data": str(data), **file}} | {"file_data": str(data), **file}:
+            return EncodedFile(data, name=file.get("filename"))
+        case {"input_audio": {"data": str(data), "format": str(kind)}}:
+            return EncodedFile(data, f"audio/{kind}")
+        case {"type": "image_url" | "input_image" | "file" | "input_file"}:
+            return NOT_INLINE
+    return Unusable("A message's content can be only text, images, audio and files.")

@@ -1,0 +1,101 @@
+"""Brings a session into step with the messages that its client has.
+
+A message's id is in the key of the turn that took it in, with a number that rises each time it is sent anew.
+"""
+
+import hashlib
+import itertools
+from collections.abc import Sequence
+from contextlib import aclosing
+from typing import NamedTuple
+
+from attrs import define, field
+
+from ...errors import ConfigError
+from ...runtime import Runtime
+from ...store.abilities import rewound_turns
+from ..chats import MOST_MESSAGES, ChatEntry, Importer
+from ..transcripts import read_transcript
+
+# Ends the key of a message that was only stored, and put to no model.
+_ADDED = ":added"
+
+
+class Identified(NamedTuple):
+    id: str
+    entry: ChatEntry
+
+
+class _Standing(NamedTuple):
+    """`turn` has the message, unless the model no longer sees it. `next_key` is free for sending it anew."""
+
+    turn: str | None
+    was_asked: bool
+    next_key: str
+
+
+@define
+class Thread:
+    _runtime: Runtime
+    _importer: Importer
+    _rewound: set[str] | None = field(default=None, init=False)
+
+    async def make_way_for(self, id: str) -> tuple[str, str | None]:
+        """Rewind to before the message if it is known, as for a regenerate or an edit.
+
+        Gives the key for its new turn, and what the rewind has to tell.
+        """
+        standing = await self._standing(id)
+        if standing.turn is None:
+            return standing.next_key, None
+        result = await self._importer.session.rewind(standing.turn)
+        if result.status != "completed":
+            raise ConfigError(f"The earlier answer could not be taken out: {result.reason}")
+        self._rewound = None
+        return standing.next_key, result.text
+
+    async def take_in(self, earlier: Sequence[Identified], *, only_if_empty: bool) -> None:
+        """Store those of the earlier messages that come after the last one which the session knows.
+
+        A session that knows none of them, and yet shows the model something, began elsewhere and is trusted.
+        """
+        unseen = None if only_if_empty else await self._after_last_known(earlier)
+        if unseen is None:
+            unseen = earlier if earlier and await self._is_empty() else []
+        ids = {entry.place: id for id, entry in unseen}
+        for entry in self._importer.recent([entry for _, entry in unseen]):
+            standing = await self._standing(ids[entry.place])
+            if standing.turn is None and (failed := await self._importer.add(entry, standing.next_key + _ADDED)):
+                raise ConfigError(f"An earlier message could not be stored: {failed.reason}")
+
+    async def _after_last_known(self, earlier: Sequence[Identified]) -> Sequence[Identified] | None:
+        for index in reversed(range(len(earlier))[-MOST_MESSAGES:]):
+            if (standing := await self._standing(earlier[index].id)).turn:
+                later = earlier[index + 1 :]
+                if standing.was_asked:  # what follows is the agent's own answer, under whatever ids
+                    return list(itertools.dropwhile(lambda message: message.entry.role != "user", later))
+                return later
+        return None
+
+    async def _is_empty(self) -> bool:
+        store, session = self._runtime.store, self._importer.session.id
+        rewound = await rewound_turns(store, session)
+        async with aclosing(read_transcript(store, session, whole=True)) as transcript:
+            async for _, message in transcript:
+                if message.turn not in rewound:
+                    return False
+        return True
+
+    async def _standing(self, id: str) -> _Standing:
+        store, session = self._runtime.store, self._importer.session.id
+        digest = hashlib.sha256(ascii(id).encode()).hexdigest()[:32]
+        turn, was_asked, number = None, False, 0
+        while True:
+            key = f"ag-ui:{digest}:{number}"
+            asked = await store.turn_for_key(session, key)
+            if not (found := asked or await store.turn_for_key(session, key + _ADDED)):
+                break
+            turn, was_asked, number = found, bool(asked), number + 1
+        if turn and self._rewound is None:
+            self._rewound = await rewound_turns(store, session)
+        return _Standing(None if turn in (self._rewound or ()) else turn, was_asked, key)

@@ -1,0 +1,56 @@
+"""Holds an answer to the JSON Schema that a client sent."""
+
+import asyncio
+import json
+import re
+import sys
+from asyncio.subprocess import DEVNULL, PIPE
+from contextlib import suppress
+from typing import Any
+
+from ...agent.output import JsonSchema
+from ...errors import ConfigError
+
+_MOST_CHARS = 200_000
+# A check takes at most the schema's size times the value's, unless the schema has one of these.
+_MAY_TAKE_FOR_EVER = re.compile(r'"(\$ref|\$dynamicRef|\$recursiveRef|pattern\w*|unevaluated\w+|regex)"')
+_MOST_CHARS_ON_THE_LOOP, _MOST_WORK_ON_THE_LOOP = 10_000, 5_000_000
+_MOST_PROCESSES = 4
+_SECONDS = 5
+
+
+class SchemaChecks:
+    """A few lines of schema can keep a validator busy for years, so such a check runs in a process that is timed."""
+
+    def __init__(self) -> None:
+        self._processes = asyncio.Semaphore(_MOST_PROCESSES)
+
+    async def output_for(self, schema: dict[str, Any]) -> JsonSchema:
+        """Raises ConfigError for a schema that no answer could be checked against."""
+        if (size := len(json.dumps(schema))) > _MOST_CHARS:
+            raise ConfigError(f"The JSON Schema has {size:,} characters, and the limit is {_MOST_CHARS:,}.")
+        if problem := await self._problem_with(schema, []):
+            raise ConfigError(f"The JSON Schema cannot be used: {problem}.")
+        return JsonSchema(schema, lambda value: self._problem_with(schema, [value]))
+
+    async def _problem_with(self, schema: dict[str, Any], values: list[Any]) -> str:
+        from . import schema_check
+
+        text = json.dumps(schema)
+        is_small = (
+            len(text) <= _MOST_CHARS_ON_THE_LOOP and len(text) * len(json.dumps(values)) <= _MOST_WORK_ON_THE_LOOP
+        )
+        if is_small and not _MAY_TAKE_FOR_EVER.search(text):
+            return schema_check.problem_with(schema, values)
+        async with self._processes:
+            command = sys.executable, "-P", schema_check.__file__, str(_SECONDS)
+            process = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL)
+            try:
+                answer, _ = await process.communicate(json.dumps([schema, values]).encode())
+            finally:
+                with suppress(ProcessLookupError):
+                    process.kill()
+                await process.wait()
+        if process.returncode:
+            raise ConfigError(f"The JSON Schema could not be checked within {_SECONDS} s. Simplify it.")
+        return str(json.loads(answer))
