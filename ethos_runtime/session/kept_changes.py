@@ -166,12 +166,16 @@ async def _discard(record: StoredRecord) -> bool:
 
 
 class _OldVersion(msgspec.Struct):
+    """`identity` is "folder", a digest, or else an inode, a size and a time."""
+
     identity: str
     mode: int = 0
     content: bytes | None = None
 
 
 class _OldChange(msgspec.Struct):
+    """What one turn did to one path."""
+
     before: _OldVersion | None
     after: _OldVersion | None
     disturbed: bool = False
