@@ -10,6 +10,7 @@ from datetime import datetime
 from sqlite3 import Connection
 from typing import Any, NamedTuple, TypeVar
 
+import msgspec
 from attrs import define, field
 
 from ..contract import Batch, StoreFull
@@ -187,9 +188,10 @@ def _find_leftovers(db: Connection, me: leases.Holder, session: str) -> list[_Le
     keys = [key for (key,) in db.execute(stale, [session])]
     of_kind = "FROM records WHERE kind = ? AND session = ?"
     unlisted = {key for (key,) in db.execute(f"SELECT key {of_kind}", [RecordKind.REQUEST_PIECE, session])}
-    with closing(db.execute(f"SELECT data {of_kind}", [RecordKind.REQUEST, session])) as requests:
-        while unlisted and (page := requests.fetchmany(100)):
-            unlisted -= Pruning.pieces_of(json.loads(data) for (data,) in page)
+    lists = f"SELECT coalesce(json_extract(data, '$.pieces'), '[]') {of_kind}"
+    with closing(db.execute(lists, [RecordKind.REQUEST, session])) as requests:
+        while unlisted and (request := requests.fetchone()):
+            unlisted.difference_update(msgspec.json.decode(request[0]))
     pieces = sorted(unlisted)
     starts = range(0, max(len(keys), len(pieces)), _LEFTOVERS_PER_WRITE)
     parts = [slice(start, start + _LEFTOVERS_PER_WRITE) for start in starts]
