@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
 
 from ..concurrency import stop
@@ -12,6 +12,7 @@ from ..errors import describe
 from ..mistakes import check_lists, wrong_type
 from ..store import Batch, KeepsRecords, PruneReport, Prunes, Store
 from ..store.abilities import require
+from ..store.contract import StoreFull
 from ..store.saved_files import erase_files, has_any_files, with_files
 from .kept_changes import erasing_old_contents
 from .pauses.records import drop_expired
@@ -36,7 +37,8 @@ async def prune(services: Services, older_than: timedelta, ignore_sinks: Collect
     older_than = min(older_than, timedelta(seconds=time.time()))  # a greater age may lead to no date at all
     pruner = require(store, Prunes, "prune")
     if isinstance(store, KeepsRecords):
-        await drop_expired(store, datetime.now(UTC) - older_than)
+        with suppress(StoreFull):  # their sessions are spared this time, and the others make room
+            await drop_expired(store, datetime.now(UTC) - older_than)
     had_files: list[str] = []
     if await asyncio.to_thread(has_any_files, home):
         had_files = await asyncio.to_thread(with_files, home, [info.id for info in await store.sessions()])
@@ -93,7 +95,11 @@ async def _keep_pruning(services: Services, age: timedelta) -> None:
 
 async def _prune_if_due(store: Store, interval: float, prune: Callable[[], Awaitable[PruneReport]]) -> float:
     """Gives the seconds until the next run is due."""
-    lease = await store.acquire(_LEASE_NAME)
+    try:
+        lease = await store.acquire(_LEASE_NAME)
+    except StoreFull:  # it does no harm if several workers prune at once
+        await prune()
+        return min(interval, _RETRY_SECONDS)
     try:
         since_last: float = time.time() - lease.state.get("pruned_at", 0)
         if 0 <= since_last < interval:

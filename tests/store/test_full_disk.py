@@ -13,7 +13,7 @@ import pytest
 
 from ethos_runtime import Attachment, Runtime
 from ethos_runtime.testing import ScriptedModel
-from tests.support.machine import require
+from tests.support.machine import eventually, require
 
 MB = 2**20
 
@@ -62,6 +62,16 @@ async def another_program_fills_it_and_most_of_the_store_stays(disk):
         assert {(await ask(runtime, "recent")).status for _ in range(35)} == {"completed"}
 
 
+async def retain_days_is_set(disk):
+    async with Runtime(tools=[], home=disk) as runtime:
+        for number in range(20):
+            await ask(runtime, str(number))
+    (disk / "ethos.toml").write_text("[sessions]\nretain_days = 0.000001")
+    fill_with_another_file(disk)
+    async with Runtime(tools=[], home=disk):
+        await eventually(lambda: (disk / "sessions.db").stat().st_size < MB)
+
+
 async def a_session_is_erased(disk):
     async with Runtime(tools=[], home=disk) as runtime:
         await ask(runtime, "s")
@@ -76,6 +86,7 @@ async def a_session_is_erased(disk):
     [
         the_store_fills_the_disk,
         another_program_fills_it_and_most_of_the_store_stays,
+        retain_days_is_set,
         a_session_is_erased,
     ],
 )
