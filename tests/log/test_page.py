@@ -42,7 +42,8 @@ async def test_the_page_works_in_a_browser_and_text_stays_text(record, quick_eth
     await inner.last.locator("summary").click()
     error = await inner.last.locator(".caption").inner_text()
     returned = 10_000 + int(error.split()[2])
-    assert kept == f"{returned - 2:,} of {returned:,} characters"
+    result = "10\n[note] 1 of the script's tool calls failed: 1 not_found."
+    assert kept == f"{returned - len(result):,} of {returned:,} characters"
 
     assert await tab.text_content(".said .prompt") == markup.replace("\x1b", "\\x1b")
     assert await tab.locator("script, img, i, a[href^=javascript]").count() == 0

@@ -104,7 +104,8 @@ async def test_the_clients_user_is_asked_while_the_script_waits(serve_here, fake
         return types.ElicitResult(action=action, content=content)
 
     async with serve_here(sandbox="embedded", mode=mode, elicitation_callback=on_form) as client:
-        assert text(await client.call_tool("run_code", {"code": WRITES})) == "['tool_blocked', None, None, None]"
+        said = text(await client.call_tool("run_code", {"code": WRITES}))
+        assert said == "['tool_blocked', None, None, None]\n[note] 1 of the script's tool calls failed: 1 tool_blocked."
         assert "blue" in text(await client.call_tool("clarify", {"question": "Which colour?"}))
     assert len(asked) == 4
     assert "mcp__fake__pid" in asked[0]

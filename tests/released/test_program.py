@@ -141,7 +141,7 @@ async def test_a_turn_can_be_steered_and_cancelled(library):
 
 async def test_a_script_calls_tools_from_the_third_partys_sandbox(library):
     calls = [["shelf", {"title": "Emma"}], ["shelf", {"title": "Ulysses"}], ["bash", {"command": "true"}]]
-    found, missing, unlisted = json.loads((await library.run_script(json.dumps(calls), deps={"Emma": 4})).text)
+    found, missing, unlisted = json.loads((await library.run_script(json.dumps(calls), deps={"Emma": 4})).value)
     assert found["data"] == {"shelf": 4}
     assert missing["code"] == "not_found"
     assert not unlisted["ok"]

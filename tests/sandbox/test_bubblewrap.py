@@ -15,6 +15,7 @@ from tests.support.turns import printed
 
 pytestmark = pytest.mark.bubblewrap
 
+# The write waits in the state directory for the script to end, so that folder shows that the script runs.
 BUSY = "ethos.call('write_file', {'path': 'running', 'content': ''})\nwhile True: pass"
 FORKS = """
 import os, time
@@ -100,7 +101,7 @@ async def test_a_timeout_has_killed_the_script_when_its_result_comes(small):
 
 async def test_a_sandbox_that_is_killed_is_a_clear_failure_or_goes_unnoticed(small, workspace):
     running = asyncio.create_task(small.run_script(BUSY))
-    await eventually((workspace / "running").exists)
+    await eventually((workspace / ".ethos-state").exists)
     os.kill(bubblewrap_processes()[0], signal.SIGKILL)
     assert "process went away" in (await running).error
     await small.run_script("")
@@ -115,7 +116,7 @@ async def test_a_host_that_dies_takes_its_scripts_along(workspace, tmp_path):
     command = [sys.executable, "-m", "ethos_runtime", "script", "busy.py", "--sandbox", "bubblewrap", "-w", workspace]
     with subprocess.Popen(command, cwd=tmp_path) as host:
         try:
-            await eventually((workspace / "running").exists)
+            await eventually((workspace / ".ethos-state").exists)
             script = script_in(*bubblewrap_processes(host.pid))
         finally:
             host.send_signal(signal.SIGKILL)

@@ -14,6 +14,7 @@ from tests.support.machine import containers_of, eventually, remove_container
 pytestmark = pytest.mark.docker
 
 WHICH = "import os; print(os.readlink('/proc/self/ns/pid'), open('/proc/1/stat').read().split()[21])"
+# The write waits in the state directory for the script to end, so that folder shows that the script runs.
 BUSY = "ethos.call('write_file', {'path': 'running', 'content': ''})\nwhile True: pass"
 
 
@@ -49,7 +50,7 @@ async def test_an_idle_container_expires(open_runtime):
 async def test_a_container_removed_mid_script_is_a_clear_failure(open_runtime, workspace):
     runtime = await open_runtime()
     running = asyncio.create_task(runtime.run_script(BUSY))
-    await eventually((workspace / "running").exists)
+    await eventually((workspace / ".ethos-state").exists)
     await remove_container(*await containers_of())
     assert "container went away" in (await running).error
     assert (await runtime.run_script("print(1)")).text == "1"
@@ -112,7 +113,7 @@ async def test_scripts_fail_clearly_while_the_engine_is_away_and_work_once_it_is
         runtime = await open_runtime(sandbox="docker")
         await runtime.policy()
     running = asyncio.create_task(runtime.run_script(BUSY))
-    await eventually((workspace / "running").exists)
+    await eventually((workspace / ".ethos-state").exists)
     await relay.stop()
     assert "engine stopped" in (await running).error
     assert "No Docker engine answers" in (await runtime.run_script("print(1)")).error
@@ -130,7 +131,7 @@ async def test_a_host_that_dies_or_freezes_mid_script_leaves_no_container(worksp
     command = [sys.executable, "-m", "ethos_runtime", "script", "busy.py", "--config", "ethos.toml", "-w", workspace]
     with subprocess.Popen(command, cwd=tmp_path) as host:
         try:
-            await eventually((workspace / "running").exists)
+            await eventually((workspace / ".ethos-state").exists)
             assert await has_containers(1, host.pid)
             host.send_signal(blow)
             await eventually(lambda: has_containers(0, host.pid))

@@ -94,7 +94,7 @@ async def test_what_was_in_the_way_comes_back_when_the_change_fails(open_runtime
 
     fill(workspace)
     before = snapshot(workspace)
-    monkeypatch.setattr("ethos_runtime.workspace.changes.disk.put", full_disk)
+    monkeypatch.setattr("ethos_runtime.workspace.changes.commit._seal", full_disk)
     runtime = await open_runtime(sandbox="embedded")
     assert "No space left" in (await runtime.run_script(PRELUDE + ON_EVERY_SANDBOX[case], write=True)).error
     assert snapshot(workspace) == before
