@@ -109,6 +109,26 @@ async def test_a_button_that_is_altered_or_taken_to_another_chat_approves_nothin
 
 
 @any_service
+async def test_a_button_answers_only_the_calls_that_it_was_shown_with(bot, shop):
+    await shop.open()
+    bot.model.replies += [[call("refund", order="A-7"), call("refund", order="B-2")], "Both refunded."]
+    await bot.tell("Refund both.")
+    for_both = await bot.shows("Approve these 2 calls?")
+
+    # The session and the paused turn stay the same, so only the calls tell the old buttons from the new.
+    first, second = await bot.runtime.pending()
+    await bot.bot.resume(first.session, {first.call_id: True})
+    assert await bot.runtime.pending() == [second]
+    for data in list(for_both.buttons.values()):
+        assert "no longer open" in await bot.refusal(for_both, data)
+    assert shop.paid == ["A-7"]
+
+    await bot.press(await bot.shows("Approve this call?"), "Approve")
+    await bot.shows("Both refunded.")
+    assert shop.paid == ["A-7", "B-2"]
+
+
+@any_service
 async def test_each_of_two_open_requests_has_its_own_buttons_and_pending_shows_a_lost_one(bot, service, shop):
     await shop.open()
     first, second = await shop.request("A-7"), await shop.request("B-2")
