@@ -27,8 +27,6 @@ DISTRIBUTION = "ethos-runtime"
 HOOKS = tuple(name for name in vars(hookspecs) if name.startswith("ethos_"))
 # Running without the bundled safety rules must never be the quiet result of a broken install.
 _ESSENTIAL = "watchers"
-# Bundled plugins that the first release lacked. If another plugin has such a name, ours is called `ethos-<name>`.
-_ADDED_LATER = ("cron", "project", "skills", "todo")
 
 log = logging.getLogger("ethos_runtime")
 
@@ -64,13 +62,10 @@ class PluginHost:
         self._settings: dict[tuple[str, type], object] = {}
 
         points = sorted(entry_points(group=hookspecs.PROJECT), key=lambda point: point.name)
-        names = [*(point.name for point in points), *map(_name_of, given)]
         # Each reading of a distribution's name parses all of its metadata.
         distributions = {dist: dist.name if dist else None for dist in {point.dist for point in points}}
         for point in points:
-            distribution = distributions[point.dist]
-            gives_way = distribution == DISTRIBUTION and point.name in _ADDED_LATER and names.count(point.name) > 1
-            plugin = self._add(f"ethos-{point.name}" if gives_way else point.name, distribution)
+            plugin = self._add(point.name, distributions[point.dist])
             if plugin.name in config.disabled_plugins:
                 plugin.disabled = True
                 continue
@@ -139,7 +134,10 @@ class PluginHost:
             first, second = (
                 source or "Runtime(plugins=...)" for source in (self.plugins[name].distribution, distribution)
             )
-            raise ConfigError(f"Both {first} and {second} give a plugin named {name!r}. Rename or remove one.")
+            raise ConfigError(
+                f"Both {first} and {second} give a plugin named {name!r}. "
+                "Rename one, or add an installed one to disabled_plugins."
+            )
         plugin = self.plugins[name] = Plugin(name=name, distribution=distribution)
         return plugin
 

@@ -90,7 +90,7 @@ async def _examine_personality(runtime: Runtime) -> AsyncIterator[Finding]:
 async def _examine_sandbox(name: str, runtime: Runtime) -> Finding:
     """Whether it really starts. One that does not is only a warning, since the trial script tells of the chosen one."""
     try:
-        sandbox: Any = await open_sandbox(name, runtime.config.docker, runtime.config.scripts.packages, build=False)
+        sandbox = await open_sandbox(name, runtime.config.docker, runtime.config.scripts.packages, build=False)
         try:
             await sandbox.prove()
         finally:
@@ -98,6 +98,6 @@ async def _examine_sandbox(name: str, runtime: Runtime) -> Finding:
     except EthosError as error:
         return "warning", name, f"not usable. {error}"
     usable = f"usable, for {'a subset of Python' if name == 'embedded' else ', '.join(sandbox.runtimes)}"
-    if shortfall := getattr(sandbox, "shortfall", None):
-        return "warning", name, f"{usable}. {shortfall}"
+    if sandbox.shortfall:
+        return "warning", name, f"{usable}. {sandbox.shortfall}"
     return "ok", name, usable

@@ -3,21 +3,34 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Protocol
 
 from ..config.sandbox import DockerSettings, ScriptSettings
 from ..errors import ConfigError, did_you_mean
-from .contract import Exit, Sandbox, SandboxError, Script, ScriptHost
+from .contract import Sandbox, SandboxError
 
 if TYPE_CHECKING:
-    from .pool import PooledSandbox
+    from .queue import ScriptQueue
 
 # In the order that `auto` tries them.
 BUILT_IN = ("docker", "bubblewrap", "embedded")
 
 
-async def open_sandbox(name: str, settings: DockerSettings, packages: Sequence[str], *, build: bool) -> Sandbox:
+class BuiltInSandbox(Sandbox, Protocol):
+    """What our own sandboxes have besides."""
+
+    queue: ScriptQueue
+
+    @property
+    def shortfall(self) -> str | None:
+        """What scripts here lack of what the settings ask for."""
+
+    async def prove(self) -> None:
+        """Start as for a script. Raises SandboxError."""
+
+
+async def open_sandbox(name: str, settings: DockerSettings, packages: Sequence[str], *, build: bool) -> BuiltInSandbox:
     """One of BUILT_IN. With `build`, a missing image or set of packages is made. Raises SandboxError."""
     if name == "docker":
         from .docker.address import find_engine
@@ -45,11 +58,12 @@ class SandboxChoice:
         scripts: ScriptSettings | None = None,
     ) -> None:
         names = ["auto", *BUILT_IN, *plugged]
-        wanted = "embedded" if wanted == "monty" else wanted
         if isinstance(wanted, str) and wanted not in names:
             raise ConfigError(f"There is no sandbox {wanted!r}.{did_you_mean(wanted, names)} Use {', '.join(names)}.")
         self._wanted, self._settings, self._packages = wanted, settings, scripts.packages if scripts else ()
         self._chosen = plugged.get(wanted) if isinstance(wanted, str) else wanted
+        self._built_in: BuiltInSandbox | None = None
+        self._on_trial = False
         self._choosing = asyncio.Lock()
         self._notice: str | None = None
         if self._packages and (self._chosen or wanted == "embedded"):
@@ -61,8 +75,29 @@ class SandboxChoice:
     async def get(self) -> Sandbox:
         if self._chosen is None:
             async with self._choosing:
-                self._chosen = self._chosen or await self._choose()
+                self._chosen = self._built_in = self._built_in or await self._choose()
         return self._chosen
+
+    async def for_script(self) -> Sandbox:
+        """As `get`, except that `auto` gives Docker up if the first container cannot start.
+
+        Trying a container in `get` would add a third of a second to every program, even one that runs no script.
+        """
+        async with self._choosing:
+            if self._on_trial and (docker := self._built_in):
+                try:
+                    await docker.prove()
+                except SandboxError as error:
+                    self._chosen = self._built_in = await self._instead_of_docker(error)
+                    self._on_trial = False
+                    await docker.aclose()
+                self._on_trial = False
+        return await self.get()
+
+    @property
+    def queue(self) -> ScriptQueue | None:
+        """Where scripts wait for the chosen sandbox. One from a plugin decides for itself who waits."""
+        return self._built_in.queue if self._built_in else None
 
     def take_notice(self) -> str | None:
         """Why `auto` did not get Docker, or why scripts lack their packages. It is given out once."""
@@ -70,28 +105,29 @@ class SandboxChoice:
         return notice
 
     async def drop_namespaces(self, sessions: Collection[str] | None) -> None:
-        if drop := getattr(self._chosen, "drop_namespaces", None):
-            await drop(sessions)
+        if self._chosen:
+            await self._chosen.drop_namespaces(sessions)
 
     async def aclose(self) -> None:
         if self._chosen:
             await self._chosen.aclose()
 
-    async def _choose(self) -> Sandbox:
+    async def _choose(self) -> BuiltInSandbox:
         if self._wanted != "auto":
             sandbox = await open_sandbox(str(self._wanted), self._settings, self._packages, build=True)
-            self._notice = self._notice or getattr(sandbox, "shortfall", None)
+            self._notice = self._notice or sandbox.shortfall
             return sandbox
         try:
             docker = await open_sandbox("docker", self._settings, self._packages, build=False)
         except SandboxError as error:
             return await self._instead_of_docker(error)
-        return _DockerOnTrial(cast("PooledSandbox", docker), self._instead_of_docker, self.take_notice)
+        self._on_trial = True
+        return docker
 
-    async def _instead_of_docker(self, cause: SandboxError) -> Sandbox:
-        from .docker.address import WAYS_WITHOUT_DOCKER
+    async def _instead_of_docker(self, cause: SandboxError) -> BuiltInSandbox:
+        from .docker.address import NoEngine
 
-        fault = str(cause).removesuffix(WAYS_WITHOUT_DOCKER)  # one of them is being taken already
+        fault = cause.fault if isinstance(cause, NoEngine) else cause
         try:
             sandbox = await open_sandbox("bubblewrap", self._settings, self._packages, build=False)
         except SandboxError as error:
@@ -100,41 +136,5 @@ class SandboxChoice:
                 f"Scripts run in the embedded sandbox, which has only a subset of Python{lacking}. {fault} {error}"
             )
             return await open_sandbox("embedded", self._settings, (), build=False)
-        shortfall = getattr(sandbox, "shortfall", None) or ""
-        self._notice = f"Scripts run under bubblewrap. {fault} {shortfall}".rstrip()
+        self._notice = f"Scripts run under bubblewrap. {fault} {sandbox.shortfall or ''}".rstrip()
         return sandbox
-
-
-class _DockerOnTrial:
-    """What `auto` gives when the engine has the image: Docker, unless the first script's container cannot start.
-
-    Trying a container beforehand would add a third of a second to every program, even one that runs no script.
-    """
-
-    def __init__(
-        self,
-        docker: PooledSandbox,
-        replace: Callable[[SandboxError], Awaitable[Sandbox]],
-        take_notice: Callable[[], str | None],
-    ) -> None:
-        self._unproven: PooledSandbox | None = docker
-        self._current: Sandbox = docker
-        self._replace, self.take_notice = replace, take_notice
-        self._proving = asyncio.Lock()
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._current, name)
-
-    async def run(self, script: Script, host: ScriptHost) -> Exit:
-        async with self._proving:
-            if docker := self._unproven:
-                try:
-                    await docker.prove()
-                except SandboxError as error:
-                    self._current = await self._replace(error)
-                    self._unproven = None
-                    await docker.aclose()
-                self._unproven = None
-        if script.runtime not in self._current.runtimes:
-            raise SandboxError(f"The {self._current.name} sandbox cannot run {script.runtime}. See `ethos doctor`.")
-        return await self._current.run(script, host)

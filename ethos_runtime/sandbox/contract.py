@@ -1,7 +1,7 @@
 """What a sandbox does. It only runs code and relays; every limit and permission is enforced by the host."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import Any, Literal, Protocol
 
 from attrs import frozen
@@ -39,10 +39,7 @@ class Namespace:
 
 @frozen(kw_only=True)
 class Script:
-    """One script to run. Scripts with different `owner`s must never share anything.
-
-    A sandbox is given `view`, `keep` or `args` only if it lists that name in its `abilities`.
-    """
+    """One script to run. Scripts with different `owner`s must never share anything."""
 
     runtime: str
     code: str
@@ -81,11 +78,7 @@ class ScriptHost(Protocol):
 
 
 class Sandbox(Protocol):
-    """Where scripts run.
-
-    It may also have `abilities`, a collection of "view", "keep" and "args". One that can keep variables has
-    `async drop_namespaces(sessions)` too, which drops those of these sessions, or with None those of all.
-    """
+    """Where scripts run."""
 
     @property
     def name(self) -> str: ...
@@ -99,5 +92,8 @@ class Sandbox(Protocol):
 
     async def run(self, script: Script, host: ScriptHost) -> Exit:
         """Run to the end. A cancel must kill the script before it propagates. Raises SandboxError."""
+
+    async def drop_namespaces(self, sessions: Collection[str] | None) -> None:
+        """Forget the kept variables of these sessions (`script.owner[0]`), or with None those of all."""
 
     async def aclose(self) -> None: ...

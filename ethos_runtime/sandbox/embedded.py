@@ -50,7 +50,7 @@ _API = {"call": "name", "call_many": "calls", "tools": "query", "describe": "nam
 class EmbeddedSandbox:
     name = "embedded"
     runtimes = ("python",)
-    abilities = ("view", "keep", "args")
+    shortfall = None
     summary = (
         f"Monty, a subset of Python with no network and {_MEMORY_MB} MB of memory. Its only modules are "
         f"{MODULES}. It has no yield or sys.exit, and text files must be UTF-8: pass no encoding. "

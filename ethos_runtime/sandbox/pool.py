@@ -37,7 +37,6 @@ class PooledSandbox:
 
     name: str
     runtimes: Sequence[str] = ("python", "js", "bash")
-    abilities = ("view", "keep", "args")
 
     def __init__(self, settings: DockerSettings, packages: Sequence[str], memory: int) -> None:
         self.settings, self.packages = settings, packages

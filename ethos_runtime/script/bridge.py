@@ -30,7 +30,6 @@ class Bridge:
         self._extends = timeout_ms is None
         limit_ms = min(timeout_ms or limits.DEFAULT_TIMEOUT_MS, limits.MAX_TIMEOUT_MS)
         self.clock = Clock(limit_ms, self._time_out, self._step_aside)
-        # Only our own sandboxes have a queue. Another's decides for itself who waits.
         self._queue: ScriptQueue | None = None
         self._long_wait: asyncio.TimerHandle | None = None
         self._pacer = Pacer()
@@ -43,15 +42,12 @@ class Bridge:
         # None if the script did not get to end by itself.
         self.exit: Exit | None = None
 
-    async def run(self, sandbox: Sandbox, script: Script, calls: Calls) -> Failure | None:
-        self._calls = calls
-        if isinstance(queue := getattr(sandbox, "queue", None), ScriptQueue):
-            self._queue = queue
+    async def run(self, sandbox: Sandbox, queue: ScriptQueue | None, script: Script, calls: Calls) -> Failure | None:
+        self._calls, self._queue = calls, queue
+        if queue:
             message = "The script is waiting for a sandbox. Its time limit has not begun."
             self._long_wait = self._loop.call_later(_LONG_WAIT_SECONDS, self._notify, "sandbox_wait", message)
         failure = await self._run_until_stopped(sandbox, script)
-        if self._queue and (notice := getattr(sandbox, "take_notice", lambda: None)()):
-            self._notify("sandbox", notice, audience="dashboard")
         if limits.MAX_OUTPUT_BYTES - self._room > _OUTPUT_PIECE_BYTES:
             await in_thread(self._decode_output)
         else:
@@ -154,8 +150,8 @@ class Bridge:
         if self._long_wait:
             self._long_wait.cancel()
 
-    def _notify(self, kind: str, message: str, audience: Literal["user", "dashboard"] = "user") -> None:
-        self._scope.recorder.emit(Notice, kind=kind, message=message, audience=audience)
+    def _notify(self, kind: str, message: str) -> None:
+        self._scope.recorder.emit(Notice, kind=kind, message=message, audience="user")
 
     def _time_out(self) -> None:
         limit = self.clock.limit_ms

@@ -39,14 +39,7 @@ for id, result in zip(ids, ethos.call_many([("some_tool", {"id": id}) for id in 
     print(id, result["data"] if result["ok"] else result["error"])"""
 
 
-def abilities_of(sandbox: Sandbox) -> Collection[str]:
-    return getattr(sandbox, "abilities", ())
-
-
 def argument_schema(sandbox: Sandbox, policy: Policy) -> dict[str, Any]:
-    def able(ability: str, description: str) -> str:
-        return description if ability in abilities_of(sandbox) else "Not supported by this sandbox."
-
     timeout = (
         f"At most {limits.MAX_TIMEOUT_MS}. If left out it is {limits.DEFAULT_TIMEOUT_MS}, "
         "and rises to the maximum at the script's first tool call or file."
@@ -55,15 +48,15 @@ def argument_schema(sandbox: Sandbox, policy: Policy) -> dict[str, Any]:
     max_calls = f"Raises the cap of {limits.DEFAULT_MAX_CALLS} tool calls, within the turn's budget."
     if ceiling is not None:
         max_calls = f"The cap on tool calls: {min(ceiling, limits.DEFAULT_MAX_CALLS)} if left out, at most {ceiling}."
-    write = able("view", "False makes it a dry run: its changes to files are listed, and not applied.")
-    files = able("view", "Globs of files to copy in before the start. Python's own open() needs none.")
-    keep = able("keep", "Python only: share variables with the earlier and later scripts that set this.")
+    write = "False makes it a dry run: its changes to files are listed, and not applied."
+    files = "Globs of files to copy in before the start. Python's own open() needs none."
+    keep = "Python only: share variables with the earlier and later scripts that set this."
     script = "In place of code, a skill's script: <skill>/scripts/x.py" if policy.skills else "Not available."
     properties = {
         "runtime": {"type": "string", "description": " or ".join(sandbox.runtimes), "default": "python"},
         "code": {"type": "string"},
         "script": {"type": "string", "description": script},
-        "args": {"type": "array", "items": {"type": "string"}, "description": able("args", "sys.argv[1:].")},
+        "args": {"type": "array", "items": {"type": "string"}, "description": "sys.argv[1:]."},
         "timeout_ms": {"type": "integer", "minimum": 1, "description": timeout},
         "max_calls": {"type": "integer", "minimum": 1, "description": max_calls},
         "write": {"type": "boolean", "description": write},
@@ -74,10 +67,9 @@ def argument_schema(sandbox: Sandbox, policy: Policy) -> dict[str, Any]:
 
 
 def describe_run_code(sandbox: Sandbox, policy: Policy) -> str:
-    has_view = "view" in abilities_of(sandbox)
-    reads = has_view and "read_file" in policy.builtin_tools
-    lists = has_view and not policy.builtin_tools.isdisjoint(("list_dir", "glob", "tree"))
-    writes = has_view and "write_file" in policy.builtin_tools
+    reads = "read_file" in policy.builtin_tools
+    lists = not policy.builtin_tools.isdisjoint(("list_dir", "glob", "tree"))
+    writes = "write_file" in policy.builtin_tools
     calls = _CALLS
     if "js" in sandbox.runtimes:
         calls += " In js, `ethos` is a global: await ethos.call, callMany, tools or describe. bash has no tools."

@@ -5,7 +5,6 @@ import sys
 
 from ..sandbox import Sandbox
 from ..tools import Policy
-from .description import abilities_of
 from .report import Outcome
 
 _MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '(\w{1,100})")
@@ -13,7 +12,7 @@ _MISSING_LIBRARY = re.compile(r"ImportError: .*?(?:optional dependency '|`Import
 
 
 def hints(outcome: Outcome, sandbox: Sandbox, policy: Policy) -> list[str]:
-    if outcome.failure is None or "view" not in abilities_of(sandbox):
+    if outcome.failure is None:
         return []
     tail, found = outcome.stderr[-3000:], []
     if missing := _MISSING_MODULE.search(tail) or _MISSING_LIBRARY.search(tail):

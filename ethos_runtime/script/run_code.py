@@ -8,6 +8,7 @@ from typing import Any
 
 from attrs import evolve
 
+from ..events import Notice
 from ..sandbox import Sandbox, Script
 from ..sandbox.choice import SandboxChoice
 from ..tools import Policy, Tool, ToolContext, ToolError, ToolResult
@@ -17,7 +18,7 @@ from ..tools.guards import FromScript
 from . import limits
 from .bridge import Bridge
 from .calls import Calls
-from .description import abilities_of, argument_schema, describe_run_code
+from .description import argument_schema, describe_run_code
 from .hints import hints
 from .namespaces import Kept, Namespaces
 from .report import Failure, Outcome, report
@@ -28,8 +29,6 @@ from .view import OpenView, ScriptView, ViewOrder
 NAME = "run_code"
 
 _CACHED_TOOLS = 64
-# The ability that a sandbox must have declared for each of these arguments.
-_NEEDS = {"write": "view", "files": "view", "keep": "keep", "args": "args"}
 
 
 class Scripts:
@@ -71,6 +70,9 @@ class Scripts:
             scope, succeeded = scope_of(context), False
             scope.plan.drop(context.call_id)  # middleware may be running the script a second time
             try:
+                sandbox = await self.sandbox.for_script()
+                if notice := self.sandbox.take_notice():
+                    scope.recorder.emit(Notice, kind="sandbox", message=notice, audience="dashboard")
                 start = await self._prepare(sandbox, context, args)
                 async with AsyncExitStack() as held:
                     kept = await held.enter_async_context(self._namespaces.hold(scope)) if args.get("keep") else None
@@ -124,19 +126,17 @@ class Scripts:
         origin = FromScript(parent_id=context.call_id, waiting=bridge.clock.paused, stopwatch=stopwatch_of(context))
         results = Results(scope.policy, kept.damaged if kept else set())
         calls = Calls(self._dispatcher, scope, origin, max_calls=args.get("max_calls"), results=results)
-        view = None
-        if "view" in abilities_of(sandbox):
-            order = ViewOrder(
-                scope=scope,
-                guards=self._dispatcher.guards,
-                origin=origin,
-                write=args.get("write"),
-                on_read=bridge.allow_more_time,
-                on_end=bridge.allow_time_to_collect,
-            )
-            view = calls.view = self._open_view(order)
-            held.push_async_callback(view.aclose)
-            await view.choose_files(args.get("files") or ())
+        order = ViewOrder(
+            scope=scope,
+            guards=self._dispatcher.guards,
+            origin=origin,
+            write=args.get("write"),
+            on_read=bridge.allow_more_time,
+            on_end=bridge.allow_time_to_collect,
+        )
+        view = calls.view = self._open_view(order)
+        held.push_async_callback(view.aclose)
+        await view.choose_files(args.get("files") or ())
         script = Script(
             runtime=start.runtime,
             code=start.code,
@@ -147,15 +147,14 @@ class Scripts:
         )
 
         outcome = Outcome(
-            failure=await bridge.run(sandbox, script, calls),
+            failure=await bridge.run(sandbox, self.sandbox.queue, script, calls),
             stdout=bridge.printed("stdout"),
             stderr=bridge.printed("stderr"),
             calls=calls.records[: calls.cap],
             failed_calls=calls.failures(),
             notes=[*start.notes, *calls.notes()],
         )
-        if view:
-            await _finish_files(view, calls, results.damaged, outcome)
+        await _finish_files(view, calls, results.damaged, outcome)
         outcome.notes += calls.held_notes(failed=outcome.failure is not None)
         if kept:
             outcome.notes += kept.notes(bridge.exit)
@@ -192,9 +191,6 @@ def _check(args: dict[str, Any], sandbox: Sandbox, policy: Policy) -> None:
     # Checked here, since a large maxLength in the schema breaks servers that compile it to a grammar.
     if len(args["code"]) > limits.MAX_CODE_CHARS:
         raise ToolError("invalid_input", f"The script is over {limits.MAX_CODE_CHARS:,} characters. Shorten it.")
-    for argument, ability in _NEEDS.items():
-        if args.get(argument) and ability not in abilities_of(sandbox):
-            raise ToolError("invalid_input", f"The {sandbox.name} sandbox does not support `{argument}`. Leave it out.")
     if args.get("keep") and args["runtime"] != "python":
         raise ToolError("invalid_input", "Only Python scripts can keep their variables. Leave `keep` out.")
     if args.get("write") and policy.builtin_tools.isdisjoint(("write_file", "remove", "mkdir")):

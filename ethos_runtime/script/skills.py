@@ -11,7 +11,6 @@ from attrs import frozen
 from ..sandbox import Sandbox
 from ..tools import ToolContext, ToolError
 from ..tools.skills import SkillScript
-from .description import abilities_of
 
 RUNTIMES = {".py": "python", ".js": "js", ".mjs": "js", ".cjs": "js", ".sh": "bash", ".bash": "bash"}
 _NAMED_FILES = 10
@@ -58,7 +57,7 @@ async def find_script(context: ToolContext[Any], args: dict[str, Any]) -> tuple[
 
 def launch(script: SkillScript, runtime: str, sandbox: Sandbox) -> Launch:
     """Where it can, the code first writes a copy of the skill's folder into the sandbox's own /tmp."""
-    has_tmp = "args" in abilities_of(sandbox) and sandbox.name != "embedded"
+    has_tmp = sandbox.name != "embedded"
     if not has_tmp or runtime == "js":
         lacking = [name for name in (*script.beside, *script.left_out) if not name.lower().endswith("/skill.md")]
         why = "A js script" if has_tmp else f"In the {sandbox.name} sandbox a script"

@@ -9,7 +9,7 @@ import asyncio
 import json
 import secrets
 import socket
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import Any
 
@@ -75,6 +75,26 @@ def _attempt(statements: str) -> str:
 
 @pytest.mark.asyncio
 class SandboxContract:
+    @pytest.fixture
+    async def runtime(self, sandbox: Sandbox, tmp_path: Path) -> AsyncIterator[Runtime]:
+        @tool(script_safe=True)
+        async def echo(text: str) -> str:
+            """Give the text back."""
+            return text
+
+        (workspace := tmp_path / "files").mkdir()
+        personality = Personality(id="contract", toolset=["echo", "run_code", "read_file", "write_file"])
+        async with Runtime(
+            sandbox=sandbox,
+            tools=[echo],
+            personality=personality,
+            workspace=workspace,
+            home=tmp_path / "home",
+            config={},
+            store="memory",
+        ) as runtime:
+            yield runtime
+
     async def test_it_describes_itself(self, sandbox: Sandbox) -> None:
         assert sandbox.name
         assert sandbox.summary
@@ -158,16 +178,27 @@ class SandboxContract:
         assert run.task.cancelled()
         assert await _Run(sandbox, "print('next')").printed() == "next\n"
 
-    async def test_a_runtime_gives_scripts_the_whole_api(self, sandbox: Sandbox, tmp_path: Path) -> None:
-        @tool(script_safe=True)
-        async def echo(text: str) -> str:
-            """Give the text back."""
-            return text
-
-        personality = Personality(id="contract", toolset=["echo", "run_code"])
-        async with Runtime(
-            sandbox=sandbox, tools=[echo], personality=personality, home=tmp_path, config={}, store="memory"
-        ) as runtime:
-            result = await runtime.run_script(_WHOLE_API)
+    async def test_a_runtime_gives_scripts_the_whole_api(self, runtime: Runtime) -> None:
+        result = await runtime.run_script(_WHOLE_API)
         assert not result.is_error, result.text
         assert json.loads(result.value) == [True, "echo", "echo", "not_available", False]
+
+    async def test_a_script_reads_and_changes_the_workspace(self, runtime: Runtime, tmp_path: Path) -> None:
+        (tmp_path / "files/in.txt").write_text("small")
+        result = await runtime.run_script("with open('out.txt', 'w') as out: out.write(open('in.txt').read().upper())")
+        assert not result.is_error, result.text
+        assert (tmp_path / "files/out.txt").read_text() == "SMALL"
+
+    async def test_a_script_gets_its_arguments(self, runtime: Runtime) -> None:
+        result = await runtime.run_script("import sys\nprint(sys.argv[1:])", args=["a b", "é"])
+        assert result.value.strip() == "['a b', 'é']"
+
+    async def test_variables_are_kept_until_they_are_dropped(self, runtime: Runtime, sandbox: Sandbox) -> None:
+        async def run(code: str) -> str:
+            async with runtime.session("s").call("run_code", {"code": code, "keep": True}) as turn:
+                return str((await turn.wait()).output.text)
+
+        await run("total = 41")
+        assert (await run("print(total + 1)")).strip() == "42"
+        await sandbox.drop_namespaces(["s"])
+        assert "NameError" in await run("print(total + 1)")

@@ -9,18 +9,6 @@ from ..errors import ConfigError, describe, did_you_mean
 from .definition import Tool, ToolSource
 
 ALIASES = {"terminal": "bash", "patch_file": "edit_file", "search_files": "grep"}
-# Built-ins that the first release lacked. A plugin that already had a tool of such a name keeps it.
-_NEWER_THAN_PLUGINS = (
-    "cron",
-    "send_file",
-    "skill_save",
-    "skill_view",
-    "todo_add",
-    "todo_clear",
-    "todo_list",
-    "todo_set",
-    "todo_update",
-)
 # Built-ins that exist only with an extra.
 _EXTRAS = {"outline": "syntax", "check_syntax": "syntax"}
 _SOURCE_TIMEOUT_SECONDS = 60
@@ -112,15 +100,11 @@ def _add(tools: dict[str, tuple[Tool, Origin]], tool: Tool, origin: Origin) -> N
     if tool.lacks_instance:
         raise ConfigError(f"{origin.plugin} gave the method {tool.name} from its class. Give it from an instance.")
     name = tool.name
-    if name not in tools or _gives_way(name, holder := tools[name][1], to=origin):
+    if name not in tools or ((holder := tools[name][1]).installed and origin.replaces_installed):
         tools[name] = tool, origin
-    elif not _gives_way(name, origin, to=holder):
+    elif not (origin.installed and holder.replaces_installed):
         or_disable = ", or add an installed plugin to disabled_plugins" if holder.installed or origin.installed else ""
         raise ConfigError(
             f"The tool {name!r} comes from both {holder.plugin} and {origin.plugin}. "
             f"Rename one with @tool(name=...){or_disable}."
         )
-
-
-def _gives_way(name: str, origin: Origin, *, to: Origin) -> bool:
-    return (origin.installed and to.replaces_installed) or (origin.builtin and name in _NEWER_THAN_PLUGINS)

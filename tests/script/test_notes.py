@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from ethos_runtime import tool
-from ethos_runtime.sandbox import Exit
 from ethos_runtime.sandbox.embedded import MODULES
 from ethos_runtime.testing import ScriptedModel, call
 from tests.support.analysis import analysis_config
@@ -100,24 +99,6 @@ async def test_read_files_keeps_the_files_that_fit(open_runtime, sandbox, worksp
         print(json.dumps([file.get("code") or len(file["content"]) for file in files]))
     """
     assert await printed(await open_runtime(sandbox=sandbox), code) == [400_000, "too_large", 1]
-
-
-@pytest.mark.parametrize("argument", [{"write": True}, {"keep": True}, {"files": ["a"]}])
-async def test_a_sandbox_is_not_asked_for_what_it_has_not_declared(open_runtime, argument):
-    class Plain:
-        name, runtimes, summary = "plain", ("python",), "Nothing much"
-
-        async def run(self, script, host):
-            assert script.view is None
-            return Exit(status=0)
-
-        async def aclose(self):
-            pass
-
-    runtime = await open_runtime(sandbox=Plain())
-    assert (await runtime.run_script("", **argument)).code == "invalid_input"
-    assert not (await runtime.run_script("", max_calls=99)).is_error
-    assert "open()" not in (await runtime.policy()).tools["run_code"].description
 
 
 async def test_the_description_is_short_and_its_example_runs(open_runtime, sandbox, workspace):

@@ -86,7 +86,7 @@ def random_frame(chance):
 class RandomSandbox:
     """Sends the host frames that no honest supervisor would. A script's code is the seed."""
 
-    name, runtimes, summary, abilities = "random", ("python",), "", ("view",)
+    name, runtimes, summary = "random", ("python",), ""
 
     def __init__(self):
         self.received, self.answers = b"", 0

@@ -180,7 +180,7 @@ async def test_a_new_file_is_never_setuid_or_writable_by_others(open_runtime, wo
 class Forger:
     """A sandbox that has been taken over: it puts whatever questions it likes to the host."""
 
-    name, runtimes, summary, abilities = "forger", ("python",), "", ("view",)
+    name, runtimes, summary = "forger", ("python",), ""
 
     def __init__(self, *questions):
         self.questions, self.answers, self.received = questions, [], b""

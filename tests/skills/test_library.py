@@ -3,7 +3,7 @@ import json
 import pytest
 from ethos_plugins.skills import library
 
-from ethos_runtime import Personality, hookimpl, tool
+from ethos_runtime import Personality, hookimpl
 from ethos_runtime.testing import ScriptedModel, call
 from tests.support.skills import notices, request_of, write_skill
 
@@ -146,21 +146,6 @@ def test_the_command_lists_skills_and_names_each_problem(ethos, home, workspace)
     assert "allowed-tools has no effect" in done.stderr
     assert "broken: SKILL.md cannot be used, as it has no front matter" in done.stderr
     assert "gives the name 'old'" in done.stderr
-
-
-@pytest.mark.parametrize("name", ["skills", "todo", "project"])
-async def test_a_plugin_keeps_its_name_its_settings_and_its_tools(open_runtime, name):
-    names = ["skill_view", "skill_save", "todo_set", "todo_add", "todo_update", "todo_list", "todo_clear"]
-
-    class Earlier:
-        @hookimpl
-        def ethos_tools(self, settings):
-            return [tool(name=one)(lambda: settings["answer"]) for one in names]
-
-    Earlier.name = name
-    runtime = await open_runtime(toolset=names, plugins=[Earlier], config={"plugins": {name: {"answer": "Mine."}}})
-    assert [(await runtime.call_tool(one)).text for one in names] == ["Mine."] * len(names)
-    assert runtime.plugins[f"ethos-{name}"].builtin
 
 
 async def test_the_reviewer_can_change_nothing(open_runtime):

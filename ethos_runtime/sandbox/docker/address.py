@@ -9,7 +9,13 @@ from attrs import frozen
 
 from ..contract import SandboxError
 
-WAYS_WITHOUT_DOCKER = " To run without it, use --sandbox bubblewrap or --sandbox embedded."
+
+class NoEngine(SandboxError):
+    """No Docker engine answers. `fault` leaves out the advice to use another sandbox, for when one is being used."""
+
+    def __init__(self, fault: str) -> None:
+        super().__init__(f"{fault} To run without it, use --sandbox bubblewrap or --sandbox embedded.")
+        self.fault = fault
 
 
 @frozen(kw_only=True)
@@ -42,7 +48,7 @@ def no_engine(address: Address, cause: str) -> SandboxError:
     else:
         # An engine that refuses a client's certificate may just hang up.
         advice = f"Check that it is running, and that it accepts cert.pem in {address.certificates}"
-    return SandboxError(f"No Docker engine answers at {address.url} ({cause}). {advice}.{WAYS_WITHOUT_DOCKER}")
+    return NoEngine(f"No Docker engine answers at {address.url} ({cause}). {advice}.")
 
 
 def _from_context(config: Path) -> Address | None:
