@@ -60,7 +60,7 @@ def change_log(
 async def recover_workspace(files: Workspace, journal: Journal) -> None:
     """Finish or roll back what a process that died has left half done."""
     if (vault := Vault(files)).may_need_recovery:
-        from ..workspace.changes.plan import recover
+        from ..workspace.changes.stage import recover
 
         await settle([recovering := in_thread(partial(recover, vault))])
         for sentence in recovering.result():
@@ -151,7 +151,7 @@ async def _discard(record: StoredRecord) -> bool:
     vault = vault_of(record)
 
     def discard() -> bool:
-        from ..workspace.changes.plan import recovered
+        from ..workspace.changes.stage import recovered
 
         if os.path.isdir(vault.folder):
             with recovered(vault):

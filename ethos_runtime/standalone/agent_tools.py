@@ -239,7 +239,7 @@ class AgentTools:
 
         async def call() -> ToolResult:
             if (vault := Vault(self._policy.files)).may_need_recovery:
-                from ..workspace.changes.plan import recover
+                from ..workspace.changes.stage import recover
 
                 await in_thread(lambda: recover(vault))
             return self._translated(name, await self._dispatcher.dispatch(scope, name, _parsed(args), call_id))

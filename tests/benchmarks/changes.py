@@ -40,7 +40,8 @@ async def costs(files):
         async with Runtime(home=home, workspace=work, config={}, watchers=[AsksAboutWrites()]) as runtime:
             await runtime.run_script("", session="s")
             await timed("holding", runtime.run_script(REWRITE, write=True, session="s", approve=defer))
-            assert f'"changed":{files}' in (await timed("resuming", runtime.session("s").resume(True))).text
+            result = await timed("resuming", runtime.session("s").resume(True))
+            assert sum("new" in path.read_text() for path in Path(work).glob("*/*.txt")) == files, result.text
     return spent
 
 

@@ -16,8 +16,8 @@ from ..arguments import Context, draft_of, first_few
 from ..content import read_bytes
 from .change import FOLDER, HASHED_BYTES, Change, digest_of, version_with
 from .commit import Committed, commit
-from .plan import Stage
 from .seen import has_seen, refuse_unseen, remember
+from .stage import Stage
 from .vault import Vault
 
 T = TypeVar("T")
@@ -93,7 +93,7 @@ def _reasons_to_ask(ctx: Context, changes: Sequence[Change], unkept: set[str]) -
     if protected := [
         ctx.files.display(change.path)
         for change in changes
-        if change.action in ("write", "move") and change.path not in moved_away and _is_read_only(change)
+        if change.brings_file and change.path not in moved_away and _is_read_only(change)
     ]:
         yield f"{first_few(protected)} would be overwritten, although it is marked as read-only"
 
@@ -121,7 +121,7 @@ def _too_large_to_keep(changes: Sequence[Change], room: int) -> set[str]:
 
 def _writes_mask_over_secret(ctx: Context, change: Change) -> bool:
     former = change.origin or (change.expect and change.expect.kind == "file" and change.path)
-    if not former or change.action not in ("write", "move"):
+    if not former or not change.brings_file:
         return False
     with suppress(ToolError):  # what is too large or cannot be read has not been shown either
         source = change.source or ""

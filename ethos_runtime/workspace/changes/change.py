@@ -74,6 +74,15 @@ class Change(NamedTuple):
     # The tool under whose right it is made.
     tool: str = ""
 
+    @property
+    def brings_file(self) -> bool:
+        return self.action in ("write", "move")
+
+    @property
+    def former(self) -> str | None:
+        """The name that what comes has had so far, if that is another."""
+        return self.source if self.action == "move" else self.origin
+
 
 def version_of(status: os.stat_result) -> Version:
     if (kind := _KINDS.get(stat.S_IFMT(status.st_mode), "other")) == "folder":

@@ -12,8 +12,9 @@ from ..arguments import Context
 from .change import FOLDER, Version, hashed_version_at, holds
 from .commit import copy_whole
 from .history import read_history
-from .plan import Plan, Stage, Step, relative
+from .plan import Plan, Step, relative
 from .seen import has_seen, remember
+from .stage import Stage
 from .vault import Vault
 
 log = logging.getLogger("ethos_runtime")
@@ -52,7 +53,9 @@ def _before_command(vault: Vault, changes: ChangeLog) -> list[str]:
                     steps = []
                     for path in copied:
                         copy_whole(path, stage.at(slot := stage.new_slot()), lambda: None)
-                        steps.append(Step(relative(vault, path), history[path].after, history[path].after, kept=slot))
+                        steps.append(
+                            Step(relative(vault.files, path), history[path].after, history[path].after, kept=slot)
+                        )
                     stage.record(Plan(steps, turn=changes.turn))
             except OSError as error:
                 log.warning("Moved files could not be copied before a command: %s", describe(error))
@@ -69,7 +72,7 @@ def _after_command(vault: Vault, changes: ChangeLog, followed: list[str]) -> dic
             found = {path: now and now.portable for path in changed if (now := hashed_version_at(path)) != FOLDER}
             if found:
                 with Stage.new(vault) as stage:
-                    steps = [Step(relative(vault, path), history[path].after, now) for path, now in found.items()]
+                    steps = [Step(relative(vault.files, path), history[path].after, now) for path, now in found.items()]
                     stage.record(Plan(steps, turn=changes.turn))
             return found
     except OSError as error:  # the undo will then name these files as changed since

@@ -29,7 +29,8 @@ from .change import (
     with_parents,
 )
 from .names import Names, folded
-from .plan import Plan, Stage, Step, relative
+from .plan import Plan, Step, relative
+from .stage import Stage
 from .vault import Vault
 
 _BLOCK_BYTES = 1 << 20
@@ -147,7 +148,7 @@ class _Planner:
 
     def _outgoing(self, path: str) -> Step:
         found = self.found[path]
-        step = Step(relative(self._stage.vault, path), before=found and found.portable, after=None)
+        step = Step(relative(self._files, path), before=found and found.portable, after=None)
         if found == FOLDER:
             step.old_attributes = disk.attributes_of(path)
         elif found:
@@ -157,8 +158,8 @@ class _Planner:
     def _add_incoming(self, change: Change, step: Step, steps: dict[str, Step]) -> bool:
         """False if the change turns out to change nothing."""
         path, found = change.path, self.found[change.path]
-        origin = change.source if change.action == "move" else change.origin
-        step.origin, step.is_move = origin and relative(self._stage.vault, origin), change.action == "move"
+        origin = change.former
+        step.origin, step.is_move = origin and relative(self._files, origin), change.action == "move"
         if change.action == "remove":
             return True
         if change.action == "folder":

@@ -4,7 +4,7 @@ import os
 import shutil
 import stat
 import threading
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from ...tools.confinement import Entry, Workspace
 from .change import FOLDER, Change, Conflict, Version, holds, version_at, with_parents
 from .disk import give_mode
 from .names import Names
-from .plan import Stage
+from .stage import Stage
 from .vault import Vault
 
 # Nothing can be at this path.
@@ -32,10 +32,6 @@ class Draft:
         self._is_closed = False
         self.stage: Stage | None = None
 
-    @cached_property
-    def vault(self) -> Vault:
-        return Vault(self._files)
-
     def __bool__(self) -> bool:
         return bool(self.changes)
 
@@ -44,7 +40,7 @@ class Draft:
         with self._lock:
             if self._is_closed:
                 raise OSError(0, "The script has ended")
-            self.stage = self.stage or Stage.new(self.vault)
+            self.stage = self.stage or Stage.new(Vault(self._files))
             return self.stage.at(self.stage.new_slot())
 
     def add(self, changes: Iterable[Change]) -> None:
@@ -57,8 +53,8 @@ class Draft:
                 if path in self.changes and change.action != "folder" and not holds(self._located(path), change.expect)
             ]:
                 raise Conflict(stale, self._files.display)
-            moved_away = {change.source if change.action == "move" else change.origin for change in batch.values()}
-            for change in [self._from_the_start(change, change.path in moved_away) for change in batch.values()]:
+            moved_away = {change.former for change in batch.values()}
+            for change in [self._summed(change, moved_away) for change in batch.values()]:
                 folder, name = os.path.split(change.path)
                 if _changes_nothing(change):
                     self.changes.pop(change.path, None)
@@ -115,27 +111,20 @@ class Draft:
         os.mkdir(folder := self.new_file())
         return folder
 
-    def _from_the_start(self, change: Change, is_moved_away: bool) -> Change:
-        """The change as it applies to the workspace itself, with its content in the stage."""
+    def _summed(self, change: Change, moved_away: Container[str | None]) -> Change:
+        """The change together with the earlier ones that it builds on, as it applies to the workspace itself."""
         if change.action == "write":
             change = change._replace(content=None, source=self._staged(change))
-        former = change.source if change.action == "move" else change.origin
-        # A file that is changed again where it stands keeps what the earlier change gave it.
-        earlier = self.changes.get(former or ("" if is_moved_away else change.path))
-        if earlier and earlier.action in ("write", "move") and change.action in ("write", "move"):
-            origin = earlier.source if earlier.action == "move" else earlier.origin
-            if former and origin is None and earlier.expect and earlier.expect.kind == "file":
-                origin = former
-            if change.action == "move":
-                change = change._replace(action=earlier.action, source=earlier.source)
-            if change.action == "write":
-                mode = earlier.mode if change.mode is None else change.mode
-                change = change._replace(origin=None if origin == change.path else origin, mode=mode)
-        elif earlier and former:
+        replaced = self.changes.get(change.path)
+        if change.former:
+            earlier = self.changes.get(change.former)
+        else:  # it builds on what is at its path, unless that leaves at the same time
+            earlier = None if change.path in moved_away else replaced
+        if earlier and earlier.brings_file and change.brings_file:
+            change = _file_changed_twice(earlier, change)
+        elif earlier and change.former:  # a folder that is renamed again
             change = change._replace(origin=earlier.origin)
-        if replaced := self.changes.get(change.path):
-            change = change._replace(expect=replaced.expect, is_blind=replaced.is_blind)
-        return change
+        return change._replace(expect=replaced.expect, is_blind=replaced.is_blind) if replaced else change
 
     def _staged(self, change: Change) -> str:
         if change.source and not change.tool:  # the view has put it in the stage already
@@ -166,6 +155,19 @@ class _DraftedEntry(NamedTuple):
 
     def is_symlink(self) -> bool:
         return os.path.islink(self.located)
+
+
+def _file_changed_twice(first: Change, second: Change) -> Change:
+    """One change that brings the file from where it was at the start, with what the two have given it."""
+    if second.action == "move":
+        second = second._replace(action=first.action, source=first.source)
+        if first.action == "move":
+            return second
+    was_edited_in_place = first.expect is not None and first.expect.kind == "file"
+    origin = first.former or (first.path if was_edited_in_place else None)
+    return second._replace(
+        origin=None if origin == second.path else origin, mode=first.mode if second.mode is None else second.mode
+    )
 
 
 def _changes_nothing(change: Change) -> bool:

@@ -13,7 +13,8 @@ from . import disk
 from .change import FOLDER, Attributes, Change, Version, digest_of, hashed_version_at, holds, version_at, version_with
 from .commit import commit
 from .names import Names, folded
-from .plan import DONE, Plan, Step
+from .plan import Plan, Step
+from .stage import DONE
 from .vault import Vault
 
 

@@ -70,7 +70,6 @@ def _key(path: str) -> str:
 
 
 def _mark(version: Version | None) -> str | None:
-
     if version is None:
         return None
     is_hashed = version.digest and (version.size or 0) <= HASHED_BYTES

@@ -15,10 +15,11 @@ from ..arguments import Context, first_few
 from ..changes.change import Change, Conflict
 from ..changes.draft import Draft
 from . import entries
-from .collection import Collector, Query, Reported
+from .collection import Translation
 from .guard import FileGuard
 from .outcome import listed, log_changes, steps_for, summary
 from .reading import Reader
+from .reports import Query, Reported, Reports
 
 _LISTED_FOR_APPROVAL = 100
 
@@ -28,7 +29,7 @@ class Ending:
 
     def __init__(self, order: ViewOrder, ctx: Context, guard: FileGuard, reader: Reader, draft: Draft) -> None:
         self._order, self._ctx, self._guard, self._draft = order, ctx, guard, draft
-        self._collector = Collector(ctx, reader, draft)
+        self._reader, self._reports = reader, Reports(draft)
         self.may_write = any(map(guard.has, ("write_file", "remove", "mkdir")))
         # Why the changes must wait for a pause to be answered, if they must.
         self.reasons_to_wait: dict[str, None] = {}
@@ -52,17 +53,17 @@ class Ending:
 
     async def take(self, reported: Sequence[Reported], query: Query) -> None:
         """Some of what the script has changed, while the sandbox can still be asked for the contents."""
-        self._collector.note(reported)
+        self._reports.note(reported)
         files = [report for report in reported if report.kind == "file"]
         if self.may_write:
-            await self._collector.stage(files, query)
+            await self._reports.stage(files, query)
         elif self._guard.has("send_file"):
             for file in files:
                 await self._keep_for_sending(file, query)
 
     async def finish(self, damaged: Collection[str]) -> dict[str, Any] | None:
         """Gives the lists of what has changed, or of what would have. Raises ToolError, with nothing changed."""
-        reported = self._collector.reported
+        reported = self._reports.reported
         if unfetched := [report.path for report in reported if report.kind == "unfetched"]:
             message = f"A program moved or unlocked what was never copied in: {first_few(unfetched)}."
             raise ToolError("invalid_input", f"{message} Name it in `files`.")
@@ -82,7 +83,8 @@ class Ending:
     async def _add_own_changes(self, damaged: Collection[str]) -> None:
         from ..changes.apply import refuse_harm, uninterrupted
 
-        changes = await uninterrupted(self._ctx, partial(self._collector.changes, damaged))
+        translation = Translation(self._ctx.files, self._reader, self._draft, self._reports.staged, damaged)
+        changes = await uninterrupted(self._ctx, partial(translation.changes, self._reports.reported))
         await uninterrupted(self._ctx, partial(refuse_harm, self._ctx, changes))
         if self._order.write is not False:
             changes, reasons, left = await self._guard.admit_changes(changes)
@@ -138,7 +140,7 @@ class Ending:
         real = files.real(entries.absolute(files, entries.check_name(file.path)))
         is_wanted = file.path in self.wanted
         fits = file.size <= (files.options.max_attachment_bytes if is_wanted else self._room)
-        self._scratch[real] = await self._collector.load(file, query) if fits else None
+        self._scratch[real] = await self._reports.load(file, query) if fits else None
         self._room -= file.size if fits and not is_wanted else 0
 
     def _tell_of_scratch(self, reported: Sequence[Reported]) -> None:

@@ -69,7 +69,7 @@ class FileGuard:
             try:
                 if change.expect and (change.action, change.expect.kind) not in (("write", "file"), ("move", "file")):
                     await self._admit_change(change, remove, {"path": shown})
-                if change.action in ("write", "move"):
+                if change.brings_file:
                     await self._admit_file(change, shown)
                 elif change.action == "folder" and change.path not in filled:  # or else it comes with its contents
                     if not self.has(change.tool or mkdir.name):

@@ -98,23 +98,23 @@ async def apply_held(scope: Scope, guards: Guards, origin: FromScript, call: Hel
 
 def _collect(ctx: Context, draft: Draft) -> tuple[list[_HeldChange], list[dict[str, Any]], bytes]:
     """The changes as they are stored, as a person is shown them, and their bytes one after another."""
-    changes, vault = sorted(draft.changes.values()), draft.vault
+    changes = sorted(draft.changes.values())
     if sum(os.path.getsize(change.source or "") for change in changes if change.action == "write") > _MAX_BYTES:
         raise ToolError(CANNOT_HOLD, f"One script may hold {_MAX_BYTES:,} bytes of files. Split the work.")
     held, shown, contents = [], [], []
     room = max(_LEAST_SHOWN_CHARS, _SHOWN_CHARS // len(changes))
-    moved_away = {change.source if change.action == "move" else change.origin for change in changes}
+    moved_away = {change.former for change in changes}
     filled = {os.path.dirname(change.path) for change in changes}
     for change in changes:
         ctx.check_cancelled()
-        path = relative(vault, change.path)
+        path = relative(ctx.files, change.path)
         data = read_bytes(change.source or "", path, _MAX_BYTES) if change.action == "write" else b""
         for text in (path, data.decode(errors="replace")):
             if ctx.mask(text) != text:
                 why = "it has a known secret or an invalid name"
                 raise ToolError(CANNOT_HOLD, f"{ctx.mask(path)} cannot be held: {why}.")
-        source = relative(vault, change.source or "") if change.action == "move" else None
-        origin = change.origin and relative(vault, change.origin)
+        source = relative(ctx.files, change.source or "") if change.action == "move" else None
+        origin = change.origin and relative(ctx.files, change.origin)
         expect = change.expect and _by_content(hashed_version_at(change.path, math.inf))
         held.append(_HeldChange(path, change.action, expect, len(data), source, origin, change.mode, change.tool))
         contents.append(data)

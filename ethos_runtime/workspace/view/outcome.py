@@ -19,7 +19,7 @@ def steps_for(changes: Iterable[Change]) -> list[Step]:
             change.path,
             change.expect,
             afters.get(change.action, Version("file")),
-            origin=change.source if change.action == "move" else change.origin,
+            origin=change.former,
             is_move=change.action == "move",
         )
         for change in changes

@@ -22,10 +22,10 @@ from ..changes.draft import Draft
 from ..search.globs import is_literal
 from ..search.listing import glob
 from . import entries, limits
-from .collection import Query, Reported
 from .ending import Ending
 from .guard import FileGuard
 from .reading import Reader, Send
+from .reports import Query, Reported
 
 _REFUSALS = ("not_available", "tool_blocked", "path_escape")
 _NAMES_PER_QUERY = 5_000
