@@ -11,6 +11,7 @@ import click
 
 from ..errors import ConfigError, EthosError
 from ..text import printable
+from .signals import stop_as_at_ctrl_c
 
 _COMMANDS = {
     "bot": "Run a bot on Telegram, Slack or Discord.",
@@ -88,6 +89,7 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
     # Imports make little garbage. Searching their objects, now and again at exit, is a tenth of a short command.
     gc.disable()
+    stop_as_at_ctrl_c()
     try:
         ethos(prog_name="ethos")
     except EthosError as error:

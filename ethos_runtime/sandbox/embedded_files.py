@@ -3,9 +3,7 @@
 import asyncio
 import errno
 import os
-import shutil
 import stat
-import tempfile
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager, nullcontext
 from functools import partial
@@ -15,6 +13,7 @@ from typing import Any
 import pydantic_monty as monty
 
 from ..concurrency import settle
+from ..private_folders import PrivateFolder
 from ..threads import in_thread
 from .contract import SandboxError, View
 from .guest.local_tree import MAX_CHANGED_FILES, OPENS_PER_TALLY, PLACEHOLDER, ROOT, SMALL_BYTES, Incoming, shown_mode
@@ -44,6 +43,10 @@ _OPEN_NEEDS = {"r": "read", "w": "truncate", "a": "append", "x": "create"}
 OPERATIONS = frozenset({*_NEEDS, "open", "Path.absolute"})
 # The questions about a path, each with its answer for a regular file.
 _TRUE_OF_A_FILE = {"Path.exists": True, "Path.is_file": True, "Path.is_dir": False, "Path.is_symlink": False}
+# Monty's text cannot hold the surrogates that stand for the bytes of a name which is not UTF-8, so it is given
+# characters for private use in their place.
+_TO_MONTY = {0xDC00 + byte: 0x10FE00 + byte for byte in range(0x80, 0x100)}
+_FROM_MONTY = {private: surrogate for surrogate, private in _TO_MONTY.items()}
 _READS = ("Path.read_bytes", "Path.read_text")
 
 Job = Generator[dict[str, Any], Any, Any]
@@ -52,8 +55,9 @@ Job = Generator[dict[str, Any], Any, Any]
 class EmbeddedFiles:
     def __init__(self, view: View) -> None:
         self._view = view
-        # Both are made at the first operation, so that a script which touches no file costs nothing.
-        self._base = ""
+        self._folder = PrivateFolder("script")
+        self._base = self._folder.path
+        # It is made at the first operation, so that a script which touches no file costs nothing.
         self._mirror: Mirror | None = None
         self._one_job = asyncio.Lock()
         self._written = self._made = 0
@@ -67,7 +71,7 @@ class EmbeddedFiles:
         """The result of one of OPERATIONS. Raises OSError or ValueError for the script to see."""
         if operation == "Path.absolute":
             return str(args[0])
-        given, rest = str(getattr(args[0], "path", args[0])), args[1:]
+        given, rest = str(getattr(args[0], "path", args[0])).translate(_FROM_MONTY), args[1:]
         shown = given.removeprefix(_OPENED)
         if operation == "Path.read_text" and shown == given:
             options = {"universal_newlines": True}
@@ -90,13 +94,13 @@ class EmbeddedFiles:
                     if str(parent).startswith((f"{ROOT}/", "/tmp/")):
                         await self.perform(operation, (parent,), {"exist_ok": True})
             if operation == "Path.rename":
-                source = await self._on_path(need, shown, str)
-                return await self._on_path("move_onto", str(rest[0]), partial(self._replace, source))
+                source, target = await self._on_path(need, shown, str), str(rest[0]).translate(_FROM_MONTY)
+                return await self._on_path("move_onto", target, partial(self._replace, source))
             return await self._on_path(need, shown, partial(self._act, operation, shown, rest, options))
         except OSError as error:
             if operation in _TRUE_OF_A_FILE:
                 return False
-            raise OSError(error.errno, error.strerror, shown.removeprefix(f"{ROOT}/")) from None
+            raise OSError(error.errno, error.strerror, shown.removeprefix(f"{ROOT}/").translate(_TO_MONTY)) from None
 
     async def report(self) -> None:
         """After a script that succeeded. Raises OSError."""
@@ -104,8 +108,8 @@ class EmbeddedFiles:
             await self._drive(self._mirror.report("", succeeded=True))
 
     async def aclose(self) -> None:
-        if self._base:
-            await _uninterrupted(self._remove)
+        if self._folder.is_made:
+            await _uninterrupted(self._folder.remove)
 
     async def _read_small(self, mirror: Mirror, name: str, size: int) -> bytes | None:
         """The bytes of a small placeholder's file, or None if they must be read from the mirror."""
@@ -131,14 +135,16 @@ class EmbeddedFiles:
         inside = os.path.normpath(shown)
         if not f"{inside}/".startswith((f"{ROOT}/", "/tmp/")):
             raise PermissionError(errno.EACCES, "This path is outside the workspace")
-        if self._mirror is None:
-            self._base = os.path.realpath(tempfile.mkdtemp(prefix="ethos-view-"))
-            for folder in ("/tmp", os.path.dirname(ROOT)):
-                os.mkdir(self._base + folder)
-            self._mirror = Mirror(self._base + ROOT, write=self._view.write, blind=self._view.blind)
-        return await self._drive(self._prepared(self._mirror, need, self._base + inside, act))
+        return await self._drive(self._prepared(need, self._base + inside, act))
 
-    def _prepared(self, mirror: Mirror, need: str, path: str, act: Callable[[Path], Any]) -> Job:
+    def _make_mirror(self) -> Mirror:
+        self._folder.make()
+        for folder in ("/tmp", os.path.dirname(ROOT)):
+            os.mkdir(self._base + folder)
+        return Mirror(self._base + ROOT, write=self._view.write, blind=self._view.blind)
+
+    def _prepared(self, need: str, path: str, act: Callable[[Path], Any]) -> Job:
+        mirror = self._mirror = self._mirror or self._make_mirror()
         if self._unplaced and (need not in ("list", "stat") or mirror.tree.name(path) in self._unplaced):
             self._place_files(mirror)
         yield from mirror.prepare(need, path)
@@ -168,9 +174,9 @@ class EmbeddedFiles:
             case "Path.stat":
                 return _stat_result(path.stat())
             case "Path.iterdir":
-                return [PurePosixPath(f"{shown}/{name}") for name in sorted(os.listdir(path))]
+                return [PurePosixPath(f"{shown}/{name}".translate(_TO_MONTY)) for name in sorted(os.listdir(path))]
             case "Path.resolve":
-                return os.path.realpath(path).removeprefix(self._base)
+                return os.path.realpath(path).removeprefix(self._base).translate(_TO_MONTY)
             case "Path.mkdir":
                 self._count(made=True)
                 return path.mkdir(exist_ok=options.get("exist_ok", False))
@@ -226,7 +232,7 @@ class EmbeddedFiles:
                         await self.perform(question, (f"{top}/{inner}",), {})
                         for question in ("Path.is_dir", "Path.is_file")
                     ]
-                found.append((inner, is_folder, is_file, is_link))
+                found.append((inner.translate(_TO_MONTY), is_folder, is_file, is_link))
                 if is_folder and (follow_links or not is_link) and (max_depth is None or depth < max_depth):
                     pending.append((inner, depth + 1))
             if len(found) > 2 * _MAX_MADE:
@@ -266,16 +272,9 @@ class EmbeddedFiles:
         except OSError as error:
             raise SandboxError(f"The sandbox could not report on the script's files: {error.strerror}") from None
 
-    def _remove(self) -> None:
-        for folder, inner, _ in os.walk(self._base):
-            for name in inner:
-                if not os.path.islink(path := os.path.join(folder, name)):
-                    os.chmod(path, 0o700)
-        shutil.rmtree(self._base, ignore_errors=True)
-
 
 def _handle(shown: str, mode: str) -> monty.MontyFileHandle:
-    return monty.MontyFileHandle(_OPENED + shown, mode)
+    return monty.MontyFileHandle(_OPENED + shown.translate(_TO_MONTY), mode)
 
 
 def _content(operation: str, data: bytes, options: dict[str, Any]) -> str | bytes:

@@ -6,10 +6,10 @@ from typing import TypeVar
 
 from ..concurrency import settle
 from ..mistakes import check_name
+from ..private_folders import remove_abandoned_folders
 from ..store import KeepsRecords
 from ..store.saved_files import erase_files
 from ..threads import in_thread
-from ..tools.attached import remove_abandoned_copies
 from .kept_changes import erasing_old_contents
 from .pauses.records import forget_approver
 from .queue import enclosing_turns
@@ -59,6 +59,6 @@ async def _erase(services: Services, concerns: Callable[[RunningTurn], bool], er
     finally:
         services.cache.drop_views()
         await services.policies.scripts.drop_namespaces()
-        await in_thread(remove_abandoned_copies)
+        await in_thread(remove_abandoned_folders)
     await close_abandoned_turns(services.store)
     return result

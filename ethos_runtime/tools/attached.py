@@ -1,26 +1,23 @@
 """A session's attachments as files, for tools that know only paths.
 
 The store has the bytes. A turn whose tools name one gets a private copy outside the workspace, which `Workspace` puts
-in the place of `.ethos-attachments`. The copy goes when the turn ends. While it is in use its folder is locked, so one
-that a dead process left behind can be told from the others, and removed.
+in the place of `.ethos-attachments`. The copy goes when the turn ends.
 """
 
 import asyncio
 import os
 import re
-import secrets
 import threading
-from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Protocol
 
+from ..private_folders import PrivateFolder
 from ..text import map_strings
 from ..threads import in_thread
 from .result import ToolError
 
 ATTACHMENTS_DIRECTORY = ".ethos-attachments"
-_COPY_PREFIX = "ethos-attachments-"
 _NAMED_PATH = re.compile(re.escape(ATTACHMENTS_DIRECTORY) + r"/(\w+)")
 
 
@@ -44,12 +41,15 @@ class AttachmentCopy:
         self._fetching = asyncio.Lock()
         # Held while a thread makes, fills or removes the folder.
         self._changing = threading.Lock()
-        self._descriptor: int | None = None
         self._closed = False
 
     @cached_property
+    def _folder(self) -> PrivateFolder:
+        return PrivateFolder("attachments")
+
+    @cached_property
     def directory(self) -> str:
-        return os.path.join(_temporary_folder(), _COPY_PREFIX + secrets.token_hex(16), ATTACHMENTS_DIRECTORY)
+        return os.path.join(self._folder.path, ATTACHMENTS_DIRECTORY)
 
     def inner(self, absolute: str) -> str | None:
         """The part of a path that is below `directory`, or None if it lies elsewhere."""
@@ -100,51 +100,12 @@ class AttachmentCopy:
             if self._closed:
                 raise ToolError("aborted", "The turn has ended.")
             try:
-                if self._descriptor is None:
-                    remove_abandoned_copies()
-                    os.mkdir(own := os.path.dirname(self.directory), 0o700)
-                    self._descriptor = _locked(own)
+                self._folder.make()
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(data)
             except OSError as error:
                 raise ToolError("io_error", f"The attachment cannot be copied here: {error.strerror}.") from None
 
     def _remove(self) -> None:
-        import shutil
-
         with self._changing:
-            if self._descriptor is not None:
-                shutil.rmtree(os.path.dirname(self.directory), ignore_errors=True)
-                os.close(self._descriptor)
-                self._descriptor = None
-
-
-def remove_abandoned_copies() -> None:
-    """Remove the copies of this user's processes that died in the middle of a turn. It blocks."""
-    import shutil
-
-    # The inner folder is made only once the lock is held, so a copy that is just being made is never taken.
-    for folder in Path(_temporary_folder()).glob(f"{_COPY_PREFIX}*"):
-        with suppress(OSError):
-            if folder.lstat().st_uid == os.getuid() and (folder / ATTACHMENTS_DIRECTORY).is_dir():
-                os.close(_locked(str(folder)))
-                shutil.rmtree(folder)
-
-
-def _locked(folder: str) -> int:
-    """A descriptor that holds the folder's lock. Raises OSError if someone else has it."""
-    import fcntl
-
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError:
-        os.close(descriptor)
-        raise
-    return descriptor
-
-
-def _temporary_folder() -> str:
-    import tempfile
-
-    return os.path.realpath(tempfile.gettempdir())
+            self._folder.remove()

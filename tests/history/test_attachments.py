@@ -36,7 +36,7 @@ FILE_TOOLS = [
 def copies(tmp_path, monkeypatch):
     """Where local copies go."""
     (folder := tmp_path / "tmp").mkdir()
-    monkeypatch.setattr("ethos_runtime.tools.attached._temporary_folder", lambda: str(folder))
+    monkeypatch.setattr("ethos_runtime.private_folders._temporary_folder", lambda: str(folder))
     return folder
 
 
