@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ..tools.confinement import tool_error
 from ..tools.result import ToolError
+from .descriptors import opened
 
 BOM = "\ufeff"
 SNIFFED_BYTES = 8000
@@ -48,9 +49,7 @@ def read_text(absolute: str | os.PathLike[str], name: str, limit: int) -> Head:
 def read_bytes(absolute: str, path: str, limit: int, *, head_only: bool = False) -> bytes:
     """A regular file's bytes. Past `limit` it is `too_large`, or with `head_only` just cut."""
     try:
-        # Without O_NONBLOCK, opening a FIFO would wait for a writer.
-        descriptor = os.open(absolute, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
-        try:
+        with opened(absolute) as descriptor:
             status = os.fstat(descriptor)
             if not stat.S_ISREG(status.st_mode):
                 raise not_a_file(path, status.st_mode)
@@ -63,8 +62,6 @@ def read_bytes(absolute: str, path: str, limit: int, *, head_only: bool = False)
                     raw += more
                 if (size := len(raw)) <= limit:
                     return raw
-        finally:
-            os.close(descriptor)
     except OSError as error:
         raise tool_error(error, path) from None
     raise ToolError(

@@ -10,6 +10,7 @@ from ..text import TRUNCATED
 from ..tools import ToolError
 from ..tools.confinement import os_errors
 from .content import BOM, SNIFFED_BYTES, TextFile, count_lines, lines_with_endings, text_encoding, with_lf
+from .descriptors import opened_stream
 
 _BLOCK_BYTES = 256 * 1024
 # This many characters of a range are kept exactly. After them only the head of each line is kept, so that one huge
@@ -35,7 +36,7 @@ def excerpt_of_text(file: TextFile, path: str, offset: int, count: int) -> Excer
 
 def excerpt_of_large_file(absolute: str, path: str, offset: int, count: int, check: Callable[[], None]) -> Excerpt:
     """The file is read twice: to count its lines, and then as far as the last one wanted."""
-    with os_errors(path), open(absolute, "rb") as stream:
+    with os_errors(path), opened_stream(absolute) as stream:
         head = stream.read(SNIFFED_BYTES)
         stream.seek(max(0, stream.seek(0, os.SEEK_END) - SNIFFED_BYTES))
         encoding = text_encoding(head + stream.read(SNIFFED_BYTES), path)

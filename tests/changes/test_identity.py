@@ -4,13 +4,16 @@ import os
 import shutil
 import sqlite3
 import subprocess
+import sys
 import unicodedata
 from contextlib import closing
 
 import pytest
 
+from ethos_runtime import defer
 from ethos_runtime.testing import ScriptedModel, call
 from ethos_runtime.workspace.changes.names import Names
+from tests.support.file_faults import AsksAboutWrites
 from tests.support.machine import require
 from tests.support.workspaces import lay_out, snapshot
 
@@ -146,6 +149,72 @@ async def test_a_live_database_can_be_read_in_any_way_and_is_never_replaced(open
     assert not (await runtime.run_script(insert)).is_error
     with closing(sqlite3.connect(workspace / "shop.db")) as db:
         assert db.execute("select * from t").fetchall() == [(1,), (2,), (3,)]
+
+
+@pytest.mark.bubblewrap
+async def test_a_database_that_the_host_has_open_keeps_its_locks(open_runtime, workspace):
+    def read_elsewhere():
+        code = "import sqlite3; db = sqlite3.connect('shop.db'); print(*db.execute('select n from t')); db.close()"
+        return subprocess.check_output([sys.executable, "-c", code], cwd=workspace, text=True).strip()
+
+    def descriptors():
+        return sum(str(workspace) in os.path.realpath(f"/dev/fd/{number}") for number in os.listdir("/dev/fd"))
+
+    runtime = await open_runtime(sandbox="bubblewrap")
+    calls = [
+        ("read_file", {"path": "shop.db"}),
+        ("grep", {"pattern": "."}),
+        ("copy", {"source": "shop.db", "destination": "copy", "overwrite": True}),
+        ("remove", {"path": "shop.db"}),
+        ("run_code", {"code": "import sqlite3; sqlite3.connect('shop.db').execute('select * from t')"}),
+    ]
+    with closing(sqlite3.connect(workspace / "shop.db", isolation_level=None)) as live:
+        live.executescript("pragma journal_mode = wal; create table t (n); insert into t values (1)")
+        its_own = descriptors()
+        for tool, args in calls * 2:
+            await runtime.call_tool(tool, args)
+        assert descriptors() <= its_own + 2
+        assert read_elsewhere() == "(1,)"
+        live.execute("insert into t values (2)")
+        assert read_elsewhere() == "(1,) (2,)"
+    await runtime.call_tool(*calls[0])
+    assert descriptors() == 0
+
+
+@pytest.mark.bubblewrap
+@pytest.mark.parametrize("approve", [lambda call, reason: True, defer])
+async def test_a_time_that_a_script_sets_is_applied_and_undone(open_runtime, workspace, approve):
+    lay_out(workspace, dict.fromkeys(("photo", "original", "run.sh", "edited"), "x"))
+    for path in workspace.iterdir():
+        os.utime(path, (1e9, 1e9))
+    runtime = await open_runtime(sandbox="bubblewrap", watchers=[AsksAboutWrites()])
+    code = "import os, shutil; os.utime('photo', (5e8, 5e8)); shutil.copy2('original', 'copy')\n"
+    code += "os.chmod('run.sh', 0o755); open('edited', 'a').write('y')"
+    await runtime.run_script(code, session="s", approve=approve)
+    if approve is defer:
+        await runtime.session("s").resume(True)
+    times = {name: int((workspace / name).stat().st_mtime) for name in snapshot(workspace)}
+    assert times.pop("edited") > 1.5e9
+    assert times == {"photo": 5e8, "original": 1e9, "copy": 1e9, "run.sh": 1e9}
+    assert "changed  photo (time set)" in await runtime.session("s").changes()
+    await runtime.session("s").undo()
+    assert {(workspace / name).stat().st_mtime for name in snapshot(workspace)} == {1e9}
+
+
+async def test_names_that_are_not_utf8_are_edited_moved_and_put_back(open_runtime, sandbox, workspace):
+    file, folder = os.fsdecode(b"caf\xe9"), os.fsdecode(b"\xff")
+    lay_out(workspace, {file: "1", f"{folder}/in": "2"})
+    before = snapshot(workspace)
+    code = (
+        PATHS
+        + "for path in list(Path('.').rglob('*')):\n    if path.is_file(): path.write_text(open(path).read() * 2)\n"
+    )
+    code += "for path in list(Path('.').iterdir()): path.rename(path.name + '!')"
+    runtime = await open_runtime(sandbox=sandbox)
+    result = await runtime.run_script(code, session="s")
+    assert snapshot(workspace) == {f"{file}!": b"11", f"{folder}!": None, f"{folder}!/in": b"22"}, result.text
+    await runtime.session("s").undo()
+    assert snapshot(workspace) == before
 
 
 @pytest.mark.parametrize(

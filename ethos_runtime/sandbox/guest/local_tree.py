@@ -13,6 +13,7 @@ import os
 import re
 import stat
 import sys
+import time
 from typing import Any, Callable, Iterable, Iterator, NamedTuple
 
 ROOT = "/sandbox/workspace"
@@ -23,6 +24,8 @@ _OWNER_ACCESS = 0o600
 UNLISTED, FOLDER, PLACEHOLDER, FILE, LINK = "unlisted", "folder", "placeholder", "file", "link"
 
 _FOLDER_MODE = 0o755
+# Files are stamped by a coarser clock than ours.
+_CLOCK_SLACK_NS = 2 * 10**9
 # No placeholder may be written, so this bit marks one whose file may not be either. Only Linux lets a file have it.
 _READ_ONLY = stat.S_ISVTX if sys.platform == "linux" else 0
 # A fetched file up to this size waits in memory until it is put in place.
@@ -72,7 +75,7 @@ class LocalTree:
     """Its methods take names, which are paths below the root with no link in them. The root's own name is empty."""
 
     def __init__(self, root: str) -> None:
-        self.root = root
+        self.root, self._started_ns = root, time.time_ns()
         self.placed: dict[str, Placed] = {}
         # Files that the script opened to add to. Once dropped, each is kept here, with its fingerprint.
         self.appended: set[str] = set()
@@ -180,6 +183,8 @@ class LocalTree:
                     kind = _change_to_folder(placed, status)
             if kind and "__pycache__" not in name.split("/"):
                 found.append({"path": name, "kind": kind, "size": status.st_size, "mode": status.st_mode})
+                if not self._started_ns - _CLOCK_SLACK_NS < status.st_mtime_ns < time.time_ns() + _CLOCK_SLACK_NS:
+                    found[-1]["mtime_ns"] = status.st_mtime_ns  # the script has set it, or has left it as it was
         found = self._with_origins(found)
         inside = self.placed if self.state(under) in (FOLDER, UNLISTED) else [under]
         for name in inside:

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from ...tools import ToolError
 from ..arguments import first_few
+from ..descriptors import opened
 
 Kind = Literal["file", "folder", "link", "other"]
 Action = Literal["write", "move", "folder", "remove"]
@@ -67,6 +68,8 @@ class Change(NamedTuple):
     origin: str | None = None
     # None keeps the mode of what is replaced, and gives anything new the usual one.
     mode: int | None = None
+    # The time of modification for a write, if its author has set one.
+    mtime_ns: int | None = None
     # For a folder that an undo makes again.
     attributes: Attributes | None = None
     # True if it replaces a whole file that its author did not read in order to make it.
@@ -113,8 +116,8 @@ def version_with(content: bytes) -> Version:
 
 def digest_of(path: str) -> str:
     digest = hashlib.sha256()
-    with open(path, "rb", buffering=0) as file:
-        while block := file.read(1 << 16):
+    with opened(path) as descriptor:
+        while block := os.read(descriptor, 1 << 16):
             digest.update(block)
     return digest.hexdigest()
 

@@ -53,9 +53,8 @@ def _before_command(vault: Vault, changes: ChangeLog) -> list[str]:
                     steps = []
                     for path in copied:
                         copy_whole(path, stage.at(slot := stage.new_slot()), lambda: None)
-                        steps.append(
-                            Step(relative(vault.files, path), history[path].after, history[path].after, kept=slot)
-                        )
+                        version = history[path].after
+                        steps.append(Step(relative(vault.files, path), version, version, kept=slot))
                     stage.record(Plan(steps, turn=changes.turn))
             except OSError as error:
                 log.warning("Moved files could not be copied before a command: %s", describe(error))

@@ -5,6 +5,7 @@ import errno
 import hashlib
 import os
 import threading
+import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -13,6 +14,7 @@ from typing import NamedTuple
 from ...tools import ToolError
 from ...tools.confinement import os_errors
 from ..arguments import first_few
+from ..descriptors import opened
 from . import disk
 from .change import (
     FOLDER,
@@ -32,6 +34,9 @@ from .names import Names, folded
 from .plan import Plan, Step, relative
 from .stage import Stage
 from .vault import Vault
+
+# Of access and of modification, in nanoseconds.
+_Times = tuple[int, int] | None
 
 _BLOCK_BYTES = 1 << 20
 # One for each commit under way. Commits run in threads that do not keep the process alive.
@@ -174,7 +179,7 @@ class _Planner:
             self._add_written(change, step)
         assert step.after, "A file comes."
         if found and found.kind == step.after.kind == "file" and path not in self._moved_away:
-            if not origin and _is_same_file(path, found, step.after):
+            if not (origin or step.sets_time) and _is_same_file(path, found, step.after):
                 return False
             if os.lstat(path).st_nlink > 1:
                 self._split.append(self._files.display(path))
@@ -196,13 +201,15 @@ class _Planner:
         like = change.origin or (change.path if found and found.kind == "file" else None)
         attributes = disk.attributes_of(like) if like else None
         slot = self._slot_for(change.path, is_new=like is None)
+        times = None if change.mtime_ns is None else (time.time_ns(), change.mtime_ns)
+        step.sets_time = times is not None
         if change.source and os.path.dirname(change.source) == self._stage.folder and slot.isdecimal():
             step.incoming, digest = os.path.basename(change.source), digest_of(change.source)
             with open(change.source, "rb") as file:
-                step.after = _seal(file.fileno(), digest, attributes, change.mode)
+                step.after = _seal(file.fileno(), digest, attributes, change.mode, times)
         else:
             blocks = _blocks_of(change.source, self._check) if change.content is None else [change.content]
-            step.incoming, step.after = slot, _write(self._stage.at(slot), blocks, attributes, change.mode)
+            step.incoming, step.after = slot, _write(self._stage.at(slot), blocks, attributes, change.mode, times)
 
     def _keep_old_content(self, path: str, step: Step) -> None:
         if not step.outgoing or path in self._moved_away or not self._keeps(path):
@@ -248,11 +255,7 @@ def copy_whole(source: str, copy: str, check: Callable[[], None]) -> Version:
 
 
 def _write(
-    path: str,
-    blocks: Iterable[bytes],
-    attributes: Attributes | None,
-    mode: int | None,
-    times: tuple[int, int] | None = None,
+    path: str, blocks: Iterable[bytes], attributes: Attributes | None, mode: int | None, times: _Times
 ) -> Version:
     digest = hashlib.sha256()
     # It is private until it has its mode, in case the file that it replaces is private.
@@ -262,13 +265,13 @@ def _write(
             file.write(block)
             digest.update(block)
         file.flush()
-        if times:
-            os.utime(file.fileno(), ns=times)
-        return _seal(file.fileno(), digest.hexdigest(), attributes, mode)
+        return _seal(file.fileno(), digest.hexdigest(), attributes, mode, times)
 
 
-def _seal(descriptor: int, digest: str, attributes: Attributes | None, mode: int | None) -> Version:
+def _seal(descriptor: int, digest: str, attributes: Attributes | None, mode: int | None, times: _Times) -> Version:
     """Give a new file its attributes, and make sure that it is on the disk."""
+    if times:
+        os.utime(descriptor, ns=times)
     if attributes:
         disk.give_attributes(descriptor, attributes if mode is None else attributes._replace(mode=mode))
     elif mode is not None:
@@ -282,8 +285,8 @@ def _seal(descriptor: int, digest: str, attributes: Attributes | None, mode: int
 def _blocks_of(path: str | None, check: Callable[[], None]) -> Iterator[bytes]:
     if path is None or not os.path.isfile(path):  # opening a pipe would block
         raise FileNotFoundError(errno.ENOENT, "The file to copy is not there")
-    with open(path, "rb", buffering=0) as file:
-        while block := file.read(_BLOCK_BYTES):
+    with opened(path) as descriptor:
+        while block := os.read(descriptor, _BLOCK_BYTES):
             check()
             yield block
 

@@ -13,6 +13,7 @@ from contextlib import suppress
 from functools import cache
 
 from ...tools.confinement import TEMP_PREFIX
+from ..descriptors import opened
 from .change import Attributes
 from .names import folded
 
@@ -152,19 +153,14 @@ def _has_writer(path: str) -> bool | None:
     if sys.platform != "linux":
         return None
     try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
-    except OSError:
-        return None
-    try:
-        fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)  # the usual signal for a broken lease would kill us
-        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+        with opened(path) as descriptor:
+            fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)  # the usual signal for a broken lease would kill us
+            fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+            fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
     except BlockingIOError:
-        return None if _is_on_the_network(os.fstat(descriptor).st_dev) else True
+        return None if _is_on_the_network(os.stat(path).st_dev) else True
     except OSError:
         return None
-    finally:
-        os.close(descriptor)
     return False
 
 

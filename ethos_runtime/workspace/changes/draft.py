@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ...tools.confinement import Entry, Workspace
+from ..descriptors import opened_stream
 from .change import FOLDER, Change, Conflict, Version, holds, version_at, with_parents
 from .disk import give_mode
 from .names import Names
@@ -116,10 +117,9 @@ class Draft:
         if change.action == "write":
             change = change._replace(content=None, source=self._staged(change))
         replaced = self.changes.get(change.path)
-        if change.former:
-            earlier = self.changes.get(change.former)
-        else:  # it builds on what is at its path, unless that leaves at the same time
-            earlier = None if change.path in moved_away else replaced
+        # It builds on what was under its former name, or else on what is at its path, unless that leaves at once.
+        built_on = change.former or (change.path not in moved_away and change.path)
+        earlier = self.changes.get(built_on) if built_on else None
         if earlier and earlier.brings_file and change.brings_file:
             change = _file_changed_twice(earlier, change)
         elif earlier and change.former:  # a folder that is renamed again
@@ -130,10 +130,11 @@ class Draft:
         if change.source and not change.tool:  # the view has put it in the stage already
             return change.source
         path = self.new_file()
-        if change.content is None:
-            shutil.copyfile(change.source or "", path)
-        else:
-            with open(path, "xb") as file:
+        with open(path, "xb") as file:
+            if change.content is None:
+                with opened_stream(change.source or "") as source:
+                    shutil.copyfileobj(source, file)
+            else:
                 file.write(change.content)
         like = version_at(self._located(change.origin or change.path))
         mode = like.mode if change.mode is None and like and like.kind == "file" else change.mode
@@ -160,7 +161,7 @@ class _DraftedEntry(NamedTuple):
 def _file_changed_twice(first: Change, second: Change) -> Change:
     """One change that brings the file from where it was at the start, with what the two have given it."""
     if second.action == "move":
-        second = second._replace(action=first.action, source=first.source)
+        second = second._replace(action=first.action, source=first.source, mtime_ns=first.mtime_ns)
         if first.action == "move":
             return second
     was_edited_in_place = first.expect is not None and first.expect.kind == "file"

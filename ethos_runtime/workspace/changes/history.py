@@ -3,17 +3,18 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 
 from attrs import define
 
 from ...errors import EthosError
-from ...tools.confinement import within
+from ...tools.confinement import Workspace, within
 from ..arguments import first_few
 from . import disk
 from .change import FOLDER, Attributes, Change, Version, digest_of, hashed_version_at, holds, version_at, version_with
 from .commit import commit
 from .names import Names, folded
-from .plan import Plan, Step
+from .plan import Plan, Step, real
 from .stage import DONE
 from .vault import Vault
 
@@ -33,6 +34,8 @@ class PathHistory:
     origin: str | None = None
     # True if something else changed it between two of the turn's own changes.
     is_disturbed: bool = False
+    # True if the turn chose its time, which is then a change by itself.
+    has_set_time: bool = False
 
     @property
     def is_lost(self) -> bool:
@@ -47,7 +50,7 @@ def read_history(vault: Vault, turn: str) -> History | None:
     commits = sorted(vault.commits(turn), key=lambda commit: commit.number)
     if not commits or commits[-1].number != len(commits):
         return None
-    summary = _Summary(vault.files.real_root)
+    summary = _Summary(vault.files)
     for kept in commits:
         try:
             summary.add(Plan.read(f"{vault.kept}/{kept.name}/{DONE}").steps, f"{vault.kept}/{kept.name}")
@@ -57,8 +60,8 @@ def read_history(vault: Vault, turn: str) -> History | None:
 
 
 class _Summary:
-    def __init__(self, root: str) -> None:
-        self._root = root
+    def __init__(self, files: Workspace) -> None:
+        self._real = partial(real, files)
         self._history: History = {}
         # Both go from a path of now to a path of before the turn: for a file that is still the very same one, and
         # for any file or folder that descends from another.
@@ -74,7 +77,7 @@ class _Summary:
         descent = {path: self._descent.pop(origin) for path, origin in origins.items() if origin in self._descent}
         for step in steps:
             path = self._real(step.path)
-            self._history[path].after = step.after
+            self._history[path].after, self._history[path].has_set_time = step.after, step.sets_time
             if first := self._unchanged.pop(path, None):
                 self._history[first].old_path = step.kept and f"{folder}/{os.path.basename(step.kept)}"
             if step.after is None or step.origin:
@@ -100,9 +103,6 @@ class _Summary:
             # Its time may differ although its content does not.
             known.is_disturbed |= not (step.kept and holds(f"{folder}/{os.path.basename(step.kept)}", known.after))
 
-    def _real(self, path: str) -> str:
-        return os.path.normpath(os.path.join(self._root, path))
-
 
 def real_changes(history: History) -> Iterator[tuple[str, PathHistory]]:
     """Without the paths that ended as they began. It reads files, so it blocks."""
@@ -119,6 +119,8 @@ def _was_already(entry: PathHistory, version: Version | None) -> bool:
     """Whether the old content, with its mode, is that version."""
     before = entry.before
     if not (before and version and version.digest) or (before.kind, before.mode) != (version.kind, version.mode):
+        return False
+    if entry.has_set_time and before.mtime_ns != version.mtime_ns:
         return False
     if entry.old_content is not None:
         return version_with(entry.old_content).digest == version.digest
@@ -161,14 +163,14 @@ def undo(vault: Vault, turn: str, history: History, check: Callable[[], None]) -
         if not entry.is_lost or path in moved
         for change in _putting_back(path, entry, vault)
     ]
-    remarks = commit(vault, changes, check, undoes=turn).remarks
+    steps, remarks = commit(vault, changes, check, undoes=turn)
     for path, entry in history.items():
         was_remade = entry.before == entry.after == FOLDER and version_at(path) == FOLDER
         if was_remade and entry.old_attributes and names.of(path) == path and not files.refusal(path, write=True):
             disk.give_attributes(path, entry.old_attributes)
     if lost:
         remarks.append(f"These were too large to keep, and are not back: {first_few(list(map(files.display, lost)))}.")
-    return sorted(wanted.keys() - lost), remarks
+    return sorted({real(files, step.path) for step in steps}.intersection(wanted).difference(lost)), remarks
 
 
 def _is_back(path: str, entry: PathHistory, history: History) -> bool:

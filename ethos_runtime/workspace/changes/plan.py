@@ -37,6 +37,8 @@ class Step(msgspec.Struct, omit_defaults=True):
     # The former name of what comes, and whether it comes unchanged.
     origin: str | None = None
     is_move: bool = False
+    # Whether the time of what comes was chosen, so that it is a change even if the content is the same.
+    sets_time: bool = False
     # Those of a folder that is removed, and the wishes for one that is made.
     old_attributes: Attributes | None = None
     new_attributes: Attributes | None = None

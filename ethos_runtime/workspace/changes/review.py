@@ -71,6 +71,8 @@ def _item(
         remarks.append("was a folder" if before == FOLDER else "is now a folder")
     elif before and after and before.mode != after.mode:
         remarks.append(f"mode {before.mode or 0:o} to {after.mode or 0:o}")
+    if before and entry.has_set_time:
+        remarks.append("time set")
     if after and not holds(path, after):
         remarks.append("has changed since, and is shown as it is now")
         after = version_at(path)

@@ -126,11 +126,8 @@ class Translation:
         origins, unclaimed = {}, {name for name in self._paths if self._expected[name]}
         for name in filter(self._coming.__contains__, self._paths):
             report = self._coming[name]
-            if (
-                (origin := report.origin) in unclaimed
-                and origin != name
-                and _can_become(self._expected[origin], report)
-            ):
+            origin = report.origin
+            if origin in unclaimed and origin != name and _can_become(self._expected[origin], report):
                 unclaimed.remove(origin)
                 origins[name] = origin
         return origins
@@ -152,12 +149,15 @@ class Translation:
             raise ToolError("invalid_input", f"The script had only a cut or lossy read of {name}. {advice}")
         if report.kind == "moved" or (origin and self._is_copy_of(origin, report)):
             return change._replace(action="move", source=former)
-        mode = self._mode(report, like=origin or name)
-        return change._replace(action="write", source=self._staged[name], origin=former, mode=mode)
+        mode, source = self._mode(report, like=origin or name), self._staged[name]
+        return change._replace(action="write", source=source, origin=former, mode=mode, mtime_ns=report.mtime_ns)
 
     def _is_copy_of(self, name: str, report: Reported) -> bool:
         """Whether the reported file is just as the one that the script has read under that name."""
-        if name in self._reader.fetched and self._mode(report, like=name) is None:
+        shown = self._reader.shown.get(name)
+        # The mirror gives its copies a time that is one nanosecond late.
+        has_same_time = report.mtime_ns is None or (shown and shown.mtime_ns in (report.mtime_ns, report.mtime_ns - 1))
+        if name in self._reader.fetched and has_same_time and self._mode(report, like=name) is None:
             with suppress(OSError):
                 old, new = self._files.on_disk(self._paths[name]), self._staged[report.path]
                 return os.path.getsize(old) == report.size and digest_of(old) == digest_of(new)

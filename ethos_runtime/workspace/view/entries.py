@@ -13,6 +13,7 @@ from ..arguments import Context, readable
 from ..changes.change import Version, version_of
 from ..changes.names import Names
 from ..content import is_binary, not_a_file, text_encoding
+from ..descriptors import opened
 from ..search.walk import Folder, Walker
 
 # Reading a file of this size that has just been used costs less than waking a thread.
@@ -115,14 +116,11 @@ def names_in(ctx: Context, name: str) -> list[str]:
 
 def read_piece(path: str, offset: int, size: int, *, most: int, inode: int | None, encoding: str | None) -> Piece:
     """At most `most` of the file's first `size` bytes. A piece that is not the last ends with a line if it can."""
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
-    try:
+    with opened(path) as descriptor:
         status = os.fstat(descriptor)
         if not stat.S_ISREG(status.st_mode):
             raise not_a_file(os.path.basename(path), status.st_mode)
         raw = os.pread(descriptor, wanted := min(most, size - offset), offset)
-    finally:
-        os.close(descriptor)
     if len(raw) != wanted or inode not in (None, status.st_ino):
         raise OSError(errno.EIO, "The file changed while it was being read")
     # Latin-1 shows a guard whatever text a binary file holds.

@@ -51,6 +51,7 @@ class _HeldChange(msgspec.Struct, omit_defaults=True):
     origin: str | None = None
     mode: int | None = None
     tool: str = ""
+    mtime_ns: int | None = None
 
 
 async def hold_changes(ctx: Context, draft: Draft, reasons: Sequence[str]) -> None:
@@ -116,7 +117,8 @@ def _collect(ctx: Context, draft: Draft) -> tuple[list[_HeldChange], list[dict[s
         source = relative(ctx.files, change.source or "") if change.action == "move" else None
         origin = change.origin and relative(ctx.files, change.origin)
         expect = change.expect and _by_content(hashed_version_at(change.path, math.inf))
-        held.append(_HeldChange(path, change.action, expect, len(data), source, origin, change.mode, change.tool))
+        wishes = change.mode, change.tool, change.mtime_ns
+        held.append(_HeldChange(path, change.action, expect, len(data), source, origin, *wishes))
         contents.append(data)
         if not (change.path in moved_away if change.action == "remove" else change.path in filled):
             shown.append(_shown(ctx, change, held[-1], data, room))
@@ -164,7 +166,8 @@ def _restore(ctx: Context, draft: Draft, stored: Sequence[dict[str, Any]], conte
         if refusal := ctx.files.refusal(path or "", write=True):
             raise ToolError("path_escape", f"{one.path} {refusal}.")
         data = content[offset : offset + one.size] if one.action == "write" else None
-        changes.append(Change(path or "", one.action, one.expect, data, source, origin, one.mode, tool=one.tool))
+        change = Change(path or "", one.action, one.expect, data, source, origin, one.mode, one.mtime_ns)
+        changes.append(change._replace(tool=one.tool))
         offset += one.size
     draft.add(changes)
 

@@ -29,6 +29,8 @@ class Reported(msgspec.Struct):
     size: Annotated[int, msgspec.Meta(ge=0)] = 0
     mode: int = ORDINARY_MODE
     origin: str | None = None
+    # Only if it is not simply the time at which the script wrote the file.
+    mtime_ns: Annotated[int, msgspec.Meta(ge=-(2**63) + 1, le=2**63 - 1)] | None = None
 
 
 class _Span(NamedTuple):
