@@ -1,5 +1,6 @@
 import asyncio
 import os
+import re
 import subprocess
 import sys
 
@@ -74,10 +75,14 @@ async def test_arguments_stay_text_and_secrets_stay_out(open_runtime, workspace,
     assert not (workspace / "ran").exists()
 
 
-async def test_long_output_keeps_its_head_and_tail(open_code):
-    result = await (await open_code(test_command="seq 500000; echo end >&2")).call_tool("run_tests", approve=yes)
-    assert result.data["output"].startswith("1\n2\n") and result.text.endswith("500000\nend")
+@pytest.mark.parametrize(("lines", "saved"), [(50_000, "all"), (2_000_000, "more")])
+async def test_long_output_keeps_its_head_and_tail_and_is_saved(open_code, workspace, lines, saved):
+    result = await (await open_code(test_command=f"seq {lines}; echo end >&2")).call_tool("run_tests", approve=yes)
+    assert result.data["output"].startswith("1\n2\n") and result.text.endswith(f"{lines}\nend")
     assert len(result.text) < 16_000
+    copy = (workspace / re.search(rf"is cut; {saved} in (\S+)", result.text)[1]).read_text().splitlines()
+    assert copy[:50_000] == [str(number + 1) for number in range(50_000)]
+    assert ("[... the middle is cut ...]" in copy) == (saved == "more")
 
 
 async def test_a_cancel_ends_the_process_group(open_code, workspace):
