@@ -15,7 +15,8 @@ from ..tools.skills import SkillScript
 RUNTIMES = {".py": "python", ".js": "js", ".mjs": "js", ".cjs": "js", ".sh": "bash", ".bash": "bash"}
 _NAMED_FILES = 10
 
-# The script then runs as `python path` would run it, in the launcher's own `__main__`.
+# The script then runs in the launcher's own `__main__`. Its imports work as under `python path`, and also as under
+# `python -m` in the skill's folder, for a script that is part of a package.
 _PYTHON_LAUNCHER = """\
 def _unpack():
     import base64, os, sys
@@ -25,7 +26,10 @@ def _unpack():
         with open(os.path.join(root, name), "wb") as file:
             file.write(base64.b64decode(content))
     path = sys.argv[0] = globals()["__file__"] = os.path.join(root, {path!a})
-    sys.path.insert(0, os.path.dirname(path))
+    skill, *package, _ = {path!a}.split("/")
+    globals()["__package__"] = ".".join(package)
+    sys.path[:0] = [os.path.dirname(path), os.path.join(root, skill)]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [sys.path[1], os.environ.get("PYTHONPATH")]))
     with open(path, encoding="utf-8") as file:
         return compile(file.read(), path, "exec")
 exec(globals().pop("_unpack")())
@@ -81,6 +85,7 @@ def _bash_launcher(files: dict[str, str], path: str) -> str:
     folders = sorted({PurePosixPath(name).parent for name in files})
     lines = ["set -e", "root=$(mktemp -d)", f"mkdir -p {' '.join(map(target, folders))}"]
     lines += [f"echo '{content}' | base64 -d > {target(name)}" for name, content in files.items()]
+    lines.append(f"export PYTHONPATH={target(path.partition('/')[0])}${{PYTHONPATH:+:$PYTHONPATH}}")
     return "\n".join([*lines, f'exec bash {target(path)} "$@"'])
 
 

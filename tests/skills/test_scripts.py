@@ -100,3 +100,18 @@ async def test_a_faulty_call_is_told_why(open_runtime, home, args, cause):
 def test_the_command_passes_arguments_to_a_file(ethos, workspace):
     (workspace / "x.py").write_text("import sys\nprint(sys.argv[1:])")
     assert ethos("script", "--sandbox", "embedded", "x.py", "a", "--", "-b").stdout == "['a', '-b']\n"
+
+
+@pytest.mark.bubblewrap
+async def test_a_script_imports_its_skills_package_in_every_way(open_runtime, home):
+    files = {
+        "scripts/shared.py": "WORD = 'found'",
+        "scripts/whole.py": "from scripts.shared import WORD; print(WORD)",
+        "scripts/relative.py": "from .shared import WORD; print(WORD)",
+        "scripts/child.py": "import os; os.system('python -m scripts.relative')",
+        "scripts/shell.sh": "python -m scripts.whole",
+    }
+    write_skill(home / "skills", "kit", files=files)
+    runtime = await open_runtime(toolset=TOOLSET, sandbox="bubblewrap")
+    for name in list(files)[1:]:
+        assert (await runtime.run_script(script=f"kit/{name}")).value == "found\n", name
