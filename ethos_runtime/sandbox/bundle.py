@@ -13,7 +13,7 @@ ENVIRONMENT = {"HOME": "/tmp", "LANG": "C.UTF-8", "OPENBLAS_NUM_THREADS": "1", "
 # Each comes after those that it imports.
 _MODULES = (
     *("framing", "guest.api", "guest.local_tree", "guest.databases", "guest.mirror", "guest.file_hooks"),
-    *("guest.view_link", "guest.python_runner", "guest.cleanup", "guest.limits", "guest.child", "guest.supervisor"),
+    *("guest.view_link", "guest.child", "guest.python_runner", "guest.cleanup", "guest.limits", "guest.supervisor"),
 )
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Sequence
+from datetime import tzinfo
 from typing import Any, Literal, Protocol
 
 from attrs import frozen
@@ -47,6 +48,8 @@ class Script:
     view: View | None = None
     keep: Namespace | None = None
     args: Sequence[str] = ()
+    # That of its local time. None is UTC.
+    timezone: tzinfo | None = None
 
 
 @frozen(kw_only=True)

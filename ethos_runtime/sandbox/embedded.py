@@ -9,6 +9,7 @@ import traceback
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AsyncExitStack, contextmanager
+from datetime import timezone, tzinfo
 from functools import partial
 from types import FrameType
 from typing import Any
@@ -85,7 +86,7 @@ class EmbeddedSandbox:
         try:
             async with (await self._open()).checkout(
                 limits={"max_memory": _MEMORY_MB << 20, "max_suspensions": 10_000_000},
-                os_policy={"sleep_system_max": math.inf},
+                os_policy={"sleep_system_max": math.inf, "timezone": _zone_for_monty(script.timezone)},
                 external_modules={"ethos": self._ethos},
             ) as session:
                 await (session.load_session(dump) if resumed else session.feed_run("import ethos"))
@@ -138,6 +139,12 @@ class EmbeddedSandbox:
                 except Exception as error:
                     raise SandboxError(f"Monty cannot start: {describe(error)}. Reinstall pydantic-monty.") from None
         return self._pool
+
+
+def _zone_for_monty(zone: tzinfo | None) -> str | monty.TimeZone:
+    if isinstance(zone, timezone):
+        return {"offset_seconds": int(zone.utcoffset(None).total_seconds())}
+    return str(zone or "utc")
 
 
 def _native_calls() -> set[FrameType]:

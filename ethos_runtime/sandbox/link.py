@@ -5,6 +5,7 @@ import contextvars
 import json
 import signal
 from contextlib import suppress
+from datetime import datetime, timedelta, tzinfo
 from functools import partial
 from typing import Any, Protocol
 
@@ -257,8 +258,16 @@ def _order(script: Script) -> dict[str, Any]:
         "code": script.code,
         "args": script.args,
         "keep": script.keep is not None,
+        "zone": script.timezone and _zone_settings(script.timezone),
         "view": view and {"write": view.write, "blind": view.blind, "files": view.files},
     }
+
+
+def _zone_settings(zone: tzinfo) -> tuple[str, str]:
+    """Two values for TZ: the zone's name, and its present offset for a sandbox that has no data on that zone."""
+    now = datetime.now(zone)
+    west = -(now.utcoffset() or timedelta()) // timedelta(minutes=1)
+    return str(zone), f"<{now:%z}>{'-' if west < 0 else '+'}{abs(west) // 60}:{abs(west) % 60:02}"
 
 
 def _encode(message: object) -> bytes:

@@ -1,11 +1,28 @@
-"""A script's wall clock. It runs from the script's start, and stands still while a person is being asked."""
+"""A script's time: the clock of its time limit, and the zone of its local time."""
 
 import asyncio
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from datetime import datetime, tzinfo
+
+from ..config.schedules import ScheduleSettings
+from ..errors import ConfigError
+
+
+def time_zone(name: str | None) -> tzinfo | None:
+    """The zone of that name, or else the host's. None is UTC."""
+    if name is None and time.timezone == time.altzone == 0:
+        return None
+    try:
+        return ScheduleSettings().zone(name)
+    except ConfigError:  # the host's zone has no name
+        return datetime.now().astimezone().tzinfo
 
 
 class Clock:
+    """It runs from the script's start, and stands still while a person is being asked."""
+
     def __init__(
         self, limit_ms: int, expire: Callable[[], None], step_aside: Callable[[], AbstractContextManager[None]]
     ) -> None:

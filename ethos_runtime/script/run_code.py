@@ -18,6 +18,7 @@ from ..tools.guards import FromScript
 from . import limits
 from .bridge import Bridge
 from .calls import Calls
+from .clock import time_zone
 from .description import argument_schema, describe_run_code
 from .hints import hints
 from .namespaces import Kept, Namespaces
@@ -144,6 +145,7 @@ class Scripts:
             owner=kept.owner if kept else (scope.session, scope.policy.personality),
             view=view,
             keep=kept.namespace if kept else None,
+            timezone=time_zone(scope.policy.timezone),
         )
 
         outcome = Outcome(

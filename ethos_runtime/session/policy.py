@@ -76,6 +76,7 @@ class PolicyMaker:
             max_calls_per_script=limits.max_calls_per_script,
             max_steps=limits.max_steps,
             max_cost_usd=lowest(limits.max_cost_usd, personality.max_cost_usd),
+            timezone=self.config.schedules.timezone,
             personality_folder=personality.directory,
             project_context=personality.project_context,
             tells_date=personality.tells_date,

@@ -54,6 +54,8 @@ class Policy:
     max_calls_per_script: int | None = None
     max_steps: int = 100
     max_cost_usd: float | None = None
+    # The IANA name of the zone of scripts' clocks. None is the host's.
+    timezone: str | None = None
     # These three are the personality's own: its folder, and whether the model is told of the project and the date.
     personality_folder: Path | None = None
     project_context: bool = True

@@ -440,3 +440,12 @@ async def test_finding_a_sessions_due_jobs_does_not_go_through_those_of_others(o
     for number in range(30):
         await runtime.session(f"other{number}").schedule("Go", at=now())
     assert steps_to_find() < alone + 30
+
+
+async def test_a_script_has_the_time_zone_of_its_job_or_else_of_the_settings(open_quick, firings, sandbox):
+    code = "from datetime import datetime\nprint(datetime.now().astimezone().strftime('%z'))"
+    runtime = await open_quick(sandbox=sandbox, schedules={"timezone": "Asia/Kathmandu"})
+    await runtime.session("s").schedule(script=code, at=now(), timezone="America/Lima")
+    async with runtime.scheduler(on_firing=firings):
+        assert (await firings.next()).text == "-0500"
+    assert (await runtime.run_script(code, session="s")).text == "+0545"

@@ -10,6 +10,7 @@ import _signal  # type: ignore[import-not-found]
 import _socket
 import ctypes
 import os
+import time
 import traceback
 from typing import Any, Callable
 
@@ -92,8 +93,16 @@ def execute(*command: str) -> int:
         return 127
 
 
+def set_time_zone(zone: list[str] | None) -> None:
+    """`zone` has a name, and the offset that stands in for it where there is no such data."""
+    if zone:
+        os.environ["TZ"] = zone[0] if os.path.isfile(f"/usr/share/zoneinfo/{zone[0]}") else zone[1]
+        time.tzset()
+
+
 def run_bash(script: dict[str, Any]) -> int:
     os.close(api.CHANNEL)
+    set_time_zone(script["zone"])
     with open("/tmp/script.sh", "w", encoding="utf-8") as file:
         file.write(script["code"])
     os.chdir(ROOT)

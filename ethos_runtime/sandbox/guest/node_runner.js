@@ -81,8 +81,9 @@
     process.exit(1);
   }
 
-  async function run({ code, args }) {
+  async function run({ code, args, zone }) {
     let finished = false;
+    if (zone) process.env.TZ = zone[0];
     process.chdir(ROOT);
     process.argv = [process.argv[0], "script.js", ...args];
     process.on("uncaughtException", fail);

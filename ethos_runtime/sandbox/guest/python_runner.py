@@ -14,11 +14,12 @@ import linecache
 import os
 import sys
 import traceback
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any, Container
 
 from .. import framing
 from . import api, file_hooks
+from .child import set_time_zone
 from .local_tree import ROOT
 
 FILENAME = "script.py"
@@ -33,7 +34,7 @@ _STREAMS = [
 ]
 _MODULE = ModuleType("__main__")
 vars(_MODULE).update(ethos=api, __file__=FILENAME)
-_REHEARSAL: dict[str, Any] = {"code": "[f'{n}' for n in range(2)]", "args": [], "view": None}
+_REHEARSAL: dict[str, Any] = {"code": "[f'{n}' for n in range(2)]", "args": [], "keep": False, "view": None}
 _install_hooks = file_hooks.installer()
 
 
@@ -63,6 +64,7 @@ def main() -> int:
     while True:
         script = json.loads(api._reply(0).decode())
         os.chdir(ROOT)
+        set_time_zone(script["zone"])
         status = _execute(script, vars(_MODULE))
         if not script["keep"] or os.getpid() != api._owner:
             _exit_as_python_would(vars(_MODULE))
@@ -92,9 +94,10 @@ def _execute(script: dict[str, Any], namespace: dict[str, Any]) -> int:
     linecache.cache[FILENAME] = len(code), None, [line + "\n" for line in code.split("\n")], FILENAME
     sys.argv = [FILENAME, *script["args"]]
     try:
-        compiled = compile(code, FILENAME, "exec", dont_inherit=True)
+        parts = _as_in_a_notebook(code) if script["keep"] else [compile(code, FILENAME, "exec", dont_inherit=True)]
         file_hooks.active = script["view"] is not None
-        exec(compiled, namespace)
+        for part in parts:
+            exec(part, namespace)
     except SystemExit as request:
         if request.code is None or isinstance(request.code, int):
             return (request.code or 0) & 0xFF
@@ -106,6 +109,17 @@ def _execute(script: dict[str, Any], namespace: dict[str, Any]) -> int:
         sys.stderr.write("".join(report.format()))
         return 1
     return 0
+
+
+def _as_in_a_notebook(code: str) -> list[CodeType]:
+    """The code in two parts if it ends with an expression, whose value the second part prints."""
+    import _ast
+
+    tree: Any = compile(code, FILENAME, "exec", _ast.PyCF_ONLY_AST, dont_inherit=True)
+    parts = [(tree, "exec")]
+    if tree.body and isinstance(tree.body[-1], _ast.Expr):
+        parts.append((_ast.Interactive([tree.body.pop()]), "single"))
+    return [compile(part, FILENAME, mode, dont_inherit=True) for part, mode in parts]
 
 
 def _exit_as_python_would(namespace: dict[str, Any]) -> None:

@@ -88,6 +88,8 @@ class JobRun:
         binding = context.bind(record.session)
         binding = evolve(binding, personality=context.personalities.get(rights.personality, binding.personality))
         binding = await rights.restore(context.services, binding)
+        limit, zone = binding.ceiling or (lambda policy: policy), self._job.timezone
+        binding = evolve(binding, ceiling=lambda policy: evolve(limit(policy), timezone=zone))
         options = await context.options(job_in(record))
         # A job's turn takes no steers at all, but the turn that resumes its pause goes by `steerable_by`.
         return binding, options | {"sender": rights.sender, "steerable_by": "sender"}
