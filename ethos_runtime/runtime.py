@@ -41,8 +41,7 @@ from .session.session import Session
 from .session.sheet import character_sheet
 from .session.turn import TurnOptions
 from .session.wiring import make_services, open_services
-from .store import PruneReport, QueriesLog, SessionInfo, Store
-from .store.abilities import require
+from .store import PruneReport, SessionInfo, Store
 from .tools import Approver, Tool, ToolResult
 from .tools.holding import Pending
 from .tools.middleware import Middleware
@@ -228,7 +227,7 @@ class Runtime:
         check_name("tenant", tenant)
         check_since(since)
         check_loop(self._loop)
-        return await require(self.store, QueriesLog, "sum usage").usage(tenant=tenant, since=since)
+        return await self.store.usage(tenant=tenant, since=since)
 
     async def schedules(self, *, session: str | None = None, tenant: str | None = None) -> list[Job]:
         """Scheduled jobs, soonest first. With no `tenant`, those of every tenant."""

@@ -1,5 +1,6 @@
 """The examples that open the manual's pages run, its links lead somewhere, and it has every public name."""
 
+import importlib
 import json
 import os
 import re
@@ -13,8 +14,9 @@ import pytest
 
 from ethos_runtime.testing import ScriptedModel, call
 from tests.support.manual import PAGES, ROOT, blocks
+from tests.test_public_api import PUBLIC
 
-PUBLIC_NAMES = json.loads((ROOT / "tests/fixtures/public-names.json").read_text())
+PUBLIC_NAMES = {name: " ".join(importlib.import_module(name).__all__) for name in PUBLIC}
 NAMES_PAGE = dict(re.findall(r"^## `(\S+)`\n(.*?)(?=^## |\Z)", PAGES["api"].read_text(), re.DOTALL | re.MULTILINE))
 
 

@@ -18,7 +18,6 @@ from ..server.api import Api
 from ..server.app import Server
 from ..server.tokens import token_in_file
 from ..session.schedules.job import Firing, Job
-from ..store import KeepsRecords
 from ..tools import Approver, wait_for_answer
 from .options import options
 from .output import note
@@ -62,8 +61,7 @@ async def command(host: str | None, port: int | None, yes: bool, **arguments: An
 
         on_stop(on_signal)
         async with server:
-            if isinstance(runtime.store, KeepsRecords):
-                firing.append(asyncio.create_task(_fire_jobs(server.api, until=stopping)))
+            firing.append(asyncio.create_task(_fire_jobs(server.api, until=stopping)))
             if not ipaddress.ip_address(urlsplit(server.url).hostname or "").is_loopback:
                 note("ethos: this address is not loopback, and tokens travel in plain HTTP. Put TLS in front.")
             note(f"ethos: listening on {server.url}")

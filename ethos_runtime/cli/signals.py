@@ -16,8 +16,9 @@ _PATIENCE_SECONDS = 2
 
 def stop_as_at_ctrl_c() -> None:
     """For a command that has no event loop, or has not yet started it."""
-    for number in _other_signals():
-        signal.signal(number, signal.default_int_handler)
+    with suppress(ValueError):  # only the main thread gets signals
+        for number in _other_signals():
+            signal.signal(number, signal.default_int_handler)
 
 
 def on_stop(callback: Callable[[], object], *, and_ctrl_c: bool = True) -> None:

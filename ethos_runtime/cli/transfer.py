@@ -1,7 +1,7 @@
 """`ethos sessions export` and `import`: a whole store as JSON Lines, to move it or to back it up.
 
 The first line names the format and the last counts the records, so a file that was cut short is never taken for
-a whole one. Format 2 adds records and pruned logs. A store that has neither is still written in format 1.
+a whole one. Each earlier format is a part of the latest, so one reader takes them all.
 """
 
 import json
@@ -19,13 +19,13 @@ import click
 from ..errors import ConfigError, EthosError
 from ..events import Event
 from ..runtime import Runtime
-from ..store import DumpHeader, KeepsRecords, MemoryStore, Record, SessionRecord, SqliteStore, Store, StoreError
-from ..store.dumps import in_first_format, record_from_dict, record_to_dict
+from ..store import MemoryStore, Record, SessionRecord, SqliteStore, Store, StoreError
+from ..store.dumps import record_from_dict, record_to_dict
 from .options import options
 from .output import note
 from .wording import count
 
-_FORMAT_1, _FORMAT_2 = ({"format": "ethos-sessions", "version": version} for version in (1, 2))
+_FORMATS = [{"format": "ethos-sessions", "version": version} for version in (1, 2, 3)]
 _MAX_LINE_BYTES = 256 * 2**20
 
 _store_option = click.option("--store", metavar="URL", help="Default: the `store` setting.")
@@ -45,12 +45,10 @@ async def export(file: str, store: str | None, config: str | None) -> None:
         raise ConfigError(f"There is no store at {source.path}. Check --store: a relative path starts at the home.")
     async with _opened(source), aclosing(cast(AsyncGenerator[Record, None], source.dump())) as records:
         with _output(file) as output:
-            record = await anext(records, None)
-            output.write(_line(_FORMAT_2 if isinstance(record, DumpHeader) else _FORMAT_1))
-            while record is not None:
+            output.write(_line(_FORMATS[-1]))
+            async for record in records:
                 output.write(_line(record_to_dict(record)))
                 _count(record, counts)
-                record = await anext(records, None)
             output.write(_line({"end": counts["records"]}))
     note(f"Exported {_summary(counts)}.")
 
@@ -63,8 +61,7 @@ async def import_(file: BinaryIO, store: str | None, config: str | None) -> None
     """Read an export from FILE, or from standard input, into an empty store."""
     reader, target = _Reader(file), _lasting_store(config, store)
     async with _opened(target):
-        records = reader.records()
-        await target.restore(records if isinstance(target, KeepsRecords) else in_first_format(records))
+        await target.restore(reader.records())
     note(f"Imported {_summary(reader.counts)}.")
 
 
@@ -74,7 +71,7 @@ class _Reader:
         self._file, self._number = file, 0
 
     async def records(self) -> AsyncIterator[Record]:
-        if self._next() not in (_FORMAT_1, _FORMAT_2):
+        if self._next() not in _FORMATS:
             raise self._refusal("it is not the start of an export that this version reads.")
         while "end" not in (line := self._next()):
             yield (record := self._parse(line))

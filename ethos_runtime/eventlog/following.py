@@ -9,7 +9,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..concurrency import stop
 
@@ -22,14 +22,6 @@ _GATHER_SECONDS = 0.025
 
 # An event's cursor, session, type and audience.
 Header = tuple[str, str, str, str]
-
-
-@runtime_checkable
-class ReadsHeaders(Protocol):
-    """An optional ability of a store, which saves reading whole events only to learn whom they concern."""
-
-    async def event_headers(self, after: str | None, limit: int) -> Sequence[Header]:
-        """The headers of what `events(after=after, limit=limit)` would give."""
 
 
 class Interest(NamedTuple):
@@ -89,7 +81,7 @@ class _Tail:
                 await self._store.wait_for_events(cursor)
                 if not in_a_hurry:
                     await asyncio.sleep(_GATHER_SECONDS)
-                if headers := await self._read(cursor):
+                if headers := await self._store.event_headers(cursor, _PAGE_EVENTS):
                     cursor = headers[-1][0]
                 in_a_hurry = self._fire(headers) or len(headers) == _PAGE_EVENTS
         except Exception as failure:
@@ -97,12 +89,6 @@ class _Tail:
             for of_session in self.alerts.values():
                 for alert in set[Alert]().union(*of_session.values()):
                     alert.fire(failure)
-
-    async def _read(self, after: str | None) -> Sequence[Header]:
-        if isinstance(self._store, ReadsHeaders):
-            return await self._store.event_headers(after, _PAGE_EVENTS)
-        events = await self._store.events(after=after, limit=_PAGE_EVENTS)
-        return [(str(event.cursor), event.session, event.type, event.audience) for event in events]
 
     def _fire(self, headers: Sequence[Header]) -> bool:
         """True if the events concerned anyone."""

@@ -4,7 +4,7 @@ import asyncio
 import json
 import secrets
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, ParamSpec, Unpack, cast
@@ -14,10 +14,9 @@ from ..events import ApprovalRequest, Event, Question, TextDelta, ThinkingDelta
 from ..masking import Masker
 from ..mistakes import check_name
 from ..providers import Message
-from ..store import Batch, KeepsRecords, Lease, RecordKind, Store, StoredRecord
-from ..store.abilities import require
+from ..store import Batch, Lease, RecordKind, Store, StoredRecord
+from ..store.kinds import STATE, SessionState
 from .feed import Feed
-from .state import REPLACED_VALUES, SessionState
 
 Fields = ParamSpec("Fields")
 
@@ -42,8 +41,10 @@ class Journal:
         self._keys: dict[str, str] = {}
         # By kind and key. None stands for a record that is to be deleted.
         self._records: dict[tuple[str, str], StoredRecord | None] = {}
-        self._replaced: dict[str, Any] = {}
-        self._store_keeps_records = self._state_changed = False
+        # What this turn has replaced in the session's state, and among the plugins' values there.
+        self._replaced_state: dict[str, Any] = {}
+        self._replaced_values: dict[str, Any] = {}
+        self._state_changed = False
         self._writer: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._due = self._closed = False
@@ -98,22 +99,35 @@ class Journal:
 
     def remember(self, **changes: Unpack[SessionState]) -> None:
         """Change the session's stored state, atomically with whatever else is recorded in this step."""
+        for key in changes:
+            if STATE[key].rewind == "restored" and key not in self._replaced_state:
+                self._replaced_state[key] = self.state.get(key)
+                self._keep_replaced()
         self.state, self._state_changed = self.state | changes, True
+        self._write_soon()
+
+    def restore(self, old: Mapping[str, Any]) -> None:
+        """Put back what a rewound turn had replaced. None stands for a key that was not there."""
+        state = {key: value for key, value in {**self.state, **old}.items() if value is not None}
+        self.state, self._state_changed = cast(SessionState, state), True
         self._write_soon()
 
     def keep_for_rewind(self, key: str) -> None:
         """Call it before a plugin's value changes, so that a rewind of this turn can put the old one back."""
-        if self._lease and key not in self._replaced and isinstance(self._store, KeepsRecords):
-            self._replaced[key] = self.state.get("plugins", {}).get(key)
-            blob = json.dumps(self._replaced).encode()
-            self._put_own(REPLACED_VALUES, f"{self._lease.last_seq:012}", quotes_others=True, blob=blob)
+        if key not in self._replaced_values:
+            self._replaced_values[key] = self.state.get("plugins", {}).get(key)
+            self._keep_replaced()
+
+    def _keep_replaced(self) -> None:
+        if self._lease:
+            key, blob = f"{self._lease.last_seq:012}", json.dumps(self._replaced_values).encode()
+            self._put_own(RecordKind.REPLACED_VALUES, key, data=dict(self._replaced_state), blob=blob)
 
     def note_speaker(self, person: str) -> None:
         """Have this turn erased when that person is forgotten. It is for words of theirs that no event attributes."""
-        if isinstance(self._store, KeepsRecords):
-            with suppress(ConfigError):  # no sender can have such a name
-                check_name("sender", person)
-                self._put_own(RecordKind.SPEAKER, secrets.token_hex(8), sender=person)
+        with suppress(ConfigError):  # no sender can have such a name
+            check_name("sender", person)
+            self._put_own(RecordKind.SPEAKER, secrets.token_hex(8), sender=person)
 
     def _put_own(self, kind: str, key: str, **fields: Any) -> None:
         self.put_record(
@@ -132,9 +146,6 @@ class Journal:
         self._change_record(kind, key, None)
 
     def _change_record(self, kind: str, key: str, record: StoredRecord | None) -> None:
-        if not self._store_keeps_records:  # one that cannot would drop them from the batch in silence
-            require(self._store, KeepsRecords, f"keep {kind} records")
-            self._store_keeps_records = True
         self._records[kind, key] = record
         self._write_soon()
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Collection, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterable
 from datetime import datetime
 from typing import Any
 
@@ -12,8 +12,7 @@ from ..errors import ConfigError, did_you_mean
 from ..events.codec import EVENT_TYPES, is_plugin_type
 from ..events.types import Audience, Event, TextDelta, ThinkingDelta, audiences_within
 from ..mistakes import check_name, check_session_id, check_since, wrong_type
-from ..store import QueriesLog, Store
-from ..store.abilities import require
+from ..store import Store
 from .following import Interest, alert_for
 
 _FIRST_PAGE_EVENTS = 16
@@ -71,16 +70,13 @@ async def read_events(
     """Following ends when `until` is done, but what was stored by then is still given."""
     interest = Interest(session, frozenset(audiences_within(audience)), None if types is None else frozenset(types))
     filters: dict[str, Any] = {"session": session, "audiences": audiences_within(audience), "types": types}
-    read: Callable[..., Awaitable[list[Event]]] = store.events
-    if (since, tenant, turn) != (None, None, None):
-        read = require(store, QueriesLog, "find events by time, tenant or turn").find_events
-        filters |= {"since": since, "tenant": tenant, "turn": turn}
+    filters |= {"since": since, "tenant": tenant, "turn": turn}
     while True:
         follow = follow and not (until and until.done())
         # Taken first, so that the read below covers everything up to it.
         head = await store.head() if follow else None
         start = after
-        async for event in _pages(read, after, filters):
+        async for event in _pages(store, after, filters):
             yield event
             after = event.cursor
         if not follow:
@@ -88,7 +84,7 @@ async def read_events(
         if after == start and head:
             after = head  # nothing up to here matches, so a narrow filter need not search it again
         async with alert_for(store, interest) as alert:
-            if not await read(after=after, limit=1, **filters):
+            if not await store.events(after=after, limit=1, **filters):
                 await alert.wait(unless=until)
 
 
@@ -98,15 +94,13 @@ async def wait_for_events(store: Store, head: str | None, *, unless: asyncio.Fut
 
 
 def paged_events(store: Store, after: str | None, **filters: Any) -> AsyncIterator[Event]:
-    return _pages(store.events, after, filters)
+    return _pages(store, after, filters)
 
 
-async def _pages(
-    read: Callable[..., Awaitable[list[Event]]], after: str | None, filters: dict[str, Any]
-) -> AsyncIterator[Event]:
+async def _pages(store: Store, after: str | None, filters: dict[str, Any]) -> AsyncIterator[Event]:
     """Stored events, a page at a time. A reader that stalls keeps its page, so pages are bounded by size too."""
     limit = _FIRST_PAGE_EVENTS
-    while page := await read(after=after, limit=limit, **filters):
+    while page := await store.events(after=after, limit=limit, **filters):
         fitting = _fitting(page)
         page = page[:fitting]
         limit = fitting or min(2 * limit, _MAX_PAGE_EVENTS)

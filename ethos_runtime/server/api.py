@@ -1,9 +1,8 @@
 """What the handlers share. Everything that another request may need is in the store, so any process can serve it."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator
 from functools import partial
-from typing import TypeVar
 
 from aiohttp import web
 
@@ -11,8 +10,7 @@ from ..events import Event
 from ..runtime import Runtime
 from ..session.session import Session
 from ..session.turn import Turn
-from ..store import KeepsRecords, StoreError
-from ..store.abilities import require
+from ..store import StoreError
 from ..tools import Approver, wait_for_answer
 from ..tools.holding import defer
 from ..tools.turn_result import TurnResult
@@ -23,8 +21,6 @@ from .sent_files import keep_files
 from .sse import Streams, event_frame
 from .turns import Turns
 
-T = TypeVar("T")
-
 
 class Api:
     """A server's runtime, its open turns and streams, and the one way from a request to a session."""
@@ -32,7 +28,6 @@ class Api:
     def __init__(self, runtime: Runtime, approve: Approver) -> None:
         settings = runtime.config.server
         self.runtime, self._approve = runtime, approve
-        self._keeps_records = isinstance(runtime.store, KeepsRecords)
         self.turns, self.streams = Turns(settings.max_turns), Streams(settings)
         self.schema_checks = SchemaChecks()
         self.drained: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -70,23 +65,17 @@ class Api:
         return tenant
 
     def approver(self, *, deferring: bool) -> Approver | None:
-        """With `deferring` a turn does not wait for a person. It pauses, or on a store without records denies."""
+        """With `deferring` a turn does not wait for a person. It pauses."""
         if deferring and self._approve is wait_for_answer:
-            return defer if self._keeps_records else None
+            return defer
         return self._approve
 
     async def start(self, turn: Turn, session: Session, tenant: str | None) -> asyncio.Task[TurnResult]:
         return await self.turns.start(turn, then=partial(self.keep_files, session.id, tenant))
 
     async def keep_files(self, session: str, tenant: str | None, result: TurnResult) -> None:
-        if self._keeps_records and result.attachments:
+        if result.attachments:
             await keep_files(self.runtime.store, session, tenant, result)
-
-    def store_that(self, ability: Callable[..., T], purpose: str) -> T:
-        try:
-            return require(self.runtime.store, ability, purpose)
-        except StoreError as error:
-            raise Refusal(501, str(error)) from None
 
     async def send_events(self, call: Call, events: AsyncGenerator[Event]) -> web.StreamResponse:
         return await self.streams.send(call.request, events, lambda event: event_frame(call.tenancy.shown(event)))

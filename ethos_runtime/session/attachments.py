@@ -14,8 +14,8 @@ from ..errors import ConfigError
 from ..masking import Masker
 from ..providers import Document, Image, Message
 from ..providers.messages import AttachedFile
-from ..store import KeepsRecords, Store, StoredRecord
-from ..store.abilities import all_records, require, rewound_turns
+from ..store import RecordKind, Store, StoredRecord
+from ..store.contract import all_records
 from ..text import head_bytes, valid_unicode
 from ..tools import Attachment, Policy, ToolError
 from ..tools.attached import ATTACHMENTS_DIRECTORY
@@ -25,8 +25,6 @@ if TYPE_CHECKING:
     from ..eventlog.journal import Journal
     from .running import RunningTurn
 
-# The kind of record. Its key is `<turn>/<safe name>`.
-ATTACHMENT = "attachment"
 _MOST_FILES, _MOST_IMAGES = 100, 500
 _INLINE_BYTES_PER_FILE, _INLINE_BYTES_PER_MESSAGE = 16 * 1024, 64 * 1024
 _NAME_CHARS = 1000
@@ -54,13 +52,6 @@ async def take_in(turn: RunningTurn, files: Sequence[Attachment], screen: Screen
     if not files:
         return taken
     check_amount(files, turn.services.config.sessions.max_attachments_mb)
-    if not isinstance(store := turn.services.store, KeepsRecords):
-        for file in files:
-            if not _is_image(file):
-                require(store, KeepsRecords, f"keep an attachment that is not an image ({file.media_type})")
-            taken.parts.append(Image(data=file.data, media_type=file.media_type))
-        return taken
-
     names: dict[str, int] = {}
     inline_room = _INLINE_BYTES_PER_MESSAGE
     for file in files:
@@ -82,7 +73,7 @@ async def take_in(turn: RunningTurn, files: Sequence[Attachment], screen: Screen
         taken.records.append(
             StoredRecord(
                 session=turn.binding.session,
-                kind=ATTACHMENT,
+                kind=RecordKind.ATTACHMENT,
                 key=key,
                 turn=turn.id,
                 sender=turn.context.sender,
@@ -127,14 +118,14 @@ def _unique(name: str, taken: dict[str, int]) -> str:
     return unique
 
 
-async def attachments_of(store: KeepsRecords, session: str, message: Message) -> list[Attachment]:
+async def attachments_of(store: Store, session: str, message: Message) -> list[Attachment]:
     """What came with a stored message. One that describes no files may still hold images."""
     if not message.files:
         return [Attachment(part.data, part.media_type) for part in message.parts if isinstance(part, Image)]
     found = []
     for file in message.files:
         key = file.path.removeprefix(f"{ATTACHMENTS_DIRECTORY}/")
-        if (record := await store.record(session, ATTACHMENT, key)) is None:
+        if (record := await store.record(session, RecordKind.ATTACHMENT, key)) is None:
             raise ConfigError(f"{file.path} is no longer in the store. Send the message again.")
         found.append(Attachment(record.blob or b"", file.media_type, os.path.basename(key)))
     return found
@@ -149,19 +140,16 @@ class StoredFiles:
     journal: Journal
 
     async def keys(self, turn: str | None, name: str | None) -> list[str]:
-        if not isinstance(self.store, KeepsRecords):
-            return []
         await self.journal.commit()  # the turn's own files may still be on their way
-        records = await all_records(self.store, ATTACHMENT, session=self.session, turn=turn)
-        rewound = await rewound_turns(self.store, self.session) if records else ()
-        records = [one for one in records if one.turn not in rewound and name in (None, os.path.basename(one.key))]
+        records = await all_records(self.store, RecordKind.ATTACHMENT, session=self.session, turn=turn)
+        records = [one for one in records if name in (None, os.path.basename(one.key))]
         if turn is None and sum(record.size for record in records) > _MOST_BYTES_COPIED_AT_ONCE:
             message = "This session's attachments are too large to go through at once. Name one file or one turn."
             raise ToolError("too_large", message)
         return [record.key for record in records]
 
     async def read(self, key: str) -> bytes | None:
-        record = await require(self.store, KeepsRecords, "keep attachments").record(self.session, ATTACHMENT, key)
+        record = await self.store.record(self.session, RecordKind.ATTACHMENT, key)
         return None if record is None else record.blob
 
 

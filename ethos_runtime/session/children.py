@@ -9,9 +9,9 @@ from typing import Unpack
 from attrs import evolve, frozen
 
 from ..errors import did_you_mean
-from ..eventlog.state import SessionState
 from ..events import Answer, ApprovalRequest, ApprovalResult, AttachmentEvent, Event, Question
 from ..personality.model import Personality
+from ..store.kinds import SessionState
 from ..tools import ToolError
 from ..tools.holding import Plan
 from ..tools.scope import ChildTask, Fields, Recorder, Scope

@@ -7,7 +7,6 @@ from typing import TypeVar
 from ..concurrency import settle
 from ..mistakes import check_name
 from ..private_folders import remove_abandoned_folders
-from ..store import KeepsRecords
 from ..store.saved_files import erase_files
 from ..threads import in_thread
 from .kept_changes import erasing_old_contents
@@ -40,8 +39,7 @@ async def forget_sender(services: Services, sender: str, tenant: str | None) -> 
     check_name("tenant", tenant)
 
     async def forget() -> list[str]:
-        if isinstance(services.store, KeepsRecords):  # first, so that the store's scrub covers this too
-            await forget_approver(services.store, sender, tenant)
+        await forget_approver(services.store, sender, tenant)  # first, so that the store's scrub covers this too
         async with erasing_old_contents(services.store, tenant=tenant):
             return await services.store.forget_sender(sender, tenant=tenant)
 

@@ -10,7 +10,7 @@ from ..agent.requests import AlreadyStored
 from ..eventlog.journal import Journal
 from ..providers import Message
 from ..store import Lease, StoreError
-from ..store.abilities import rewound_turns
+from ..store.contract import rewound_turns
 from .binding import SessionBinding
 from .cache import CachedSession
 from .recovery import close_abandoned_turns, close_open_turn

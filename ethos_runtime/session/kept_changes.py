@@ -12,7 +12,7 @@ from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 import msgspec
 from attrs import evolve
@@ -21,8 +21,8 @@ from ..concurrency import settle
 from ..errors import describe
 from ..eventlog.journal import Journal
 from ..events import Notice
-from ..store import KeepsRecords, Store, StoredRecord, StoreError
-from ..store.abilities import all_records
+from ..store import RecordKind, Store, StoredRecord, StoreError
+from ..store.contract import all_records
 from ..threads import in_thread
 from ..tools.change_log import ChangeLog
 from ..tools.confinement import Workspace
@@ -31,10 +31,9 @@ from ..workspace.changes.vault import MAX_DAYS, Vault
 if TYPE_CHECKING:
     from ..workspace.changes.history import History
 
-KIND = "file_changes"
 TURNS_KEPT = 10
 # Holds the records of erased sessions whose vaults were not within reach. No session can have this id.
-_ELSEWHERE, _ELSEWHERE_KIND = "\x1ferased", "file_changes_to_erase"
+_ELSEWHERE = "\x1ferased"
 
 log = logging.getLogger("ethos_runtime")
 
@@ -47,8 +46,7 @@ def change_log(
         key = f"{int(earlier[-1].key) + 1 if earlier else 1:012}"
         # Until it is `settled`, nobody knows whether the turn got to change anything.
         data = {"root": files.real_root, "vault": vault, "settled": False}
-        # Old contents may hold anybody's words, as a summary may.
-        record = StoredRecord(session=session, kind=KIND, key=key, turn=turn, quotes_others=True, data=data)
+        record = StoredRecord(session=session, kind=RecordKind.FILE_CHANGES, key=key, turn=turn, data=data)
         journal.put_record(record)
         await journal.commit()
         changes.record = record
@@ -83,7 +81,7 @@ async def settle_changes(store: Store, journal: Journal, changes: ChangeLog) -> 
         journal.put_record(evolve(own, data={**own.data, "settled": True}))
     for record in records[:-TURNS_KEPT] if is_kept else [own]:
         await _discard(record)
-        journal.delete_record(KIND, record.key)
+        journal.delete_record(RecordKind.FILE_CHANGES, record.key)
     return count
 
 
@@ -97,7 +95,7 @@ def _count_changes(record: StoredRecord, changes: ChangeLog) -> int:
 
 async def records_of(store: Store, session: str | None, tenant: str | None = None) -> list[StoredRecord]:
     """Oldest first."""
-    return await all_records(cast(KeepsRecords, store), KIND, session=session, tenant=tenant)
+    return await all_records(store, RecordKind.FILE_CHANGES, session=session, tenant=tenant)
 
 
 def vault_of(record: StoredRecord, files: Workspace | None = None) -> Vault:
@@ -113,9 +111,6 @@ async def erasing_old_contents(
     store: Store, *, session: str | None = None, tenant: str | None = None
 ) -> AsyncIterator[None]:
     """Around whatever erases records from the store: the old contents of those that went are erased too."""
-    if not isinstance(store, KeepsRecords):
-        yield
-        return
     before = await records_of(store, session, tenant)
     try:
         yield
@@ -126,17 +121,22 @@ async def erasing_old_contents(
                 due = datetime.now(UTC) + timedelta(days=MAX_DAYS)
                 data = {**record.data, "turn": record.turn}
                 await store.put_record(
-                    StoredRecord(session=_ELSEWHERE, kind=_ELSEWHERE_KIND, key=record.turn or "", due=due, data=data)
+                    StoredRecord(
+                        session=_ELSEWHERE,
+                        kind=RecordKind.FILE_CHANGES_TO_ERASE,
+                        key=record.turn or "",
+                        due=due,
+                        data=data,
+                    )
                 )
 
 
 async def erase_for_others(store: Store) -> None:
     """Erase the old contents that were out of reach where their sessions were erased, if they are within reach here."""
-    if isinstance(store, KeepsRecords):
-        for record in await all_records(store, _ELSEWHERE_KIND, session=_ELSEWHERE):
-            # Once it is due, the vault lets them go by itself.
-            if await _discard(evolve(record, turn=record.key)) or (record.due and record.due < datetime.now(UTC)):
-                await store.delete_record(record)
+    for record in await all_records(store, RecordKind.FILE_CHANGES_TO_ERASE, session=_ELSEWHERE):
+        # Once it is due, the vault lets them go by itself.
+        if await _discard(evolve(record, turn=record.key)) or (record.due and record.due < datetime.now(UTC)):
+            await store.delete_record(record)
 
 
 async def discard_all(records: Iterable[StoredRecord]) -> None:

@@ -10,8 +10,7 @@ from datetime import UTC, datetime, timedelta
 from ..concurrency import stop
 from ..errors import describe
 from ..mistakes import check_lists, wrong_type
-from ..store import Batch, KeepsRecords, PruneReport, Prunes, Store
-from ..store.abilities import require
+from ..store import Batch, PruneReport, Store
 from ..store.contract import StoreFull
 from ..store.saved_files import erase_files, has_any_files, with_files
 from .kept_changes import erasing_old_contents
@@ -35,17 +34,15 @@ async def prune(services: Services, older_than: timedelta, ignore_sinks: Collect
     if older_than < timedelta(0):
         raise ValueError("`older_than` cannot be negative. Give an age, such as timedelta(days=90).")
     older_than = min(older_than, timedelta(seconds=time.time()))  # a greater age may lead to no date at all
-    pruner = require(store, Prunes, "prune")
-    if isinstance(store, KeepsRecords):
-        with suppress(StoreFull):  # their sessions are spared this time, and the others make room
-            await drop_expired(store, datetime.now(UTC) - older_than)
+    with suppress(StoreFull):  # their sessions are spared this time, and the others make room
+        await drop_expired(store, datetime.now(UTC) - older_than)
     had_files: list[str] = []
     if await asyncio.to_thread(has_any_files, home):
         had_files = await asyncio.to_thread(with_files, home, [info.id for info in await store.sessions()])
     sinks = [name for sink in services.sinks if (name := getattr(sink, "name", None))]
     try:
         async with erasing_old_contents(store):
-            report = await pruner.prune(older_than, sinks=sinks, ignore_sinks=ignore_sinks)
+            report = await store.prune(older_than, sinks=sinks, ignore_sinks=ignore_sinks)
     finally:  # a run that is cut short has removed some sessions too
         for session in had_files:
             if not await store.sessions(id=session):
@@ -72,7 +69,6 @@ async def retaining(services: Services) -> AsyncIterator[None]:
     if days is None:
         yield
         return
-    require(services.store, Prunes, "prune, as retain_days under [sessions] asks")
     task = asyncio.create_task(_keep_pruning(services, timedelta(days=days)))
     try:
         yield

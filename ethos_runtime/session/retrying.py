@@ -6,8 +6,7 @@ from ..errors import ConfigError
 from ..events import Notice, TurnStart
 from ..personality.model import Personality
 from ..providers import Message
-from ..store import KeepsRecords
-from ..store.abilities import require, rewound_turns
+from ..store.contract import rewound_turns
 from ..tools.scope import Scope
 from .attachments import attachments_of
 from .incoming import accept
@@ -37,7 +36,7 @@ class Retry(Conversation):
         super().__init__("", shape)
 
     async def prepare(self, turn: RunningTurn) -> None:
-        store = require(turn.services.store, KeepsRecords, "retry a message")
+        store = turn.services.store
         self._last = await _find_last_asked(turn)
         message = self._last.message
         if turn.context.sender not in (None, message.sender):

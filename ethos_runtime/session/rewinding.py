@@ -6,19 +6,18 @@ session's state, so a rewind holds after a sender is erased.
 
 import json
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from attrs import asdict, frozen
 
 from ..agent.model_view import Compacted
 from ..errors import ConfigError
-from ..eventlog.state import REPLACED_VALUES
 from ..events import Event, Notice, PendingEnd, ToolStart, TurnStart
 from ..events.types import PendingOutcome
 from ..providers import Message
 from ..script.run_code import NAME as RUN_CODE
-from ..store import KeepsRecords, QueriesLog, RecordKind, Store, StoredRecord
-from ..store.abilities import all_records, require, rewound_turns
+from ..store import RecordKind, Store, StoredRecord, kinds_with
+from ..store.contract import all_records, rewound_turns
 from .pauses.outcomes import lasting_note
 from .pauses.records import Pause, read_pauses
 from .running import RunningTurn
@@ -39,6 +38,18 @@ class Tail:
         """That of the first message of any of these turns, or the transcript's end."""
         indexes = (index for index, message in enumerate(self.messages, self.start) if message.turn in turns)
         return next(indexes, self.start + len(self.messages))
+
+
+class _Replaced(NamedTuple):
+    """What one turn replaced: keys of the session's state, and values that plugins remember."""
+
+    state: dict[str, Any]
+    values: dict[str, Any]
+
+    def drop(self, other: Self) -> None:
+        for own, names in zip(self, other, strict=True):
+            for name in names:
+                own.pop(name, None)
 
 
 class Rewind(Work):
@@ -107,7 +118,13 @@ async def take_out(turn: RunningTurn, turns: set[str], tail: Tail, after_seq: in
     events = [event for event in events if event.turn in turns]
     calls = [event for event in events if isinstance(event, ToolStart) and event.parent_id is None]
     jobs = await jobs_made_in(store, session, turns) if calls else []
-    replaced = await _replaced_values(require(store, KeepsRecords, "rewind a session"), session, turns)
+    replaced = await _replaced(store, session, turns)
+    deleted = [
+        record
+        for kind in kinds_with(rewind="deleted")
+        for record in await all_records(store, kind, session=session)
+        if record.turn in turns
+    ]
     if calls:
         await _hide_children(store, turn, calls)
 
@@ -122,10 +139,13 @@ async def take_out(turn: RunningTurn, turns: set[str], tail: Tail, after_seq: in
         journal.remember(compacted=asdict(Compacted.of(journal.state).rewound(tail.index_of(turns), turns)))
     if journal.state.get("namespaces") and (after_seq is None or any(call.tool == RUN_CODE for call in calls)):
         journal.remember(namespaces={})
-    for key, old in reversed(replaced.items()):
-        restored = journal.state.get("plugins", {}) | old
-        journal.remember(plugins={name: value for name, value in restored.items() if value is not None})
-        journal.delete_record(REPLACED_VALUES, key)
+    for state, values in reversed(replaced):
+        plugins = {
+            name: value for name, value in (journal.state.get("plugins", {}) | values).items() if value is not None
+        }
+        journal.restore(state | {"plugins": plugins})
+    for record in deleted:
+        journal.delete_record(record.kind, record.key)
     turn.hold.cached.view = None
 
     told = f"Took {len(turns):,} turn(s) out of the conversation."
@@ -140,19 +160,20 @@ async def take_out(turn: RunningTurn, turns: set[str], tail: Tail, after_seq: in
     return told
 
 
-async def _replaced_values(store: KeepsRecords, session: str, turns: set[str]) -> dict[str, dict[str, Any]]:
-    """What each of these turns replaced with `ToolContext.remember`, by its record's key, earliest first.
+async def _replaced(store: Store, session: str, turns: set[str]) -> list[_Replaced]:
+    """What each of these turns replaced, earliest first.
 
     A value is left out if a later turn that stays has changed it, as a direct call before a retry can.
     """
-    found: dict[str, dict[str, Any]] = {}
-    for listed in await all_records(store, REPLACED_VALUES, session=session):
-        if (found or listed.turn in turns) and (record := await store.record(session, REPLACED_VALUES, listed.key)):
-            old = json.loads(record.blob or b"{}")
+    found: list[_Replaced] = []
+    for listed in await all_records(store, RecordKind.REPLACED_VALUES, session=session):
+        if (found or listed.turn in turns) and (record := await store.record(session, listed.kind, listed.key)):
+            replaced = _Replaced(dict(record.data), json.loads(record.blob or b"{}"))
             if record.turn in turns:
-                found[record.key] = old
+                found.append(replaced)
             else:
-                found = {key: {name: values[name] for name in values.keys() - old} for key, values in found.items()}
+                for earlier in found:
+                    earlier.drop(replaced)
     return found
 
 
@@ -177,11 +198,9 @@ def _ends_of_earlier_pauses(
 
 async def _hide_children(store: Store, turn: RunningTurn, calls: Sequence[ToolStart]) -> None:
     """Delegated turns have sessions of their own, which search would still find."""
-    if not (isinstance(store, QueriesLog) and isinstance(store, KeepsRecords)):
-        return
     call_ids, tenant, cursor = {call.call_id for call in calls}, turn.binding.tenant, calls[0].cursor
     descendants: set[str] = set()
-    while page := await store.find_events(after=cursor, tenant=tenant, types=("turn_start",)):
+    while page := await store.events(after=cursor, tenant=tenant, types=("turn_start",)):
         for start in page:
             if not (isinstance(start, TurnStart) and start.parent):
                 continue

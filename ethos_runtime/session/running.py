@@ -210,7 +210,7 @@ class RunningTurn:
                 budget=Budget(policy.max_tool_calls),
                 watcher_state=self.hold.cached.watcher_state,
                 senders=set(self.journal.state.get("senders", ())),
-                changes=changes if services.keeps_records else None,
+                changes=changes,
             ),
             recorder=self.journal,
             masker=self.masker,

@@ -1,7 +1,6 @@
 """The parts of a runtime that its turns use."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from pathlib import Path
 
 from attrs import frozen
@@ -17,7 +16,7 @@ from ..personality.model import Personality
 from ..providers import Provider
 from ..providers.models import Model, Models
 from ..sandbox.choice import SandboxChoice
-from ..store import KeepsRecords, Store
+from ..store import Store
 from ..tools import ContextContributor
 from ..tools.dispatcher import Dispatcher
 from ..tools.middleware import MiddlewareChain
@@ -49,11 +48,6 @@ class Services:
     sinks: Sequence[Sink]
     # From the Runtime's argument or the environment, both of which outrank a personality.
     model: str | Provider | None
-
-    @cached_property
-    def keeps_records(self) -> bool:
-        """Checking an object against a protocol is too slow to do in each turn."""
-        return isinstance(self.store, KeepsRecords)
 
     def choose_model(self, personality: Personality, wanted: str | Provider | None = None) -> Model:
         return self.models.resolve(wanted or self.model or personality.model or self.config.model)

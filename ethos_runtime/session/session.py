@@ -11,8 +11,7 @@ import attrs
 from ..errors import ConfigError, did_you_mean
 from ..mistakes import check_loop, check_name, check_part, wrong_type
 from ..providers import Message, Provider
-from ..store import KeepsRecords, Signal
-from ..store.abilities import require
+from ..store import Signal
 from ..store.shared import wrong_tenant
 from ..tools import Approval, Attachment, Skill, ToolContext
 from ..tools.turn_result import TurnResult
@@ -120,7 +119,6 @@ class Session:
         if not isinstance(turn_id, str):
             raise wrong_type("turn_id", "the `turn` of a result, which is a string", turn_id)
         check_name("turn id", turn_id)
-        require(self._services.store, KeepsRecords, "rewind a session")
         return await self._finished(Rewind(turn_id), {})
 
     async def retry(self, **options: Unpack[TurnOptions]) -> TurnResult:

@@ -8,8 +8,7 @@ from attrs import evolve
 
 from ..errors import EthosError
 from ..personality.model import Personality
-from ..store import KeepsRecords, Store, StoredRecord
-from ..store.abilities import require
+from ..store import RecordKind, Store, StoredRecord
 from ..store.shared import wrong_tenant
 from ..threads import in_thread
 from ..tools import Policy, ToolContext
@@ -25,7 +24,7 @@ from ..workspace.changes.seen import has_seen, remember
 from ..workspace.changes.stage import recover
 from ..workspace.changes.vault import MAX_DAYS, Vault
 from .binding import SessionBinding
-from .kept_changes import KIND, discard_all, history_in_format_2, records_of, vault_of
+from .kept_changes import discard_all, history_in_format_2, records_of, vault_of
 from .running import RunningTurn
 from .services import Services
 from .work import Work
@@ -61,7 +60,7 @@ class Undo(Work):
         vault, history = await in_thread(partial(_history, record, scope.policy.files))
         if history is None:
             await discard_all([record])
-            turn.journal.delete_record(KIND, record.key)
+            turn.journal.delete_record(RecordKind.FILE_CHANGES, record.key)
             self.text = "That turn's changes had been taken back already. Undo again to go one turn further back."
             return
         if vault.files is not scope.policy.files:
@@ -88,7 +87,7 @@ class Undo(Work):
             await uninterrupted(ctx, put_back)
         finally:  # files that were put back must be recorded so, even if a cancel came meanwhile
             if self.text:
-                turn.journal.delete_record(KIND, record.key)
+                turn.journal.delete_record(RecordKind.FILE_CHANGES, record.key)
                 conversation.tell_model(scope.masker.mask(f"[The user took back an earlier turn's work. {self.text}]"))
             else:
                 turn.journal.put_record(evolve(record, blob=None))
@@ -96,12 +95,11 @@ class Undo(Work):
 
 
 async def _latest(store: Store, binding: SessionBinding) -> StoredRecord | None:
-    records = require(store, KeepsRecords, "keep the old contents of files")
     if not (found := await records_of(store, binding.session)):
         return None
     if binding.tenant not in (None, found[-1].tenant):
         raise wrong_tenant(binding.session)
-    return await records.record(binding.session, KIND, found[-1].key)
+    return await store.record(binding.session, RecordKind.FILE_CHANGES, found[-1].key)
 
 
 def _history(record: StoredRecord, files: Workspace) -> tuple[Vault, History | None]:

@@ -126,7 +126,7 @@ def _catalog(host: PluginHost, own_tools: Sequence[Tool]) -> Catalog:
 def _private_paths(home: Path, config: Path | None, store: Store) -> tuple[str, ...]:
     paths: list[Path | str | None] = [home, config]
     if database := getattr(store, "path", None):
-        paths += [os.path.realpath(database) + suffix for suffix in ("", "-wal", "-shm", "-journal")]
+        paths += [os.path.realpath(database) + suffix for suffix in ("", "-wal", "-shm", "-journal", "-reserve")]
     if certificates := os.environ.get("DOCKER_CERT_PATH"):  # this key is as good as root on the engine's host
         paths.append(Path(certificates, "key.pem").expanduser())
     return tuple(os.path.realpath(path) for path in paths if path)

@@ -34,9 +34,9 @@ from ..workspace.shell.state import sweep_spills
 from .guard import Elicit, Guard, GuardWatcher, approver
 
 if TYPE_CHECKING:
-    from ..eventlog.state import SessionState
     from ..sandbox import Sandbox
     from ..sandbox.choice import SandboxChoice
+    from ..store.kinds import SessionState
 
 log = logging.getLogger("ethos_runtime")
 

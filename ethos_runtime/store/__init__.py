@@ -1,6 +1,5 @@
 """The store contract, what every store needs to keep it, and the stores that need no server."""
 
-from .abilities import KeepsRecords, Prunes, QueriesLog
 from .contract import (
     Batch,
     DumpHeader,
@@ -9,6 +8,7 @@ from .contract import (
     MessageRecord,
     NoteKey,
     NotePiece,
+    PruneReport,
     Record,
     SearchHit,
     SessionInfo,
@@ -20,16 +20,15 @@ from .contract import (
 )
 from .dumps import checked_dump
 from .erasure import erase_event, erase_state, revise_note, turns_to_erase
-from .memory import MemoryStore
-from .pruning import PruneReport, Pruning
-from .records import RecordKind, StoredRecord
+from .kinds import RecordKind, kinds_with
+from .pruning import Pruning
+from .records import StoredRecord
 from .shared import position_of, search_words, wrong_tenant
-from .sqlite import SqliteStore
+from .sqlite import MemoryStore, SqliteStore
 
 __all__ = [
     "Batch",
     "DumpHeader",
-    "KeepsRecords",
     "Lease",
     "LeaseLost",
     "MemoryStore",
@@ -37,9 +36,7 @@ __all__ = [
     "NoteKey",
     "NotePiece",
     "PruneReport",
-    "Prunes",
     "Pruning",
-    "QueriesLog",
     "Record",
     "RecordKind",
     "SearchHit",
@@ -54,6 +51,7 @@ __all__ = [
     "checked_dump",
     "erase_event",
     "erase_state",
+    "kinds_with",
     "position_of",
     "revise_note",
     "search_words",

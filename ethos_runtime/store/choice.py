@@ -10,8 +10,7 @@ from ..errors import ConfigError
 from ..masking import Masker, Secret
 from ..mistakes import check_part
 from .contract import Store, StoreOpener
-from .memory import MemoryStore
-from .sqlite import SqliteStore
+from .sqlite import MemoryStore, SqliteStore
 
 
 def choose_store(wanted: str | Store | None, plugged: Mapping[str, StoreOpener], home: Path, masker: Masker) -> Store:

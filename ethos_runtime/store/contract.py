@@ -1,15 +1,20 @@
 """What a session store does. It is shaped for many processes that share one store."""
 
 from collections.abc import AsyncIterable, AsyncIterator, Collection, Mapping, Sequence
-from datetime import datetime
-from typing import Any, Protocol
+from datetime import datetime, timedelta
+from typing import Any, Literal, Protocol
 
 from attrs import field, frozen
 
 from ..errors import EthosError
 from ..events import Event
-from ..providers import Message
+from ..providers import Message, Usage
+from .kinds import RecordKind, lifetime_of
 from .records import StoredRecord
+
+Reason = Literal["in_turn", "records", "sink"]
+
+_PAGE = 500
 
 
 class StoreError(EthosError):
@@ -43,7 +48,7 @@ class Lease:
 class Batch:
     """One atomic write. `state` replaces the session's JSON state; `keys` maps message keys to turn ids.
 
-    Only a store with `KeepsRecords` may be given records, which must be the session's own and get its tenant.
+    Records must be the session's own and get its tenant.
     `deleted_records` are pairs of kind and key. They go first, and then `records` are put, whatever their versions.
     """
 
@@ -108,7 +113,7 @@ class SessionRecord:
     """A session in a dump. One that is deleted has no `created`.
 
     `pruned` is how many events its log has lost from the start. `noted` is when it first wrote to a shared note,
-    which matters only to request records, and is given only after a `DumpHeader`.
+    which matters only to request records.
     """
 
     id: str
@@ -132,9 +137,21 @@ class MessageRecord:
 
 @frozen(kw_only=True)
 class DumpHeader:
-    """Opens the dump of a store that has records or was pruned, and no other. No cursor up to `floor` is reused."""
+    """Opens a dump. No cursor up to `floor` is reused."""
 
     floor: int = 0
+
+
+@frozen(kw_only=True)
+class PruneReport:
+    """How much was removed, and why each `spared` session still has something old."""
+
+    sessions: int = 0
+    events: int = 0
+    records: int = 0
+    spared: Mapping[str, Reason] = field(factory=dict)
+    # The named sinks for which events were spared.
+    sinks_behind: list[str] = field(factory=list)
 
 
 Record = SessionRecord | MessageRecord | Event | NotePiece | StoredRecord | DumpHeader
@@ -175,6 +192,8 @@ class Store(Protocol):
         after: str | None = None,
         session: str | None = None,
         after_seq: int = 0,
+        since: datetime | None = None,
+        tenant: str | None = None,
         turn: str | None = None,
         audiences: Collection[str] | None = None,
         types: Collection[str] | None = None,
@@ -182,9 +201,15 @@ class Store(Protocol):
     ) -> list[Event]:
         """Events in commit order, each with its cursor. None ever appears before a cursor already given out.
 
-        `after_seq` and `turn` need `session`. A cursor is a rising decimal integer, perhaps with gaps, which only
-        stores may rely on; any other text raises StoreError.
+        `after_seq` needs `session`, `since` needs a time zone, and no `tenant` means every one. A cursor is a rising
+        decimal integer, perhaps with gaps, which only stores may rely on; any other text raises StoreError.
         """
+
+    async def event_headers(self, after: str | None, limit: int) -> Sequence[tuple[str, str, str, str]]:
+        """The cursor, session, type and audience of each event that `events(after=after, limit=limit)` would give."""
+
+    async def usage(self, *, tenant: str | None = None, since: datetime | None = None) -> Usage:
+        """The sum of the `usage` events. As in any sum of `Usage`, one unknown cost makes the total unknown."""
 
     async def head(self) -> str | None:
         """The cursor of the latest event, even if that was pruned, or None while there has been none."""
@@ -228,11 +253,45 @@ class Store(Protocol):
         The query is plain words, as `search_words` finds them: nothing in it is syntax.
         """
 
+    async def record(self, session: str, kind: str, key: str) -> StoredRecord | None:
+        """The record with its bytes, which are b"" if it has none."""
+
+    async def records(
+        self,
+        kind: str,
+        *,
+        session: str | None = None,
+        tenant: str | None = None,
+        turn: str | None = None,
+        due_by: datetime | None = None,
+        after: StoredRecord | None = None,
+        limit: int = 100,
+    ) -> list[StoredRecord]:
+        """A page of records without their bytes. No `tenant` means every one. `after` ends the previous page.
+
+        They come session by session, in the order of their keys. With `due_by`, only those that are due by then
+        are given, earliest first.
+        """
+
+    async def put_record(self, record: StoredRecord) -> StoredRecord | None:
+        """Store the record if the stored version is still its `version`, and give it as it would now be listed.
+
+        None means that someone else was first. No lease is needed. A session that is new gets the record's tenant,
+        and one that has another raises StoreError.
+        """
+
+    async def delete_record(self, record: StoredRecord) -> bool:
+        """Delete the record if the stored version is still its `version`. At most one caller gets True."""
+
     async def delete_session(self, session: str) -> bool:
         """Erase a session and its descendants, atomically. False if it was not among `sessions()`.
 
-        Messages, keys, state, index entries and the note pieces that came from them go. Each event stays where it
-        is, as `erase_event` leaves it. Whoever holds one of the sessions loses the lease.
+        Messages, keys, state, records, index entries and the note pieces that came from them go. Each event stays
+        where it is, as `erase_event` leaves it. Whoever holds one of the sessions loses the lease.
+
+        Records that may quote notes go in other sessions too: if this one wrote to a shared note, those that its
+        tenant has stored since, and if it wrote to a sender's own note, those of each session that they wrote in.
+        Each session that loses any has its token raised, but keeps its holder. The same holds for `forget_sender`.
         """
 
     async def forget_sender(self, sender: str, *, tenant: str | None = None) -> list[str]:
@@ -241,11 +300,25 @@ class Store(Protocol):
         Their own notes go. In each of those sessions `turns_to_erase` says which turns lose their messages (later
         ones move up) and have their events erased, or else that the session is deleted. Either way its holder loses
         the lease, its descendants are deleted, the note pieces from it go, and what is left of its state is what
-        `erase_state` gives.
+        `erase_state` gives. Its records go as `StoredRecord` says, so one that is deleted keeps other senders' records
+        that belong to no turn.
+
+        In all other turns of the tenant, each `approval_result` and `pending_end` event whose `by` is the sender is
+        erased, and those sessions are given too.
+        """
+
+    async def prune(
+        self, older_than: timedelta, *, sinks: Collection[str] = (), ignore_sinks: Collection[str] = ()
+    ) -> PruneReport:
+        """Remove old turns' events, and the sessions that have no others, a little at a time. See `Pruning`.
+
+        A session is left whole while it is in a turn. Each kind's `Lifetime` says what becomes of its records.
+        No event goes that a named sink has yet to get. That is every sink with a cursor in this store, and those
+        in `sinks`, which may never have run, but not those in `ignore_sinks`.
         """
 
     def dump(self) -> AsyncIterator[Record]:
-        """One snapshot: whatever has events or state, the messages, all events in commit order, the notes."""
+        """One snapshot: a header, the sessions, the messages, all events in commit order, the records, the notes."""
 
     async def restore(self, records: AsyncIterable[Record]) -> None:
         """Take in all of a dump or none of it. Raises StoreError if this store holds events or notes already.
@@ -261,3 +334,25 @@ class StoreOpener(Protocol):
     def name(self) -> str: ...
 
     def __call__(self, url: str) -> Store: ...
+
+
+async def all_records(
+    store: Store, kind: str, *, session: str | None = None, tenant: str | None = None, turn: str | None = None
+) -> list[StoredRecord]:
+    """Every page of `store.records`. Of one session's, those that a rewind has hidden are left out."""
+    found: list[StoredRecord] = []
+    while True:
+        after = found[-1] if found else None
+        page = await store.records(kind, session=session, tenant=tenant, turn=turn, after=after, limit=_PAGE)
+        found += page
+        if len(page) < _PAGE:
+            break
+    if found and session is not None and lifetime_of(kind).rewind == "hidden":
+        rewound = await rewound_turns(store, session)
+        return [record for record in found if record.turn not in rewound]
+    return found
+
+
+async def rewound_turns(store: Store, session: str) -> set[str]:
+    """The turns whose messages a model must not see."""
+    return {record.key for record in await all_records(store, RecordKind.REWOUND, session=session)}

@@ -1,7 +1,6 @@
 """The records of a whole-store dump: their JSON form, and the order that they must come in."""
 
 import base64
-import logging
 from collections.abc import AsyncIterable, AsyncIterator, Mapping
 from datetime import datetime
 from typing import Any
@@ -13,7 +12,7 @@ from ..errors import describe
 from ..events import Event, UnknownEvent, event_from_dict, event_to_dict
 from ..providers import message_from_dict, message_to_dict
 from .contract import DumpHeader, MessageRecord, NotePiece, Record, SessionRecord, StoreError
-from .records import REQUEST_KINDS, RecordKind, StoredRecord
+from .records import StoredRecord
 from .shared import position_of
 
 _PLAIN_KINDS: dict[str, type[Record]] = {
@@ -23,7 +22,6 @@ _PLAIN_KINDS: dict[str, type[Record]] = {
     "header": DumpHeader,
 }
 _TAGS = {kind: tag for tag, kind in _PLAIN_KINDS.items()}
-log = logging.getLogger("ethos_runtime")
 
 
 def record_to_dict(record: Record) -> dict[str, Any]:
@@ -33,9 +31,6 @@ def record_to_dict(record: Record) -> dict[str, Any]:
     if isinstance(record, MessageRecord):
         return {"message": {"session": record.session, **message_to_dict(record.message)}}
     fields = attrs.asdict(record, value_serializer=lambda _, __, value: _as_json(value))
-    if isinstance(record, SessionRecord):
-        # Without these, a session is written exactly as format 1 has it.
-        fields = {name: value for name, value in fields.items() if value or name not in ("pruned", "noted")}
     return {_TAGS[type(record)]: fields}
 
 
@@ -67,14 +62,11 @@ def record_from_dict(tagged: Mapping[str, Any]) -> Record:
         raise StoreError(f"This is not a record of a dump ({describe(error)[:200]}).") from None
 
 
-async def checked_dump(records: AsyncIterable[Record], *, keeps_records: bool = False) -> AsyncIterator[Record]:
-    """The same records. Raises StoreError at a session that is repeated or missing, or an event out of place.
-
-    A store with `KeepsRecords` and `Prunes` says that it `keeps_records`. Any other gets `in_first_format`.
-    """
+async def checked_dump(records: AsyncIterable[Record]) -> AsyncIterator[Record]:
+    """The same records. Raises StoreError at a session that is repeated or missing, or an event out of place."""
     last_seq: dict[str, int] = {}
     position = 0
-    async for record in records if keeps_records else in_first_format(records):
+    async for record in records:
         if isinstance(record, SessionRecord):
             if record.id in last_seq:
                 raise _damaged(record.id, "appears twice")
@@ -88,31 +80,6 @@ async def checked_dump(records: AsyncIterable[Record], *, keeps_records: bool = 
             if position >= (position := position_of(record.cursor)):
                 raise _damaged(record.session, f"has event {record.seq} out of order")
         yield record
-
-
-async def in_first_format(records: AsyncIterable[Record]) -> AsyncIterator[Record]:
-    """A dump for a store that keeps no records. Raises StoreError if a session could not go on there as it was.
-
-    Request records only explain the log, and every session has them, so they are left out with a warning.
-    """
-    left_out = 0
-    async for record in records:
-        if isinstance(record, SessionRecord):
-            if record.pruned:
-                raise _cannot_take(f"the pruned log of the session {record.id!r}")
-            yield attrs.evolve(record, noted=None)
-        elif isinstance(record, StoredRecord):
-            if record.kind not in (*REQUEST_KINDS, RecordKind.REQUEST_TOOLS):
-                raise _cannot_take(f"the {record.kind!r} records of the session {record.session!r}")
-            left_out += 1
-        elif not isinstance(record, DumpHeader):
-            yield record
-    if left_out:
-        log.warning("This store keeps no records of model requests, so %d were left out of the import.", left_out)
-
-
-def _cannot_take(what: str) -> StoreError:
-    return StoreError(f"This store cannot keep {what}. Nothing was imported. Import into SQLite or PostgreSQL.")
 
 
 def _damaged(session: str, problem: str) -> StoreError:

@@ -9,6 +9,7 @@ from attrs import evolve
 
 from ..events import Event, Steer, TurnStart
 from .contract import NotePiece
+from .kinds import STATE
 from .records import StoredRecord
 
 ERASED = "[erased]"
@@ -62,11 +63,15 @@ def what_was_said(events: Iterable[Event]) -> list[TurnStart | Steer]:
 
 
 def erase_state(state: Mapping[str, Any], sender: str) -> dict[str, Any]:
-    """A session's state once a sender is forgotten. Totals stay, and a shared session stays shared; summaries go."""
-    kept: dict[str, Any] = {name: value for name, value in state.items() if isinstance(value, int | float)}
-    if "senders" in state:
-        kept["senders"] = [ERASED if name == sender else name for name in state["senders"]]
-    return kept
+    """What is left of a session's state once a sender is forgotten. A key that is not known goes."""
+    fates = {name: STATE[name].erasure for name in state if name in STATE}
+    return {
+        name: [ERASED if person == sender else person for person in state[name]]
+        if fate == "name_erased"
+        else state[name]
+        for name, fate in fates.items()
+        if fate != "erased"
+    }
 
 
 def revise_note(old: Iterable[NotePiece], new: NotePiece) -> list[NotePiece]:

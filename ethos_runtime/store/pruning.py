@@ -16,29 +16,16 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from itertools import dropwhile
-from typing import Any, Literal
+from typing import Any
 
-from attrs import field, frozen
+from attrs import frozen
 
 from ..events import Event
-from .contract import StoreError
+from .contract import PruneReport, Reason, StoreError
 from .erasure import what_was_said
-from .records import RecordKind, StoredRecord
+from .kinds import RecordKind
+from .records import StoredRecord
 from .shared import position_of
-
-Reason = Literal["in_turn", "records", "sink"]
-
-
-@frozen(kw_only=True)
-class PruneReport:
-    """How much was removed, and why each `spared` session still has something old."""
-
-    sessions: int = 0
-    events: int = 0
-    records: int = 0
-    spared: Mapping[str, Reason] = field(factory=dict)
-    # The named sinks for which events were spared.
-    sinks_behind: list[str] = field(factory=list)
 
 
 @frozen(kw_only=True)
@@ -54,7 +41,6 @@ class Cut:
 class Pruning:
     """One run of `prune`. A store asks it what to cut from each session, and tells it what went."""
 
-    SPARED_KINDS = (RecordKind.PAUSE,)
     # A named sink keeps its cursor in the state of a name that starts like this, as no session's id can.
     SINK_PREFIX = "\x1fsink:"
     # The events that `plan` needs, and how many of them make one short transaction.

@@ -30,8 +30,8 @@ from .store_samples import add_turn as add_turn
 from .store_samples import as_records, dumped
 
 # So that its failures show their values, as this module's do.
-pytest.register_assert_rewrite(f"{__package__}.store_abilities_contract")
-from .store_abilities_contract import AbilitiesContract  # noqa: E402
+pytest.register_assert_rewrite(f"{__package__}.store_records_contract")
+from .store_records_contract import RecordsContract  # noqa: E402
 
 _PATIENCE_SECONDS = 20
 _NOTE = NoteKey(personality="p")
@@ -46,7 +46,7 @@ def _places(events: Iterable[Event]) -> list[tuple[object, ...]]:
 
 
 @pytest.mark.asyncio
-class StoreContract(AbilitiesContract):
+class StoreContract(RecordsContract):
     @pytest.fixture
     def second_store(self) -> Store:
         return MemoryStore()
@@ -122,7 +122,7 @@ class StoreContract(AbilitiesContract):
         assert (await store.acquire("\x1fsink:test")).state == {"cursor": "9"}
         assert await store.sessions() == []
         assert await store.abandoned() == {}
-        assert len(await dumped(store)) == 1
+        assert len(await dumped(store)) == 2, "the header, and that name"
 
     async def test_events_are_read_by_cursor_and_by_filter(self, store: Store) -> None:
         await asyncio.gather(*(add_turn(store, session, "x") for session in "ab"))
@@ -281,7 +281,7 @@ class StoreContract(AbilitiesContract):
         gap = next(index for index, line in enumerate(lines) if '"seq": 6' in line)
         with pytest.raises(StoreError, match="damaged"):
             await store.restore(as_records(lines[:gap] + lines[gap + 1 :]))
-        assert await dumped(store) == []
+        assert len(await dumped(store)) == 1, "only the header"
         await store.restore(as_records(lines))
         with pytest.raises(StoreError, match="empty"):
             await store.restore(as_records(lines))

@@ -157,7 +157,7 @@ class Plan:
 
 def hold(scope: Scope, tool: Tool, call: ToolCall, reason: str, kind: PendingKind, number: int | None) -> ToolResult:
     """Add the call to the turn's plan, and give the result that stands in for its own. Raises ToolError."""
-    require_records(scope)
+    require_store(scope)
     if kind == "approval":
         args_json = _exact_json(call.args, scope.masker)
     else:  # it has run, so its arguments are only ever shown
@@ -186,16 +186,9 @@ def pending_result(reason: str, kind: PendingKind) -> ToolResult:
     return ToolResult.failure(PENDING, f"This call {state} ({clip(reason, _REASON_CHARS_FOR_MODEL)}). {advice}")
 
 
-def require_records(scope: Scope) -> None:
-    from ..store import KeepsRecords, StoreError  # tools that work alone never load a store
-    from ..store.abilities import require
-
+def require_store(scope: Scope) -> None:
     if scope.store is None:
         raise ToolError(CANNOT_HOLD, "A call can be held only in a session store. Call the tool through a Runtime.")
-    try:
-        require(scope.store, KeepsRecords, "hold pauses")
-    except StoreError as error:
-        raise ToolError(CANNOT_HOLD, str(error)) from None
 
 
 def _exact_json(args: dict[str, Any], masker: Masker) -> str:

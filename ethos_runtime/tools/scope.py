@@ -14,11 +14,11 @@ from .middleware import MiddlewareChain, TurnContext
 if TYPE_CHECKING:
     from pathlib import Path
 
-    from ..eventlog.state import SessionState
     from ..events import Event
     from ..masking import Masker
     from ..personality.model import Personality
     from ..store import Store
+    from ..store.kinds import SessionState
     from .approval import Approver, Clarifier
     from .change_log import ChangeLog
     from .policy import Policy

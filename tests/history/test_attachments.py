@@ -9,9 +9,7 @@ import pytest
 
 from ethos_runtime import Attachment, Personality, ToolContext, tool
 from ethos_runtime.providers import Image, Text
-from ethos_runtime.store import StoreError
 from ethos_runtime.testing import ScriptedModel, call
-from tests.released.third_party import Vault
 from tests.support.model_server import ModelServer, Say
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(8)
@@ -221,18 +219,6 @@ async def test_a_refused_message_does_not_use_up_its_key(open_runtime):
     assert "max_attachments_mb" in (await session.ask("read", attachments=[TABLE], key="k")).reason
     assert (await session.ask("read", key="k")).text == "ok"
     assert len(await session.messages()) == 2
-
-
-async def test_a_store_without_records_takes_images_and_says_what_it_cannot_do(open_runtime):
-    model = ScriptedModel("ok")
-    session = (await open_runtime(model=model, store=Vault())).session("s")
-    await session.add("overheard", sender_name="Ada")
-    result = await session.ask("look", attachments=[Attachment(PNG, "image/png")])
-    assert model.requests[0].messages[-1].parts == (Text(text="look"), Image(data=PNG, media_type="image/png"))
-    assert "Vault cannot keep an attachment" in (await session.ask("read", attachments=[TABLE])).reason
-    assert "Vault cannot retry" in (await session.retry()).reason
-    with pytest.raises(StoreError, match="Vault cannot rewind"):
-        await session.rewind(result.turn)
 
 
 async def test_ethos_run_attaches_files(ethos, workspace, home):

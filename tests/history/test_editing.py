@@ -7,9 +7,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from ethos_runtime import Approval, Attachment, ConfigError, Halt, ToolContext, defer, tool
+from ethos_runtime import Attachment, ConfigError, Halt, ToolContext, defer, tool
 from ethos_runtime.testing import ScriptedModel, call
-from tests.released.third_party import Vault
 from tests.support.turns import events_of, of_type
 
 
@@ -227,19 +226,6 @@ async def test_a_retry_keeps_a_value_that_a_later_call_changed(open_runtime):
     await runtime.session("s").retry()
     todos = (await runtime.call_tool("todo_list", session="s")).data
     assert [todo["content"] for todo in todos] == ["the model's", "the host's"]
-
-
-async def test_a_store_with_only_a_method_named_put_record_is_asked_to_keep_no_record(open_runtime):
-    class Ledger(Vault):
-        def put_record(self, row): ...
-
-    calls = [call("todo_add", content="a"), call("write_file", path="a", content="a"), call("bash", command="true")]
-    model = ScriptedModel(calls, "done")
-    runtime = await open_runtime(model=model, toolset=["todo_add", "write_file", "bash"], store=Ledger())
-    result = await runtime.session().ask("go", approve=lambda *_: Approval(False, by="ann", message="Not now."))
-    assert result.status == "completed"
-    assert [reply.is_error for reply in model.tool_results] == [False, False, True]
-    assert "Not now." in model.tool_results[2].text
 
 
 async def test_a_rewind_brings_back_no_todo_that_was_erased(open_runtime):

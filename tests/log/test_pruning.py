@@ -8,11 +8,10 @@ import pytest
 
 from ethos_runtime import ConfigError, Personality, Usage, hookimpl
 from ethos_runtime.session import retention
-from ethos_runtime.store import RecordKind, StoredRecord, StoreError
-from ethos_runtime.store.abilities import all_records
+from ethos_runtime.store import RecordKind, StoredRecord
+from ethos_runtime.store.contract import all_records
 from ethos_runtime.store.saved_files import folder_of
 from ethos_runtime.testing import ScriptedModel
-from tests.log.test_requests import ReleasedStore
 from tests.support.machine import eventually
 
 
@@ -123,8 +122,6 @@ async def test_mistakes_are_named(open_runtime):
         await runtime.usage(since=datetime(2026, 1, 1))
     with pytest.raises(ConfigError, match="retain_days"):
         await open_runtime(tools=[], config={"sessions": {"retain_days": 0}})
-    with pytest.raises(StoreError, match="retain_days"):
-        await open_runtime(tools=[], store=ReleasedStore(), config={"sessions": {"retain_days": 1}})
 
 
 async def test_usage_is_summed_by_tenant_and_time(open_runtime, store):

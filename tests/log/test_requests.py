@@ -14,8 +14,8 @@ from ethos_runtime import Attachment, Personality, hookimpl, tool
 from ethos_runtime.agent.requests import request_to_dict
 from ethos_runtime.cli.log import command
 from ethos_runtime.providers import Finish, Message, ProviderError, Text, TextChunk, ThinkingChunk, Usage
-from ethos_runtime.store import MemoryStore, RecordKind, Store, StoreError
-from ethos_runtime.store.abilities import all_records
+from ethos_runtime.store import RecordKind
+from ethos_runtime.store.contract import all_records
 from ethos_runtime.testing import ScriptedModel, call
 
 KEY = "sk-" + "a1" * 15
@@ -52,18 +52,6 @@ class Providing:
     @hookimpl
     def ethos_providers(self):
         return [self._provider]
-
-
-class ReleasedStore:
-    """A store with only the methods of the released contract."""
-
-    def __init__(self):
-        self._inner = MemoryStore()
-
-    def __getattr__(self, name):
-        if name not in dir(Store):
-            raise AttributeError(name)
-        return getattr(self._inner, name)
 
 
 def noise(seed, size):
@@ -293,17 +281,6 @@ async def test_recording_can_be_turned_off(open_runtime):
     result = await runtime.session("s").ask("Go.")
     with pytest.raises(LookupError, match="record_requests"):
         await runtime.request("s", result.turn, 1)
-
-
-async def test_a_store_with_only_the_released_contract_works_and_says_what_it_cannot_do(open_runtime):
-    runtime = await open_runtime(model=ScriptedModel("Hi."), tools=[], store=ReleasedStore())
-    result = await runtime.session("s").ask("Go.")
-    assert result.text == "Hi."
-    assert [event.type async for event in runtime.events()] == ["turn_start", "usage", "message", "turn_end"]
-    with pytest.raises(StoreError, match="ReleasedStore cannot keep the requests"):
-        await runtime.request("s", result.turn, 1)
-    with pytest.raises(StoreError, match="cannot sum usage"):
-        await runtime.usage()
 
 
 async def test_deleting_a_session_takes_the_requests_that_quoted_its_notes(open_runtime, store):

@@ -16,9 +16,7 @@ from ethos_runtime import (
     tool,
 )
 from ethos_runtime.events import event_schema, event_to_dict
-from ethos_runtime.store import StoreError
 from ethos_runtime.testing import call
-from tests.released.third_party import Vault
 from tests.support.crashes import assert_valid_history, assert_whole_log
 from tests.support.turns import events_of, of_type
 
@@ -319,13 +317,3 @@ async def test_pruning_spares_an_open_pause_but_not_an_expired_one(open_shop):
     await asyncio.sleep(0.01)
     await lasting.prune(timedelta(0))
     assert [info.id for info in await lasting.sessions()] == ["open"]
-
-
-async def test_a_store_without_records_gives_a_clear_error(open_shop):
-    runtime, model = await open_shop(call("scan", page=1), "ok", store=Vault())
-    assert "cannot hold pauses" in (await runtime.session().ask("go", approve=defer)).reason
-    assert model.requests == []
-    await runtime.session().ask("go")
-    assert "cannot hold pauses" in model.tool_results[0].text
-    with pytest.raises(StoreError, match="cannot hold pauses"):
-        await runtime.pending()

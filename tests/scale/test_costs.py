@@ -14,21 +14,29 @@ from ethos_runtime.concurrency import stop
 from ethos_runtime.eventlog import following
 from ethos_runtime.events import TurnEnd, TurnStart
 from ethos_runtime.providers import Message, Text
-from ethos_runtime.store import Batch, PruneReport, Pruning, RecordKind, SqliteStore, StoredRecord, StoreError
+from ethos_runtime.store import (
+    Batch,
+    MemoryStore,
+    PruneReport,
+    Pruning,
+    RecordKind,
+    SqliteStore,
+    StoredRecord,
+    StoreError,
+)
 from ethos_runtime.store.sqlite import scrubbing
 from ethos_runtime.testing import ScriptedModel
 from ethos_runtime.testing.store_contract import add_turn
 from tests.agent.test_erasure import on_disk
-from tests.released.third_party import Vault
 from tests.support.machine import eventually
 from tests.support.servers import sql
 
 
-@pytest.fixture(params=["sqlite", "postgresql", "a third party's"])
+@pytest.fixture(params=["sqlite", "postgresql", "memory"])
 async def store(request, postgres):
     if request.param == "postgresql":
         return await postgres.empty_database()
-    return "sqlite" if request.param == "sqlite" else Vault()
+    return "sqlite" if request.param == "sqlite" else MemoryStore()
 
 
 def count_reads(store):
@@ -82,7 +90,7 @@ async def test_followers_that_come_and_go_miss_nothing_of_another_workers_turns(
 
 
 async def test_waiting_followers_learn_that_the_store_has_failed(open_runtime):
-    runtime = await open_runtime(tools=[], store=Vault())
+    runtime = await open_runtime(tools=[], store="memory")
 
     async def fail(after):
         await asyncio.sleep(0.01)

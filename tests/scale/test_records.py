@@ -9,18 +9,12 @@ from attrs import evolve
 from ethos_runtime.events import Steer, TurnEnd, TurnStart
 from ethos_runtime.store import (
     Batch,
-    KeepsRecords,
-    MemoryStore,
     Pruning,
     RecordKind,
     StoredRecord,
-    StoreError,
-    checked_dump,
 )
-from ethos_runtime.store.abilities import require, rewound_turns
 from ethos_runtime.testing import ScriptedModel
 from ethos_runtime.testing.store_contract import add_turn
-from tests.released.third_party import Vault
 
 NOW = datetime.now(UTC)
 DAY = timedelta(days=1)
@@ -92,25 +86,3 @@ async def test_erased_records_leave_the_disk(open_runtime, home, way):
     assert on_disk()
     await getattr(store, way)({"delete_session": "s", "forget_sender": "ann", "prune": timedelta(0)}[way])
     assert not on_disk()
-
-
-async def test_a_store_without_records_says_what_it_cannot_do():
-    with pytest.raises(StoreError, match=r"Vault cannot hold pauses.*KeepsRecords"):
-        require(Vault(), KeepsRecords, "hold pauses")
-    assert await rewound_turns(Vault(), "s") == set()
-
-
-async def test_a_store_without_records_is_never_handed_any_in_a_dump(caplog):
-    async def handed_over():
-        return {type(record).__name__ async for record in checked_dump(source.dump())}
-
-    await add_turn(source := MemoryStore(), "s", "x", time=NOW - 2 * DAY)
-    await source.put_record(StoredRecord(session="s", kind=RecordKind.REQUEST, key="k"))
-    assert not await handed_over() & {"StoredRecord", "DumpHeader"}
-    assert "1 were left out" in caplog.text
-    await source.put_record(StoredRecord(session="s", kind="todo", key="k"))
-    with pytest.raises(StoreError, match="cannot keep the 'todo' records"):
-        await handed_over()
-    await source.prune(DAY)
-    with pytest.raises(StoreError, match="cannot keep the pruned log"):
-        await handed_over()

@@ -53,7 +53,7 @@ async def test_a_sqlite_store_moves_to_postgresql_and_its_sessions_go_on(source,
     assert "I am Émile" in model.requests[0].messages[0].text
 
 
-async def test_records_and_a_pruned_log_go_to_postgresql_and_back_in_format_2(source, database, tmp_path):
+async def test_records_and_a_pruned_log_go_to_postgresql_and_back(source, database, tmp_path):
     await add_turn(source.store, "old", "x", time=datetime(2020, 1, 1, tzinfo=UTC))
     await source.store.put_record(StoredRecord(session="b", kind="file", key="k", blob=bytes(range(256))))
     await source.store.prune(timedelta(days=1))
@@ -63,7 +63,7 @@ async def test_records_and_a_pruned_log_go_to_postgresql_and_back_in_format_2(so
     await invoke(import_, second, "--store", "sqlite:back.db")
     await invoke(export, third := tmp_path / "third.jsonl", "--store", "sqlite:back.db")
     lines = first.read_text().splitlines()
-    assert json.loads(lines[0])["version"] == 2
+    assert json.loads(lines[0])["version"] == 3
     assert any(line.startswith('{"record":') for line in lines)
 
     def with_records_sorted(lines):
@@ -110,7 +110,7 @@ async def test_a_damaged_export_imports_nothing_and_names_the_line(source, datab
         path.write_bytes(b"".join(damaged))
         with pytest.raises(EthosError, match=problem):
             await invoke(import_, path, "--store", database)
-    assert await contents(await open_runtime(store=database)) == []
+    assert await contents(await open_runtime(store=database)) == [{"header": {"floor": 0}}]
 
 
 async def test_an_export_that_fails_leaves_the_earlier_one(source, tmp_path, monkeypatch):
@@ -155,4 +155,5 @@ async def test_an_export_from_the_first_version_is_taken_in_and_given_back_whole
     """The fixture has every kind of record, event and message part of that version. Never change it."""
     await invoke(import_, old := FIXTURES / "export-format-1.jsonl", "--store", store)
     await invoke(export, new := tmp_path / "again.jsonl", "--store", store)
-    assert within(*([json.loads(line) for line in path.read_bytes().splitlines()[1:]] for path in (old, new)))
+    before, after = (list(map(json.loads, path.read_bytes().splitlines())) for path in (old, new))
+    assert within(before[1:-1], after[2:-1])

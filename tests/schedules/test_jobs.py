@@ -11,8 +11,6 @@ import pytest
 
 from ethos_runtime import ConfigError, Runtime
 from ethos_runtime.store import StoreError
-from ethos_runtime.testing import ScriptedModel, call
-from tests.released.third_party import Vault
 
 LATER = datetime(2099, 1, 1, 9, tzinfo=UTC)
 
@@ -156,17 +154,6 @@ async def test_no_secret_is_stored_in_a_job(open_quick, monkeypatch):
     assert key not in (await session.schedule(f"Use {key}", at=LATER)).text
     with pytest.raises(ConfigError, match="holds a secret"):
         await session.schedule(script=f"print({key!r})", at=LATER)
-
-
-async def test_a_store_without_records_says_that_it_cannot_keep_jobs(open_runtime):
-    model = ScriptedModel(call("cron", action="create", text="a", in_minutes=5), "Sorry.")
-    runtime = await open_runtime(toolset=["cron"], store=Vault(), model=model)
-    with pytest.raises(StoreError, match="cannot keep scheduled jobs"):
-        await runtime.session("s").schedule("a", at=LATER)
-    with pytest.raises(StoreError, match="cannot keep scheduled jobs"):
-        runtime.scheduler()
-    assert (await runtime.session("s").ask("Remind me.")).status == "completed"
-    assert "cannot keep scheduled jobs" in model.tool_results[0].text
 
 
 async def test_the_command_lists_and_cancels(open_runtime, ethos, quick_ethos):

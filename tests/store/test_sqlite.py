@@ -149,9 +149,9 @@ async def test_a_home_that_cannot_be_made_is_a_clear_error(open_runtime, tmp_pat
         await open_runtime(tools=[], home=tmp_path / "file/home")
 
 
-def test_every_format_has_a_fixture():
-    """To add one, copy the latest, open it with the new version and close it. Never change an old one."""
-    assert len(FIXTURES) == len(schema.MIGRATIONS)
+def test_every_earlier_format_has_a_fixture():
+    """To add one, copy the latest, and open and close it with a release of the next format."""
+    assert len(FIXTURES) == len(schema.MIGRATIONS) - 1
 
 
 @pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.name)

@@ -10,8 +10,7 @@ from ...errors import EthosError
 from ...masking import Masker
 from ...mistakes import check_name, wrong_type
 from ...providers import Message, Request, ToolSpec, message_from_dict
-from ...store import KeepsRecords, RecordKind, Store
-from ...store.abilities import require
+from ...store import RecordKind, Store
 from .layout import SHARED_TOOLS, masked, settings_from_dict, unpack
 
 
@@ -23,7 +22,6 @@ class RequestReader:
     """Reads the requests of one session. It keeps what it has read, so use it for one task and then drop it."""
 
     def __init__(self, store: Store, masker: Masker, session: str) -> None:
-        self._records = require(store, KeepsRecords, "keep the requests that models were sent")
         self._store, self._masker, self._session = store, masker, session
         # By key: a text, or a list of tools, or a list of messages and positions.
         self._pieces: dict[str, Any] = {}
@@ -56,7 +54,7 @@ class RequestReader:
         return request
 
     async def _turn_record(self, turn: str) -> Mapping[str, Any]:
-        if record := await self._records.record(self._session, RecordKind.REQUEST, turn):
+        if record := await self._store.record(self._session, RecordKind.REQUEST, turn):
             return record.data
         events = await self._store.events(session=self._session, turn=turn, types=["turn_start", "usage"], limit=2)
         if not events:
@@ -116,7 +114,7 @@ class RequestReader:
             owner, kind = (
                 (SHARED_TOOLS, RecordKind.REQUEST_TOOLS) if shared else (self._session, RecordKind.REQUEST_PIECE)
             )
-            if (record := await self._records.record(owner, kind, key)) is None:
+            if (record := await self._store.record(owner, kind, key)) is None:
                 raise _erased()
             self._pieces[key] = await asyncio.to_thread(unpack, record.blob or b"")
         return self._pieces[key]

@@ -1,7 +1,6 @@
 """Writes down each request of a turn. A step costs only what it adds, and is stored in the turn's own commits."""
 
 from collections.abc import Container, Sequence
-from functools import cached_property
 from typing import Any
 
 from attrs import define, field
@@ -10,7 +9,7 @@ from ...errors import describe
 from ...eventlog.journal import Journal
 from ...events import Notice
 from ...providers import Message, Request, ToolSpec, encode_json
-from ...store import KeepsRecords, RecordKind, Store, StoredRecord
+from ...store import RecordKind, Store, StoredRecord
 from ...text import from_json
 from ...tools.scope import Scope
 from .layout import SHARED_TOOLS, Piece, masked, settings_to_dict, tool_to_dict
@@ -40,24 +39,18 @@ class RequestLog:
         self._store, self._enabled = store, enabled
         self._toolsets: dict[tuple[str, ...], _Toolset] = {}
 
-    @cached_property
-    def _records(self) -> KeepsRecords | None:
-        return self._store if self._enabled and isinstance(self._store, KeepsRecords) else None
-
     def recorder(self, scope: Scope, journal: Journal, stored: AlreadyStored) -> "RequestRecorder | None":
         """None if requests are not recorded."""
-        if self._records is None:
+        if not self._enabled:
             return None
-        return RequestRecorder(
-            store=self._records, scope=scope, journal=journal, stored=stored, toolsets=self._toolsets
-        )
+        return RequestRecorder(store=self._store, scope=scope, journal=journal, stored=stored, toolsets=self._toolsets)
 
 
 @define(kw_only=True)
 class RequestRecorder:
     """Builds one turn's `request` record, step by step."""
 
-    store: KeepsRecords
+    store: Store
     scope: Scope
     journal: Journal
     stored: AlreadyStored

@@ -14,7 +14,6 @@ from ...events import ToolEnd, TurnEnd, TurnStart
 from ...runtime import Runtime
 from ...session.session import Session
 from ...session.turn import Turn, TurnOptions
-from ...store import KeepsRecords
 from ...store.saved_files import folder_of
 from ...text import to_json
 from ...tools import Approval, Attachment
@@ -151,8 +150,7 @@ class Conversation:
         await self._follow(session.turn(resume=answers, turn=turn, **self._turn_options))
 
     async def _held_calls(self) -> list[Pending]:
-        can_pause = isinstance(self.runtime.store, KeepsRecords)
-        return await self.runtime.pending(session=self.session_id) if can_pause else []
+        return await self.runtime.pending(session=self.session_id)
 
     async def _answers_to(self, held: list[Pending]) -> dict[str, Approval | str]:
         answers: dict[str, Approval | str] = {}

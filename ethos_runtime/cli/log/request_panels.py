@@ -9,7 +9,7 @@ from ...agent.requests import NoSuchRequest, RequestReader
 from ...events import Event
 from ...masking import Masker
 from ...providers import Message, Request, ToolSpec
-from ...store import KeepsRecords, Store
+from ...store import Store
 from ..wording import count, speaker_of
 from .markup import Content, Html, tag
 from .requests import settings_of, step_of, words_of
@@ -24,8 +24,6 @@ Panels = dict[tuple[str, int], Html]
 
 async def request_panels(store: Store, masker: Masker, events: Sequence[Event]) -> Panels:
     """A panel for each request that these events tell of. The latest ones are shown, and the rest are named."""
-    if not isinstance(store, KeepsRecords):
-        return {}
     steps = list({(event.session, event.turn, step): None for event in events if (step := step_of(event))})
     panels = {(turn, step): _left_out(turn, step) for _, turn, step in steps}
     by_session: dict[str, list[tuple[str, int]]] = {}

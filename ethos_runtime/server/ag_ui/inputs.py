@@ -11,7 +11,6 @@ from ...errors import ConfigError
 from ...runtime import Runtime
 from ...session.session import Session
 from ...session.turn import Turn, TurnOptions
-from ...store import KeepsRecords
 from ...tools import Approval
 from ..chats import Importer, check_instructions
 from .interrupts import answers_in
@@ -46,7 +45,7 @@ async def plan_turn(
     check_instructions(instructions, limits)
     options = options | {"instructions": instructions or None}
     if run.resume:
-        pending = await runtime.pending(session=session.id) if isinstance(runtime.store, KeepsRecords) else []
+        pending = await runtime.pending(session=session.id)
         paused, answers = answers_in(run.resume, pending)
         return Planned(
             turn=session.turn(resume=answers, turn=paused, **options),

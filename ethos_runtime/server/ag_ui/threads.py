@@ -13,7 +13,7 @@ from attrs import define, field
 
 from ...errors import ConfigError
 from ...runtime import Runtime
-from ...store.abilities import rewound_turns
+from ...store.contract import rewound_turns
 from ..chats import MOST_MESSAGES, ChatEntry, Importer
 from ..transcripts import read_transcript
 

@@ -10,7 +10,6 @@ from aiohttp import web
 from ...events import Audience, Event, TurnEnd, UnknownEvent
 from ...session.session import Session
 from ...session.turn import Turn, TurnOptions
-from ...store import KeepsRecords
 from ...tools import Attachment, wait_for_answer
 from .. import shapes
 from ..api import Api
@@ -55,7 +54,6 @@ async def add(api: Api, call: Call) -> web.Response:
 
 async def rewind(api: Api, call: Call) -> web.Response:
     """Take a turn and all later ones out of the model's view."""
-    api.store_that(KeepsRecords, "rewind a session")
     body, session = await call.body(shapes.RewindBody), await api.session(call, tenant=await api.tenant_of(call))
     api.turns.check_room()
     return respond(result_shape(await session.rewind(body.turn), call.path["session"]))

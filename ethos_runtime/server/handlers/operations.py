@@ -8,7 +8,7 @@ from aiohttp import web
 from attrs import evolve
 
 from ...agent.requests import NoSuchRequest, request_to_dict
-from ...store import KeepsRecords, Prunes, QueriesLog, StoreError
+from ...store import StoreError
 from .. import shapes
 from ..api import Api
 from ..call import Call, respond
@@ -31,7 +31,6 @@ async def recorded_request(api: Api, call: Call) -> web.Response:
     """Read what the model was sent at one step. It needs a token for the internal audience."""
     # A request holds the instructions, everybody's notes and the results of every audience's calls.
     call.require("internal", "A recorded request")
-    api.store_that(KeepsRecords, "record requests")
     step, session = call.number("step", least=1), await api.session(call)
     try:
         request = await api.runtime.request(session.id, call.path["turn"], step)
@@ -43,7 +42,6 @@ async def recorded_request(api: Api, call: Call) -> web.Response:
 async def usage(api: Api, call: Call) -> web.Response:
     """Sum tokens and cost. It needs a token for the dashboard audience, or a wider one."""
     call.require("dashboard", "Usage")
-    api.store_that(QueriesLog, "sum usage")
     query = call.query(shapes.UsageQuery)
     used = await api.runtime.usage(tenant=call.tenancy.choose(query.tenant), since=query.since)
     return respond(msgspec.convert(used, shapes.UsageTotals, from_attributes=True))
@@ -54,7 +52,6 @@ async def prune(api: Api, call: Call) -> web.Response:
     call.require("internal", "Pruning")
     if call.tenancy.tenant is not None:
         raise Refusal(403, "Pruning reaches every tenant, so it needs a token that is bound to none.")
-    api.store_that(Prunes, "prune")
     body = await call.body(shapes.PruneBody)
     report = await api.runtime.prune(timedelta(days=body.older_than_days), ignore_sinks=body.ignore_sinks)
     return respond(msgspec.convert(report, shapes.Pruned, from_attributes=True))

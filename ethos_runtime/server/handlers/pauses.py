@@ -4,7 +4,6 @@ from aiohttp import web
 from msgspec import UNSET
 
 from ...session.turn import TurnOptions
-from ...store import KeepsRecords
 from ...tools import Approval, ToolError
 from ...tools.result import as_result
 from .. import shapes
@@ -17,7 +16,6 @@ from .conversation import deliver, turn_options
 
 async def list_pending(api: Api, call: Call) -> web.StreamResponse:
     """List held calls."""
-    api.store_that(KeepsRecords, "hold pauses")
     tenant = call.tenancy.choose(call.query(shapes.TenantQuery).tenant)
     pending = await api.runtime.pending(session=await api.session_filter(call), tenant=tenant)
     shown = (pending_shape(held, call.tenancy.name_of(held.session)) for held in pending)
@@ -26,7 +24,6 @@ async def list_pending(api: Api, call: Call) -> web.StreamResponse:
 
 async def resume(api: Api, call: Call) -> web.StreamResponse:
     """Answer a paused turn. The turn's events are streamed, and it goes on if the client leaves."""
-    api.store_that(KeepsRecords, "hold pauses")
     body = await call.body(shapes.ResumeBody)
     answers: Approval | dict[str, object]
     if isinstance(body.answers, bool):

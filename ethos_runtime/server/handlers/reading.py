@@ -1,16 +1,13 @@
 """Routes that read what is stored."""
 
-from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from aiohttp import web
 
 from ...eventlog.reading import check_types, read_events
-from ...events import Event
 from ...providers import Message
 from ...providers.messages import message_to_dict
-from ...store import QueriesLog
-from ...store.abilities import rewound_turns
+from ...store.contract import rewound_turns
 from ...text import map_strings, to_json
 from .. import shapes
 from ..api import Api
@@ -42,9 +39,6 @@ async def events(api: Api, call: Call) -> web.StreamResponse:
     types = query.types.split(",") if query.types else None
     check_types(types or ())
     await api.check_cursor(after)
-    tenant = call.tenancy.choose(query.tenant)
-    if query.since or query.turn:
-        api.store_that(QueriesLog, "find events by time or turn")
     stored = read_events(
         api.runtime.store,
         after=after,
@@ -55,18 +49,10 @@ async def events(api: Api, call: Call) -> web.StreamResponse:
         until=api.drained,
         since=query.since,
         turn=query.turn,
-        tenant=tenant if isinstance(api.runtime.store, QueriesLog) else None,
+        tenant=call.tenancy.choose(query.tenant),
     )
-
-    async def own() -> AsyncGenerator[Event]:
-        """Not every store can filter by tenant."""
-        async with aclosing(stored):
-            async for event in stored:
-                if tenant in (None, event.tenant):
-                    yield event
-
     with api.streams.place():
-        return await api.send_events(call, own())
+        return await api.send_events(call, stored)
 
 
 async def transcript(api: Api, call: Call) -> web.Response:

@@ -4,19 +4,16 @@ import msgspec
 from aiohttp import web
 
 from ...session.schedules.job import Job
-from ...store import KeepsRecords, StoreError
+from ...store import StoreError
 from ...store.shared import wrong_tenant
 from .. import shapes
 from ..api import Api
 from ..call import Call, respond, respond_with_list
 from ..refusal import Refusal
 
-_PURPOSE = "keep scheduled jobs"
-
 
 async def add_job(api: Api, call: Call) -> web.Response:
     """Schedule a message or a script."""
-    api.store_that(KeepsRecords, _PURPOSE)
     body = await call.body(shapes.JobBody)
     if body.script is not None:  # it calls tools with no model, and so no instructions, in between
         call.require("internal", "A script")
@@ -40,7 +37,6 @@ async def add_job(api: Api, call: Call) -> web.Response:
 
 async def list_jobs(api: Api, call: Call) -> web.StreamResponse:
     """List jobs, soonest first."""
-    api.store_that(KeepsRecords, _PURPOSE)
     tenant = call.tenancy.choose(call.query(shapes.TenantQuery).tenant)
     jobs = await api.runtime.schedules(session=await api.session_filter(call), tenant=tenant)
     return await respond_with_list(call, "jobs", (_shown(api, call, job) for job in jobs))
@@ -48,7 +44,6 @@ async def list_jobs(api: Api, call: Call) -> web.StreamResponse:
 
 async def cancel_job(api: Api, call: Call) -> web.Response:
     """Cancel a job."""
-    api.store_that(KeepsRecords, _PURPOSE)
     # The host may have made the job under the plain id, in a session that has no turn yet and so cannot be looked up.
     for session in dict.fromkeys([(await api.session(call)).id, call.path["session"]]):
         if await api.runtime.cancel_schedule(call.path["job"], session=session, tenant=call.tenancy.tenant):

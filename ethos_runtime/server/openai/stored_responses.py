@@ -10,8 +10,7 @@ from attrs import frozen
 from ...errors import ConfigError
 from ...events import TurnEnd
 from ...session.attachments import attachments_of
-from ...store import KeepsRecords
-from ...store.abilities import rewound_turns
+from ...store.contract import rewound_turns
 from ..api import Api
 from ..call import Call
 from ..chats import ChatEntry
@@ -47,7 +46,7 @@ class StoredResponses:
         if (end := await self._end_of(id)) is None:
             advice = f"There is no response {id!r:.200}. It may have been erased or pruned. Send the chat as `input`."
             raise Refusal(404, advice, code="previous_response_not_found")
-        store = self.api.store_that(KeepsRecords, "go on from a response")
+        store = self.api.runtime.store
         rewound = await rewound_turns(self.api.runtime.store, end.session)
         entries = []
         size, reached = 0, False

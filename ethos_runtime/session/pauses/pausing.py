@@ -13,13 +13,13 @@ from attrs import evolve
 
 from ...errors import EthosError
 from ...events import Notice, PendingEvent
-from ...store import StoredRecord
+from ...store import RecordKind, StoredRecord
 from ...tools.holding import HeldCall, Pending, Plan, defer
 from ...tools.preview import preview_args
 from ...tools.scope import Scope
 from ..rights import Rights
 from .conflicts import digests_for
-from .records import FILES_KIND, Entry, Pause, records_of
+from .records import Entry, Pause
 
 if TYPE_CHECKING:
     from ..running import RunningTurn
@@ -39,8 +39,6 @@ class Paused(EthosError):
 @asynccontextmanager
 async def pausing(turn: RunningTurn, scope: Scope) -> AsyncIterator[None]:
     """Around a turn's work. Raises Paused if that returns with calls held."""
-    if scope.approve is defer and turn.parent is None:
-        records_of(turn.services.store)  # before the model is paid for a call that could not be held
     try:
         yield
         if not scope.plan.calls:
@@ -65,14 +63,14 @@ async def entries_for(turn: RunningTurn, plan: Plan, paused_turn: str) -> list[E
             entry.files_key = secrets.token_hex(8)
             record = StoredRecord(
                 session=turn.binding.session,
-                kind=FILES_KIND,
+                kind=RecordKind.PAUSE_FILES,
                 key=entry.files_key,
                 tenant=turn.binding.tenant,
                 turn=paused_turn,
                 sender=turn.context.sender,
                 blob=content,
             )
-            await records_of(turn.services.store).put_record(record)
+            await turn.services.store.put_record(record)
     return entries
 
 

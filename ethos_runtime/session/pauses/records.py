@@ -12,12 +12,10 @@ from attrs import define, evolve, field, frozen
 from ...eventlog.journal import Journal
 from ...events.types import PendingOutcome
 from ...mistakes import check_name, check_session_id
-from ...store import KeepsRecords, RecordKind, Store, StoredRecord
-from ...store.abilities import all_records, require
+from ...store import RecordKind, Store, StoredRecord
+from ...store.contract import all_records
 from ...tools.holding import HeldCall, Pending
 from ..rights import Rights
-
-FILES_KIND = "pause_files"
 
 
 @frozen(kw_only=True)
@@ -124,16 +122,12 @@ class Pause:
         journal.delete_record(RecordKind.PAUSE, self.turn)
         for entry in self.entries:
             if entry.files_key:
-                journal.delete_record(FILES_KIND, entry.files_key)
-
-
-def records_of(store: Store) -> KeepsRecords:
-    return require(store, KeepsRecords, "hold pauses")
+                journal.delete_record(RecordKind.PAUSE_FILES, entry.files_key)
 
 
 async def read_pauses(store: Store, *, session: str | None, tenant: str | None) -> list[Pause]:
     """Expired ones too. The one that expires first comes first."""
-    records = await all_records(records_of(store), RecordKind.PAUSE, session=session, tenant=tenant)
+    records = await all_records(store, RecordKind.PAUSE, session=session, tenant=tenant)
     return sorted(map(Pause.of, records), key=lambda pause: pause.expires)
 
 
@@ -147,18 +141,18 @@ async def list_pending(store: Store, *, session: str | None, tenant: str | None)
 
 async def drop_expired(store: Store, before: datetime) -> None:
     """Delete the pauses that expired before that time, which would otherwise keep their sessions from being pruned."""
-    records, last = records_of(store), None
-    while page := await records.records(RecordKind.PAUSE, due_by=before, after=last):
+    last = None
+    while page := await store.records(RecordKind.PAUSE, due_by=before, after=last):
         for record in page:
-            if await records.delete_record(record):
+            if await store.delete_record(record):
                 keys = {entry.files_key for entry in Pause.of(record).entries}
-                for files in await all_records(records, FILES_KIND, session=record.session):
+                for files in await all_records(store, RecordKind.PAUSE_FILES, session=record.session):
                     if files.key in keys:
-                        await records.delete_record(files)
+                        await store.delete_record(files)
         last = page[-1]
 
 
-async def forget_approver(store: KeepsRecords, person: str, tenant: str | None) -> None:
+async def forget_approver(store: Store, person: str, tenant: str | None) -> None:
     """Take a person's name, and their reasons for denials, out of the pauses that they have answered a part of."""
     for listed in await all_records(store, RecordKind.PAUSE, tenant=tenant):
         record = listed if listed.tenant == tenant else None

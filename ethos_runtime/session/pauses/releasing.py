@@ -27,7 +27,7 @@ from .answers import Matched
 from .conflicts import digests_for, paths_changed_by
 from .outcomes import EXPIRED, NOT_RUN, UNKNOWN, settle
 from .pausing import entries_for, expiry
-from .records import DENIED, FILES_KIND, Entry, Outcome, Pause, records_of
+from .records import DENIED, Entry, Outcome, Pause
 
 if TYPE_CHECKING:
     from ..running import RunningTurn
@@ -195,7 +195,7 @@ class Release:
 
         content = b""
         if entry.files_key:
-            record = await records_of(self._turn.services.store).record(scope.session, FILES_KIND, entry.files_key)
+            record = await self._turn.services.store.record(scope.session, RecordKind.PAUSE_FILES, entry.files_key)
             content = (record and record.blob) or b""
         try:
             return await apply_held(scope, self._turn.services.dispatcher.guards, origin, entry.call, content)

@@ -12,8 +12,8 @@ from attrs import frozen
 from ...errors import ConfigError
 from ...mistakes import check_name, check_session_id, wrong_type
 from ...script import limits, run_code
-from ...store import KeepsRecords, RecordKind, Store, StoredRecord
-from ...store.abilities import all_records, require
+from ...store import RecordKind, Store, StoredRecord
+from ...store.contract import all_records
 from ...text import valid_unicode
 from ...tools import ToolContext
 from ...tools.context import scope_of
@@ -62,12 +62,8 @@ class Order:
             raise ConfigError('`at` has no time zone. Give it one, or add timezone="Europe/Berlin" or the like.')
 
 
-def job_store(store: Store) -> KeepsRecords:
-    return require(store, KeepsRecords, "keep scheduled jobs")
-
-
 async def add_job(services: Services, binding: SessionBinding, order: Order) -> Job:
-    store, settings = job_store(services.store), services.config.schedules
+    store, settings = services.store, services.config.schedules
     zone = settings.zone(order.timezone)
     if order.at:
         due = timing.one_time(order.at, zone)
@@ -127,7 +123,7 @@ async def cancel_job(store: Store, id: str, *, session: str | None, tenant: str 
         raise wrong_type("id", "the `id` of a job, which is a string", id)
     # A delete is lost when a worker has written to the job since it was read.
     while record := next((one for one in await _records(store, session, tenant) if one.data["id"] == id), None):
-        if await job_store(store).delete_record(record):
+        if await store.delete_record(record):
             return True
         session = record.session
     return False
@@ -137,7 +133,7 @@ async def _records(store: Store, session: str | None, tenant: str | None) -> lis
     if session is not None:
         check_session_id(session)
     check_name("tenant", tenant)
-    return await all_records(job_store(store), RecordKind.JOB, session=session, tenant=tenant)
+    return await all_records(store, RecordKind.JOB, session=session, tenant=tenant)
 
 
 async def _rights(services: Services, binding: SessionBinding, order: Order) -> Rights:

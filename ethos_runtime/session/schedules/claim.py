@@ -13,14 +13,14 @@ from datetime import datetime, timedelta
 from attrs import evolve
 
 from ...concurrency import stop
-from ...store import KeepsRecords, StoredRecord, StoreError
+from ...store import Store, StoredRecord, StoreError
 from .job import StoredJob, now
 
 
 class Claim:
     """One worker's hold on one due job, from taking it until the job is given back."""
 
-    def __init__(self, store: KeepsRecords, record: StoredRecord, seconds: float) -> None:
+    def __init__(self, store: Store, record: StoredRecord, seconds: float) -> None:
         self._store, self._seconds = store, seconds
         self.record = record
         job = StoredJob.of(record)

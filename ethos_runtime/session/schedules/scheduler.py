@@ -15,7 +15,6 @@ from ...tools import Approver
 from ..binding import SessionBinding
 from ..services import Services
 from ..turn import TurnOptions
-from .book import job_store
 from .claim import Claim
 from .firing import FiringContext, JobRun
 from .job import Firing, Job, StoredJob, job_in, now
@@ -59,7 +58,7 @@ class Scheduler:
                 raise wrong_type(name, "a function", callback)
         if not isinstance(grace, int | float):
             raise wrong_type("grace", "a number of seconds", grace)
-        self._services, self._settings, self._store = services, services.config.schedules, job_store(services.store)
+        self._services, self._settings, self._store = services, services.config.schedules, services.store
         self._active, self._only, self._on_firing, self._grace = active, only, on_firing, grace
         self._common, self._options = TurnOptions(deps=deps, approve=approve), options
         by_id = {one.id: one for one in personalities}

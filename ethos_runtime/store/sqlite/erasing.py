@@ -6,7 +6,7 @@ from sqlite3 import Connection
 
 from ...events import event_from_dict, event_to_dict
 from ..erasure import erase_event, erase_state, turns_to_erase
-from ..records import RecordKind
+from ..kinds import RecordKind
 from . import leases, records, rows, search
 
 

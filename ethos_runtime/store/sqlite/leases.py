@@ -20,7 +20,8 @@ _CLAIM_SECONDS = 1.0
 class Holder:
     """One open store. `machine` names the set of processes whose ids mean the same as ours."""
 
-    def __init__(self) -> None:
+    def __init__(self, lease_seconds: float) -> None:
+        self.lease_seconds = lease_seconds
         self.id, self.pid, self.machine = secrets.token_hex(8), os.getpid(), os.uname().nodename
         with suppress(OSError):
             self.machine += os.readlink("/proc/self/ns/pid")
@@ -63,7 +64,7 @@ def take(db: Connection, me: Holder, session: str, tenant: str | None, parent: s
     db.execute("DELETE FROM signals WHERE session = ?", [session])
     db.execute(
         "REPLACE INTO leases VALUES (?, ?, ?, ?, ?, ?)",
-        [session, token, me.id, me.machine, me.pid, now + LEASE_SECONDS],
+        [session, token, me.id, me.machine, me.pid, now + me.lease_seconds],
     )
     return Lease(session=session, token=token, last_seq=last_seq, message_count=message_count, state=json.loads(state))
 

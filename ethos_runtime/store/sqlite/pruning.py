@@ -14,8 +14,8 @@ import msgspec
 from attrs import define, field
 
 from ..contract import Batch, StoreFull
+from ..kinds import RecordKind, kinds_with
 from ..pruning import Cut, Pruning
-from ..records import RecordKind
 from . import leases, records, rows, search
 from .queries import EVENT_TIME, time_text
 from .scrubbing import try_to_empty_log
@@ -56,7 +56,6 @@ class Pruner:
     _scanner: Worker
     _me: leases.Holder
     _run: Pruning
-    _spare: Collection[str]
     _disk_is_full: bool = field(default=False, init=False)
 
     async def prune(self, sessions: list[str]) -> list[str]:
@@ -93,7 +92,7 @@ class Pruner:
         removed, done, shortened = Counter[str](), 0, set()
         while done < len(sessions):
             session = sessions[-1 - done]
-            if cut := _plan(db, self._me, self._run, session, self._spare):
+            if cut := _plan(db, self._me, self._run, session):
                 removed.update(_cut(db, session, cut))
             if cut is None or cut.whole:
                 done += 1
@@ -137,12 +136,12 @@ def _without_zeroing(db: Connection, work: Callable[[Connection, Any], T], argum
         db.execute("PRAGMA secure_delete = ON")
 
 
-def _plan(db: Connection, me: leases.Holder, run: Pruning, session: str, spare: Collection[str]) -> Cut | None:
+def _plan(db: Connection, me: leases.Holder, run: Pruning, session: str) -> Cut | None:
     last_seq, last_written, has_spared_records = db.execute(
         f"SELECT last_seq, CASE WHEN NOT {_HAS_EVENTS} THEN {_LAST_WRITTEN} END, "
         f"EXISTS (SELECT 1 FROM records WHERE kind IN {_LISTED} AND session IN (sessions.id, parent)) "
         "FROM sessions WHERE id = ?",
-        [json.dumps(list(spare)), session],
+        [json.dumps(kinds_with(pruning="spares_session")), session],
     ).fetchone()
     events = rows.events(db, session=session, types=run.EVENT_TYPES, limit=run.EVENTS_PER_CUT)
     if len(events) == run.EVENTS_PER_CUT and all(event.type != "turn_end" for event in events):
@@ -165,7 +164,8 @@ def _cut(db: Connection, session: str, cut: Cut) -> dict[str, int]:
     events = db.execute("DELETE FROM events WHERE session = ? AND seq <= ?", [session, cut.through_seq]).rowcount
     records.apply(db, session, Batch(records=cut.speakers))
     if not cut.whole:
-        return {"events": events, "records": _remove_records(db, session, RecordKind.REQUEST, cut.turns)}
+        removed = [_remove_records(db, session, kind, cut.turns) for kind in kinds_with(pruning="with_turn")]
+        return {"events": events, "records": sum(removed)}
     (created,) = db.execute("SELECT created FROM sessions WHERE id = ?", [session]).fetchone()
     return {"sessions": int(created is not None), "events": events, "records": _remove_session(db, session)}
 

@@ -40,9 +40,7 @@ def usage(db: Connection, tenant: str | None, since: datetime | None) -> Usage:
     return Usage(**dict(zip(_TOKENS, sums, strict=True)), cost_usd=None if unpriced else cost)
 
 
-def find_events(
-    db: Connection, /, after: int, since: datetime | None, tenant: str | None, **filters: Any
-) -> list[Event]:
+def events(db: Connection, /, after: int, since: datetime | None, tenant: str | None, **filters: Any) -> list[Event]:
     return rows.events(db, after=after or _start(db, since), also=_conditions(since, tenant), **filters)
 
 

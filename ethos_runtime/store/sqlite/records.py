@@ -7,13 +7,14 @@ from sqlite3 import Connection
 from typing import Any
 
 from ..contract import Batch
-from ..records import REQUEST_KINDS, StoredRecord, new_version
+from ..kinds import kinds_with
+from ..records import StoredRecord, new_version
 from ..shared import in_utc, record_json, wrong_tenant
 
 _EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
 _COLUMNS = "session, kind, key, tenant, turn, sender, quotes_others, due, written, version, data, length(blob)"
 _NAMED = "kind = ? AND session = ? AND key = ?"
-_IS_REQUEST = "kind IN ('{}', '{}')".format(*REQUEST_KINDS)
+_QUOTES_NOTES = f"kind IN ({', '.join(map(repr, kinds_with(quotes='others_and_notes')))})"
 _WRITE = """
     INSERT INTO records VALUES (
         :session, :kind, :key, (SELECT tenant FROM sessions WHERE id = :session), :turn, :sender, :quotes_others,
@@ -118,12 +119,13 @@ def erase(db: Connection, session: str, turns: Collection[str] | None, sender: s
     """What goes with those turns of the sender's, or with all turns. With no sender, everything goes."""
     theirs = "sender IS NULL OR turn IS NOT NULL" if turns is None else "turn IN (SELECT value FROM json_each(:turns))"
     db.execute(
-        f"DELETE FROM records WHERE session = :session AND (:everything OR quotes_others OR {_IS_REQUEST} OR {theirs})",
+        f"DELETE FROM records WHERE session = :session AND (:everything OR quotes_others OR {_QUOTES_NOTES} "
+        f"OR {theirs})",
         {"session": session, "everything": sender is None, "turns": json.dumps(list(turns or ()))},
     )
     # Any request since the session first wrote to a shared note may quote what it wrote.
     if noted := db.execute("SELECT tenant, noted FROM sessions WHERE id = ? AND noted", [session]).fetchone():
-        quoting = f"FROM records WHERE {_IS_REQUEST} AND tenant IS ? AND written >= ?"
+        quoting = f"FROM records WHERE {_QUOTES_NOTES} AND tenant IS ? AND written >= ?"
         db.execute(f"UPDATE sessions SET token = token + 1 WHERE id IN (SELECT session {quoting})", noted)
         db.execute(f"DELETE {quoting}", noted)
         db.execute("UPDATE sessions SET noted = NULL WHERE id = ?", [session])
@@ -137,7 +139,7 @@ def erase_quotes_of_own_notes(db: Connection, session: str) -> None:
             "SELECT session FROM events CROSS JOIN sessions ON sessions.id = session WHERE sender = ? AND tenant IS ?"
         )
         db.execute(f"UPDATE sessions SET token = token + 1 WHERE id IN ({theirs})", note)
-        db.execute(f"DELETE FROM records WHERE {_IS_REQUEST} AND session IN ({theirs})", note)
+        db.execute(f"DELETE FROM records WHERE {_QUOTES_NOTES} AND session IN ({theirs})", note)
 
 
 def _tenant_of(db: Connection, session: str) -> str | None:

@@ -75,6 +75,10 @@ MIGRATIONS = [
     ALTER TABLE sessions ADD COLUMN noted INTEGER;
     UPDATE sessions SET noted = 1 WHERE id IN (SELECT session FROM notes WHERE sender IS NULL)
     """,
+    # A turn's events follow its start without a break, so this finds them all, at the price of one entry for each turn.
+    """
+    CREATE INDEX events_by_turn ON events (turn) WHERE type = 'turn_start'
+    """,
 ]
 
 
@@ -94,6 +98,12 @@ def connect(path: Path) -> sqlite3.Connection:
     except BaseException:
         db.close()
         raise
+    return db
+
+
+def connect_in_memory() -> sqlite3.Connection:
+    db = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
+    _migrate(db, Path(":memory:"))
     return db
 
 

@@ -10,7 +10,7 @@ from sqlite3 import Connection
 
 from ...providers import Message, message_from_dict
 from ..contract import SearchHit
-from ..records import RecordKind
+from ..kinds import RecordKind
 from ..shared import search_words
 
 _MESSAGES_PER_JOB = 200

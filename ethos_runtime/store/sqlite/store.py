@@ -12,8 +12,20 @@ from typing import Any, TypeVar
 
 from ...events import Event
 from ...providers import Message, Usage
-from ..contract import Batch, Lease, NoteKey, NotePiece, Record, SearchHit, SessionInfo, Signal, StoreError, StoreFull
-from ..pruning import PruneReport, Pruning
+from ..contract import (
+    Batch,
+    Lease,
+    NoteKey,
+    NotePiece,
+    PruneReport,
+    Record,
+    SearchHit,
+    SessionInfo,
+    Signal,
+    StoreError,
+    StoreFull,
+)
+from ..pruning import Pruning
 from ..records import StoredRecord
 from ..shared import in_utc, lease_lost, position_of, search_words
 from . import erasing, leases, pruning, queries, records, rows, search, transfer
@@ -32,12 +44,12 @@ class SqliteStore:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).absolute()
-        self._workers: tuple[Worker, Worker, Worker] | None = None
+        self._parts: tuple[Watch, Worker, Worker, Worker] | None = None
+        self._next_top_up: float = 0
 
     async def open(self) -> None:
-        self._watch = Watch()
-        self._me = self._watch.holder
-        self._workers = Worker(self.path, self._watch.keep), Worker(self.path), Worker(self.path)
+        watch = Watch(leases.LEASE_SECONDS)
+        self._parts = watch, Worker(self.path, watch.keep), Worker(self.path), Worker(self.path)
         self._scrubber = Scrubber(self._writer)
         self._reserve, self._next_top_up = Reserve(self.path), 0
         try:
@@ -51,7 +63,7 @@ class SqliteStore:
             raise
 
     async def aclose(self) -> None:
-        if self._workers:
+        if self._parts:
             for session, token in list(self._watch.inboxes):
                 with suppress(StoreError):
                     await self.release(Lease(session=session, token=token))
@@ -93,20 +105,17 @@ class SqliteStore:
         after: str | None = None,
         session: str | None = None,
         after_seq: int = 0,
+        since: datetime | None = None,
+        tenant: str | None = None,
         turn: str | None = None,
         audiences: Collection[str] | None = None,
         types: Collection[str] | None = None,
         limit: int = 500,
     ) -> list[Event]:
-        return await self._reader.run(
-            rows.events,
-            after=position_of(after),
-            session=session,
-            after_seq=after_seq,
-            turn=turn,
-            audiences=audiences,
-            types=types,
-            limit=limit,
+        filters: dict[str, Any] = {"session": session, "turn": turn, "audiences": audiences, "types": types}
+        may_scan = since or tenant is not None or (turn is not None and session is None)
+        return await (self._scanner if may_scan else self._reader).run(
+            queries.events, position_of(after), in_utc(since), tenant, after_seq=after_seq, limit=limit, **filters
         )
 
     async def event_headers(self, after: str | None, limit: int) -> list[tuple[str, str, str, str]]:
@@ -131,7 +140,7 @@ class SqliteStore:
             watch.followers -= 1
 
     async def post(self, session: str, signal: Signal) -> bool:
-        posted = await self._writer.write(leases.post, self._me, session, signal)
+        posted = await self._writer.write(leases.post, self._watch.holder, session, signal)
         await self._writer.run(self._watch.look)  # the holder may be this store
         return posted
 
@@ -150,7 +159,7 @@ class SqliteStore:
         return await self._reader.run(rows.sessions, id, tenant, limit)
 
     async def abandoned(self) -> dict[str, str | None]:
-        return await self._writer.run(leases.abandoned, self._me)
+        return await self._writer.run(leases.abandoned, self._watch.holder)
 
     async def read_note(self, key: NoteKey) -> str:
         return "".join(piece.text for piece in await self._reader.run(rows.read_note, key))
@@ -184,10 +193,10 @@ class SqliteStore:
             return await self._scrub_after(self._writer.write(erasing.forget_sender, sender, tenant))
 
     def dump(self) -> AsyncIterator[Record]:
-        return transfer.dump(self.path)
+        return transfer.dump(Worker(self.path))
 
     async def restore(self, records: AsyncIterable[Record]) -> None:
-        await transfer.restore(self.path, records)
+        await transfer.restore(Worker(self.path), records)
 
     async def record(self, session: str, kind: str, key: str) -> StoredRecord | None:
         return await self._reader.run(records.read, session, kind, key)
@@ -216,35 +225,13 @@ class SqliteStore:
     async def usage(self, *, tenant: str | None = None, since: datetime | None = None) -> Usage:
         return await self._scanner.run(queries.usage, tenant, in_utc(since))
 
-    async def find_events(
-        self,
-        *,
-        after: str | None = None,
-        since: datetime | None = None,
-        tenant: str | None = None,
-        session: str | None = None,
-        turn: str | None = None,
-        audiences: Collection[str] | None = None,
-        types: Collection[str] | None = None,
-        limit: int = 500,
-    ) -> list[Event]:
-        filters: dict[str, Any] = {"session": session, "turn": turn, "audiences": audiences, "types": types}
-        return await self._scanner.run(
-            queries.find_events, position_of(after), in_utc(since), tenant, limit=limit, **filters
-        )
-
     async def prune(
-        self,
-        older_than: timedelta,
-        *,
-        spare: Collection[str] = Pruning.SPARED_KINDS,
-        sinks: Collection[str] = (),
-        ignore_sinks: Collection[str] = (),
+        self, older_than: timedelta, *, sinks: Collection[str] = (), ignore_sinks: Collection[str] = ()
     ) -> PruneReport:
         run = Pruning(older_than, await self._scanner.run(pruning.sink_states), sinks, ignore_sinks)
         if sessions := await self._scanner.run(pruning.old_sessions, run.before):
             with self._room_to_remove():
-                too_large = await pruning.Pruner(self._writer, self._scanner, self._me, run, spare).prune(sessions)
+                too_large = await pruning.Pruner(self._writer, self._scanner, self._watch.holder, run).prune(sessions)
                 if (report := run.report()).events or report.records:
                     try:
                         await self._scrub_after(self._writer.run(rows.head))
@@ -258,23 +245,27 @@ class SqliteStore:
         return run.report()
 
     @property
-    def _writer(self) -> Worker:
+    def _watch(self) -> Watch:
         return self._opened()[0]
+
+    @property
+    def _writer(self) -> Worker:
+        return self._opened()[1]
 
     @property
     def _reader(self) -> Worker:
         """Reads have their own thread, so that they go on while a write waits for another process."""
-        return self._opened()[1]
+        return self._opened()[2]
 
     @property
     def _scanner(self) -> Worker:
         """Queries that may read the whole log have a thread too, so that no turn waits behind one."""
-        return self._opened()[2]
+        return self._opened()[3]
 
-    def _opened(self) -> tuple[Worker, Worker, Worker]:
-        if self._workers is None:
+    def _opened(self) -> tuple[Watch, Worker, Worker, Worker]:
+        if self._parts is None:
             raise StoreError("The store is not open. Use it inside `async with Runtime(...)`.")
-        return self._workers
+        return self._parts
 
     def _in_background(self, job: Callable[[Connection], object]) -> None:
         self._writer.run(job).add_done_callback(asyncio.Future.exception)

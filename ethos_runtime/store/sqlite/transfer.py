@@ -1,9 +1,8 @@
-"""The whole file as records, and back. Each direction is one long transaction, on a connection of its own."""
+"""The whole file as records, and back. Each direction is one long transaction, on a worker that it closes."""
 
 import json
 from collections.abc import AsyncIterable, AsyncIterator, Iterator
 from datetime import datetime
-from pathlib import Path
 from sqlite3 import Connection
 
 from attrs import evolve
@@ -22,8 +21,7 @@ _PAGE = 200
 _PAGE_BYTES = 8 * 2**20
 
 
-async def dump(path: Path) -> AsyncIterator[Record]:
-    worker = Worker(path)
+async def dump(worker: Worker) -> AsyncIterator[Record]:
     try:
         records = await worker.run(_records)
         while page := await worker.run(lambda _: _next_page(records)):
@@ -33,12 +31,11 @@ async def dump(path: Path) -> AsyncIterator[Record]:
         await worker.aclose()
 
 
-async def restore(path: Path, records: AsyncIterable[Record]) -> None:
-    worker = Worker(path)
+async def restore(worker: Worker, records: AsyncIterable[Record]) -> None:
     try:
         await worker.run(_begin)
         page: list[Record] = []
-        async for record in checked_dump(records, keeps_records=True):
+        async for record in checked_dump(records):
             page.append(record)
             if _is_full(page):
                 await worker.run(_insert, page)
@@ -66,9 +63,8 @@ def _next_page(records: Iterator[Record]) -> list[Record]:
 
 def _records(db: Connection) -> Iterator[Record]:
     db.execute("BEGIN")
-    floor, has_records = db.execute("SELECT position, EXISTS (SELECT 1 FROM records) FROM log_floor").fetchone()
-    if floor or has_records:
-        yield DumpHeader(floor=rows.head(db) if floor else 0)
+    (floor,) = db.execute("SELECT position FROM log_floor").fetchone()
+    yield DumpHeader(floor=rows.head(db) if floor else 0)
     for id, tenant, parent, created, updated, state, noted, pruned in db.execute(
         "SELECT id, tenant, parent, created, updated, state, noted, "
         "coalesce((SELECT min(seq) - 1 FROM events WHERE session = sessions.id), last_seq) FROM sessions "
@@ -83,7 +79,7 @@ def _records(db: Connection) -> Iterator[Record]:
             state=json.loads(state),
             keys=dict(db.execute("SELECT key, turn FROM keys WHERE session = ?", [id])),
             pruned=pruned,
-            noted=record_rows.from_micros(noted) if has_records else None,
+            noted=record_rows.from_micros(noted),
         )
     for session, body in db.execute(
         "SELECT session, body FROM messages CROSS JOIN sessions ON sessions.id = session "
@@ -101,6 +97,10 @@ def _records(db: Connection) -> Iterator[Record]:
 
 def _begin(db: Connection) -> None:
     db.execute("BEGIN IMMEDIATE")
+    check_empty(db)
+
+
+def check_empty(db: Connection) -> None:
     if rows.head(db) or db.execute("SELECT 1 FROM notes UNION ALL SELECT 1 FROM records").fetchone():
         raise not_empty()
 

@@ -17,8 +17,8 @@ _RENEW_SECONDS = 1.0
 
 
 class Watch:
-    def __init__(self) -> None:
-        self.holder = leases.Holder()
+    def __init__(self, lease_seconds: float) -> None:
+        self.holder = leases.Holder(lease_seconds)
         # By session and token. None in an inbox means that the lease is gone.
         self.inboxes: dict[tuple[str, int], asyncio.Queue[Signal | None]] = {}
         self.head = self.followers = 0

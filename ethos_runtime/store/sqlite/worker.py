@@ -82,7 +82,7 @@ class Worker:
         while (jobs := self._take(pause)) is not None:
             try:
                 db = db or connect(self._path)
-                outcomes = _commit(db, jobs) if jobs and jobs[0].writes else [_attempt(db, job) for job in jobs]
+                outcomes = _outcomes(db, jobs)
             except Exception as error:
                 outcomes = [error] * len(jobs)
             if jobs:
@@ -132,6 +132,28 @@ class Worker:
             advice = 'Set ETHOS_HOME to a folder that you can write to, or set store = "memory".'
         cause = str(error) if isinstance(error, sqlite3.Error) else describe(error)
         return StoreError(f"The store {self._path} cannot be used: {cause}. {advice}".strip())
+
+
+class InlineWorker(Worker):
+    """Runs each job at once, on a database in memory."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        super().__init__(Path(":memory:"))
+        self._db = db
+
+    def _submit(self, work: Callable[[sqlite3.Connection], T], *, writes: bool) -> asyncio.Future[T]:
+        future: asyncio.Future[T] = self._loop.create_future()
+        jobs = [_Job(work, future, writes)]
+        try:
+            outcomes = _outcomes(self._db, jobs)
+        except Exception as error:
+            outcomes = [error]
+        self._deliver(jobs, outcomes)
+        return future
+
+
+def _outcomes(db: sqlite3.Connection, jobs: list[_Job]) -> list[Any]:
+    return _commit(db, jobs) if jobs and jobs[0].writes else [_attempt(db, job) for job in jobs]
 
 
 def _attempt(db: sqlite3.Connection, job: _Job) -> Any:

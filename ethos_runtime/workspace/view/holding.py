@@ -19,7 +19,7 @@ from ...tools import ToolContext, ToolError, ToolResult
 from ...tools.confinement import os_errors
 from ...tools.context import scope_of
 from ...tools.guards import FromScript, Guards
-from ...tools.holding import CANNOT_HOLD, HeldCall, require_records
+from ...tools.holding import CANNOT_HOLD, HeldCall, require_store
 from ...tools.scope import Scope
 from ..arguments import Context
 from ..changes.apply import commit_in_turn, uninterrupted
@@ -57,7 +57,7 @@ class _HeldChange(msgspec.Struct, omit_defaults=True):
 async def hold_changes(ctx: Context, draft: Draft, reasons: Sequence[str]) -> None:
     """Add the draft's changes to the turn's plan. Raises ToolError."""
     scope, parent_id = scope_of(ctx), ctx.call_id
-    require_records(scope)
+    require_store(scope)
     with os_errors("The workspace"):
         held, shown, content = await in_thread(partial(_collect, ctx, draft))
     call = HeldCall(

@@ -3,26 +3,26 @@
 import json
 from collections.abc import Collection
 
-from ethos_runtime.store import RecordKind, erase_event, erase_state, turns_to_erase
+from ethos_runtime.store import RecordKind, erase_event, erase_state, kinds_with, turns_to_erase
 
 from . import records, rows
 from .database import Fetch, Row, to_json
 
 _CHOSEN = "session = $1 AND ($2::text[] IS NULL OR turn = ANY($2))"
 _THEIRS = "left(sender, 200) = left($1, 200) AND sender = $1 AND tenant IS NOT DISTINCT FROM $2"
-_IS_REQUEST = f"kind IN ('{RecordKind.REQUEST}', '{RecordKind.REQUEST_PIECE}')"
+_QUOTES_NOTES = f"kind IN ({', '.join(map(repr, kinds_with(quotes='others_and_notes')))})"
 _ANSWERS_THAT_MAY_NAME = """
     SELECT id, position, body FROM ethos.events JOIN ethos.sessions ON number = session
     WHERE type IN ('approval_result', 'pending_end') AND strpos(body, $1) > 0 AND tenant IS NOT DISTINCT FROM $2
 """
 _ERASE_RECORDS = f"""
-    DELETE FROM ethos.records WHERE session = $1 AND ($3 OR quotes_others OR {_IS_REQUEST} OR CASE
+    DELETE FROM ethos.records WHERE session = $1 AND ($3 OR quotes_others OR {_QUOTES_NOTES} OR CASE
         WHEN $2::text[] IS NULL THEN sender IS NULL OR turn IS NOT NULL ELSE turn = ANY($2)
     END)
 """
 _ERASE_REQUESTS_SINCE = f"""
     WITH gone AS (
-        DELETE FROM ethos.records WHERE {_IS_REQUEST} AND tenant IS NOT DISTINCT FROM $1 AND written >= $2
+        DELETE FROM ethos.records WHERE {_QUOTES_NOTES} AND tenant IS NOT DISTINCT FROM $1 AND written >= $2
         RETURNING session
     )
     UPDATE ethos.sessions SET token = token + 1 WHERE number IN (SELECT session FROM gone)
@@ -30,7 +30,7 @@ _ERASE_REQUESTS_SINCE = f"""
 # What a sender added to their own note may be in the requests of any session that they wrote in.
 _ERASE_REQUESTS_OF_SENDER = f"""
     WITH gone AS (
-        DELETE FROM ethos.records WHERE {_IS_REQUEST}
+        DELETE FROM ethos.records WHERE {_QUOTES_NOTES}
         AND session IN (SELECT number FROM ethos.events JOIN ethos.sessions ON number = events.session WHERE {_THEIRS})
         RETURNING session
     )

@@ -1,13 +1,14 @@
 """Takes old events and sessions out of the tables. Only the few that are being cut are locked, never the log."""
 
 import json
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator
 from datetime import datetime
 from functools import partial
+from itertools import product
 from typing import Any, NamedTuple
 
 from ethos_runtime.events import Event
-from ethos_runtime.store import Pruning, RecordKind
+from ethos_runtime.store import Pruning, RecordKind, kinds_with
 
 from . import rows
 from .database import Database, Fetch, Row
@@ -63,11 +64,11 @@ _REMOVE_EVENTS = """
     )
     SELECT count(*) FROM gone
 """
-_REMOVE_REQUESTS = f"""
+_REMOVE_RECORDS_OF_TURNS = """
     DELETE FROM ethos.records WHERE ctid = ANY(ARRAY(
         SELECT place FROM unnest($2::text[]) AS turn_id, LATERAL (
             SELECT ctid AS place, key FROM ethos.records
-            WHERE kind = '{RecordKind.REQUEST}' AND session = $1 AND key >= turn_id ORDER BY key LIMIT 1
+            WHERE kind = $3 AND session = $1 AND key >= turn_id ORDER BY key LIMIT 1
         ) AS found WHERE key = turn_id
     )) RETURNING 1
 """
@@ -111,12 +112,12 @@ class _Round(NamedTuple):
     busy: list[int]
 
 
-async def prune(database: Database, run: Pruning, spare: Collection[str], lease_seconds: float) -> None:
+async def prune(database: Database, run: Pruning, lease_seconds: float) -> None:
     """A cut costs what it removes. Whatever reads a whole session is done once, and with no lock."""
     async for numbers in _old_sessions(database.fetch, run.before):
         shortened: set[int] = set()
         while numbers:
-            done = await database.atomically(partial(_cut_once, run, numbers, spare, lease_seconds))
+            done = await database.atomically(partial(_cut_once, run, numbers, lease_seconds))
             run.count(**done.removed)
             shortened.update(done.shortened)
             numbers = done.shortened + done.busy
@@ -138,9 +139,7 @@ async def _old_sessions(fetch: Fetch, before: datetime) -> AsyncIterator[list[in
             yield old[start : start + _SESSIONS_PER_TRANSACTION]
 
 
-async def _cut_once(
-    run: Pruning, numbers: list[int], spare: Collection[str], lease_seconds: float, fetch: Fetch
-) -> _Round:
+async def _cut_once(run: Pruning, numbers: list[int], lease_seconds: float, fetch: Fetch) -> _Round:
     """Make one cut in each of these sessions, in the caller's transaction."""
     await fetch(_WALK_INDEXES)
     # Locked first, so that the next statement sees a job that was being put meanwhile. Waiting for one session while
@@ -152,7 +151,7 @@ async def _cut_once(
     speakers: list[Row] = []
     listed_sessions = 0
     without_events = [number for number in locked if not events[number]]
-    for facts in await fetch(_FACTS, locked, lease_seconds, list(spare), without_events):
+    for facts in await fetch(_FACTS, locked, lease_seconds, kinds_with(pruning="spares_session"), without_events):
         number, session, tenant, created = (facts.pop(name) for name in ("number", "id", "tenant", "created"))
         facts["jobs"] = [json.loads(data) for data in facts["jobs"]]
         if cut := run.plan(session, events[number], **facts):
@@ -166,8 +165,8 @@ async def _cut_once(
         ends = [cut.through_seq for cut in cuts.values()]
         (gone,) = await fetch(_REMOVE_EVENTS, list(cuts), ends, {"records": speakers}, max(ends))
         records = (await fetch(_REMOVE_SESSIONS, [number for number in cuts if cuts[number].whole]))[0]["count"]
-        for number in shortened:
-            records += len(await fetch(_REMOVE_REQUESTS, number, list(cuts[number].turns)))
+        for number, kind in product(shortened, kinds_with(pruning="with_turn")):
+            records += len(await fetch(_REMOVE_RECORDS_OF_TURNS, number, list(cuts[number].turns), kind))
         removed = {"sessions": listed_sessions, "events": gone["count"], "records": records}
     return _Round(removed, shortened, busy=[number for number in numbers if number not in locked])
 

@@ -13,6 +13,12 @@ from .database import Fetch
 # This is quicker than parsing the body. No text can come before the time and match, since its quotes are escaped.
 EVENT_TIME = """substring(body FROM '"time":"([^"]+)"')::timestamptz"""
 _OF_SESSION = "session = (SELECT number FROM ethos.sessions WHERE id = {})"
+_SPAN_OF_TURN = """
+    SELECT id, seq AS first, (
+        SELECT seq FROM ethos.events WHERE session = number AND seq > start.seq AND turn <> $1 ORDER BY seq LIMIT 1
+    ) AS next FROM ethos.events AS start JOIN ethos.sessions ON number = session
+    WHERE turn = $1 AND type = 'turn_start' AND id = coalesce($2, id) LIMIT 1
+"""
 _TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 # Times need not rise through the log, but they do within a session. Each recent one is read back from its end.
 _START = f"""
@@ -24,11 +30,22 @@ _START = f"""
 """
 
 
-async def events(fetch: Fetch, after: int, session: str | None, after_seq: int, **filters: Any) -> list[Event]:
-    where = rows.Conditions()
-    if session is None:
-        where.add("position > {}", after)
-        return await _read(fetch, where, "position", **filters)
+async def events(
+    fetch: Fetch,
+    after: int,
+    since: datetime | None,
+    tenant: str | None,
+    session: str | None,
+    after_seq: int,
+    **filters: Any,
+) -> list[Event]:
+    spans = await fetch(_SPAN_OF_TURN, filters["turn"], session) if filters["turn"] is not None else []
+    if session is None and not spans:
+        return await _read(fetch, await _conditions(fetch, after, since, tenant), "position", **filters)
+    where = _of_time_and_tenant(since, tenant)
+    for span in spans:
+        session, after_seq = span["id"], max(after_seq, span["first"] - 1)
+        where.add("seq < {}", span["next"])
     where.add(_OF_SESSION, session)
     where.add("seq > {}", after_seq)
     if after:
@@ -52,14 +69,6 @@ async def usage(fetch: Fetch, tenant: str | None, since: datetime | None) -> Usa
     return Usage(**row)
 
 
-async def find_events(
-    fetch: Fetch, after: int, since: datetime | None, tenant: str | None, session: str | None, **filters: Any
-) -> list[Event]:
-    where = await _conditions(fetch, after, since, tenant)
-    where.add(_OF_SESSION, session)
-    return await _read(fetch, where, "position", **filters)
-
-
 async def _read(
     fetch: Fetch,
     where: rows.Conditions,
@@ -80,8 +89,13 @@ async def _read(
 async def _conditions(fetch: Fetch, after: int, since: datetime | None, tenant: str | None) -> rows.Conditions:
     if since and not after:
         after = (await fetch(_START, since))[0]["start"]
-    where = rows.Conditions()
+    where = _of_time_and_tenant(since, tenant)
     where.add("position > {}", after)
+    return where
+
+
+def _of_time_and_tenant(since: datetime | None, tenant: str | None) -> rows.Conditions:
+    where = rows.Conditions()
     where.add(f"{EVENT_TIME} >= {{}}", since)
     theirs = "left(tenant, 200) = left({0}, 200) AND tenant = {0}"
     where.add(f"session IN (SELECT number FROM ethos.sessions WHERE {theirs})", tenant)

@@ -121,13 +121,15 @@ class PostgresStore:
         after: str | None = None,
         session: str | None = None,
         after_seq: int = 0,
+        since: datetime | None = None,
+        tenant: str | None = None,
         turn: str | None = None,
         audiences: Collection[str] | None = None,
         types: Collection[str] | None = None,
         limit: int = 500,
     ) -> list[Event]:
         filters: dict[str, Any] = {"turn": turn, "audiences": audiences, "types": types, "limit": limit}
-        return await queries.events(self._fetch, position_of(after), session, after_seq, **filters)
+        return await queries.events(self._fetch, position_of(after), since, tenant, session, after_seq, **filters)
 
     async def event_headers(self, after: str | None, limit: int) -> list[tuple[str, str, str, str]]:
         found = await self._fetch(
@@ -249,31 +251,11 @@ class PostgresStore:
     async def usage(self, *, tenant: str | None = None, since: datetime | None = None) -> Usage:
         return await queries.usage(self._fetch, tenant, since)
 
-    async def find_events(
-        self,
-        *,
-        after: str | None = None,
-        since: datetime | None = None,
-        tenant: str | None = None,
-        session: str | None = None,
-        turn: str | None = None,
-        audiences: Collection[str] | None = None,
-        types: Collection[str] | None = None,
-        limit: int = 500,
-    ) -> list[Event]:
-        filters: dict[str, Any] = {"turn": turn, "audiences": audiences, "types": types, "limit": limit}
-        return await queries.find_events(self._fetch, position_of(after), since, tenant, session, **filters)
-
     async def prune(
-        self,
-        older_than: timedelta,
-        *,
-        spare: Collection[str] = Pruning.SPARED_KINDS,
-        sinks: Collection[str] = (),
-        ignore_sinks: Collection[str] = (),
+        self, older_than: timedelta, *, sinks: Collection[str] = (), ignore_sinks: Collection[str] = ()
     ) -> PruneReport:
         run = Pruning(older_than, await pruning.sink_states(self._fetch), sinks, ignore_sinks)
-        await pruning.prune(self._database, run, spare, self._lease_seconds)
+        await pruning.prune(self._database, run, self._lease_seconds)
         return run.report()
 
     async def _pieces(self, key: NoteKey) -> list[NotePiece]:

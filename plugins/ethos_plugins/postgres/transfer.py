@@ -25,8 +25,7 @@ _PAGE = 200
 _LARGE_BYTES = 50_000
 
 _SESSIONS = """
-    SELECT id, tenant, parent, created, updated, state,
-        CASE WHEN EXISTS (SELECT FROM ethos.records) THEN noted END AS noted,
+    SELECT id, tenant, parent, created, updated, state, noted,
         coalesce((SELECT min(seq) - 1 FROM ethos.events WHERE session = number), last_seq) AS pruned,
         ARRAY(SELECT ARRAY[key, turn] FROM ethos.keys WHERE session = number) AS keys
     FROM ethos.sessions
@@ -56,10 +55,7 @@ _SUM_UP = """
 
 
 async def dump(fetch: Fetch) -> AsyncIterator[Record]:
-    for row in await fetch(
-        "SELECT CASE WHEN position > 0 THEN ethos.head() ELSE 0 END AS floor FROM ethos.log_floor "
-        "WHERE position > 0 OR EXISTS (SELECT FROM ethos.records)"
-    ):
+    for row in await fetch("SELECT CASE WHEN position > 0 THEN ethos.head() ELSE 0 END AS floor FROM ethos.log_floor"):
         yield DumpHeader(**row)
     async for row in _scan(fetch, _SESSIONS):
         yield SessionRecord(**{**row, "state": json.loads(row["state"]), "keys": dict(row["keys"])})
@@ -83,7 +79,7 @@ async def restore(fetch: Fetch, records: AsyncIterable[Record]) -> None:
         raise StoreError("The store is not empty, so nothing was imported. Import into a new database.")
     places: dict[str, tuple[int, str | None]] = {}
     page: defaultdict[str, list[Row]] = defaultdict(list)
-    async for record in checked_dump(records, keeps_records=True):
+    async for record in checked_dump(records):
         if isinstance(record, SessionRecord):
             columns = record.id, record.tenant, record.parent, record.created, record.updated
             (row,) = await fetch(_ADD_SESSION, *columns, record.noted, record.pruned, to_json(dict(record.state)))

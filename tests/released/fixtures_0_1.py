@@ -1,8 +1,8 @@
-"""Made tests/fixtures/released with the code of the release. Those files never change; this says what is in them.
+"""Made tests/fixtures/released with the code of ab4baa5. Those files never change; this says what is in them.
 
-To make fixtures of another release, unpack it with `git archive`, and run this file from there:
+To make fixtures of another release, unpack it with `git archive`, copy this folder into it, and run from there:
 
-    PYTHONPATH=.:plugins python PATH/TO/make_fixtures.py FOLDER
+    PYTHONPATH=.:plugins python -m tests.released.fixtures_0_1 FOLDER
 """
 
 import asyncio
@@ -84,7 +84,7 @@ async def fill(store, home):
         await runtime.store.release(lease)
 
 
-def main(folder):
+def main(fill, folder):
     with Postgres() as server, tempfile.TemporaryDirectory() as home:
         for name, store in {"sqlite": f"sqlite:{folder}/sqlite.db", "postgresql": server.url()}.items():
             asyncio.run(fill(store, home))
@@ -104,4 +104,4 @@ def main(folder):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).absolute())
+    main(fill, Path(sys.argv[1]).absolute())

@@ -1,19 +1,13 @@
-"""What the release stored opens whole, and carries on. make_fixtures.py says what it holds."""
+"""What 0.1 stored opens whole, and carries on. fixtures_0_1.py says what it holds."""
 
 import asyncio
-import json
-import shutil
 from pathlib import Path
 
-import asyncpg
-import pytest
-
-from ethos_runtime.cli.transfer import export, import_
 from ethos_runtime.providers import Image
 from ethos_runtime.store import NoteKey
 from ethos_runtime.testing import ScriptedModel
-from tests.released.make_fixtures import PHOTO, Archive
-from tests.scale.test_transfer import invoke, within
+from tests.released.fixtures_0_1 import PHOTO, Archive
+from tests.scale.test_transfer import within
 from tests.support.crashes import assert_valid_history, assert_whole_log
 from tests.support.machine import eventually
 
@@ -21,31 +15,8 @@ FIXTURES = Path(__file__).parents[1] / "fixtures" / "released"
 ANN = NoteKey(personality="clerk", tenant="acme", sender="ann")
 
 
-@pytest.fixture(params=["sqlite", "postgresql", "export into sqlite", "export into postgresql"])
-async def stored(request, tmp_path, postgres):
-    """The `store` setting, and the release's own export of what that store holds."""
-    kind = request.param.split()[-1]
-    store = f"sqlite:{tmp_path}/old.db" if kind == "sqlite" else await postgres.empty_database()
-    if request.param == "sqlite":
-        shutil.copy(FIXTURES / "sqlite.db", tmp_path / "old.db")
-    elif request.param == "postgresql":
-        connection = await asyncpg.connect(store)
-        await connection.execute((FIXTURES / "postgresql.sql").read_text(encoding="utf-8"))
-        await connection.close()
-    else:
-        kind = "postgresql" if kind == "sqlite" else "sqlite"
-        await invoke(import_, FIXTURES / f"{kind}.jsonl", "--store", store)
-    return store, FIXTURES / f"{kind}.jsonl"
-
-
-def records(path):
-    return [json.loads(line) for line in path.read_bytes().splitlines()[1:]]
-
-
-async def test_every_record_is_still_there(stored, tmp_path):
-    store, released = stored
-    await invoke(export, tmp_path / "now.jsonl", "--store", store)
-    for old, new in zip(records(released), records(tmp_path / "now.jsonl"), strict=True):
+def test_every_record_is_still_there(exports):
+    for old, new in zip(*exports, strict=True):
         assert within(old, new), (old, new)
 
 

@@ -1,0 +1,137 @@
+"""What a session stores besides its messages and events, and how long each thing lasts.
+
+Deleting a session erases all of it, and an export carries all of it. The tables say what a rewind, pruning and the
+forgetting of one sender do. The names are stored, so none can be changed.
+"""
+
+from enum import StrEnum
+from typing import Any, Literal, TypedDict
+
+from attrs import frozen
+
+
+class RecordKind(StrEnum):
+    """The kinds of record that the runtime keeps. Any other name is a kind too, and has the default `Lifetime`."""
+
+    # A file that came with a message. Its key is `<turn>/<safe name>`.
+    ATTACHMENT = "attachment"
+    # Names the vault that has the old contents of the files which a turn changed.
+    FILE_CHANGES = "file_changes"
+    # One of those whose session was erased while its vault was out of reach. It belongs to no session.
+    FILE_CHANGES_TO_ERASE = "file_changes_to_erase"
+    # `data["claimed"]` is when a firing that is not over was begun.
+    JOB = "job"
+    PAUSE = "pause"
+    # The bytes of the files that a held script would write.
+    PAUSE_FILES = "pause_files"
+    # What one turn replaced in the state (its `data`) and under `plugins` (its bytes). Keys sort as the turns do.
+    REPLACED_VALUES = "replaced_values"
+    # What a model was sent in one turn. `data["pieces"]` lists the keys of the pieces that it needs.
+    REQUEST = "request"
+    REQUEST_PIECE = "request_piece"
+    # A list of tools that many sessions' requests name. It belongs to no session.
+    REQUEST_TOOLS = "request_tools"
+    # Its key is a turn that was rewound, which search leaves out. It has no `turn`, so erasing that turn spares it.
+    REWOUND = "rewound"
+    # A file that a tool sent in a turn of the server's.
+    SENT_FILE = "sent_file"
+    # Someone whose words are in a turn, though no event says so: they gave a reason for a denial in it, or they
+    # started or steered it and its events were pruned. The turn is erased when they are forgotten.
+    SPEAKER = "speaker"
+
+
+@frozen(kw_only=True)
+class Lifetime:
+    """What happens to the records of one kind."""
+
+    # When its `turn` is rewound. `all_records` leaves out one that is hidden.
+    rewind: Literal["stays", "hidden", "deleted"] = "stays"
+    #   with_session    It goes when the session's last turn is pruned.
+    #   with_turn       Its key is a turn, and it goes with that turn's events.
+    #   when_unlisted   It goes once no request lists it.
+    #   spares_session  Nothing of the session or of its children is pruned while it is there.
+    #   keeps_session   The session loses old turns, but not its last.
+    #   outlives        It stays for as long as a shared note may hold words from the session.
+    pruning: Literal["with_session", "with_turn", "when_unlisted", "spares_session", "keeps_session", "outlives"] = (
+        "with_session"
+    )
+    # Each goes with its `turn` and with its `sender`. One that may quote others also goes when anyone who wrote in
+    # the session is forgotten, and one that may quote notes also goes when a note that it could have seen loses text.
+    quotes: Literal["its_own_turn", "others", "others_and_notes"] = "its_own_turn"
+
+
+RECORDS: dict[str, Lifetime] = {
+    RecordKind.ATTACHMENT: Lifetime(rewind="hidden"),
+    RecordKind.FILE_CHANGES: Lifetime(quotes="others"),
+    RecordKind.FILE_CHANGES_TO_ERASE: Lifetime(),
+    RecordKind.JOB: Lifetime(pruning="keeps_session"),
+    RecordKind.PAUSE: Lifetime(rewind="deleted", pruning="spares_session"),
+    RecordKind.PAUSE_FILES: Lifetime(rewind="deleted"),
+    RecordKind.REPLACED_VALUES: Lifetime(rewind="deleted", quotes="others"),
+    RecordKind.REQUEST: Lifetime(pruning="with_turn", quotes="others_and_notes"),
+    RecordKind.REQUEST_PIECE: Lifetime(pruning="when_unlisted", quotes="others_and_notes"),
+    RecordKind.REQUEST_TOOLS: Lifetime(),
+    RecordKind.REWOUND: Lifetime(),
+    RecordKind.SENT_FILE: Lifetime(),
+    RecordKind.SPEAKER: Lifetime(pruning="outlives"),
+}
+
+
+def lifetime_of(kind: str) -> Lifetime:
+    return RECORDS.get(kind) or Lifetime()
+
+
+def kinds_with(**wanted: str) -> list[str]:
+    """The kinds whose `Lifetime` has these values, as in `kinds_with(pruning="with_turn")`."""
+    return [str(kind) for kind, life in RECORDS.items() if all(getattr(life, name) == wanted[name] for name in wanted)]
+
+
+class SessionState(TypedDict, total=False):
+    """The small JSON object that a turn gets with its lease. Pruning leaves it until the session is removed."""
+
+    # The first two people who wrote, which is enough to know that the session is shared.
+    senders: list[str]
+    cost_usd: float
+    # No pause of the session expires before this Unix time. It is 0 once there is none.
+    pause_due: float
+    # How the transcript is cut down for a model: the fields of `Compacted`.
+    compacted: dict[str, Any]
+    # How many turns in a row have ended on a refusal of unknown cause.
+    unexplained_failures: int
+    # What the user was last told, so that it is not repeated at every step.
+    prompt_cut_by: str
+    tools_left_out: str
+    # For each owner of kept script variables, the namespace's name and the files that it holds a cut read of.
+    namespaces: dict[str, Any]
+    # The version of each file that the model last read or wrote, as digests, by a digest of its path.
+    files_seen: dict[str, str]
+    # What plugins keep with `ToolContext.remember`, by key.
+    plugins: dict[str, Any]
+    # Digests of the latest warnings from `ToolContext.warn`, so that none is repeated at every turn.
+    warned: list[str]
+
+
+@frozen(kw_only=True)
+class StateLifetime:
+    """What happens to one key of a session's state."""
+
+    # A value that is `restored` gets back what it was before the rewound turns. `kinds/rewind.py` mends the others
+    # that depend on them.
+    rewind: Literal["stays", "restored", "mended"]
+    # When anyone who wrote in the session is forgotten. `name_erased` is for a list of people.
+    erasure: Literal["stays", "erased", "name_erased"]
+
+
+STATE: dict[str, StateLifetime] = {
+    "senders": StateLifetime(rewind="stays", erasure="name_erased"),
+    "cost_usd": StateLifetime(rewind="stays", erasure="stays"),
+    "pause_due": StateLifetime(rewind="stays", erasure="stays"),
+    "compacted": StateLifetime(rewind="mended", erasure="erased"),
+    "unexplained_failures": StateLifetime(rewind="restored", erasure="stays"),
+    "prompt_cut_by": StateLifetime(rewind="stays", erasure="erased"),
+    "tools_left_out": StateLifetime(rewind="stays", erasure="erased"),
+    "namespaces": StateLifetime(rewind="mended", erasure="erased"),
+    "files_seen": StateLifetime(rewind="stays", erasure="erased"),
+    "plugins": StateLifetime(rewind="mended", erasure="erased"),
+    "warned": StateLifetime(rewind="stays", erasure="erased"),
+}
