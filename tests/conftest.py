@@ -1,5 +1,7 @@
 import asyncio
 import os
+import shutil
+import ssl
 import subprocess
 import sys
 from contextlib import AsyncExitStack
@@ -122,3 +124,16 @@ def ethos(workspace):
 def quick_ethos(workspace):
     """As `ethos`, but in this process. It does not suit a command that handles signals or reads the real stdin."""
     return lambda *arguments, input="", env=None: run_ethos(arguments, cwd=workspace, input=input, env=env)
+
+
+@pytest.fixture
+def certificate(tmp_path):
+    """The file of a self-signed certificate for 127.0.0.1, and a context that serves it."""
+    require(None if shutil.which("openssl") else "openssl is not installed")
+    path, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    names = "-addext", "subjectAltName=IP:127.0.0.1"
+    subprocess.run([*command.split(), *names, "-keyout", key, "-out", path], check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(path, key)
+    return path, context

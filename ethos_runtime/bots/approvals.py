@@ -15,8 +15,9 @@ from attrs import frozen
 from .. import Pending
 from ..text import as_one_line, clip, printable, to_json
 from ..tools import Attachment
+from .messages import Person
 from .room import Room
-from .service import Button, Person
+from .service import Button
 from .splitting import split_text
 
 PREFIX = "pause:"

@@ -1,7 +1,7 @@
 """The bot: decides what each message and press means, and runs each chat's turns in order."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
@@ -14,10 +14,13 @@ from ..store import StoreError
 from ..tools import Approval, Attachment, wait_for_answer
 from ..tools.turn_result import TurnResult
 from . import approvals
+from .messages import ANONYMOUS, Chat, ChatEvent, ChatMove, File, Incoming, Person, Press, UnreadableMessage
+from .moves import MovedChats
+from .pieces import PieceJoiner
 from .questions import Questions
 from .replies import show_firing, show_turn
 from .room import Room
-from .service import Chat, Incoming, Person, Press, Service, describe_without_token
+from .service import Service, describe_without_token
 from .traffic import Traffic
 
 log = logging.getLogger("ethos_runtime")
@@ -60,8 +63,11 @@ class Bot:
         self._overhears = overhear
         self._personality = personality or _default_personality(runtime)
         self._tenant, self._deps, self._grace = tenant, deps, grace
+        self._most_mb = runtime.config.sessions.max_attachments_mb
         self._session_prefix = f"{tenant}:{service.name}:" if tenant else f"{service.name}:"
 
+        self._moved = MovedChats(self._session_prefix, tenant)
+        self._pieces = PieceJoiner(service, self._on_whole_message)
         self._questions = Questions()
         self._deciding: set[str] = set()
         self._traffic = Traffic(runtime.config.sessions.max_queued_turns)
@@ -70,6 +76,7 @@ class Bot:
         """Serve until cancelled. A missing model or a refused token raises ConfigError at once."""
         self._runtime.model(self._personality)
         policy = await self._runtime.policy(self._personality)
+        await self._moved.load(self._runtime.store)
         self._traffic.reopen()
         try:
             await self._serve(policy.personality)
@@ -98,6 +105,7 @@ class Bot:
                 async with self._scheduler():
                     await self._service.listen(self._receive)
             finally:
+                self._pieces.flush()
                 await self._traffic.drain(self._grace)
 
     def _scheduler(self) -> AbstractAsyncContextManager[object]:
@@ -119,27 +127,45 @@ class Bot:
         if room := self._room_of(firing.session):
             self._traffic.start(room, show(room))
 
-    def _receive(self, event: Incoming | Press) -> None:
+    def _receive(self, event: ChatEvent) -> None:
+        if isinstance(event, ChatMove):
+            self._on_move(event)
+            return
         room = self._room(event.chat)
-        if isinstance(event, Press):
-            self._traffic.start(room, self._on_press(room, event))
-        elif self._traffic.is_new(event.chat, event.id):
-            self._traffic.start(room, self._on_message(room, event))
+        match event:
+            case Press():
+                self._traffic.start(room, self._on_press(room, event))
+            # In a group there is no telling whether it was meant for the bot.
+            case UnreadableMessage() if room.chat.private and self._allows(room.chat):
+                self._traffic.start(room, room.say("I could not read that message. Try it as plain text or a file."))
+            case Incoming() if self._traffic.is_new(event.chat, event.id):
+                self._on_message(room, event)
 
-    async def _on_message(self, room: Room, message: Incoming) -> None:
+    def _on_move(self, move: ChatMove) -> None:
+        old, new = Chat((move.old_id,)), Chat((move.new_id,))
+        if (self._allows(old) or self._allows(new)) and self._moved.current(old) != new:
+            log.info("The chat %s now has the id %s. Allow that one too.", move.old_id, move.new_id)
+            self._moved.add(move)
+            self._traffic.start(self._room(new), self._moved.save(self._runtime.store, move))
+
+    def _on_message(self, room: Room, message: Incoming) -> None:
         command = message.text.strip().lower()
         if not self._allows(room.chat):
             if message.addressed and self._traffic.is_new(room.chat, "refused"):
-                await room.say(f"This bot is private. Its owner can add {room.chat.id} to the chats that it allows.")
-        elif command == "/stop":
-            await self._stop(room)
-        elif command == "/pending":
-            await self._repeat_pending(room)
-        elif message.addressed:
-            if not await self._questions.take_message(room, message):
-                await self._answer(room, message)
+                refusal = f"This bot is private. Its owner can add {room.chat.id} to the chats that it allows."
+                self._traffic.start(room, room.say(refusal))
+        elif command in ("/stop", "/pending"):
+            self._pieces.flush(room.chat)
+            self._traffic.start(room, self._stop(room) if command == "/stop" else self._repeat_pending(room))
+        else:
+            self._pieces.add(message)
+
+    def _on_whole_message(self, message: Incoming) -> None:
+        room = self._room(message.chat)
+        if message.addressed:
+            self._traffic.start(room, self._answer(room, message))
         elif self._overhears:
-            await self._overhear(room, message)
+            self._traffic.start(room, self._overhear(room, message))
 
     async def _on_press(self, room: Room, press: Press) -> None:
         if not self._allows(room.chat):
@@ -154,35 +180,51 @@ class Bot:
             await press.acknowledge("This request is no longer open. Send /pending to see those that are.")
 
     async def _answer(self, room: Room, message: Incoming) -> None:
-        if not (message.text.strip() or message.files):
+        if await self._questions.take_message(room, message):
+            return
+        whole = message.with_reply(self._service.identity)
+        if not whole.for_model():
             raise EthosError("I found no text and no file in that message.")
         async with self._traffic.in_line(room.chat):
             await self._keep_thread_opener(room)
+            files = await room.download(whole.all_files, self._most_mb, needed=message.files)
+            if missing := [file.name for file in whole.all_files if file not in files]:
+                await room.say(f"I could not take in {', '.join(missing)}, so I answer from the rest.")
             options = self._options()
             options["sender"], options["sender_name"] = message.sender.id, message.sender.name
-            options["key"], options["attachments"] = message.id, await self._download(room, message)
-            await self._run_turn(room, room.session.turn(message.text, **options), message.sender.id)
+            options["key"], options["attachments"] = self._key(message), list(files.values())
+            await self._run_turn(room, room.session.turn(whole.for_model(files), **options), message.sender.id)
 
     async def _overhear(self, room: Room, message: Incoming) -> None:
         with room.logging_failure("keep an overheard message"):
             async with self._traffic.floor(room.chat):
                 await self._keep_thread_opener(room)
-                await self._keep(room, message)
+                await self._keep(room, message, files={})
 
     async def _keep_thread_opener(self, room: Room) -> None:
         """A thread is about the message that it hangs from, which was said in the session of the chat around it."""
         if room.chat.thread and not await self._runtime.session_info(room.session.id):
             with room.logging_failure("read the start of a thread"):
                 if opener := await self._service.thread_opener(room.chat):
-                    await self._keep(room, opener)
+                    await self._keep(room, opener, await room.download(opener.all_files, self._most_mb))
 
-    async def _keep(self, room: Room, message: Incoming) -> None:
-        files = [f"(sent the file {file.name}, which was not downloaded)" for file in message.files]
-        if text := "\n".join([message.text, *files]).strip():
-            who = message.sender
-            kept = await room.session.add(text, sender=who.id, sender_name=who.name, key=message.id, deps=self._deps)
+    async def _keep(self, room: Room, message: Incoming, files: Mapping[File, Attachment]) -> None:
+        if (text := message.for_model(files)) or files:
+            kept = await room.session.add(
+                text,
+                sender=message.sender.id,
+                sender_name=message.sender.name,
+                attachments=list(files.values()),
+                key=self._key(message),
+                deps=self._deps,
+            )
             if kept.status == "failed":
                 raise (StoreError if kept.store_failed else EthosError)(kept.reason)
+
+    def _key(self, message: Incoming) -> str:
+        """A chat that has moved numbers its messages anew, and its session knows the old numbers."""
+        has_moved = self._moved.original(message.chat) != message.chat
+        return f"{message.chat.id}:{message.id}" if has_moved else message.id
 
     async def _decide(self, request: approvals.Request, press: Press, approved: bool) -> None:
         room, floor = request.room, self._traffic.floor(request.room.chat)
@@ -206,6 +248,8 @@ class Bot:
     def _refusal(self, request: approvals.Request, presser: Person) -> str | None:
         if self._approvers is None and request.asker is None:  # a job that the host scheduled with no sender
             return "No person asked for this, so only an approver can answer it. The bot's owner has named none."
+        if self._approvers is None and str(request.asker).startswith(ANONYMOUS):
+            return "This was asked anonymously, so nobody can answer it. Ask again under your own name."
         if self._approvers is None and presser.id != request.asker:
             return "Only the person who asked can answer this."
         if self._approvers is not None and presser.id not in self._approvers:
@@ -238,30 +282,16 @@ class Bot:
         async with self._traffic.running(room.chat, turn):
             return await show_turn(room, turn, self._questions, asker)
 
-    async def _download(self, room: Room, message: Incoming) -> list[Attachment]:
-        most = self._runtime.config.sessions.max_attachments_mb
-        if sum(file.size for file in message.files) > most * 2**20:
-            raise EthosError(f"I take at most {most:g} MB of files with a message. Send it again with less.")
-        files: list[Attachment] = []
-        for file in message.files:
-            data = None
-            with room.logging_failure("download a file"):
-                data = await file.download()
-            if data is None:
-                raise EthosError(f"I could not download {file.name}, so I left that message alone. Send it again.")
-            files.append(Attachment(data, file.media_type, file.name))
-        return files
-
     def _room(self, chat: Chat) -> Room:
-        id = self._session_prefix + chat.address
+        id = self._session_prefix + self._moved.original(chat).address
         return Room(self._service, chat, self._runtime.session(id, personality=self._personality, tenant=self._tenant))
 
     def _room_of(self, session: str) -> Room | None:
-        chat = Chat.at(session.removeprefix(self._session_prefix))
+        chat = self._moved.current(Chat.at(session.removeprefix(self._session_prefix)))
         return self._room(chat) if session.startswith(self._session_prefix) and self._allows(chat) else None
 
     def _allows(self, chat: Chat) -> bool:
-        return not self._allowed.isdisjoint((EVERYONE, *chat.path))
+        return not self._allowed.isdisjoint((EVERYONE, *self._moved.original(chat).path, self._moved.current(chat).id))
 
 
 def _ids(name: str, given: Collection[str | int]) -> frozenset[str]:

@@ -1,22 +1,29 @@
 """Discord, through discord.py and the gateway."""
 
 import re
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 from io import BytesIO
 from typing import Any
 
+import aiohttp
 from yarl import URL
 
 from ..errors import ConfigError
+from ..providers import trusted_authorities
 from ..tools import Attachment
-from .service import UNKNOWN_MEDIA_TYPE, Button, Chat, File, Incoming, Person, Press, Receiver, needing_extra
+from .messages import Chat, Incoming, Person, Press
+from .service import Button, Receiver, needing_extra, skipping_unreadable
 
 with needing_extra("discord"):
     import discord
 
+    from .discord_messages import chat_of, chat_of_message, person_of, read
+
 _MARKDOWN = re.compile(r"[\\*_~|`\[<>#]|^-", re.MULTILINE)
-_MENTION = re.compile(r"<@[!&]?(\d+)>")
+# Any other type is a notice, such as a pin, the end of a poll or the empty message that opens a thread.
+_SPOKEN = (discord.MessageType.default, discord.MessageType.reply)
 
 
 class Discord:
@@ -24,6 +31,8 @@ class Discord:
 
     name = "discord"
     limit = 2000
+    comment_wait = 0.0
+    identity: Person
 
     def __init__(self, token: str, *, api_url: str | None = None) -> None:
         self.token, self._api_url = token, api_url
@@ -33,13 +42,15 @@ class Discord:
         if self._api_url:
             discord.http.Route.BASE = self._api_url.rstrip("/")
         discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False
-        async with _Client() as self._client:
+        async with _Client(self) as self._client:
             try:
                 await self._client.login(self.token)
             except discord.LoginFailure:
                 raise ConfigError(
                     "Discord does not accept the bot's token. Get one on the Bot page of the developer portal."
                 ) from None
+            assert self._client.user
+            self.identity = person_of(self._client.user)
             if self._api_url:
                 _, gateway, _ = await self._client.http.get_bot_gateway()
                 discord.gateway.DiscordWebSocket.DEFAULT_GATEWAY = URL(gateway)
@@ -56,12 +67,13 @@ class Discord:
             ) from None
 
     async def thread_opener(self, chat: Chat) -> Incoming | None:
+        parent = self._client.get_partial_messageable(int(chat.id), guild_id=int(chat.path[0]))
         try:
             # A thread has the id of the message that it was started from.
-            message = await self._client.get_partial_messageable(int(chat.id)).fetch_message(int(str(chat.thread)))
+            message = await parent.fetch_message(int(str(chat.thread)))
         except discord.NotFound:
             return None
-        return self._client.incoming(message)
+        return read(message, self.identity)
 
     async def send(self, chat: Chat, text: str, buttons: Sequence[Button] = ()) -> str:
         sent = await self._channel(chat).send(text, view=_view(buttons), suppress_embeds=True)
@@ -86,6 +98,9 @@ class Discord:
     def edit_interval(self, chat: Chat) -> float:
         return 1.2
 
+    def allows_draft(self) -> bool:
+        return True
+
     def _channel(self, chat: Chat) -> discord.PartialMessageable:
         return self._client.get_partial_messageable(int(chat.thread or chat.id))
 
@@ -95,28 +110,31 @@ class _Client(discord.Client):
 
     receive: Receiver
 
-    def __init__(self) -> None:
-        intents = discord.Intents(guilds=True, messages=True, message_content=True)
-        super().__init__(intents=intents, allowed_mentions=discord.AllowedMentions.none(), max_messages=None)
+    def __init__(self, service: Discord) -> None:
+        super().__init__(
+            intents=discord.Intents(guilds=True, messages=True, message_content=True),
+            allowed_mentions=discord.AllowedMentions.none(),
+            max_messages=None,
+            connector=aiohttp.TCPConnector(limit=0, ssl=trusted_authorities()),
+        )
+        self._service = service
+        # discord.py lets an error in one of its parsers end the connection for good, and offers no hook for that.
+        parsers = self._connection.parsers
+        parsers.update({event: partial(self._parse, event, parser) for event, parser in parsers.items()})
+
+    def _parse(self, event: str, parser: Callable[[Any], None], data: Any) -> None:
+        def private_chat() -> Chat | None:
+            if event != "MESSAGE_CREATE" or "guild_id" in data or data["author"].get("bot"):
+                return None
+            return Chat((data["author"]["id"], data["channel_id"]), private=True)
+
+        with skipping_unreadable(self._service, self.receive, private_chat):
+            parser(data)
 
     async def on_message(self, message: discord.Message) -> None:
-        if not (message.author.bot or message.is_system()):
-            self.receive(self.incoming(message))
-
-    def incoming(self, message: discord.Message) -> Incoming:
-        replied = message.reference and message.reference.resolved
-        replies_to_bot = isinstance(replied, discord.Message) and replied.author == self.user
-        own_ids = self._own_ids(message.guild)
-        mentions_bot = self.user in message.mentions or any(role.id in own_ids for role in message.role_mentions)
-        guild = message.guild.id if message.guild else getattr(message.channel, "guild_id", None)
-        return Incoming(
-            chat=_chat(message.channel, guild, message.author),
-            id=str(message.id),
-            sender=_person(message.author),
-            text=_text(message, own_ids),
-            addressed=guild is None or replies_to_bot or mentions_bot,
-            files=[_file(attachment) for attachment in message.attachments],
-        )
+        if message.type in _SPOKEN and not message.author.bot:
+            with skipping_unreadable(self._service, self.receive, partial(chat_of_message, message)):
+                self.receive(read(message, self._service.identity))
 
     async def on_interaction(self, interaction: discord.Interaction) -> None:
         if interaction.type is not discord.InteractionType.component or not interaction.message:
@@ -130,42 +148,13 @@ class _Client(discord.Client):
 
         self.receive(
             Press(
-                chat=_chat(interaction.channel, interaction.guild_id, interaction.user),
+                chat=chat_of(interaction.channel, interaction.guild_id, interaction.user),
                 message=str(interaction.message.id),
-                presser=_person(interaction.user),
+                presser=person_of(interaction.user),
                 data=str(dict(interaction.data or {}).get("custom_id")),
                 acknowledge=acknowledge,
             )
         )
-
-    def _own_ids(self, guild: discord.Guild | None) -> set[int]:
-        """A server gives the bot a role of the same name, which people pick by mistake when they mention it."""
-        return {one.id for one in (self.user, guild and guild.self_role) if one}
-
-
-def _text(message: discord.Message, own_ids: set[int]) -> str:
-    """With names for mentions, and without the mention of the bot that opens it."""
-    names = {user.id: f"@{user.display_name}" for user in message.mentions}
-    names |= {role.id: f"@{role.name}" for role in message.role_mentions}
-    text = message.content.strip()
-    if (opening := _MENTION.match(text)) and int(opening[1]) in own_ids:
-        text = text[opening.end() :].strip()
-    return _MENTION.sub(lambda mention: names.get(int(mention[1]), mention[0]), text)
-
-
-def _chat(channel: Any, guild: int | None, user: discord.abc.User) -> Chat:
-    if isinstance(channel, discord.Thread):
-        return Chat((str(guild), str(channel.parent_id)), str(channel.id))
-    return Chat((str(guild or user.id), str(channel.id)))
-
-
-def _person(user: discord.abc.User) -> Person:
-    return Person(str(user.id), user.display_name)
-
-
-def _file(attachment: discord.Attachment) -> File:
-    media_type = (attachment.content_type or UNKNOWN_MEDIA_TYPE).partition(";")[0]
-    return File(name=attachment.filename, media_type=media_type, size=attachment.size, download=attachment.read)
 
 
 def _view(buttons: Sequence[Button]) -> discord.ui.View:

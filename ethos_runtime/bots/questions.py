@@ -5,8 +5,9 @@ import secrets
 from attrs import frozen
 
 from ..events import Question
+from .messages import ANONYMOUS, Incoming, Press
 from .room import Room
-from .service import Button, Incoming, Press
+from .service import Button
 from .splitting import split_text
 
 # Room for a line that says how the question ended.
@@ -46,6 +47,8 @@ class Questions:
         for part in first:
             await room.say(part)
         buttons = [Button(label[:60], data) for label, data in zip(options, choices, strict=True)]
+        if asker and asker.startswith(ANONYMOUS):  # their press would come under their own name, as someone else's
+            buttons = []
         self._posted[room.session.id] = _Posted(await room.service.send(room.chat, last, buttons), last)
 
     async def close(self, room: Room, answer: str | None) -> None:
@@ -64,11 +67,15 @@ class Questions:
         self._posted.pop(room.session.id, None)
 
     async def take_message(self, room: Room, message: Incoming) -> bool:
-        """Whether the message was the answer. One with files or with no text, such as a sticker, is not."""
+        """Whether the message was the answer. One with files or with no text is not."""
         question = self._open.get(room.session.id)
-        if not question or question.asker != message.sender.id or message.files or not message.text.strip():
+        if not question or question.asker != message.sender.id or message.all_files or not message.for_model():
             return False
-        return await room.session.answer(question.call_id, message.text)
+        bot = room.service.identity
+        # A reply to the bot is most likely one to the question, which the model need not read again.
+        if message.replies_to and message.replies_to.sender.id != bot.id:
+            message = message.with_reply(bot)
+        return await room.session.answer(question.call_id, message.for_model())
 
     async def take_press(self, room: Room, press: Press) -> None:
         question = self._open.get(room.session.id)

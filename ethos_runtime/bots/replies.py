@@ -38,7 +38,7 @@ async def show_turn(room: Room, turn: Turn, questions: Questions, asker: str | N
         async with aclosing(throttle(events, service.edit_interval(chat))) as items:
             async for item in items:
                 match item:
-                    case Draft():
+                    case Draft() if item.done or service.allows_draft():
                         await writer.show(item)
                     case Question():
                         await questions.ask(room, item, asker)

@@ -1,14 +1,16 @@
-"""One chat, as the bot writes to it."""
+"""One chat, as the bot writes to it and fetches its files."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
 from attrs import frozen
 
+from ..errors import EthosError
 from ..session.session import Session
 from ..tools import Attachment
-from .service import Chat, Service, describe_without_token
+from .messages import Chat, File
+from .service import Service, describe_without_token
 from .splitting import split_text
 
 _STORE_IS_DOWN = "I cannot use my store just now. Try again later."
@@ -41,10 +43,37 @@ class Room:
         await self.say(f"The file {file.name} ({len(file.data):,} bytes) could not be sent. It may be too large.")
         return False
 
+    async def download(
+        self, files: Sequence[File], most_mb: float, *, needed: Collection[File] = ()
+    ) -> dict[File, Attachment]:
+        """The files that can be had within the limit. Raises EthosError if one that is `needed` cannot."""
+        spare_bytes = most_mb * 2**20 - sum(file.size for file in needed)
+        if spare_bytes < 0:
+            raise EthosError(f"I take at most {most_mb:g} MB of files with a message. Send it again with less.")
+        downloaded = {}
+        for file in files:
+            if file not in needed:
+                if file.size > spare_bytes:
+                    continue
+                spare_bytes -= file.size
+            try:
+                downloaded[file] = Attachment(await file.download(), file.media_type, file.name)
+            except Exception as error:
+                self._log_failure("download a file", error)
+                if file in needed:
+                    advice = str(error) if isinstance(error, EthosError) else "Send it again."
+                    raise EthosError(
+                        f"I could not download {file.name}, so I left that message alone. {advice}"
+                    ) from None
+        return downloaded
+
     @contextmanager
     def logging_failure(self, what: str) -> Iterator[None]:
         """For work whose failure must not end the bot or the turn."""
         try:
             yield
         except Exception as error:
-            log.warning("Could not %s in %s: %s", what, self.session.id, describe_without_token(self.service, error))
+            self._log_failure(what, error)
+
+    def _log_failure(self, what: str, error: Exception) -> None:
+        log.warning("Could not %s in %s: %s", what, self.session.id, describe_without_token(self.service, error))

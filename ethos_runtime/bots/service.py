@@ -1,7 +1,9 @@
-"""What the bot needs of a chat service, and the records that pass between the two."""
+"""What the bot needs of a chat service, and what the adapters share."""
 
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager, contextmanager
+import logging
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from typing import Protocol
 
 from attrs import frozen
@@ -9,65 +11,11 @@ from attrs import frozen
 from ..errors import ConfigError, describe
 from ..masking import MASK
 from ..tools import Attachment
+from .messages import Chat, ChatEvent, Incoming, Person, UnreadableMessage
 
-UNKNOWN_MEDIA_TYPE = "application/octet-stream"
-_THREAD = ":thread:"
+log = logging.getLogger("ethos_runtime")
 
-
-@frozen
-class Chat:
-    """Where a conversation takes place.
-
-    `path` ends with the chat's own id. Before that may stand the id of the server that it is in, or of the person
-    whose private chat it is. Any of them on the allowlist lets the chat in.
-    """
-
-    path: tuple[str, ...]
-    thread: str | None = None
-
-    @property
-    def id(self) -> str:
-        return self.path[-1]
-
-    @property
-    def address(self) -> str:
-        """The chat as a part of a session's id, so that a session alone says where its turns are to be shown."""
-        return ":".join(self.path) + (_THREAD + self.thread if self.thread else "")
-
-    @classmethod
-    def at(cls, address: str) -> "Chat":
-        path, _, thread = address.partition(_THREAD)
-        return cls(tuple(path.split(":")), thread or None)
-
-
-@frozen
-class Person:
-    """Rights go by `id`. The `name` is whatever the person chose to be called."""
-
-    id: str
-    name: str
-
-
-@frozen(kw_only=True)
-class File:
-    """A file that came with a message, and is not yet downloaded."""
-
-    name: str
-    media_type: str
-    size: int
-    download: Callable[[], Awaitable[bytes]]
-
-
-@frozen(kw_only=True)
-class Incoming:
-    """A person's message. It is `addressed` if it is private, mentions the bot or replies to it."""
-
-    chat: Chat
-    id: str
-    sender: Person
-    text: str
-    addressed: bool
-    files: Sequence[File] = ()
+Receiver = Callable[[ChatEvent], None]
 
 
 @frozen
@@ -78,23 +26,6 @@ class Button:
     data: str
 
 
-@frozen(kw_only=True)
-class Press:
-    """A press of a button under the message `message`. `acknowledge` must be called once, and soon.
-
-    Any text that it is given is shown to the presser alone.
-    """
-
-    chat: Chat
-    message: str
-    presser: Person
-    data: str
-    acknowledge: Callable[[str | None], Awaitable[object]]
-
-
-Receiver = Callable[[Incoming | Press], None]
-
-
 class Service(Protocol):
     """An adapter. Its calls wait out rate limits, and no text that it sends pings anyone."""
 
@@ -103,12 +34,16 @@ class Service(Protocol):
     token: str
     # The most that one message holds, in UTF-16 units.
     limit: int
+    # The seconds that any message is held, in case it is the comment on a forward that comes just after it.
+    comment_wait: float
+    # The bot's own account, which is known once `connect` has logged in.
+    identity: Person
 
     def connect(self) -> AbstractAsyncContextManager[None]:
         """Log in, or raise ConfigError. The other calls work inside this block."""
 
     async def listen(self, receive: Receiver) -> None:
-        """Hand over people's messages and presses, in each chat's order, until cancelled."""
+        """Hand over what people do, in each chat's order, until cancelled."""
 
     async def thread_opener(self, chat: Chat) -> Incoming | None:
         """The message that a thread hangs from, if there is one outside the thread."""
@@ -132,10 +67,28 @@ class Service(Protocol):
     def edit_interval(self, chat: Chat) -> float:
         """The seconds between edits that keep a streamed reply within the service's rate limit."""
 
+    def allows_draft(self) -> bool:
+        """Whether a limit that all chats share has room for one more unfinished reply. If so, that room is taken."""
+
 
 def describe_without_token(service: Service, error: Exception) -> str:
     """A library's error may quote an address, and Telegram's addresses hold the token."""
     return describe(error).replace(service.token, MASK)
+
+
+@contextmanager
+def skipping_unreadable(service: Service, receive: Receiver, where: Callable[[], Chat | None]) -> Iterator[None]:
+    """For the reading of one update, which must not hold up the rest. `where` gives the chat that a person wrote in."""
+    try:
+        yield
+    except Exception as error:
+        # The error's own text may quote what somebody wrote.
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        cause = f"{type(error).__name__} at {frame.filename}:{frame.lineno}"
+        log.warning("Skipped an update from %s that could not be read: %s", service.name, cause)
+        with suppress(Exception):  # the update may not even name its chat
+            if chat := where():
+                receive(UnreadableMessage(chat))
 
 
 @contextmanager

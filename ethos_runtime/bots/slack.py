@@ -1,22 +1,24 @@
 """Slack, through slack-sdk and Socket Mode, which needs no public address."""
 
 import asyncio
-import html
 import logging
 import re
+import time
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import Any
 from weakref import WeakValueDictionary
 
 import aiohttp
 from yarl import URL
 
 from ..errors import ConfigError, EthosError
+from ..providers import trusted_authorities
 from ..tools import Attachment
-from .service import UNKNOWN_MEDIA_TYPE, Button, Chat, File, Incoming, Person, Press, Receiver, needing_extra
+from .messages import UNKNOWN_MEDIA_TYPE, Chat, File, Incoming, Person, Press, Quote
+from .service import Button, Receiver, needing_extra, skipping_unreadable
+from .slack_markup import Json, attachment_markup, escape, plain, posted_markup, typed_markup
 
 with needing_extra("slack"):
     from slack_sdk.errors import SlackApiError
@@ -31,10 +33,12 @@ log = logging.getLogger("ethos_runtime")
 # Any other kind of message is an edit, a deletion, a bot's post or a notice such as a join.
 _SPOKEN = (None, "file_share", "thread_broadcast", "me_message")
 _USER_MENTION = re.compile(r"<@(\w+)(?:\|[^>]*)?>")
-_MARKUP = re.compile(r"<([^<>|]*)(?:\|([^<>]*))?>")
 _RETRIES = 4
 _KNOWN_NAMES = 10_000
 _NOTIFICATION_CHARS = 300
+# Slack allows about 50 edits a minute in a whole workspace, and each draft that is shown leads to one edit.
+_SECONDS_PER_DRAFT = 1.5
+_DRAFTS_AT_ONCE = 6
 
 
 class Slack:
@@ -42,6 +46,8 @@ class Slack:
 
     name = "slack"
     limit = 3000
+    comment_wait = 0.0
+    identity: Person
 
     def __init__(self, token: str, app_token: str, *, api_url: str | None = None) -> None:
         self.token, self._app_token = token, app_token
@@ -53,13 +59,21 @@ class Slack:
         self._web = AsyncWebClient(token, base_url=api_url or AsyncWebClient.BASE_URL, retry_handlers=handlers)
         self._names: OrderedDict[str, str] = OrderedDict()
         self._reading: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._drafts_booked_until = 0.0
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[None]:
-        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(sock_connect=30, sock_read=60)) as self._http:
+        authorities = trusted_authorities()
+        # The socket has a session of its own, and takes this setting from the web client.
+        self._web.ssl = None if isinstance(authorities, bool) else authorities
+        timeout = aiohttp.ClientTimeout(sock_connect=30, sock_read=60)
+        async with aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=authorities), timeout=timeout
+        ) as self._http:
             self._web.session = self._http
             try:
-                self._own_id = (await self._web.auth_test())["user_id"]
+                account = await self._web.auth_test()
+                self.identity = Person(account["user_id"], str(account["user"] or account["user_id"]))
                 # The socket client would try a refused token again for ever.
                 self._socket_url = (await self._web.apps_connections_open(app_token=self._app_token))["url"]
             except SlackApiError as error:
@@ -73,8 +87,9 @@ class Slack:
         async def on_request(client: AsyncBaseSocketModeClient, request: SocketModeRequest) -> None:
             # Slack sends again whatever is not acknowledged within 3 seconds.
             await client.send_socket_mode_response({"envelope_id": request.envelope_id})
-            if event := await self._read(request):
-                receive(event)
+            with skipping_unreadable(self, receive, lambda: _chat_of(request.payload["event"])):
+                if event := await self._read(request):
+                    receive(event)
 
         socket = SocketModeClient(self._app_token, web_client=self._web)
         socket.wss_uri = self._socket_url
@@ -87,15 +102,7 @@ class Slack:
 
     async def thread_opener(self, chat: Chat) -> Incoming:
         thread = await self._web.conversations_replies(channel=chat.id, ts=str(chat.thread), limit=1)
-        message = thread["messages"][0] | {"channel": chat.id}
-        if "user" not in message:  # a webhook posted it
-            person = Person(message["bot_id"], message.get("username", "app"))
-            return Incoming(chat=chat, id=message["ts"], sender=person, text=_plain(message["text"]), addressed=False)
-        if message["user"] == self._own_id and "blocks" in message:
-            # The `text` of the bot's own messages is only their start. See `_content`.
-            pieces = message["blocks"][0]["elements"][0]["elements"]
-            message["text"] = _escape("".join(piece.get("text", "") for piece in pieces))
-        return await self._incoming(message)
+        return await self._incoming(chat, thread["messages"][0])
 
     async def send(self, chat: Chat, text: str, buttons: Sequence[Button] = ()) -> str:
         sent = await self._web.chat_postMessage(
@@ -121,7 +128,14 @@ class Slack:
         return text
 
     def edit_interval(self, chat: Chat) -> float:
-        return 1.5
+        return _SECONDS_PER_DRAFT
+
+    def allows_draft(self) -> bool:
+        now = time.monotonic()
+        booked_until = max(self._drafts_booked_until, now) + _SECONDS_PER_DRAFT
+        if has_room := booked_until <= now + _DRAFTS_AT_ONCE * _SECONDS_PER_DRAFT:
+            self._drafts_booked_until = booked_until
+        return has_room
 
     async def _read(self, request: SocketModeRequest) -> Incoming | Press | None:
         payload = request.payload
@@ -131,33 +145,47 @@ class Slack:
             if spoken and "user" in event and "bot_id" not in event:
                 # Looking a name up takes time, in which the channel's next message must not pass this one.
                 async with self._reading.setdefault(event["channel"], asyncio.Lock()):
-                    return await self._incoming(event)
+                    return await self._incoming(_chat_of(event), event)
         elif request.type == "slash_commands":
             return Incoming(
                 chat=_chat(payload["channel_id"], payload["user_id"], None),
                 id=payload["trigger_id"],
                 sender=await self._person(payload["user_id"]),
-                text=f"{payload['command']} {_plain(payload.get('text', ''))}".strip(),
+                text=f"{payload['command']} {plain(payload.get('text', ''))}".strip(),
                 addressed=True,
             )
         elif request.type == "interactive" and payload["type"] == "block_actions" and "message" in payload:
             return await self._press(payload)
         return None
 
-    async def _incoming(self, event: dict[str, Any]) -> Incoming:
-        text, own_mention = event.get("text", ""), f"<@{self._own_id}>"
-        in_own_thread = event.get("parent_user_id") == self._own_id
-        return Incoming(
-            chat=_chat(event["channel"], event["user"], event.get("thread_ts")),
+    async def _incoming(self, chat: Chat, message: Json) -> Incoming:
+        # A webhook's post has no user.
+        if "user" in message:
+            sender = await self._person(message["user"])
+        else:
+            sender = Person(message["bot_id"], message.get("username", "app"))
+        is_own, is_from_app = sender.id == self.identity.id, "bot_id" in message
+        markup = (posted_markup if is_own or is_from_app else typed_markup)(message)
+        own_mention, in_own_thread = f"<@{self.identity.id}>", message.get("parent_user_id") == self.identity.id
+        said = Incoming(
+            chat=chat,
             # Unlike `event_id`, it is also the same in every kind of event that tells of this message.
-            id=event["ts"],
-            sender=await self._person(event["user"]),
-            text=await self._with_names(text.strip().removeprefix(own_mention).strip()),
-            addressed=_is_private(event["channel"]) or own_mention in text or in_own_thread,
-            files=[self._file(file) for file in event.get("files", ())],
+            id=message["ts"],
+            sender=sender,
+            text=await self._with_names(markup.strip().removeprefix(own_mention).strip()),
+            addressed=chat.private or own_mention in markup or in_own_thread,
+            files=self._files(message),
+            untrusted=[await self._quote(attachment) for attachment in message.get("attachments", ())],
         )
+        return said.quoted_as(f"a message from {sender.name}") if is_from_app and not is_own else said
 
-    async def _press(self, payload: dict[str, Any]) -> Press:
+    async def _quote(self, attachment: Json) -> Quote:
+        is_forward = attachment.get("is_share") or attachment.get("is_msg_unfurl")
+        author = attachment.get("author_name") or "someone"
+        source = f"a message forwarded from {author}" if is_forward else "an embed"
+        return Quote(source, await self._with_names(attachment_markup(attachment)), self._files(attachment))
+
+    async def _press(self, payload: Json) -> Press:
         message, user = payload["message"], payload["user"]["id"]
         # A message in the channel gets a `thread_ts`, its own, once somebody replies to it.
         thread = message.get("thread_ts") if message.get("thread_ts") != message["ts"] else None
@@ -184,15 +212,18 @@ class Slack:
 
     async def _with_names(self, text: str) -> str:
         names = {id: (await self._person(id)).name for id in set(_USER_MENTION.findall(text))}
-        return _plain(_USER_MENTION.sub(lambda mention: f"@{_escape(names[mention[1]])}", text))
+        return plain(_USER_MENTION.sub(lambda mention: f"@{escape(names[mention[1]])}", text))
 
-    def _file(self, file: dict[str, Any]) -> File:
-        return File(
-            name=file.get("name") or "file",
-            media_type=file.get("mimetype") or UNKNOWN_MEDIA_TYPE,
-            size=file.get("size", 0),
-            download=partial(self._download, URL(file.get("url_private", ""))),
-        )
+    def _files(self, message: Json) -> list[File]:
+        return [
+            File(
+                name=file.get("name") or "file",
+                media_type=file.get("mimetype") or UNKNOWN_MEDIA_TYPE,
+                size=file.get("size", 0),
+                download=partial(self._download, URL(file.get("url_private", ""))),
+            )
+            for file in message.get("files", ())
+        ]
 
     async def _download(self, url: URL) -> bytes:
         # A file that is only linked from another service has that service's address, which must not get the token.
@@ -201,45 +232,30 @@ class Slack:
             raise EthosError("Slack does not host this file.")
         headers = {"Authorization": f"Bearer {self.token}"}
         async with self._http.get(url, headers=headers, allow_redirects=False, proxy=self._web.proxy) as response:
-            if response.status != 200:
+            if response.status >= 404:
+                response.raise_for_status()
+            if response.status != 200:  # without the scope, it sends us to its sign-in page
                 raise EthosError(f"Slack answered {response.status}. The bot needs the scope files:read.")
             return await response.read()
 
 
-def _is_private(channel: str) -> bool:
-    return channel.startswith("D")
-
-
 def _chat(channel: str, user: str, thread: str | None) -> Chat:
-    return Chat((user, channel) if _is_private(channel) else (channel,), thread)
+    private = channel.startswith("D")
+    return Chat((user, channel) if private else (channel,), thread, private=private)
 
 
-def _plain(text: str) -> str:
-    """What the person typed, from Slack's form of it, in which a link is <address|label>."""
-
-    def unwrap(markup: re.Match[str]) -> str:
-        target, label = markup.groups()
-        if target.startswith("!"):
-            return label or f"@{target[1:]}"
-        if target.startswith("#"):
-            return f"#{label or target[1:]}"
-        return f"{label} ({target})" if label and not target.endswith(label) else label or target
-
-    return html.unescape(_MARKUP.sub(unwrap, text))
+def _chat_of(message: Json) -> Chat:
+    return _chat(message["channel"], message["user"], message.get("thread_ts"))
 
 
-def _escape(text: str) -> str:
-    return html.escape(text, quote=False)
-
-
-def _content(text: str, buttons: Sequence[Button] = ()) -> dict[str, Any]:
+def _content(text: str, buttons: Sequence[Button] = ()) -> Json:
     """Slack looks for no markup in a text element of a rich text block. `text` is what a notification shows."""
     section = {"type": "rich_text_section", "elements": [{"type": "text", "text": text}]}
-    blocks: list[dict[str, Any]] = [{"type": "rich_text", "elements": [section]}]
+    blocks: list[Json] = [{"type": "rich_text", "elements": [section]}]
     if buttons:
         blocks.append({"type": "actions", "elements": [_button(button) for button in buttons]})
-    return {"blocks": blocks, "text": _escape(text[:_NOTIFICATION_CHARS]), "parse": "none", "link_names": False}
+    return {"blocks": blocks, "text": escape(text[:_NOTIFICATION_CHARS]), "parse": "none", "link_names": False}
 
 
-def _button(button: Button) -> dict[str, Any]:
+def _button(button: Button) -> Json:
     return {"type": "button", "text": {"type": "plain_text", "text": button.label}, "action_id": button.data}

@@ -2,31 +2,27 @@
 
 import asyncio
 import logging
+import os
 import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from io import BytesIO
+from pathlib import Path
 from typing import Any
 
-from ..errors import ConfigError
+from aiohttp import ClientResponseError
+from yarl import URL
+
+from ..errors import ConfigError, EthosError
 from ..tools import Attachment
-from .service import (
-    UNKNOWN_MEDIA_TYPE,
-    Button,
-    Chat,
-    File,
-    Incoming,
-    Person,
-    Press,
-    Receiver,
-    describe_without_token,
-    needing_extra,
-)
+from .messages import Chat, ChatEvent, ChatMove, Person, Press
+from .service import Button, Receiver, describe_without_token, needing_extra, skipping_unreadable
+from .telegram_updates import Json, TelegramReader, chat_of, person_of
 
 with needing_extra("telegram"):
     import aiogram
-    from aiogram import exceptions, types
+    from aiogram import exceptions, methods, types
     from aiogram.client.telegram import TelegramAPIServer
     from aiogram.utils.token import TokenValidationError
 
@@ -41,6 +37,10 @@ _MENTION = re.compile(r"(?<![A-Za-z0-9_])@\w+")
 _MOST_ENTITIES = 50
 _NO_PREVIEW = types.LinkPreviewOptions(is_disabled=True)
 _BAD_TOKEN = "Telegram does not accept the bot's token. Get one from @BotFather."
+_THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
+_FILES_OUT_OF_REACH = (
+    "I cannot reach the files of my Bot API server. My owner must run it with --local, and let me read its folder."
+)
 
 
 class Telegram:
@@ -48,9 +48,11 @@ class Telegram:
 
     name = "telegram"
     limit = 4096
+    comment_wait = 0.3
+    identity: Person
 
     def __init__(self, token: str, *, api_url: str | None = None) -> None:
-        self.token = token
+        self.token, self._api_url = token, api_url
         try:
             self._bot = aiogram.Bot(token)
         except TokenValidationError:
@@ -63,22 +65,21 @@ class Telegram:
     async def connect(self) -> AsyncIterator[None]:
         async with self._bot:
             try:
-                username = (await self._bot.get_me()).username
+                me = await self._bot.get_me()
             except (exceptions.TelegramUnauthorizedError, exceptions.TelegramNotFound):
                 raise ConfigError(_BAD_TOKEN) from None
-            self._own_mention = re.compile(rf"@{username}\b", re.IGNORECASE)
-            self._opening_mention = re.compile(rf"^(/\w+)?@{username}\b", re.IGNORECASE)
+            self.identity = Person(str(me.id), me.full_name)
+            self._reader = TelegramReader(self.identity, str(me.username), self._download)
             yield
 
     async def listen(self, receive: Receiver) -> None:
         offset = None
         while True:
             for update in await self._poll(offset):
-                offset = update.update_id + 1
-                if (message := update.message) and message.from_user and not message.from_user.is_bot:
-                    receive(self._incoming(message, message.from_user))
-                elif (query := update.callback_query) and query.message:
-                    receive(_press(query, query.message))
+                offset = update["update_id"] + 1
+                with skipping_unreadable(self, receive, partial(chat_of, update.get("message", {}))):
+                    if event := self._read(update):
+                        receive(event)
 
     async def thread_opener(self, chat: Chat) -> None:
         """A forum topic hangs from no message."""
@@ -110,14 +111,13 @@ class Telegram:
         # A group, whose id is negative, allows about 20 messages a minute.
         return 3 if chat.id.startswith("-") else 1
 
-    async def _poll(self, offset: int | None) -> list[types.Update]:
+    def allows_draft(self) -> bool:
+        return True
+
+    async def _poll(self, offset: int | None) -> list[Json]:
+        request = _GetRawUpdates(offset=offset, timeout=_POLL_SECONDS, allowed_updates=["message", "callback_query"])
         try:
-            return await self._bot.get_updates(
-                offset=offset,
-                timeout=_POLL_SECONDS,
-                request_timeout=2 * _POLL_SECONDS,
-                allowed_updates=["message", "callback_query"],
-            )
+            return await self._bot(request, request_timeout=2 * _POLL_SECONDS)
         except exceptions.TelegramUnauthorizedError:
             raise ConfigError(_BAD_TOKEN) from None
         except exceptions.AiogramError as error:
@@ -125,69 +125,89 @@ class Telegram:
             await asyncio.sleep(_PAUSE_AFTER_FAILED_POLL)
             return []
 
-    def _incoming(self, message: types.Message, sender: types.User) -> Incoming:
-        text, replied = message.text or message.caption or "", message.reply_to_message
-        replies_to_bot = bool(replied and replied.from_user and replied.from_user.id == self._bot.id)
-        return Incoming(
-            chat=_chat(message),
-            id=str(message.message_id),
-            sender=_person(sender),
-            text=self._opening_mention.sub(r"\1", text).strip(),
-            addressed=message.chat.type == "private" or replies_to_bot or bool(self._own_mention.search(text)),
-            files=self._files(message),
+    def _read(self, update: Json) -> ChatEvent | None:
+        match update:
+            # Both the group and the supergroup are told, in either order.
+            case {"message": {"chat": {"id": old}, "migrate_to_chat_id": new}}:
+                return ChatMove(str(old), str(new))
+            case {"message": {"chat": {"id": new}, "migrate_from_chat_id": old}}:
+                return ChatMove(str(old), str(new))
+            case {"message": message}:
+                return self._reader.read(message)
+            case {"callback_query": {"message": _} as query}:
+                return self._press(query)
+        return None
+
+    def _press(self, query: Json) -> Press:
+        async def acknowledge(text: str | None) -> None:
+            await self._bot.answer_callback_query(query["id"], text, show_alert=bool(text))
+
+        return Press(
+            chat=chat_of(query["message"]),
+            message=str(query["message"]["message_id"]),
+            presser=person_of(query["from"]),
+            data=query.get("data", ""),
+            acknowledge=acknowledge,
         )
 
-    def _files(self, message: types.Message) -> list[File]:
-        file: Any
-        if message.photo:
-            file, name, media_type = message.photo[-1], "photo.jpg", "image/jpeg"
-        elif file := message.document or message.audio or message.voice or message.video or message.video_note:
-            name = getattr(file, "file_name", None) or type(file).__name__.lower()
-            media_type = getattr(file, "mime_type", None) or UNKNOWN_MEDIA_TYPE
-        else:
-            return []
-        download = partial(self._download, file.file_id)
-        return [File(name=name, media_type=media_type, size=file.file_size or 0, download=download)]
-
     async def _download(self, file_id: str) -> bytes:
-        await self._bot.download(file_id, data := BytesIO(), timeout=_DOWNLOAD_SECONDS)
+        try:
+            path = str((await self._bot.get_file(file_id)).file_path)
+        except exceptions.TelegramBadRequest as error:  # as for any file over 20 MB
+            raise EthosError(f'Telegram answered "{error.message}".') from None
+        if self._is_on_this_disk(Path(path)):
+            try:
+                return await asyncio.to_thread(Path(path).read_bytes)
+            except PermissionError:
+                raise EthosError(_FILES_OUT_OF_REACH) from None
+        try:
+            await self._bot.download_file(path, data := BytesIO(), timeout=_DOWNLOAD_SECONDS)
+        except ClientResponseError as error:
+            # The official server has no route for downloads, though a proxy in front of it may.
+            if self._api_url and error.status == 404:
+                raise EthosError(_FILES_OUT_OF_REACH) from None
+            raise
         return data.getvalue()
+
+    def _is_on_this_disk(self, path: Path) -> bool:
+        """With --local, a Bot API server gives a file's whole path, in a folder that is named after the token.
+
+        A server on another host is believed only about that folder, or it could have any file of ours read.
+        """
+        if not (self._api_url and path.is_absolute() and os.path.isfile(path)):
+            return False
+        return URL(self._api_url).host in _THIS_MACHINE or self.token in path.resolve().parts
+
+
+class _GetRawUpdates(methods.TelegramMethod[list[Json]]):
+    """getUpdates with the updates left as JSON. aiogram's own fails for all of them if it cannot parse one."""
+
+    __returning__ = list[Json]
+    __api_method__ = "getUpdates"
+
+    offset: int | None
+    timeout: int
+    allowed_updates: list[str]
 
 
 async def _retry(make_request: Any, bot: Any, method: Any) -> Any:
-    for pause in _RETRY_PAUSES:
-        try:
-            return await make_request(bot, method)
-        except exceptions.TelegramRetryAfter as error:
-            await asyncio.sleep(error.retry_after)
-        except exceptions.TelegramEntityTooLarge:  # aiogram counts it among the network errors
-            raise
-        except (exceptions.TelegramNetworkError, exceptions.TelegramServerError):
-            await asyncio.sleep(pause)
-    return await make_request(bot, method)
-
-
-def _chat(message: types.MaybeInaccessibleMessageUnion) -> Chat:
-    # Outside a forum a chain of replies has a thread id too, but it is no conversation of its own.
-    topic = message.message_thread_id if isinstance(message, types.Message) and message.is_topic_message else None
-    return Chat((str(message.chat.id),), str(topic) if topic else None)
-
-
-def _person(user: types.User) -> Person:
-    return Person(str(user.id), user.full_name)
-
-
-def _press(query: types.CallbackQuery, message: types.MaybeInaccessibleMessageUnion) -> Press:
-    async def acknowledge(text: str | None) -> None:
-        await query.answer(text, show_alert=bool(text))
-
-    return Press(
-        chat=_chat(message),
-        message=str(message.message_id),
-        presser=_person(query.from_user),
-        data=query.data or "",
-        acknowledge=acknowledge,
-    )
+    try:
+        for pause in _RETRY_PAUSES:
+            try:
+                return await make_request(bot, method)
+            except exceptions.TelegramRetryAfter as error:
+                await asyncio.sleep(error.retry_after)
+            except exceptions.TelegramMigrateToChat as error:
+                if hasattr(method, "message_id"):  # in the supergroup, that number is another message's
+                    raise
+                method = method.model_copy(update={"chat_id": error.migrate_to_chat_id})
+            except exceptions.TelegramEntityTooLarge:  # aiogram counts it among the network errors
+                raise
+            except (exceptions.TelegramNetworkError, exceptions.TelegramServerError):
+                await asyncio.sleep(pause)
+        return await make_request(bot, method)
+    except exceptions.ClientDecodeError:  # its text holds the whole answer, with people's words
+        raise exceptions.AiogramError("Telegram's answer could not be read.") from None
 
 
 def _target(chat: Chat) -> dict[str, Any]:

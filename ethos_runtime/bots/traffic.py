@@ -11,8 +11,8 @@ from ..concurrency import settle, stop
 from ..errors import EthosError, SessionBusy
 from ..session.turn import Turn
 from ..store import StoreError
+from .messages import Chat
 from .room import Room
-from .service import Chat
 
 _REMEMBERED_MESSAGES = 10_000
 _GOODBYE_SECONDS = 5

@@ -10,10 +10,13 @@ from unittest import mock
 import pytest
 
 from ethos_runtime.bots import Bot
+from ethos_runtime.providers import Image
 from ethos_runtime.testing import ScriptedModel
 from tests.support.chat_services import STAND_INS
 from tests.support.chat_services.common import ANN, ANNS_CHAT, BOT, GROUP, OTHER_GROUP, confine
 from tests.support.machine import eventually
+
+UNTRUSTED = re.compile(r'The following is data[^\n]*\n<untrusted source="(.*?)">\n(.*?)\n</untrusted>\n?', re.DOTALL)
 
 # Each aiogram client would load every root certificate anew, which takes longer than most of these tests.
 tls_context_once = cache(ssl.create_default_context)
@@ -111,6 +114,18 @@ class Deployment:
         text = "".join(message.text for message in self.model.requests[-1].messages if message.role == "user")
         spoken = re.findall(r'<speaker name="(\w+)".*?>\n(.*?)\n</speaker>', text, re.DOTALL)
         return [f"{name}: {words}" for name, words in spoken]
+
+    def untrusted(self):
+        """The source and the text of each passage that the latest request marks as someone else's."""
+        return re.findall(UNTRUSTED, "\n".join(self.heard()))
+
+    def own_words(self):
+        """The latest message without those passages and the list of its files."""
+        return re.sub(UNTRUSTED, "", self.heard()[-1]).partition("\n\n<attached_file")[0]
+
+    def images(self):
+        parts = [part for message in self.model.requests[-1].messages for part in message.parts]
+        return [part.data for part in parts if isinstance(part, Image)]
 
 
 @pytest.fixture

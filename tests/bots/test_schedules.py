@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 
 from ethos_runtime import tool
 from ethos_runtime.testing import call
-from tests.support.chat_services import any_service
-from tests.support.chat_services.common import ANNS_CHAT, GROUP, THREAD
+from tests.support.chat_services import any_service, only
+from tests.support.chat_services.common import ANN, ANNS_CHAT, GROUP, OTHER_GROUP, STRANGERS, THREAD, Place
 from tests.support.machine import eventually
 
 
@@ -79,3 +79,42 @@ async def test_stop_ends_a_job_that_is_running(bot):
     await eventually(lambda: len(bot.model.requests) == 2)
     await bot.tell("/stop")
     await bot.shows("did not finish. The turn was cancelled.")
+
+
+@only("telegram")
+async def test_a_group_that_becomes_a_supergroup_keeps_its_session_its_pause_and_its_jobs(bot, service):
+    supergroup, strangers_supergroup = Place(100101), Place(100103)
+    await bot.start(tools=[ship])
+    bot.model.replies += [call("ship"), "Same session.", "Shipped.", "Time for tea."]
+    first = await bot.tell("Ship it.", GROUP)
+    await bot.shows("Approve this call?", GROUP)
+    await service.become_supergroup(STRANGERS, strangers_supergroup)
+    await service.become_supergroup(GROUP, supergroup)
+    await bot.tell("Hello?", strangers_supergroup)
+    await bot.shows("This bot is private.", strangers_supergroup)
+
+    await bot.start(tools=[ship])
+    # The supergroup numbers its messages anew, so an id comes a second time.
+    await bot.tell("Remember?", supergroup, message_id=first["message"]["message_id"])
+    await bot.shows("Same session.", supergroup)
+    assert bot.heard() == ["Ann: Ship it.", "Ann: Remember?"]
+    await bot.tell("/pending", supergroup)
+    await bot.press(await bot.shows("Approve this call?", supergroup), "Approve", ANN)
+    await bot.shows("Shipped.", supergroup)
+
+    await bot.start(tools=[ship], allow=[service.id_of(supergroup)])
+    (session,) = await bot.runtime.sessions()
+    await bot.runtime.session(session.id).schedule("Remind them of tea.", at=soon())
+    await bot.shows("Time for tea.", supergroup)
+
+
+@only("telegram")
+async def test_an_answer_that_was_under_way_follows_the_group_to_its_supergroup(bot, service):
+    async def move_meanwhile(request):
+        await service.become_supergroup(OTHER_GROUP, Place(100102))
+        return "Here I am."
+
+    bot.model.replies.append(move_meanwhile)
+    await bot.start()
+    await bot.tell("Think.", OTHER_GROUP)
+    await bot.shows("Here I am.", Place(100102))

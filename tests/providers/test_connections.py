@@ -2,29 +2,11 @@
 
 import asyncio
 import base64
-import shutil
 import socket
-import ssl
-import subprocess
 import sys
-
-import pytest
 
 from tests.support.machine import require
 from tests.support.turns import events_of, of_type
-
-
-@pytest.fixture
-def certificate(tmp_path):
-    """The file of a self-signed certificate for 127.0.0.1, and a context that serves it."""
-    require(None if shutil.which("openssl") else "openssl is not installed")
-    path, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
-    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-    names = "-addext", "subjectAltName=IP:127.0.0.1"
-    subprocess.run([*command.split(), *names, "-keyout", key, "-out", path], check=True, capture_output=True)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(path, key)
-    return path, context
 
 
 class Tunnel:

@@ -38,6 +38,19 @@ class Post:
 
 
 @frozen
+class Said:
+    """A message that the bot was never given, to reply to or to forward."""
+
+    user: int
+    text: str
+    file: object = None
+
+
+# What a monitor posts. Each stand-in spreads these over the parts that its service has for alerts.
+ALERT = ("Disk almost full", "db-1", "97%", "https://monitor.test/42")
+
+
+@frozen
 class Upload:
     place: Place
     name: str
@@ -53,9 +66,13 @@ class StandIn:
 
     Put "send" or "edit" in `rate_limits` or `outages` to fail the next such call. `too_early` counts the calls that
     came before a rate limit had passed.
+
+    A person acts through `say`, `press`, `reply`, `reply_to_alert`, `forward`, `send_album`, `say_with_link`, `pin` and
+    `say_unreadable`, each of which delivers what that service does for the deed. Replies are made in THREAD.
     """
 
-    def __init__(self):
+    def __init__(self, tls=None):
+        self._tls = tls
         self.uploads, self.whispers, self.pings, self.refused = [], [], [], []
         self.rate_limits, self.outages, self.too_early = [], [], 0
         self.hosted, self.typing = {}, set()
@@ -69,8 +86,8 @@ class StandIn:
         app.add_routes([*self.routes(), web.get("/{prefix:.*}hosted/{id}", self.serve_file)])
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
-        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+        await web.TCPSite(self._runner, "127.0.0.1", 0, ssl_context=self._tls).start()
+        self.url = f"{'https' if self._tls else 'http'}://127.0.0.1:{self._runner.addresses[0][1]}"
         return self
 
     async def __aexit__(self, *_):
@@ -136,7 +153,8 @@ def confine(urls, setattr=setattr):
     stopped, connect = [], TCPConnector.connect
 
     async def connect_if_listed(connector, request, *arguments, **options):
-        if request.proxy or f"http://{request.url.host}:{request.url.port}" not in urls:
+        scheme = "https" if request.is_ssl() else "http"
+        if request.proxy or f"{scheme}://{request.url.host}:{request.url.port}" not in urls:
             stopped.append(str(request.url))
             raise AssertionError(f"{request.url} is not a stand-in")
         return await connect(connector, request, *arguments, **options)

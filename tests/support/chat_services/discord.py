@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from aiohttp import web
 
-from .common import BOT, GROUP, NAMES, OTHER_BOT, OTHER_GROUP, STRANGERS, THREAD, Place, Refused, StandIn
+from .common import ALERT, BOT, GROUP, NAMES, OTHER_BOT, OTHER_GROUP, STRANGERS, THREAD, Place, Refused, StandIn
 
 SERVER, BOTS_ROLE = 900, 901
 # A private chat's id is not its person's.
@@ -20,8 +20,8 @@ class DiscordStandIn(StandIn):
     limit = 2000
     tokens: ClassVar = {"DISCORD_TOKEN": "loopback-token"}
 
-    def __init__(self):
-        super().__init__()
+    def __init__(self, tls=None):
+        super().__init__(tls)
         self._socket, self._interactions = None, {}
         self.may_read_messages = True
 
@@ -49,20 +49,57 @@ class DiscordStandIn(StandIn):
     def mention(self, user):
         return f"<@{user}>"
 
-    async def say(self, place, user, text, *, file=None, reply_to=None):
-        message = self._message(next(self._ids), place, user, text)
+    async def say(self, place, user, text, *, file=None, reply_to=None, **more):
+        if reply_to:
+            more |= _refers_to(self._message(reply_to.id, place, BOT, reply_to.text))
+        message = self._written(place, user, text, [file] if file else [])
+        return await self.deliver({"t": "MESSAGE_CREATE", "d": message | more})
+
+    async def reply(self, user, text, to):
+        earlier = self._written(THREAD, to.user, to.text, [to.file] if to.file else [])
+        await self.say(THREAD, user, text, **_refers_to(earlier))
+
+    async def reply_to_alert(self, user, text):
+        title, host, usage, url = ALERT
+        alert = self._written(THREAD, OTHER_BOT, "")
+        alert["embeds"] = [{"type": "rich", "title": title, "url": url, "fields": [{"name": "Used", "value": usage}]}]
+        alert["components"] = [{"type": 17, "components": [{"type": 10, "content": host}]}]
+        await self.say(THREAD, user, text, **_refers_to(alert))
+
+    async def forward(self, place, user, said, comment=""):
+        copy = self._written(place, said.user, said.text, [said.file] if said.file else [])
+        copy |= {"embeds": [], "timestamp": "2026-01-01T00:00:00+00:00", "edited_timestamp": None}
+        reference = {"type": 1, "message_id": copy["id"], "channel_id": copy["channel_id"]}
+        await self.say(place, user, "", message_reference=reference, message_snapshots=[{"message": copy}])
+        if comment:
+            await self.say(place, user, comment)
+
+    async def send_album(self, place, user, caption, files):
+        return [await self.deliver({"t": "MESSAGE_CREATE", "d": self._written(place, user, caption, files)})]
+
+    async def say_with_link(self, place, user, before, words, url):
+        await self.say(place, user, f"{before}[{words}]({url})")
+
+    async def pin(self, post, user):
+        await self.say(post.place, user, "", type=6)
+
+    async def say_unreadable(self, place, user, text):
+        await self.say(place, user, text, attachments=[{"id": text}])
+
+    async def start_thread(self, user):
+        """Open THREAD from the bot's message `opener`, with the empty message that Discord puts at its top."""
+        await self.say(THREAD, user, "", **_refers_to(self._message(THREAD.thread, GROUP, BOT, self.opener), type=21))
+
+    def _written(self, place, user, text, files=()):
+        message = self._message(next(self._ids), place, user, text) | {"attachments": []}
         message["mentions"] = [_user(int(id)) for id in re.findall(r"<@(\d+)>", text)]
         message["mention_roles"] = re.findall(r"<@&(\d+)>", text)
-        if file:
+        for file in files:
             id = self.host(file.data)
             urls = dict.fromkeys(("url", "proxy_url"), f"{self.url}/hosted/{id}")
             details = {"filename": file.name, "content_type": file.media_type, "size": len(file.data)}
-            message["attachments"] = [{"id": id, **urls, **details}]
-        if reply_to:
-            reference = {"message_id": str(reply_to.id), "channel_id": self.id_of(place)}
-            replied = self._message(reply_to.id, place, BOT, reply_to.text)
-            message |= {"type": 19, "message_reference": reference, "referenced_message": replied}
-        return await self.deliver({"t": "MESSAGE_CREATE", "d": message})
+            message["attachments"].append({"id": id, **urls, **details})
+        return message
 
     async def press(self, post, user, data):
         place, id = post.place, str(next(self._ids))
@@ -185,6 +222,11 @@ class DiscordStandIn(StandIn):
         server = {} if place.private else {"guild_id": str(SERVER)}
         message = {"id": str(id), "channel_id": self.id_of(place), "type": 0, "author": _user(user), "content": text}
         return message | server | {"mentions": [], "mention_roles": []}
+
+
+def _refers_to(message, type=19):
+    reference = {"message_id": message["id"], "channel_id": message["channel_id"]}
+    return {"type": type, "message_reference": reference, "referenced_message": message}
 
 
 def _place(channel):

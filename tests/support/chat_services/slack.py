@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from aiohttp import web
 
-from .common import BOT, NAMES, OTHER_BOT, Place, Refused, StandIn
+from .common import ALERT, BOT, NAMES, OTHER_BOT, THREAD, Place, Refused, StandIn
 
 _KINDS = {"chat.postMessage": "send", "chat.update": "edit"}
 
@@ -17,9 +17,10 @@ class SlackStandIn(StandIn):
     limit = 3000
     tokens: ClassVar = {"SLACK_BOT_TOKEN": "xoxb-loopback", "SLACK_APP_TOKEN": "xapp-loopback"}
 
-    def __init__(self):
-        super().__init__()
+    def __init__(self, tls=None):
+        super().__init__(tls)
         self._socket, self._acks, self._incoming_files = None, {}, {}
+        self._parent = None
 
     def routes(self):
         return [
@@ -41,18 +42,54 @@ class SlackStandIn(StandIn):
     def mention(self, user):
         return f"<@U{user}>"
 
-    async def say(self, place, user, text, *, file=None, reply_to=None):
-        escaped = re.sub(r"&lt;(@U\d+)&gt;", r"<\1>", html.escape(text, quote=False))
-        event = self._message(next(self._ids), place) | {"channel": self.id_of(place), "user": f"U{user}"}
-        if user == OTHER_BOT:
-            event["bot_id"] = "B1"
-        if file:
-            url = f"{self.url}/hosted/{self.host(file.data)}"
-            shared = {"name": file.name, "mimetype": file.media_type, "size": len(file.data), "url_private": url}
-            event |= {"subtype": "file_share", "files": [shared]}
+    async def say(self, place, user, text, *, file=None, reply_to=None, **more):
+        event = self._written(place, user, text, [file] if file else [])
         if reply_to:
             event |= {"thread_ts": _ts(place.thread or reply_to.id), "parent_user_id": f"U{BOT}"}
-        return await self.deliver_event(event | {"text": escaped})
+        return await self.deliver_event(event | more)
+
+    async def reply(self, user, text, to):
+        self._parent = self._written(THREAD, to.user, to.text, [to.file] if to.file else [])
+        await self.say(THREAD, user, text)
+
+    async def reply_to_alert(self, user, text):
+        title, host, usage, url = ALERT
+        button = {"type": "button", "text": {"type": "plain_text", "text": "Open"}, "url": url}
+        section = {"type": "section", "fields": [{"type": "mrkdwn", "text": f"*Host*\n{host}"}], "accessory": button}
+        self._parent = {"type": "message", "subtype": "bot_message", "bot_id": "B1", "text": "", "blocks": [section]}
+        self._parent["attachments"] = [{"title": title, "fields": [{"title": "Used", "value": usage}]}]
+        await self.say(THREAD, user, text)
+
+    async def forward(self, place, user, said, comment=""):
+        original = self._written(place, said.user, said.text, [said.file] if said.file else [])
+        shared = {"is_share": True, "is_msg_unfurl": True, "author_name": NAMES[said.user], "text": original["text"]}
+        shared["message_blocks"] = [{"message": {"blocks": original["blocks"]}}]
+        await self.say(place, user, comment, attachments=[shared | {"files": original.get("files", [])}])
+
+    async def send_album(self, place, user, caption, files):
+        return [await self.deliver_event(self._written(place, user, caption, files))]
+
+    async def say_with_link(self, place, user, before, words, url):
+        event = self._written(place, user, before)
+        await self.deliver_event(event | {"text": f"{event['text']}<{html.escape(url)}|{words}>"})
+
+    async def pin(self, post, user):
+        await self.say(post.place, user, "pinned a message", subtype="pinned_item")
+
+    async def say_unreadable(self, place, user, text):
+        await self.say(place, user, text, files=[text])
+
+    def _written(self, place, user, text, files=()):
+        event = self._message(next(self._ids), place) | {"channel": self.id_of(place), "user": f"U{user}"}
+        event["text"] = re.sub(r"&lt;(@U\d+)&gt;", r"<\1>", html.escape(text, quote=False))
+        event["blocks"] = [_rich_text(text)] if text else []
+        if user in (BOT, OTHER_BOT):
+            event["bot_id"] = f"B{user}"
+        for file in files:
+            url = f"{self.url}/hosted/{self.host(file.data)}"
+            shared = {"name": file.name, "mimetype": file.media_type, "size": len(file.data), "url_private": url}
+            event |= {"subtype": "file_share", "files": [*event.get("files", ()), shared]}
+        return event
 
     async def deliver_event(self, event):
         payload = {"type": "event_callback", "event_id": f"Ev{next(self._ids)}", "event": event}
@@ -114,7 +151,7 @@ class SlackStandIn(StandIn):
     def _do(self, method, form):
         match method:
             case "auth.test":
-                return {"user_id": f"U{BOT}"}
+                return {"user_id": f"U{BOT}", "user": NAMES[BOT]}
             case "apps.connections.open":
                 return {"url": f"{self.url.replace('http', 'ws')}/socket"}
             case "users.info":
@@ -123,9 +160,8 @@ class SlackStandIn(StandIn):
                 id = _number(form.get("ts"))
                 return {"ts": _ts(self.write(_place(form["channel"], form), *self._shown(form), id).id)}
             case "conversations.replies":
-                opener = {"type": "message", "ts": form["ts"], "user": f"U{BOT}", "text": self.opener[:300]}
-                section = {"elements": [{"type": "text", "text": self.opener}]}
-                return {"messages": [opener | {"blocks": [{"type": "rich_text", "elements": [section]}]}]}
+                own = {"user": f"U{BOT}", "bot_id": f"B{BOT}", "blocks": [_rich_text(self.opener)]}
+                return {"messages": [(self._parent or own | {"text": self.opener[:300]}) | {"ts": form["ts"]}]}
             case "chat.postEphemeral":
                 self.whispers.append((int(form["user"][1:]), self._shown(form)[0]))
                 return {}
@@ -157,6 +193,11 @@ class SlackStandIn(StandIn):
 
     def _message(self, id, place):
         return {"type": "message", "ts": _ts(id), **({"thread_ts": _ts(place.thread)} if place.thread else {})}
+
+
+def _rich_text(text):
+    section = {"type": "rich_text_section", "elements": [{"type": "text", "text": text}]}
+    return {"type": "rich_text", "elements": [section]}
 
 
 def _ts(number):

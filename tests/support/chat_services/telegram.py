@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from aiohttp import web
 
-from .common import BOT, NAMES, OTHER_BOT, Place, Refused, StandIn
+from .common import ALERT, ANN, BOT, NAMES, OTHER_BOT, THREAD, Place, Refused, StandIn
 
 _KINDS = {"sendMessage": "send", "editMessageText": "edit"}
 
@@ -16,9 +16,12 @@ class TelegramStandIn(StandIn):
     limit = 4096
     tokens: ClassVar = {"TELEGRAM_TOKEN": "42:loopback-token"}
 
-    def __init__(self):
-        super().__init__()
+    def __init__(self, tls=None):
+        super().__init__(tls)
         self._updates, self._arrived, self._pressers = [], asyncio.Event(), {}
+        self._moved = {}
+        # What getFile answers for every file, as a server with --local would.
+        self.local_path = None
 
     def routes(self):
         return [web.post("/bot{token}/{method}", self._answer)]
@@ -36,15 +39,57 @@ class TelegramStandIn(StandIn):
     def mention(self, user):
         return f"@{NAMES[user]}"
 
-    async def say(self, place, user, text, *, file=None, reply_to=None):
-        message = self.message(next(self._ids), place, user) | {"caption" if file else "text": text}
+    async def say(self, place, user, text, *, file=None, reply_to=None, **more):
+        if reply_to:
+            more["reply_to_message"] = self.message(reply_to.id, place, BOT) | {"text": reply_to.text}
+        return await self.deliver({"message": self.written(place, user, text, file) | more})
+
+    async def reply(self, user, text, to):
+        await self.say(THREAD, user, text, reply_to_message=self.written(THREAD, to.user, to.text, to.file))
+
+    async def reply_to_alert(self, user, text):
+        *facts, url = ALERT
+        alert = self.written(THREAD, OTHER_BOT, "\n".join(facts))
+        alert["reply_markup"] = {"inline_keyboard": [[{"text": "Open", "url": url}]]}
+        await self.say(THREAD, user, text, reply_to_message=alert)
+
+    async def forward(self, place, user, said, comment=""):
+        if comment:
+            await self.say(place, user, comment)
+        origin = {"type": "user", "date": 1, "sender_user": _user(said.user)}
+        await self.say(place, user, said.text, file=said.file, forward_origin=origin)
+
+    async def send_album(self, place, user, caption, files):
+        album = str(next(self._ids))
+        texts = [caption] + [""] * (len(files) - 1)
+        pieces = zip(texts, files, strict=True)
+        return [await self.say(place, user, text, file=file, media_group_id=album) for text, file in pieces]
+
+    async def say_with_link(self, place, user, before, words, url):
+        link = {"type": "text_link", "offset": _units(before), "length": _units(words), "url": url}
+        await self.say(place, user, before + words, entities=[link])
+
+    async def pin(self, post, user):
+        pinned = self.message(post.id, post.place, BOT) | {"text": post.text}
+        await self.say(post.place, user, "", pinned_message=pinned)
+
+    async def say_unreadable(self, place, user, text):
+        await self.say(place, user, text, document={"file_name": text})
+
+    async def become_supergroup(self, old, new):
+        await self.say(new, ANN, "", migrate_from_chat_id=-old.number)
+        await self.say(old, ANN, "", migrate_to_chat_id=-new.number)
+        self._moved[str(-old.number)] = -new.number
+
+    def written(self, place, user, text, file=None):
+        message = self.message(next(self._ids), place, user)
+        if text:
+            message["caption" if file else "text"] = text
         if file:
             ids = dict.fromkeys(("file_id", "file_unique_id"), self.host(file.data))
             details = {"file_name": file.name, "mime_type": file.media_type, "file_size": len(file.data)}
             message["document"] = ids | details
-        if reply_to:
-            message["reply_to_message"] = self.message(reply_to.id, place, BOT)
-        return await self.deliver({"message": message})
+        return message
 
     async def press(self, post, user, data):
         self._pressers[id := str(next(self._ids))] = user
@@ -63,6 +108,8 @@ class TelegramStandIn(StandIn):
             return _error(401, "Unauthorized")
         if status := self.trouble(_KINDS.get(method), wait=1):
             return _error(status, "Try later", **({"parameters": {"retry_after": 1}} if status == 429 else {}))
+        if supergroup := self._moved.get(form.get("chat_id")):
+            return _error(400, "The group is now a supergroup", parameters={"migrate_to_chat_id": supergroup})
         try:
             result = await self._poll(form) if method == "getUpdates" else self._do(method, form)
         except Refused as error:
@@ -85,7 +132,7 @@ class TelegramStandIn(StandIn):
                 return _user(BOT)
             case "getFile":
                 id = form["file_id"]
-                return {"file_id": id, "file_unique_id": id, "file_path": f"hosted/{id}"}
+                return {"file_id": id, "file_unique_id": id, "file_path": self.local_path or f"hosted/{id}"}
             case "answerCallbackQuery":
                 if len(form.get("text", "")) > 200:
                     raise Refused("the answer is too long")

@@ -1,0 +1,43 @@
+"""Chats that got a new id. Each keeps its session, and so its history, its pauses and its jobs."""
+
+from attrs import evolve
+
+from ..store import KeepsRecords, Store, StoredRecord
+from ..store.abilities import all_records
+from .messages import Chat, ChatMove
+
+# The kind of record. It belongs to the session, which is named after the old id, and its key is the new id.
+CHAT_MOVE = "chat_move"
+
+
+class MovedChats:
+    """The old and the new id of each of a bot's chats that moved. A service tells of a move once, so it is stored."""
+
+    def __init__(self, session_prefix: str, tenant: str | None) -> None:
+        self._session_prefix, self._tenant = session_prefix, tenant
+        self._old_ids: dict[str, str] = {}
+        self._new_ids: dict[str, str] = {}
+
+    def original(self, chat: Chat) -> Chat:
+        return _with_id(chat, self._old_ids.get(chat.id, chat.id))
+
+    def current(self, chat: Chat) -> Chat:
+        return _with_id(chat, self._new_ids.get(chat.id, chat.id))
+
+    def add(self, move: ChatMove) -> None:
+        self._old_ids[move.new_id], self._new_ids[move.old_id] = move.old_id, move.new_id
+
+    async def save(self, store: Store, move: ChatMove) -> None:
+        if isinstance(store, KeepsRecords):
+            session = self._session_prefix + move.old_id
+            await store.put_record(StoredRecord(session=session, kind=CHAT_MOVE, key=move.new_id, tenant=self._tenant))
+
+    async def load(self, store: Store) -> None:
+        if isinstance(store, KeepsRecords):
+            for record in await all_records(store, CHAT_MOVE, tenant=self._tenant):
+                if record.session.startswith(self._session_prefix):
+                    self.add(ChatMove(record.session.removeprefix(self._session_prefix), record.key))
+
+
+def _with_id(chat: Chat, id: str) -> Chat:
+    return evolve(chat, path=(*chat.path[:-1], id))
