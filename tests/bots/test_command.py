@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
 from ethos_runtime import ConfigError
 from ethos_runtime.cli.bot import command
@@ -91,3 +92,17 @@ async def test_a_missing_token_or_library_is_named(run_here, monkeypatch):
     monkeypatch.setitem(sys.modules, "slack_sdk.errors", None)
     with pytest.raises(ConfigError, match=r"ethos-runtime\[slack\]"):
         await run_here("slack", env={})
+
+
+@any_service
+async def test_the_manuals_slack_manifest_has_each_events_scope_and_only_commands_that_work(bot, service):
+    manifest = yaml.safe_load(blocks("bots", "yaml")[0])
+    events = manifest["settings"]["event_subscriptions"]["bot_events"]
+    assert {f"{event.removeprefix('message.')}:history" for event in events} < {
+        *manifest["oauth_config"]["scopes"]["bot"]
+    }
+    await bot.start()
+    for number, entry in enumerate(manifest["features"]["slash_commands"]):
+        typed = {"command": entry["command"], "channel_id": "C101", "user_id": "U7", "trigger_id": str(number)}
+        await service.deliver({"type": "slash_commands", "payload": typed})
+    await eventually(lambda: sorted(service.texts(GROUP)) == ["Nothing is running.", "Nothing is waiting."], 10)
