@@ -1,8 +1,7 @@
 """A chat bot, and the parts to build your own. The modules `telegram`, `slack` and `discord` hold its adapters."""
 
 from .bot import Bot
-from .drafts import Draft, throttle
-from .splitting import split_text
-from .writer import ChatWriter
+from .drafts import ChatWriter, Draft, throttle
+from .splitter import split_text
 
 __all__ = ["Bot", "ChatWriter", "Draft", "split_text", "throttle"]

@@ -18,7 +18,7 @@ from ..tools import Attachment
 from .messages import Person
 from .room import Room
 from .service import Button
-from .splitting import split_text
+from .splitter import split_text
 
 PREFIX = "pause:"
 _LABELS = {True: "Approve", False: "Deny"}

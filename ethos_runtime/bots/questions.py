@@ -8,7 +8,7 @@ from ..events import Question
 from .messages import ANONYMOUS, Incoming, Press
 from .room import Room
 from .service import Button
-from .splitting import split_text
+from .splitter import split_text
 
 # Room for a line that says how the question ended.
 _SPARE = 100

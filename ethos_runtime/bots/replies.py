@@ -12,10 +12,9 @@ from ..events import Answer, Notice, Question, TurnEnd
 from ..session.turn import Turn
 from ..tools.turn_result import TurnResult
 from .approvals import show_pending
-from .drafts import Draft, throttle
+from .drafts import ChatWriter, Draft, throttle
 from .questions import Questions
 from .room import Room
-from .writer import ChatWriter
 
 # The runtime makes up for these by itself, or gives them again as the reason for the turn's end.
 _UNSHOWN_NOTICES = ("retry", "fallback", "no_answer", "compaction")

@@ -11,7 +11,7 @@ from ..session.session import Session
 from ..tools import Attachment
 from .messages import Chat, File
 from .service import Service, describe_without_token
-from .splitting import split_text
+from .splitter import split_text
 
 _STORE_IS_DOWN = "I cannot use my store just now. Try again later."
 
