@@ -15,7 +15,7 @@ from attrs import frozen
 from .. import Pending
 from ..text import as_one_line, clip, printable, to_json
 from ..tools import Attachment
-from .messages import Person
+from .messages import ChatUser
 from .room import Room
 from .service import Button
 from .splitter import split_text
@@ -31,7 +31,7 @@ _SPARE = 300
 
 
 @frozen
-class Request:
+class ApprovalPrompt:
     """The calls of one paused turn that wait for approval, which one press answers together."""
 
     room: Room
@@ -46,7 +46,7 @@ class Request:
         return self.calls[0].sender
 
     def verdict_of(self, data: str) -> bool | None:
-        """What a button with this data says, or None if it is not one of this request's."""
+        """What a button with this data says, or None if it is not one of this prompt's."""
         matches = (one for one in _LABELS if hmac.compare_digest(self._data(one).encode(), data.encode()))
         return next(matches, None)
 
@@ -54,20 +54,20 @@ class Request:
         """Nobody gets a button to approve what they could not be shown."""
         shown = self._fits() or await self.room.send_file(Attachment(self._listing().encode(), "text/plain", _FILE))
         buttons = [Button(label, self._data(verdict)) for verdict, label in _LABELS.items() if shown or not verdict]
-        await self.room.service.send(self.room.chat, self._prompt(), buttons)
+        await self.room.service.send(self.room.chat, self._text(), buttons)
 
-    async def mark_decided(self, message: str, approved: bool, by: Person) -> None:
+    async def mark_decided(self, message: str, approved: bool, by: ChatUser) -> None:
         room = self.room
         outcome = room.service.literal(f"{'Approved' if approved else 'Denied'} by {by.name[:_NAME_CHARS]}.")
         with room.logging_failure("take away the buttons"):  # someone may have deleted the message
-            await room.service.edit(room.chat, message, f"{self._prompt()}\n\n{outcome}")
+            await room.service.edit(room.chat, message, f"{self._text()}\n\n{outcome}")
 
     def _data(self, verdict: bool) -> str:
         signed = to_json([self.room.session.id, self.turn, [call.call_id for call in self.calls], verdict])
         signature = hmac.digest(self.room.service.token.encode(), signed.encode(), "sha256")
         return PREFIX + signature[:_SIGNATURE_BYTES].hex()
 
-    def _prompt(self) -> str:
+    def _text(self) -> str:
         if self._fits():
             return self.room.service.literal(self._listing())
         counts = ", ".join(f"{count} of {tool}" for tool, count in Counter(call.tool for call in self.calls).items())
@@ -91,16 +91,16 @@ class Request:
         return printable("\n".join(lines))
 
 
-def requests_in(room: Room, pending: Sequence[Pending]) -> Iterator[Request]:
+def prompts_in(room: Room, pending: Sequence[Pending]) -> Iterator[ApprovalPrompt]:
     turns: dict[str, list[Pending]] = {}
     for call in pending:
         if call.kind == "approval":
             turns.setdefault(call.turn, []).append(call)
-    return (Request(room, calls) for calls in turns.values())
+    return (ApprovalPrompt(room, calls) for calls in turns.values())
 
 
 async def show_pending(room: Room, pending: Sequence[Pending]) -> None:
-    for request in requests_in(room, pending):
-        await request.post()
+    for prompt in prompts_in(room, pending):
+        await prompt.post()
     for reason in dict.fromkeys(call.reason for call in pending if call.kind == "result"):
         await room.say(f"Waiting: {reason}")

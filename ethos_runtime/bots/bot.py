@@ -14,7 +14,7 @@ from ..store import StoreError
 from ..tools import Approval, Attachment, wait_for_answer
 from ..tools.turn_result import TurnResult
 from . import approvals
-from .messages import ANONYMOUS, Chat, ChatEvent, ChatMove, File, Incoming, Person, Press, UnreadableMessage
+from .messages import ANONYMOUS, Chat, ChatEvent, ChatFile, ChatMessage, ChatMove, ChatUser, Press, UnreadableMessage
 from .moves import MovedChats
 from .pieces import PieceJoiner
 from .questions import Questions
@@ -138,7 +138,7 @@ class Bot:
             # In a group there is no telling whether it was meant for the bot.
             case UnreadableMessage() if room.chat.private and self._allows(room.chat):
                 self._traffic.start(room, room.say("I could not read that message. Try it as plain text or a file."))
-            case Incoming() if self._traffic.is_new(event.chat, event.id):
+            case ChatMessage() if self._traffic.is_new(event.chat, event.id):
                 self._on_message(room, event)
 
     def _on_move(self, move: ChatMove) -> None:
@@ -148,7 +148,7 @@ class Bot:
             self._moved.add(move)
             self._traffic.start(self._room(new), self._moved.save(self._runtime.store, move))
 
-    def _on_message(self, room: Room, message: Incoming) -> None:
+    def _on_message(self, room: Room, message: ChatMessage) -> None:
         command = message.text.strip().lower()
         if not self._allows(room.chat):
             if message.addressed and self._traffic.is_new(room.chat, "refused"):
@@ -160,7 +160,7 @@ class Bot:
         else:
             self._pieces.add(message)
 
-    def _on_whole_message(self, message: Incoming) -> None:
+    def _on_whole_message(self, message: ChatMessage) -> None:
         room = self._room(message.chat)
         if message.addressed:
             self._traffic.start(room, self._answer(room, message))
@@ -173,13 +173,13 @@ class Bot:
         elif not press.data.startswith(approvals.PREFIX):
             await self._questions.take_press(room, press)
         else:
-            for request in approvals.requests_in(room, await self._pending(room)):
-                if (approved := request.verdict_of(press.data)) is not None:
-                    await self._decide(request, press, approved)
+            for prompt in approvals.prompts_in(room, await self._pending(room)):
+                if (approved := prompt.verdict_of(press.data)) is not None:
+                    await self._decide(prompt, press, approved)
                     return
             await press.acknowledge("This request is no longer open. Send /pending to see those that are.")
 
-    async def _answer(self, room: Room, message: Incoming) -> None:
+    async def _answer(self, room: Room, message: ChatMessage) -> None:
         if await self._questions.take_message(room, message):
             return
         whole = message.with_reply(self._service.identity)
@@ -195,7 +195,7 @@ class Bot:
             options["key"], options["attachments"] = self._key(message), list(files.values())
             await self._run_turn(room, room.session.turn(whole.for_model(files), **options), message.sender.id)
 
-    async def _overhear(self, room: Room, message: Incoming) -> None:
+    async def _overhear(self, room: Room, message: ChatMessage) -> None:
         with room.logging_failure("keep an overheard message"):
             async with self._traffic.floor(room.chat):
                 await self._keep_thread_opener(room)
@@ -208,7 +208,7 @@ class Bot:
                 if opener := await self._service.thread_opener(room.chat):
                     await self._keep(room, opener, await room.download(opener.all_files, self._most_mb))
 
-    async def _keep(self, room: Room, message: Incoming, files: Mapping[File, Attachment]) -> None:
+    async def _keep(self, room: Room, message: ChatMessage, files: Mapping[ChatFile, Attachment]) -> None:
         if (text := message.for_model(files)) or files:
             kept = await room.session.add(
                 text,
@@ -221,40 +221,40 @@ class Bot:
             if kept.status == "failed":
                 raise (StoreError if kept.store_failed else EthosError)(kept.reason)
 
-    def _key(self, message: Incoming) -> str:
+    def _key(self, message: ChatMessage) -> str:
         """A chat that has moved numbers its messages anew, and its session knows the old numbers."""
         has_moved = self._moved.original(message.chat) != message.chat
         return f"{message.chat.id}:{message.id}" if has_moved else message.id
 
-    async def _decide(self, request: approvals.Request, press: Press, approved: bool) -> None:
-        room, floor = request.room, self._traffic.floor(request.room.chat)
-        if refusal := self._refusal(request, press.presser):
+    async def _decide(self, prompt: approvals.ApprovalPrompt, press: Press, approved: bool) -> None:
+        room, floor = prompt.room, self._traffic.floor(prompt.room.chat)
+        if refusal := self._refusal(prompt, press.presser):
             await press.acknowledge(refusal)
             return
-        self._deciding.add(request.turn)
+        self._deciding.add(prompt.turn)
         try:
             # A press that waited through a restart is too old to acknowledge, and still counts.
             with room.logging_failure("acknowledge a press"):
                 await press.acknowledge("Noted. It takes effect after the current answer." if floor.locked() else None)
             async with floor:
                 self._traffic.check_open()
-                await request.mark_decided(press.message, approved, press.presser)
+                await prompt.mark_decided(press.message, approved, press.presser)
                 answer = Approval(approved, by=press.presser.id)
-                turn = room.session.turn(resume=answer, turn=request.turn, **self._options())
-                await self._run_turn(room, turn, request.asker)
+                turn = room.session.turn(resume=answer, turn=prompt.turn, **self._options())
+                await self._run_turn(room, turn, prompt.asker)
         finally:
-            self._deciding.discard(request.turn)
+            self._deciding.discard(prompt.turn)
 
-    def _refusal(self, request: approvals.Request, presser: Person) -> str | None:
-        if self._approvers is None and request.asker is None:  # a job that the host scheduled with no sender
+    def _refusal(self, prompt: approvals.ApprovalPrompt, presser: ChatUser) -> str | None:
+        if self._approvers is None and prompt.asker is None:  # a job that the host scheduled with no sender
             return "No person asked for this, so only an approver can answer it. The bot's owner has named none."
-        if self._approvers is None and str(request.asker).startswith(ANONYMOUS):
+        if self._approvers is None and str(prompt.asker).startswith(ANONYMOUS):
             return "This was asked anonymously, so nobody can answer it. Ask again under your own name."
-        if self._approvers is None and presser.id != request.asker:
+        if self._approvers is None and presser.id != prompt.asker:
             return "Only the person who asked can answer this."
         if self._approvers is not None and presser.id not in self._approvers:
             return "Only one of this bot's approvers can answer this."
-        return "This request has already been answered." if request.turn in self._deciding else None
+        return "This request has already been answered." if prompt.turn in self._deciding else None
 
     async def _stop(self, room: Room) -> None:
         # Storing an overheard message is a turn too, which a bare cancel could hit.

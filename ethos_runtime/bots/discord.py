@@ -13,7 +13,7 @@ from yarl import URL
 from ..errors import ConfigError
 from ..providers import trusted_authorities
 from ..tools import Attachment
-from .messages import Chat, Incoming, Person, Press
+from .messages import Chat, ChatMessage, ChatUser, Press
 from .service import Button, Receiver, needing_extra, skipping_unreadable
 
 with needing_extra("discord"):
@@ -32,7 +32,7 @@ class Discord:
     name = "discord"
     limit = 2000
     comment_wait = 0.0
-    identity: Person
+    identity: ChatUser
 
     def __init__(self, token: str, *, api_url: str | None = None) -> None:
         self.token, self._api_url = token, api_url
@@ -42,7 +42,7 @@ class Discord:
         if self._api_url:
             discord.http.Route.BASE = self._api_url.rstrip("/")
         discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False
-        async with _Client(self) as self._client:
+        async with _GatewayClient(self) as self._client:
             try:
                 await self._client.login(self.token)
             except discord.LoginFailure:
@@ -66,7 +66,7 @@ class Discord:
                 "Turn on Message Content Intent on the Bot page of the developer portal."
             ) from None
 
-    async def thread_opener(self, chat: Chat) -> Incoming | None:
+    async def thread_opener(self, chat: Chat) -> ChatMessage | None:
         parent = self._client.get_partial_messageable(int(chat.id), guild_id=int(chat.path[0]))
         try:
             # A thread has the id of the message that it was started from.
@@ -105,7 +105,7 @@ class Discord:
         return self._client.get_partial_messageable(int(chat.thread or chat.id))
 
 
-class _Client(discord.Client):
+class _GatewayClient(discord.Client):
     """Turns the gateway's events into the bot's."""
 
     receive: Receiver

@@ -7,12 +7,12 @@ from typing import Any
 import discord
 from attrs import evolve
 
-from .messages import UNKNOWN_MEDIA_TYPE, Chat, File, Incoming, Person, Quote, lines_of, linked
+from .messages import UNKNOWN_MEDIA_TYPE, Chat, ChatFile, ChatMessage, ChatUser, Quote, lines_of, linked
 
 _MENTION = re.compile(r"<@[!&]?(\d+)>")
 
 
-def read(message: discord.Message, bot: Person) -> Incoming:
+def read(message: discord.Message, bot: ChatUser) -> ChatMessage:
     said, earlier = _content(message, bot), _replied(message, bot)
     # A server gives the bot a role of the same name, which people pick by mistake when they mention it.
     own_role = message.guild and message.guild.self_role
@@ -35,18 +35,18 @@ def chat_of_message(message: discord.Message) -> Chat:
     return chat_of(message.channel, guild, message.author)
 
 
-def person_of(user: discord.abc.User) -> Person:
-    return Person(str(user.id), user.display_name)
+def person_of(user: discord.abc.User) -> ChatUser:
+    return ChatUser(str(user.id), user.display_name)
 
 
-def _content(message: discord.Message, bot: Person) -> Incoming:
+def _content(message: discord.Message, bot: ChatUser) -> ChatMessage:
     # Discord does not say who wrote a forwarded message.
     forwards = [
         Quote("a forwarded message", lines_of(one.content, *_extras(one), *map(_embed, one.embeds)), _files(one))
         for one in message.message_snapshots
     ]
     embeds = [Quote("an embed", text) for text in map(_embed, message.embeds) if text]
-    said = Incoming(
+    said = ChatMessage(
         chat=chat_of_message(message),
         id=str(message.id),
         sender=person_of(message.author),
@@ -60,7 +60,7 @@ def _content(message: discord.Message, bot: Person) -> Incoming:
     return said.quoted_as(f"a message from {said.sender.name}") if is_from_app else said
 
 
-def _replied(message: discord.Message, bot: Person) -> Incoming | None:
+def _replied(message: discord.Message, bot: ChatUser) -> ChatMessage | None:
     earlier = message.reference.resolved if message.reference and message.type is discord.MessageType.reply else None
     return _content(earlier, bot) if isinstance(earlier, discord.Message) else None
 
@@ -105,9 +105,9 @@ def _embed(embed: discord.Embed) -> str:
     return lines_of(embed.author.name, title, embed.description, *fields, embed.image.url, embed.footer.text)
 
 
-def _files(message: discord.Message | discord.MessageSnapshot) -> list[File]:
+def _files(message: discord.Message | discord.MessageSnapshot) -> list[ChatFile]:
     return [
-        File(
+        ChatFile(
             name=attachment.filename,
             media_type=(attachment.content_type or UNKNOWN_MEDIA_TYPE).partition(";")[0],
             size=attachment.size,

@@ -42,7 +42,7 @@ class Chat:
 
 
 @frozen
-class Person:
+class ChatUser:
     """Rights go by `id`. The `name` is whatever the person chose to be called."""
 
     id: str
@@ -50,7 +50,7 @@ class Person:
 
 
 @frozen(kw_only=True)
-class File:
+class ChatFile:
     """A file that came with a message. `download` raises EthosError if sending the file again could not help."""
 
     name: str
@@ -65,11 +65,11 @@ class Quote:
 
     source: str
     text: str
-    files: Sequence[File] = ()
+    files: Sequence[ChatFile] = ()
 
 
 @frozen(kw_only=True)
-class Incoming:
+class ChatMessage:
     """A message. It is `addressed` if it is private, mentions the bot or replies to it.
 
     `text` and `files` are the sender's own. All that comes from anyone else is in `untrusted`, where it can be
@@ -79,24 +79,24 @@ class Incoming:
 
     chat: Chat
     id: str
-    sender: Person
+    sender: ChatUser
     text: str
     addressed: bool
-    files: Sequence[File] = ()
+    files: Sequence[ChatFile] = ()
     untrusted: Sequence[Quote] = ()
-    replies_to: "Incoming | None" = None
+    replies_to: "ChatMessage | None" = None
     in_series: bool = False
 
     @property
-    def all_files(self) -> list[File]:
+    def all_files(self) -> list[ChatFile]:
         return [*(file for quote in self.untrusted for file in quote.files), *self.files]
 
-    def quoted_as(self, source: str) -> "Incoming":
+    def quoted_as(self, source: str) -> "ChatMessage":
         """The message with nothing left as its sender's own, as befits a forward or another app's post."""
         own = [Quote(source, self.text, self.files)] if self.text or self.files else []
         return evolve(self, text="", files=(), untrusted=[*own, *self.untrusted])
 
-    def with_reply(self, bot: Person) -> "Incoming":
+    def with_reply(self, bot: ChatUser) -> "ChatMessage":
         """The message with the one that it replies to taken in. The sender's own and the bot's are no stranger's."""
         if (earlier := self.replies_to) is None:
             return self
@@ -114,10 +114,10 @@ class Incoming:
             replies_to=None,
         )
 
-    def for_model(self, downloaded: Collection[File] = ()) -> str:
+    def for_model(self, downloaded: Collection[ChatFile] = ()) -> str:
         """The text that is stored and that the model reads, with all of `untrusted` marked as such."""
 
-        def name(file: File) -> str:
+        def name(file: ChatFile) -> str:
             return f"(sent the file {file.name}{'' if file in downloaded else ', which was not downloaded'})"
 
         quotes = [mark_untrusted(lines_of(one.text, *map(name, one.files)), one.source) for one in self.untrusted]
@@ -133,7 +133,7 @@ class Press:
 
     chat: Chat
     message: str
-    presser: Person
+    presser: ChatUser
     data: str
     acknowledge: Callable[[str | None], Awaitable[object]]
 
@@ -153,7 +153,7 @@ class ChatMove:
     new_id: str
 
 
-ChatEvent = Incoming | Press | UnreadableMessage | ChatMove
+ChatEvent = ChatMessage | Press | UnreadableMessage | ChatMove
 
 
 def lines_of(*texts: str | None) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from attrs import define, evolve
 
-from .messages import Chat, Incoming
+from .messages import Chat, ChatMessage
 from .service import Service
 
 # No service says which piece is the last, so only silence tells.
@@ -18,7 +18,7 @@ _LONGEST_WAIT_SECONDS = 15
 class _Bundle:
     """One person's pieces, which are complete at the time `due`."""
 
-    pieces: list[Incoming]
+    pieces: list[ChatMessage]
     due: float
     deadline: float
 
@@ -26,12 +26,12 @@ class _Bundle:
 class PieceJoiner:
     """Holds a message back while more of it may come, and delivers each chat's messages in the order they began."""
 
-    def __init__(self, service: Service, deliver: Callable[[Incoming], None]) -> None:
+    def __init__(self, service: Service, deliver: Callable[[ChatMessage], None]) -> None:
         self._service, self._deliver = service, deliver
         self._bundles: dict[Chat, list[_Bundle]] = {}
         self._timers: dict[Chat, asyncio.TimerHandle] = {}
 
-    def add(self, message: Incoming) -> None:
+    def add(self, message: ChatMessage) -> None:
         now = asyncio.get_running_loop().time()
         due = now + (_QUIET_SECONDS if self._may_go_on(message) else self._service.comment_wait)
         bundles = self._bundles.setdefault(message.chat, [])
@@ -48,7 +48,7 @@ class PieceJoiner:
         for chat in [chat for chat in self._bundles if only in (None, chat)]:
             self._deliver_due(chat, float("inf"))
 
-    def _may_go_on(self, message: Incoming) -> bool:
+    def _may_go_on(self, message: ChatMessage) -> bool:
         # Telegram Desktop cuts a paste anywhere past half the limit, and a piece may have lost a mention since.
         return message.in_series or len(message.text) > self._service.limit // 3
 
@@ -64,7 +64,7 @@ class PieceJoiner:
         else:
             del self._bundles[chat]
 
-    def _joined(self, pieces: list[Incoming]) -> Incoming:
+    def _joined(self, pieces: list[ChatMessage]) -> ChatMessage:
         # A piece that fills a message was cut wherever the limit fell, perhaps inside a word.
         texts = [one.text + ("" if len(one.text) == self._service.limit else "\n") for one in pieces if one.text]
         # It has the last piece's id. Under the first's, new words that follow a redelivery would pass for a repeat.

@@ -5,7 +5,7 @@ import secrets
 from attrs import frozen
 
 from ..events import Question
-from .messages import ANONYMOUS, Incoming, Press
+from .messages import ANONYMOUS, ChatMessage, Press
 from .room import Room
 from .service import Button
 from .splitter import split_text
@@ -15,7 +15,7 @@ _SPARE = 100
 
 
 @frozen(kw_only=True)
-class _Open:
+class _OpenQuestion:
     call_id: str
     asker: str | None
     # The option that each button's data stands for.
@@ -23,7 +23,7 @@ class _Open:
 
 
 @frozen
-class _Posted:
+class _PostedQuestion:
     message: str
     text: str
 
@@ -32,13 +32,13 @@ class Questions:
     """The question that each chat has open. The person who asked answers it with a button or with a message."""
 
     def __init__(self) -> None:
-        self._open: dict[str, _Open] = {}
-        self._posted: dict[str, _Posted] = {}
+        self._open: dict[str, _OpenQuestion] = {}
+        self._posted: dict[str, _PostedQuestion] = {}
 
     async def ask(self, room: Room, question: Question, asker: str | None) -> None:
         choices = {secrets.token_hex(12): option for option in question.options}
         # It is open before it is posted, since an answer can come before the service has confirmed the post.
-        self._open[room.session.id] = _Open(call_id=question.call_id, asker=asker, choices=choices)
+        self._open[room.session.id] = _OpenQuestion(call_id=question.call_id, asker=asker, choices=choices)
 
         # Services cut a long label, so the text has the options too.
         options = [f"{number}. {option}" for number, option in enumerate(question.options, 1)]
@@ -49,7 +49,7 @@ class Questions:
         buttons = [Button(label[:60], data) for label, data in zip(options, choices, strict=True)]
         if asker and asker.startswith(ANONYMOUS):  # their press would come under their own name, as someone else's
             buttons = []
-        self._posted[room.session.id] = _Posted(await room.service.send(room.chat, last, buttons), last)
+        self._posted[room.session.id] = _PostedQuestion(await room.service.send(room.chat, last, buttons), last)
 
     async def close(self, room: Room, answer: str | None) -> None:
         posted = self._posted.get(room.session.id)
@@ -66,7 +66,7 @@ class Questions:
         self._open.pop(room.session.id, None)
         self._posted.pop(room.session.id, None)
 
-    async def take_message(self, room: Room, message: Incoming) -> bool:
+    async def take_message(self, room: Room, message: ChatMessage) -> bool:
         """Whether the message was the answer. One with files or with no text is not."""
         question = self._open.get(room.session.id)
         if not question or question.asker != message.sender.id or message.all_files or not message.for_model():

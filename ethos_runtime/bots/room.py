@@ -9,7 +9,7 @@ from attrs import frozen
 from ..errors import EthosError
 from ..session.session import Session
 from ..tools import Attachment
-from .messages import Chat, File
+from .messages import Chat, ChatFile
 from .service import Service, describe_without_token
 from .splitter import split_text
 
@@ -44,8 +44,8 @@ class Room:
         return False
 
     async def download(
-        self, files: Sequence[File], most_mb: float, *, needed: Collection[File] = ()
-    ) -> dict[File, Attachment]:
+        self, files: Sequence[ChatFile], most_mb: float, *, needed: Collection[ChatFile] = ()
+    ) -> dict[ChatFile, Attachment]:
         """The files that can be had within the limit. Raises EthosError if one that is `needed` cannot."""
         spare_bytes = most_mb * 2**20 - sum(file.size for file in needed)
         if spare_bytes < 0:

@@ -11,7 +11,7 @@ from attrs import frozen
 from ..errors import ConfigError, describe
 from ..masking import MASK
 from ..tools import Attachment
-from .messages import Chat, ChatEvent, Incoming, Person, UnreadableMessage
+from .messages import Chat, ChatEvent, ChatMessage, ChatUser, UnreadableMessage
 
 log = logging.getLogger("ethos_runtime")
 
@@ -37,7 +37,7 @@ class Service(Protocol):
     # The seconds that any message is held, in case it is the comment on a forward that comes just after it.
     comment_wait: float
     # The bot's own account, which is known once `connect` has logged in.
-    identity: Person
+    identity: ChatUser
 
     def connect(self) -> AbstractAsyncContextManager[None]:
         """Log in, or raise ConfigError. The other calls work inside this block."""
@@ -45,7 +45,7 @@ class Service(Protocol):
     async def listen(self, receive: Receiver) -> None:
         """Hand over what people do, in each chat's order, until cancelled."""
 
-    async def thread_opener(self, chat: Chat) -> Incoming | None:
+    async def thread_opener(self, chat: Chat) -> ChatMessage | None:
         """The message that a thread hangs from, if there is one outside the thread."""
 
     async def send(self, chat: Chat, text: str, buttons: Sequence[Button] = ()) -> str:

@@ -16,7 +16,7 @@ from yarl import URL
 from ..errors import ConfigError, EthosError
 from ..providers import trusted_authorities
 from ..tools import Attachment
-from .messages import UNKNOWN_MEDIA_TYPE, Chat, File, Incoming, Person, Press, Quote
+from .messages import UNKNOWN_MEDIA_TYPE, Chat, ChatFile, ChatMessage, ChatUser, Press, Quote
 from .service import Button, Receiver, needing_extra, skipping_unreadable
 from .slack_markup import Json, attachment_markup, escape, plain, posted_markup, typed_markup
 
@@ -47,7 +47,7 @@ class Slack:
     name = "slack"
     limit = 3000
     comment_wait = 0.0
-    identity: Person
+    identity: ChatUser
 
     def __init__(self, token: str, app_token: str, *, api_url: str | None = None) -> None:
         self.token, self._app_token = token, app_token
@@ -73,7 +73,7 @@ class Slack:
             self._web.session = self._http
             try:
                 account = await self._web.auth_test()
-                self.identity = Person(account["user_id"], str(account["user"] or account["user_id"]))
+                self.identity = ChatUser(account["user_id"], str(account["user"] or account["user_id"]))
                 # The socket client would try a refused token again for ever.
                 self._socket_url = (await self._web.apps_connections_open(app_token=self._app_token))["url"]
             except SlackApiError as error:
@@ -100,9 +100,9 @@ class Slack:
         finally:
             await socket.close()  # type: ignore[no-untyped-call]
 
-    async def thread_opener(self, chat: Chat) -> Incoming:
+    async def thread_opener(self, chat: Chat) -> ChatMessage:
         thread = await self._web.conversations_replies(channel=chat.id, ts=str(chat.thread), limit=1)
-        return await self._incoming(chat, thread["messages"][0])
+        return await self._message(chat, thread["messages"][0])
 
     async def send(self, chat: Chat, text: str, buttons: Sequence[Button] = ()) -> str:
         sent = await self._web.chat_postMessage(
@@ -137,7 +137,7 @@ class Slack:
             self._drafts_booked_until = booked_until
         return has_room
 
-    async def _read(self, request: SocketModeRequest) -> Incoming | Press | None:
+    async def _read(self, request: SocketModeRequest) -> ChatMessage | Press | None:
         payload = request.payload
         if request.type == "events_api":
             event = payload["event"]
@@ -145,9 +145,9 @@ class Slack:
             if spoken and "user" in event and "bot_id" not in event:
                 # Looking a name up takes time, in which the channel's next message must not pass this one.
                 async with self._reading.setdefault(event["channel"], asyncio.Lock()):
-                    return await self._incoming(_chat_of(event), event)
+                    return await self._message(_chat_of(event), event)
         elif request.type == "slash_commands":
-            return Incoming(
+            return ChatMessage(
                 chat=_chat(payload["channel_id"], payload["user_id"], None),
                 id=payload["trigger_id"],
                 sender=await self._person(payload["user_id"]),
@@ -158,16 +158,16 @@ class Slack:
             return await self._press(payload)
         return None
 
-    async def _incoming(self, chat: Chat, message: Json) -> Incoming:
+    async def _message(self, chat: Chat, message: Json) -> ChatMessage:
         # A webhook's post has no user.
         if "user" in message:
             sender = await self._person(message["user"])
         else:
-            sender = Person(message["bot_id"], message.get("username", "app"))
+            sender = ChatUser(message["bot_id"], message.get("username", "app"))
         is_own, is_from_app = sender.id == self.identity.id, "bot_id" in message
         markup = (posted_markup if is_own or is_from_app else typed_markup)(message)
         own_mention, in_own_thread = f"<@{self.identity.id}>", message.get("parent_user_id") == self.identity.id
-        said = Incoming(
+        said = ChatMessage(
             chat=chat,
             # Unlike `event_id`, it is also the same in every kind of event that tells of this message.
             id=message["ts"],
@@ -198,25 +198,25 @@ class Slack:
         presser, data = await self._person(user), payload["actions"][0]["action_id"]
         return Press(chat=chat, message=message["ts"], presser=presser, data=data, acknowledge=acknowledge)
 
-    async def _person(self, id: str) -> Person:
+    async def _person(self, id: str) -> ChatUser:
         if id not in self._names:
             try:
                 profile = (await self._web.users_info(user=id))["user"]["profile"]
             except (SlackApiError, aiohttp.ClientError, TimeoutError):
                 log.warning("Slack did not give the name of %s. The bot needs the scope users:read.", id)
-                return Person(id, id)
+                return ChatUser(id, id)
             self._names[id] = profile.get("display_name") or profile.get("real_name") or id
             if len(self._names) > _KNOWN_NAMES:
                 self._names.popitem(last=False)
-        return Person(id, self._names[id])
+        return ChatUser(id, self._names[id])
 
     async def _with_names(self, text: str) -> str:
         names = {id: (await self._person(id)).name for id in set(_USER_MENTION.findall(text))}
         return plain(_USER_MENTION.sub(lambda mention: f"@{escape(names[mention[1]])}", text))
 
-    def _files(self, message: Json) -> list[File]:
+    def _files(self, message: Json) -> list[ChatFile]:
         return [
-            File(
+            ChatFile(
                 name=file.get("name") or "file",
                 media_type=file.get("mimetype") or UNKNOWN_MEDIA_TYPE,
                 size=file.get("size", 0),

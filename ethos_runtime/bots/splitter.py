@@ -24,7 +24,7 @@ _GRAPHEME = regex.compile(r"\X")
 
 
 @frozen
-class _Block:
+class _CodeBlock:
     """A fenced block. A cut between `start` and `end` needs `closer` before it and `opener` after it."""
 
     start: int
@@ -47,7 +47,7 @@ def split_text(text: str, limit: int, *, unit: Unit = "utf-16") -> list[str]:
     # A block whose fences would crowd out its code is split as plain text.
     blocks = [block for block in _blocks(text) if size(block.opener + block.closer) <= limit // 2]
 
-    def block_around(position: int) -> _Block | None:
+    def block_around(position: int) -> _CodeBlock | None:
         index = bisect_left(blocks, position, key=lambda block: block.start) - 1
         return blocks[index] if index >= 0 and position < blocks[index].end else None
 
@@ -75,11 +75,11 @@ def split_text(text: str, limit: int, *, unit: Unit = "utf-16") -> list[str]:
     return parts
 
 
-def _blocks(text: str) -> Iterator[_Block]:
+def _blocks(text: str) -> Iterator[_CodeBlock]:
     fences = _FENCE.finditer(text)
     for opening in fences:
         closing = next((one for one in fences if one[2].startswith(opening[2]) and not one[3].strip()), None)
-        yield _Block(opening.start(), closing.end() if closing else len(text), f"{opening[0]}\n", f"\n{opening[1]}")
+        yield _CodeBlock(opening.start(), closing.end() if closing else len(text), f"{opening[0]}\n", f"\n{opening[1]}")
 
 
 def _after_blank_lines(text: str, position: int) -> int:

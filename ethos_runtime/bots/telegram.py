@@ -16,7 +16,7 @@ from yarl import URL
 
 from ..errors import ConfigError, EthosError
 from ..tools import Attachment
-from .messages import Chat, ChatEvent, ChatMove, Person, Press
+from .messages import Chat, ChatEvent, ChatMove, ChatUser, Press
 from .service import Button, Receiver, describe_without_token, needing_extra, skipping_unreadable
 from .telegram_updates import Json, TelegramReader, chat_of, person_of
 
@@ -49,7 +49,7 @@ class Telegram:
     name = "telegram"
     limit = 4096
     comment_wait = 0.3
-    identity: Person
+    identity: ChatUser
 
     def __init__(self, token: str, *, api_url: str | None = None) -> None:
         self.token, self._api_url = token, api_url
@@ -68,7 +68,7 @@ class Telegram:
                 me = await self._bot.get_me()
             except (exceptions.TelegramUnauthorizedError, exceptions.TelegramNotFound):
                 raise ConfigError(_BAD_TOKEN) from None
-            self.identity = Person(str(me.id), me.full_name)
+            self.identity = ChatUser(str(me.id), me.full_name)
             self._reader = TelegramReader(self.identity, str(me.username), self._download)
             yield
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from attrs import evolve
 
-from .messages import ANONYMOUS, UNKNOWN_MEDIA_TYPE, Chat, File, Incoming, Person, lines_of, linked
+from .messages import ANONYMOUS, UNKNOWN_MEDIA_TYPE, Chat, ChatFile, ChatMessage, ChatUser, lines_of, linked
 
 Json = dict[str, Any]
 
@@ -23,12 +23,12 @@ _RICH_TEXT_FIELDS = ("summary", "label", "text", "alternative_text", "expression
 class TelegramReader:
     """Makes the bot's messages out of Telegram's, for the bot with this `username`."""
 
-    def __init__(self, bot: Person, username: str, download: Callable[[str], Awaitable[bytes]]) -> None:
+    def __init__(self, bot: ChatUser, username: str, download: Callable[[str], Awaitable[bytes]]) -> None:
         self._bot, self._download = bot, download
         self._own_mention = re.compile(rf"@{username}\b", re.IGNORECASE)
         self._opening_mention = re.compile(rf"^(/\w+)?@{username}\b", re.IGNORECASE)
 
-    def read(self, message: Json) -> Incoming | None:
+    def read(self, message: Json) -> ChatMessage | None:
         """None for another bot's message, and for a notice such as a pin or a join, which holds nothing."""
         said = self._content(message)
         if _is_from_bot(message) or not (said.text or said.all_files or said.untrusted):
@@ -43,8 +43,8 @@ class TelegramReader:
             in_series="media_group_id" in message or "forward_origin" in message,
         )
 
-    def _content(self, message: Json) -> Incoming:
-        said = Incoming(
+    def _content(self, message: Json) -> ChatMessage:
+        said = ChatMessage(
             chat=chat_of(message),
             id=str(message["message_id"]),
             sender=_sender(message),
@@ -56,13 +56,13 @@ class TelegramReader:
             return said.quoted_as(f"a message forwarded from {_author(message['forward_origin'])}")
         return said
 
-    def _replied(self, message: Json) -> Incoming | None:
+    def _replied(self, message: Json) -> ChatMessage | None:
         passage = message.get("quote", {}).get("text", "")
         if elsewhere := message.get("external_reply"):
             # Of a message in another chat, Telegram gives the media and the quoted passage.
-            author = Person("", f"{_author(elsewhere.get('origin', {}))} in another chat")
+            author = ChatUser("", f"{_author(elsewhere.get('origin', {}))} in another chat")
             text, files = lines_of(passage, _text(elsewhere)), list(self._files(elsewhere))
-            return Incoming(chat=chat_of(message), id="", sender=author, text=text, addressed=False, files=files)
+            return ChatMessage(chat=chat_of(message), id="", sender=author, text=text, addressed=False, files=files)
         replied = message.get("reply_to_message")
         # In a forum, a message that replies to nothing is given as a reply to the start of its topic.
         if not replied or "forum_topic_created" in replied:
@@ -71,7 +71,7 @@ class TelegramReader:
             replied = replied | {"quoted_passage": passage}
         return self._content(replied)
 
-    def _files(self, message: Json) -> Iterator[File]:
+    def _files(self, message: Json) -> Iterator[ChatFile]:
         if photo := message.get("photo"):
             yield self._file(photo[-1] | {"mime_type": "image/jpeg"}, "photo.jpg")
         elif kind := next((kind for kind in _FILE_KINDS if kind in message), None):
@@ -79,8 +79,8 @@ class TelegramReader:
         for block in message.get("rich_message", message).get("blocks", ()):
             yield from self._files(block)
 
-    def _file(self, file: Json, default_name: str) -> File:
-        return File(
+    def _file(self, file: Json, default_name: str) -> ChatFile:
+        return ChatFile(
             name=file.get("file_name") or default_name,
             media_type=file.get("mime_type") or UNKNOWN_MEDIA_TYPE,
             size=file.get("file_size", 0),
@@ -95,8 +95,8 @@ def chat_of(message: Json) -> Chat:
     return Chat((str(chat["id"]),), str(topic) if topic else None, private=chat["type"] == "private")
 
 
-def person_of(user: Json) -> Person:
-    return Person(str(user["id"]), _name(user))
+def person_of(user: Json) -> ChatUser:
+    return ChatUser(str(user["id"]), _name(user))
 
 
 def _is_from_bot(message: Json) -> bool:
@@ -104,11 +104,11 @@ def _is_from_bot(message: Json) -> bool:
     return "sender_chat" not in message and bool(message.get("from", {}).get("is_bot"))
 
 
-def _sender(message: Json) -> Person:
+def _sender(message: Json) -> ChatUser:
     if "from" in message and "sender_chat" not in message:
         return person_of(message["from"])
     chat = message.get("sender_chat") or message["chat"]
-    return Person(f"{ANONYMOUS}{chat['id']}", message.get("author_signature") or chat.get("title") or "Anonymous")
+    return ChatUser(f"{ANONYMOUS}{chat['id']}", message.get("author_signature") or chat.get("title") or "Anonymous")
 
 
 def _name(who: Json) -> str:
