@@ -2,8 +2,8 @@
 
 from attrs import evolve
 
-from ..store import KeepsRecords, Store, StoredRecord
-from ..store.abilities import all_records
+from ..store import Store, StoredRecord
+from ..store.contract import all_records
 from .messages import Chat, ChatMove
 
 # The kind of record. It belongs to the session, which is named after the old id, and its key is the new id.
@@ -28,15 +28,13 @@ class MovedChats:
         self._old_ids[move.new_id], self._new_ids[move.old_id] = move.old_id, move.new_id
 
     async def save(self, store: Store, move: ChatMove) -> None:
-        if isinstance(store, KeepsRecords):
-            session = self._session_prefix + move.old_id
-            await store.put_record(StoredRecord(session=session, kind=CHAT_MOVE, key=move.new_id, tenant=self._tenant))
+        session = self._session_prefix + move.old_id
+        await store.put_record(StoredRecord(session=session, kind=CHAT_MOVE, key=move.new_id, tenant=self._tenant))
 
     async def load(self, store: Store) -> None:
-        if isinstance(store, KeepsRecords):
-            for record in await all_records(store, CHAT_MOVE, tenant=self._tenant):
-                if record.session.startswith(self._session_prefix):
-                    self.add(ChatMove(record.session.removeprefix(self._session_prefix), record.key))
+        for record in await all_records(store, CHAT_MOVE, tenant=self._tenant):
+            if record.session.startswith(self._session_prefix):
+                self.add(ChatMove(record.session.removeprefix(self._session_prefix), record.key))
 
 
 def _with_id(chat: Chat, id: str) -> Chat:
