@@ -44,7 +44,7 @@ async def open_sandbox(name: str, settings: DockerSettings, packages: Sequence[s
         from .bubblewrap.sandbox import open_bubblewrap
 
         return await open_bubblewrap(settings, packages, build=build)
-    from .embedded import EmbeddedSandbox
+    from .embedded.sandbox import EmbeddedSandbox
 
     return EmbeddedSandbox(settings)
 

@@ -3,7 +3,9 @@
 import asyncio
 import errno
 import os
+import re
 import stat
+import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager, nullcontext
 from functools import partial
@@ -26,8 +28,8 @@ _MAX_MADE = 100_000
 # How much of the small files that were only read may wait in memory.
 _UNPLACED_BYTES = 16 << 20
 # Monty translates line ends for an open file, but not for Path.read_text, and asks for both in the same way.
-# This prefix, which a script never sees, tells them apart.
-_OPENED = "/opened"
+# This prefix, which a script never sees, tells them apart. Its number says when the file was opened.
+_OPENED = re.compile(r"^/opened(\d+)")
 # What the mirror must do before each operation.
 _NEEDS = {
     **dict.fromkeys(("Path.exists", "Path.is_file", "Path.is_dir", "Path.stat", "Path.resolve"), "stat"),
@@ -65,14 +67,17 @@ class EmbeddedFiles:
         # to the mirror only once something else needs them there.
         self._unplaced: dict[str, tuple[Incoming, dict[str, Any]]] = {}
         self._unplaced_bytes = 0
+        # When each path was last renamed, replaced or removed.
+        self._displaced: dict[str, int] = {}
         view.connect(self._query)
 
     async def perform(self, operation: str, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
-        """The result of one of OPERATIONS. Raises OSError or ValueError for the script to see."""
+        """The result of one of OPERATIONS. Raises OSError, ValueError or NotImplementedError for the script to see."""
         if operation == "Path.absolute":
-            return str(args[0])
+            return PurePosixPath(args[0])
         given, rest = str(getattr(args[0], "path", args[0])).translate(_FROM_MONTY), args[1:]
-        shown = given.removeprefix(_OPENED)
+        shown = _OPENED.sub("", given)
+        self._check_still_there(operation, given, (shown, *rest))
         if operation == "Path.read_text" and shown == given:
             options = {"universal_newlines": True}
         try:
@@ -110,6 +115,15 @@ class EmbeddedFiles:
     async def aclose(self) -> None:
         if self._folder.is_made:
             await _uninterrupted(self._folder.remove)
+
+    def _check_still_there(self, operation: str, given: str, paths: tuple[Any, ...]) -> None:
+        """Monty knows an open file only by its path, and would go on with whatever has that path now."""
+        if operation in ("Path.rename", "Path.unlink"):
+            self._displaced |= {os.path.normpath(str(path)): time.monotonic_ns() for path in paths}
+        elif self._displaced and (opened := _OPENED.match(given)):
+            path = PurePosixPath(os.path.normpath(paths[0]))
+            if any(self._displaced.get(str(place), 0) > int(opened[1]) for place in (path, *path.parents)):
+                raise NotImplementedError("The embedded sandbox cannot use an open file that was moved or removed.")
 
     async def _read_small(self, mirror: Mirror, name: str, size: int) -> bytes | None:
         """The bytes of a small placeholder's file, or None if they must be read from the mirror."""
@@ -176,7 +190,7 @@ class EmbeddedFiles:
             case "Path.iterdir":
                 return [PurePosixPath(f"{shown}/{name}".translate(_TO_MONTY)) for name in sorted(os.listdir(path))]
             case "Path.resolve":
-                return os.path.realpath(path).removeprefix(self._base).translate(_TO_MONTY)
+                return PurePosixPath(os.path.realpath(path).removeprefix(self._base).translate(_TO_MONTY))
             case "Path.mkdir":
                 self._count(made=True)
                 return path.mkdir(exist_ok=options.get("exist_ok", False))
@@ -274,7 +288,7 @@ class EmbeddedFiles:
 
 
 def _handle(shown: str, mode: str) -> monty.MontyFileHandle:
-    return monty.MontyFileHandle(_OPENED + shown.translate(_TO_MONTY), mode)
+    return monty.MontyFileHandle(f"/opened{time.monotonic_ns()}{shown.translate(_TO_MONTY)}", mode)
 
 
 def _content(operation: str, data: bytes, options: dict[str, Any]) -> str | bytes:

@@ -162,7 +162,7 @@ def test_a_process_that_ends_right_after_an_embedded_script_exits_cleanly():
 import asyncio, os
 from unittest.mock import Mock
 from ethos_runtime.sandbox import Script
-from ethos_runtime.sandbox.embedded import EmbeddedSandbox
+from ethos_runtime.sandbox.embedded.sandbox import EmbeddedSandbox
 if hasattr(os, "sched_setaffinity"):
     os.sched_setaffinity(0, list(os.sched_getaffinity(0))[:1])
 async def main():

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from ethos_runtime import tool
-from ethos_runtime.sandbox.embedded import MODULES
+from ethos_runtime.sandbox.embedded.sandbox import MODULES
 from ethos_runtime.testing import ScriptedModel, call
 from tests.support.analysis import analysis_config
 from tests.support.turns import printed
@@ -113,8 +113,8 @@ async def test_the_description_is_short_and_its_example_runs(open_runtime, sandb
 async def test_the_embedded_sandbox_lists_exactly_its_modules(open_runtime):
     runtime = await open_runtime(sandbox="embedded", toolset=["run_code"])
     names = sorted(name for name in sys.stdlib_module_names if not name.startswith("_"))
-    attempt = "try:\n    import {0}\n    print('{0}')\nexcept ImportError:\n    pass\n"
-    assert (await runtime.run_script("".join(map(attempt.format, names)))).text.split() == MODULES.split(", ")
+    found = [name for name in names if not (await runtime.run_script(f"import {name}")).is_error]
+    assert found == MODULES.split(", ")
 
 
 def test_the_command_puts_notes_on_stderr_and_takes_the_flags(ethos, workspace):

@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import re
 import sys
 import threading
 import traceback
@@ -10,26 +9,26 @@ from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AsyncExitStack, contextmanager
 from datetime import timezone, tzinfo
-from functools import partial
 from types import FrameType
 from typing import Any
 
 import pydantic_monty as monty
 from attrs import evolve
 
-from ..config.sandbox import DockerSettings
-from ..errors import describe
-from ..text import map_strings, valid_unicode
-from ..threads import in_thread
-from .contract import Exit, SandboxError, Script, ScriptHost
-from .embedded_argv import with_arguments
-from .embedded_files import OPERATIONS, EmbeddedFiles
-from .framing import MAX_PAYLOAD
-from .guest.api import call_request, pair_request
-from .guest.local_tree import ROOT
-from .messages import copy_request
-from .pacing import MANY_CALLS, Breather
-from .queue import ScriptQueue, host_memory
+from ...config.sandbox import DockerSettings
+from ...errors import describe
+from ...text import map_strings, valid_unicode
+from ...threads import in_thread
+from ..contract import Exit, SandboxError, Script, ScriptHost
+from ..embedded_files import OPERATIONS, EmbeddedFiles
+from ..framing import MAX_PAYLOAD
+from ..guest.api import call_request, pair_request
+from ..guest.local_tree import ROOT
+from ..messages import copy_request
+from ..pacing import MANY_CALLS, Breather
+from ..queue import ScriptQueue, host_memory
+from .program import Program
+from .rewrite import FILENAME, Unsupported
 
 # Every standard module that Monty has. A test holds this to the installed version.
 MODULES = (
@@ -54,8 +53,8 @@ class EmbeddedSandbox:
     shortfall = None
     summary = (
         f"Monty, a subset of Python with no network and {_MEMORY_MB} MB of memory. Its only modules are "
-        f"{MODULES}. It has no yield or sys.exit, and text files must be UTF-8: pass no encoding. "
-        "Call tools and open files from loops or comprehensions, not from map() or a sort key"
+        f"{MODULES}. It has no yield, del, eval, sys.exit or special methods like __len__. Text files must be "
+        "UTF-8: pass no encoding. A sort key cannot call tools or open files"
     )
 
     def __init__(self, settings: DockerSettings | None = None) -> None:
@@ -75,23 +74,24 @@ class EmbeddedSandbox:
         await self._open()
 
     async def run(self, script: Script, host: ScriptHost) -> Exit:
-        if script.args:
-            try:
-                script = evolve(script, code=await in_thread(partial(with_arguments, script.code, script.args)))
-            except SyntaxError as error:
-                return Exit(status=1, cause=f"cannot be given `args`, as it has a syntax error: {error}")
+        try:
+            program = await Program.of(script)
+        except (SyntaxError, Unsupported) as error:
+            return self._refuse(script, host, error)
         name, dump = self._kept.pop(script.owner, ("", b"")) if script.keep else ("", b"")
         resumed = script.keep is not None and name == script.keep.resume
         files = EmbeddedFiles(script.view) if script.view else None
         try:
             async with (await self._open()).checkout(
+                script_name=FILENAME,
+                assert_message_annotations=False,
                 limits={"max_memory": _MEMORY_MB << 20, "max_suspensions": 10_000_000},
-                os_policy={"sleep_system_max": math.inf, "timezone": _zone_for_monty(script.timezone)},
+                os_policy={"sleep_system_max": math.inf, "process_time": "elapsed", "timezone": _zone_for_monty(script.timezone)},
                 external_modules={"ethos": self._ethos},
             ) as session:
-                await (session.load_session(dump) if resumed else session.feed_run("import ethos"))
+                await (session.load_session(dump) if resumed else program.prepare(session))
                 host.started()
-                end = await _execute(session, script.code, host, files)
+                end = await _execute(session, program, host, files)
                 return evolve(end, resumed=resumed, kept=await self._keep(script, session))
         except monty.MontyCrashedError as error:
             cause = f"crashed the interpreter ({error}), perhaps by going over {_MEMORY_MB} MB"
@@ -114,6 +114,17 @@ class EmbeddedSandbox:
                 await asyncio.sleep(0.005)
                 if _native_calls() <= self._earlier_native_calls:
                     return
+
+    def _refuse(self, script: Script, host: ScriptHost, error: SyntaxError | Unsupported) -> Exit:
+        """The end of a script that does not start. Any kept variables stay as they are."""
+        name, dump = self._kept.get(script.owner, ("", b""))
+        if resumed := script.keep is not None and name == script.keep.resume:
+            self._kept[script.owner] = script.keep.keep_as, dump
+        if isinstance(error, SyntaxError):
+            host.output("stderr", valid_unicode("".join(traceback.format_exception_only(error))).encode())
+            return Exit(status=1, resumed=resumed, kept=resumed)
+        cause = f"was not run, because the embedded sandbox would get it wrong: {error}"
+        return Exit(status=1, cause=cause, resumed=resumed, kept=resumed)
 
     async def _keep(self, script: Script, session: Any) -> bool:
         if script.keep is None:
@@ -173,14 +184,16 @@ def _printer(host: ScriptHost) -> Iterator[Callable[[Any, str], None]]:
         output.clear()
 
 
-async def _execute(session: Any, code: str, host: ScriptHost, files: EmbeddedFiles | None) -> Exit:
+async def _execute(session: Any, program: Program, host: ScriptHost, files: EmbeddedFiles | None) -> Exit:
+    # When each pending `asyncio.sleep` ends, by its call's id.
+    alarms: dict[int, float] = {}
     try:
         with _printer(host) as write:
-            step = await session.feed_start(code, cwd=ROOT, print_callback=write)
+            step = await session.feed_start(program.code, cwd=ROOT, print_callback=write)
             while not isinstance(step, monty.MontyComplete):
-                step = await _advance(step, host, files)
+                step = await _advance(step, host, files, alarms)
     except (monty.MontyRuntimeError, monty.MontySyntaxError) as error:
-        host.output("stderr", re.sub(r"<python-input-\d+>", "script.py", error.display()).encode())
+        host.output("stderr", (await program.traceback(error)).encode())
         return Exit(status=1)
     try:
         if files:
@@ -190,15 +203,22 @@ async def _execute(session: Any, code: str, host: ScriptHost, files: EmbeddedFil
     return Exit(status=0)
 
 
-async def _advance(step: Any, host: ScriptHost, files: EmbeddedFiles | None) -> Any:
-    name = getattr(step, "function_name", "")
-    if name in ("system.sleep", "system.async_sleep") and step.is_os_function:
+async def _advance(step: Any, host: ScriptHost, files: EmbeddedFiles | None, alarms: dict[int, float]) -> Any:
+    name, now = getattr(step, "function_name", ""), asyncio.get_running_loop().time()
+    if name == "system.async_sleep" and step.is_os_function:
+        alarms[step.call_id] = now + step.args[0]
+        return await step.resume({"future": ...})
+    if isinstance(step, monty.AsyncFutureSnapshot) and alarms:
+        first = min(alarms, key=alarms.__getitem__)
+        await asyncio.sleep(alarms.pop(first) - now)
+        return await step.resume({first: {"return_value": None}})
+    if name == "system.sleep" and step.is_os_function:
         await asyncio.sleep(step.args[0])
         return await step.resume({"return_value": None})
     if files and name in OPERATIONS and step.is_os_function:
         try:
             outcome = {"return_value": await files.perform(name, step.args, step.kwargs)}
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, NotImplementedError) as error:
             outcome = {"exception": error}
         return await step.resume(outcome)
     if (function := name.removeprefix("ethos.")) != name and function in _API:

@@ -1,0 +1,1 @@
+"""The embedded sandbox. `rewrite` makes a script mean in Monty what it means in CPython, with the help of `mends`."""
