@@ -108,9 +108,8 @@ async def test_eviction_is_reported(open_runtime):
     assert (await keep(runtime, "", runtime="js")).code == "invalid_input"
 
 
-@pytest.mark.bubblewrap
-async def test_the_last_expression_of_a_kept_script_is_printed(open_runtime):
-    runtime = await open_runtime(sandbox="bubblewrap")
+async def test_the_last_expression_of_a_kept_script_is_printed(open_runtime, sandbox):
+    runtime = await open_runtime(sandbox=sandbox)
     assert (await keep(runtime, "x = ['a']\nlen(x)\nx + [1]")).text == "['a', 1]"
     assert (await keep(runtime, "print(x[0])")).text == "a"
     assert "line 2, in <module>\n    x[5]" in (await keep(runtime, "x\nx[5]")).data["stderr"]

@@ -29,7 +29,7 @@ class Program:
     @classmethod
     async def of(cls, script: Script) -> "Program":
         """Raises SyntaxError or Unsupported."""
-        job = partial(rewrite, script.code, script.args)
+        job = partial(rewrite, script.code, script.args, prints_last=script.keep is not None)
         return cls(script, job() if len(script.code) <= _SHORT_CHARS else await in_thread(job))
 
     async def prepare(self, session: Any) -> None:

@@ -70,10 +70,13 @@ class Rewritten:
         return [max([(0, 0, 1), *(start for start in starts if start[:2] <= place)])[2] for place in places]
 
 
-def rewrite(code: str, arguments: Sequence[str]) -> Rewritten:
-    """Raises SyntaxError or Unsupported. It blocks."""
+def rewrite(code: str, arguments: Sequence[str], *, prints_last: bool = False) -> Rewritten:
+    """With `prints_last`, a last expression is shown as in a notebook. Raises SyntaxError or Unsupported. It blocks."""
     try:
         tree = _parse(code)
+        if prints_last and tree.body and isinstance(last := tree.body[-1], ast.Expr):
+            show = _expression("lambda value: value is None or print(repr(value))")
+            last.value = ast.Call(show, [last.value], [])
         rewriter = _Rewriter(tree, arguments)
         tree = ast.fix_missing_locations(rewriter.visit(tree))
         return Rewritten(ast.unparse(tree), frozenset(rewriter.mends), tree)

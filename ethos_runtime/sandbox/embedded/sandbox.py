@@ -86,7 +86,11 @@ class EmbeddedSandbox:
                 script_name=FILENAME,
                 assert_message_annotations=False,
                 limits={"max_memory": _MEMORY_MB << 20, "max_suspensions": 10_000_000},
-                os_policy={"sleep_system_max": math.inf, "process_time": "elapsed", "timezone": _zone_for_monty(script.timezone)},
+                os_policy={
+                    "sleep_system_max": math.inf,
+                    "process_time": "elapsed",
+                    "timezone": _zone_for_monty(script.timezone),
+                },
                 external_modules={"ethos": self._ethos},
             ) as session:
                 await (session.load_session(dump) if resumed else program.prepare(session))

@@ -13,7 +13,7 @@ FILES = {"a.log": "took 12\ntook 30\n", "b.log": "# née\nid,n\n1,2\n", "setting
 MENDED = {
     "the end of a line": r"import re; print([re.findall(r'\d+$', line) for line in open('a.log')])",
     "repeats side by side": r"import re; print(re.findall(r'\d+\.?\d+', '5 2.5 10'), re.match(r'a*\W*?a*', ','))",
-    "alternatives with one start": "import re; print(re.match('a+ab|a+.', 'aabc'), re.findall('(?<=ab|cd).', 'abxcdy'))",
+    "alternatives": "import re; print(re.match('a+ab|a+.', 'aabc'), re.findall('(?<=ab|cd).', 'abxcdy'))",
     "re under other names": r"""
 from re import sub as replace
 import json, re as rx
