@@ -20,10 +20,10 @@ if TYPE_CHECKING:
     from .providers import Usage as Usage
     from .routes import Route as Route
     from .runtime import Runtime as Runtime
-    from .session.schedules.job import Firing as Firing
-    from .session.schedules.job import Job as Job
+    from .session.jobs.job import Firing as Firing
+    from .session.jobs.job import Job as Job
     from .session.session import Session as Session
-    from .session.turn import Turn as Turn
+    from .session.turn.handle import Turn as Turn
     from .standalone import AgentTools as AgentTools
     from .standalone import create_agent_tools as create_agent_tools
     from .tools import Approval as Approval

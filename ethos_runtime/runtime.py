@@ -31,15 +31,15 @@ from .providers import Provider, Request, Usage
 from .routes import Route
 from .sandbox import Sandbox
 from .script import run_code
-from .session import direct, erasure, retention
+from .session import cleanup, direct
 from .session.binding import PersonalityChoice, bind, check_personality, directory
-from .session.pauses.records import list_pending
-from .session.schedules.book import cancel_job, list_jobs
-from .session.schedules.job import Job
-from .session.schedules.scheduler import OnFiring, OptionsFor, Scheduler
+from .session.jobs.api import cancel_job, list_jobs
+from .session.jobs.job import Job
+from .session.jobs.scheduler import OnFiring, OptionsFor, Scheduler
+from .session.pauses.record import list_pending
 from .session.session import Session
 from .session.sheet import character_sheet
-from .session.turn import TurnOptions
+from .session.turn.handle import TurnOptions
 from .session.wiring import make_services, open_services
 from .store import PruneReport, SessionInfo, Store
 from .tools import Approver, Tool, ToolResult
@@ -197,7 +197,7 @@ class Runtime:
         """Erase a session's content and its children's, stopping their turns. False if there is no such session."""
         check_session_id(id)
         check_loop(self._opened_in())
-        return await erasure.delete_session(self._services, id)
+        return await cleanup.delete_session(self._services, id)
 
     async def forget_sender(self, sender: str, *, tenant: str | None = None) -> list[str]:
         """Erase a sender's notes and every turn that they started or steered. Gives the sessions concerned.
@@ -205,7 +205,7 @@ class Runtime:
         A turn in which they gave a reason for a denial goes too. Their other answers lose only their name.
         """
         check_loop(self._loop)
-        return await erasure.forget_sender(self._services, sender, tenant)
+        return await cleanup.forget_sender(self._services, sender, tenant)
 
     async def prune(self, older_than: timedelta, *, ignore_sinks: Collection[str] = ()) -> PruneReport:
         """Remove the events and requests of old turns, and the sessions that have nothing newer, while turns go on.
@@ -214,7 +214,7 @@ class Runtime:
         `ignore_sinks`. A session with a job loses its old events, but is not removed.
         """
         check_loop(self._loop)
-        return await retention.prune(self._services, older_than, ignore_sinks)
+        return await cleanup.prune(self._services, older_than, ignore_sinks)
 
     async def request(self, session: str, turn: str, step: int) -> Request:
         """What the model was sent at that step, from 1, masked. A LookupError says why there is no record of it."""

@@ -2,7 +2,7 @@
 
 By now the turn holds its session and has its policy, and the user's message is the last in the history. The loop
 returns once there is an answer or a call is held, and raises Halt when a limit or a guard stops it.
-`session/running.py` records the end.
+`session/turn/state.py` records the end.
 """
 
 import asyncio

@@ -9,7 +9,7 @@ from .. import Firing, Pending, Personality, defer
 from ..errors import ConfigError, EthosError
 from ..runtime import Runtime
 from ..session.binding import PersonalityChoice
-from ..session.turn import Turn, TurnOptions
+from ..session.turn.handle import Turn, TurnOptions
 from ..store import StoreError
 from ..tools import Approval, Attachment, wait_for_answer
 from ..tools.turn_result import TurnResult

@@ -9,7 +9,7 @@ from attrs import evolve
 from .. import Firing
 from ..concurrency import stop
 from ..events import Answer, Notice, Question, TurnEnd
-from ..session.turn import Turn
+from ..session.turn.handle import Turn
 from ..tools.turn_result import TurnResult
 from .approvals import show_pending
 from .drafts import ChatWriter, Draft, throttle

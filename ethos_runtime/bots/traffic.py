@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 
 from ..concurrency import settle, stop
 from ..errors import EthosError, SessionBusy
-from ..session.turn import Turn
+from ..session.turn.handle import Turn
 from ..store import StoreError
 from .messages import Chat
 from .room import Room

@@ -8,7 +8,7 @@ from textwrap import indent
 
 from ..concurrency import settle
 from ..events import Event, MessageEvent, Notice, PendingEvent, ToolEnd, ToolProgress, ToolStart
-from ..session.turn import Turn
+from ..session.turn.handle import Turn
 from ..tools import Approval, ToolCall
 from ..tools.holding import Pending
 from .output import note

@@ -4,7 +4,7 @@ import click
 
 from ..errors import EthosError
 from ..runtime import Runtime
-from ..session.schedules.job import Job
+from ..session.jobs.job import Job
 from ..text import clip
 from .options import with_runtime
 from .output import note, say, say_json

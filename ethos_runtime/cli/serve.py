@@ -17,7 +17,7 @@ from ..runtime import Runtime
 from ..server.api import Api
 from ..server.app import Server
 from ..server.tokens import token_in_file
-from ..session.schedules.job import Firing, Job
+from ..session.jobs.job import Firing, Job
 from ..tools import Approver, wait_for_answer
 from .options import options
 from .output import note

@@ -12,7 +12,7 @@ import click
 from ..errors import EthosError
 from ..providers import Image, Message, Text, ToolReply, ToolUse, message_to_dict
 from ..runtime import Runtime
-from ..session.outcome import usage_in
+from ..session.turn.end import usage_in
 from ..store import SessionInfo
 from ..text import clip, printable, to_json
 from .options import with_runtime

@@ -9,7 +9,7 @@ from aiohttp import web
 from ..events import Event
 from ..runtime import Runtime
 from ..session.session import Session
-from ..session.turn import Turn
+from ..session.turn.handle import Turn
 from ..store import StoreError
 from ..tools import Approver, wait_for_answer
 from ..tools.holding import defer

@@ -16,7 +16,7 @@ from ..concurrency import stop
 from ..eventlog.following import Interest, alert_for
 from ..eventlog.reading import paged_events, wait_for_events
 from ..events import Audience, Event, TurnEnd, audiences_within
-from ..session.turn import Turn
+from ..session.turn.handle import Turn
 from ..store import Store, StoreError
 from ..tools.turn_result import TurnResult
 from .refusal import Refusal

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 
 from ..concurrency import settle
-from ..session.turn import Turn
+from ..session.turn.handle import Turn
 from ..tools.turn_result import TurnResult
 from .refusal import Refusal
 

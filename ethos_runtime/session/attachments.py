@@ -23,7 +23,7 @@ from ..workspace.content import decode
 
 if TYPE_CHECKING:
     from ..eventlog.journal import Journal
-    from .running import RunningTurn
+    from .turn.state import RunningTurn
 
 _MOST_FILES, _MOST_IMAGES = 100, 500
 _INLINE_BYTES_PER_FILE, _INLINE_BYTES_PER_MESSAGE = 16 * 1024, 64 * 1024

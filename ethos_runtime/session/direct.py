@@ -4,9 +4,9 @@ import hashlib
 from itertools import count
 
 from ..tools import ToolResult
-from .queue import TurnQueue
 from .session import Session
-from .turn import TurnOptions
+from .turn.handle import TurnOptions
+from .turn.queue import TurnQueue
 
 
 def idle_session(queue: TurnQueue, salt: bytes, sender: str | None) -> str:

@@ -15,7 +15,7 @@ from ..tools.confinement import Workspace, within
 from ..tools.scope import Scope
 from .binding import SessionBinding
 from .policy import lowest
-from .services import Services
+from .turn.services import Services
 
 
 class RightsRefused(EthosError):

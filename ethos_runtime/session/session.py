@@ -15,19 +15,19 @@ from ..store import Signal
 from ..store.shared import wrong_tenant
 from ..tools import Approval, Attachment, Skill, ToolContext
 from ..tools.turn_result import TurnResult
-from .adding import Addition
 from .binding import SessionBinding
+from .jobs.api import Order, add_job
+from .jobs.job import Job
+from .kinds.add import Addition
+from .kinds.ask import Compaction, Conversation, SingleCall, Work
+from .kinds.resume import Resumption
+from .kinds.retry import Retry
+from .kinds.rewind import Rewind
 from .pauses.answers import Answers
-from .pauses.resuming import Resumption
-from .retrying import Retry
-from .rewinding import Rewind
-from .running import RunningTurn
-from .schedules.book import Order, add_job
-from .schedules.job import Job
-from .services import Services
-from .signals import send
-from .turn import PlainOptions, Turn, TurnOptions
-from .work import Compaction, Conversation, SingleCall, Work
+from .turn.handle import PlainOptions, Turn, TurnOptions
+from .turn.services import Services
+from .turn.signals import send
+from .turn.state import RunningTurn
 
 T = TypeVar("T")
 
@@ -135,14 +135,14 @@ class Session:
 
         It is empty if there are none.
         """
-        from .undo import latest_diff
+        from .kinds.undo import latest_diff
 
         check_loop(self._loop)
         return await latest_diff(self._services, self._binding, None if path is None else os.fspath(path))
 
     async def undo(self) -> TurnResult:
         """Take back what `changes` shows, and tell the model. If that cannot be done whole, the turn fails."""
-        from .undo import Undo
+        from .kinds.undo import Undo
 
         return await self._finished(Undo(), {})
 

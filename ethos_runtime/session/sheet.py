@@ -6,7 +6,7 @@ from ..sandbox import Sandbox
 from ..script import limits, run_code
 from ..script.surface import CATEGORIES
 from ..tools.policy import Policy
-from .services import Services
+from .turn.services import Services
 
 
 async def character_sheet(services: Services, personality: Personality, policy: Policy) -> str:

@@ -25,13 +25,13 @@ from ..tools.dispatcher import Dispatcher
 from ..tools.middleware import Middleware, MiddlewareChain
 from ..tools.watchers import AnyWatcher, Watchers
 from ..workspace.view import open_view
-from .cache import SessionCache
+from .cleanup import retaining
 from .kept_changes import discard_all, records_of
 from .policy import PolicyMaker
-from .queue import TurnQueue
-from .recovery import closing_abandoned_turns
-from .retention import retaining
-from .services import Services
+from .turn.cache import SessionCache
+from .turn.queue import TurnQueue
+from .turn.recovery import closing_abandoned_turns
+from .turn.services import Services
 
 
 def make_services(

@@ -105,7 +105,7 @@ async def test_a_waiting_turn_takes_over_from_a_frozen_process_which_then_cannot
 
 
 async def test_a_runtime_that_stays_up_closes_the_turn_of_a_peer_that_dies(open_runtime, start_stuck, monkeypatch):
-    monkeypatch.setattr("ethos_runtime.session.recovery._PATROL_SECONDS", 0.05)
+    monkeypatch.setattr("ethos_runtime.session.turn.recovery._PATROL_SECONDS", 0.05)
     runtime = await open_runtime(tools=[])
     (await start_stuck()).kill()
     ends = runtime.events(types=["turn_end"], follow=True)

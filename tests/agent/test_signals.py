@@ -80,8 +80,8 @@ async def test_a_steer_an_answer_and_a_cancel_cross_between_runtimes(open_runtim
 
 
 async def test_an_answer_that_fits_no_open_request_is_refused_and_uses_none_up(open_runtime, monkeypatch):
-    monkeypatch.setattr("ethos_runtime.session.signals._CONFIRM_SECONDS", 3600)
-    monkeypatch.setattr("ethos_runtime.session.signals._UNSTORED_SECONDS", 0.01)
+    monkeypatch.setattr("ethos_runtime.session.turn.signals._CONFIRM_SECONDS", 3600)
+    monkeypatch.setattr("ethos_runtime.session.turn.signals._UNSTORED_SECONDS", 0.01)
     here, there = await open_runtime(model=ScriptedModel(call("pay"), "ok"), tools=[pay]), await open_runtime(tools=[])
     async with here.session("s").turn("go", deps=(paid := []), approve=wait_for_answer) as turn:
         request = await until(turn, "approval_request")

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from ethos_runtime import defer
-from ethos_runtime.session.recovery import close_abandoned_turns
+from ethos_runtime.session.turn.recovery import close_abandoned_turns
 from tests.benchmarks._measure import median_ms, show
 from tests.support.pausing import kill_resumes, shop
 from tests.support.servers import Postgres

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from ethos_runtime import ConfigError, Personality, Usage, hookimpl
-from ethos_runtime.session import retention
+from ethos_runtime.session import cleanup
 from ethos_runtime.store import RecordKind, StoredRecord
 from ethos_runtime.store.contract import all_records
 from ethos_runtime.store.saved_files import folder_of
@@ -73,7 +73,7 @@ async def test_a_named_sink_that_never_ran_holds_pruning_back_until_it_is_ignore
 
 
 async def test_workers_prune_by_themselves_again_and_again(open_runtime, store, monkeypatch):
-    monkeypatch.setattr(retention, "_FIRST_LOOK_SECONDS", 0.05)
+    monkeypatch.setattr(cleanup, "_FIRST_LOOK_SECONDS", 0.05)
     config = {"sessions": {"retain_days": 0.1 / 86_400}}
     runtime = await open_runtime(model=paid(2), tools=[], store=store, config=config)
     for _ in range(2):
@@ -84,8 +84,8 @@ async def test_workers_prune_by_themselves_again_and_again(open_runtime, store, 
 
 
 async def test_one_of_several_workers_prunes_and_none_at_start_up(open_runtime, store, monkeypatch):
-    monkeypatch.setattr(retention, "_FIRST_LOOK_SECONDS", 0.05)
-    runs, looks, prune, look = [], [], retention.prune, retention._prune_if_due
+    monkeypatch.setattr(cleanup, "_FIRST_LOOK_SECONDS", 0.05)
+    runs, looks, prune, look = [], [], cleanup.prune, cleanup._prune_if_due
 
     async def counted_prune(*arguments):
         runs.append(arguments)
@@ -95,8 +95,8 @@ async def test_one_of_several_workers_prunes_and_none_at_start_up(open_runtime, 
         looks.append(await look(*arguments))
         return looks[-1]
 
-    monkeypatch.setattr(retention, "prune", counted_prune)
-    monkeypatch.setattr(retention, "_prune_if_due", counted_look)
+    monkeypatch.setattr(cleanup, "prune", counted_prune)
+    monkeypatch.setattr(cleanup, "_prune_if_due", counted_look)
     arguments = {"tools": [], "store": store, "config": {"sessions": {"retain_days": 30}}}
     await open_runtime(**arguments)
     assert not runs

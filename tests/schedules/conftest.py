@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from ethos_runtime.session.schedules import job
+from ethos_runtime.session.jobs import job
 
 
 class Clock:

@@ -13,7 +13,7 @@ from ...errors import EthosError
 from ...events import ToolEnd, TurnEnd, TurnStart
 from ...runtime import Runtime
 from ...session.session import Session
-from ...session.turn import Turn, TurnOptions
+from ...session.turn.handle import Turn, TurnOptions
 from ...store.saved_files import folder_of
 from ...text import to_json
 from ...tools import Approval, Attachment

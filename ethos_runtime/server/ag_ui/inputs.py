@@ -10,7 +10,7 @@ from attrs import frozen
 from ...errors import ConfigError
 from ...runtime import Runtime
 from ...session.session import Session
-from ...session.turn import Turn, TurnOptions
+from ...session.turn.handle import Turn, TurnOptions
 from ...tools import Approval
 from ..chats import Importer, check_instructions
 from .interrupts import answers_in

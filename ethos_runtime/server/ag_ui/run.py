@@ -9,7 +9,7 @@ from ag_ui import core as agui
 from ...errors import ConfigError, SessionBusy
 from ...runtime import Runtime
 from ...session.session import Session
-from ...session.turn import TurnOptions
+from ...session.turn.handle import TurnOptions
 from .encoding import Encoder, refused
 from .inputs import plan_turn
 

@@ -9,7 +9,7 @@ from attrs import define, field
 
 from ...events import ToolEnd, ToolStart
 from ...providers.messages import Part, Text, ToolReply, ToolUse
-from ...session.turn import Turn
+from ...session.turn.handle import Turn
 from ...store import Store
 from ...text import TRUNCATED, from_json, to_json
 from ..results import mask_key_shapes

@@ -9,7 +9,7 @@ from aiohttp import web
 
 from ...events import Audience, Event, TurnEnd, UnknownEvent
 from ...session.session import Session
-from ...session.turn import Turn, TurnOptions
+from ...session.turn.handle import Turn, TurnOptions
 from ...tools import Attachment, wait_for_answer
 from .. import shapes
 from ..api import Api

@@ -3,7 +3,7 @@
 import msgspec
 from aiohttp import web
 
-from ...session.schedules.job import Job
+from ...session.jobs.job import Job
 from ...store import StoreError
 from ...store.shared import wrong_tenant
 from .. import shapes

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from ...runtime import Runtime
 from ...session.session import Session
-from ...session.turn import TurnOptions
+from ...session.turn.handle import TurnOptions
 from ..api import Api
 from ..call import Call, convert, respond
 from ..chats import ChatEntry, Importer, check_instructions

@@ -9,7 +9,7 @@ from attrs import field, frozen
 from ...agent.loop import CUT_SHORT
 from ...agent.refusals import REFUSED
 from ...events import MessageEvent, TextDelta
-from ...session.turn import Turn
+from ...session.turn.handle import Turn
 from ...text import clip, to_json
 from ...tools.turn_result import TurnResult
 from ..deltas import Restart, with_whole_deltas

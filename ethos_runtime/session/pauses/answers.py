@@ -9,7 +9,7 @@ from ...errors import ConfigError, did_you_mean
 from ...mistakes import wrong_type
 from ...tools import Approval, ToolError, ToolResult
 from ...tools.result import as_result
-from .records import Pause
+from .record import Pause
 
 Answers = bool | Approval | Mapping[str, Any]
 

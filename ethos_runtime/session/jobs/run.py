@@ -1,0 +1,176 @@
+"""Fires one due time of a job that this worker has claimed, and stores what came of it.
+
+Each of a firing's turns has a key made of the job's id and the due time. So a worker that takes over from a dead one
+simply starts the firing again: a turn that never began runs, and one that did gives its stored end, which says so if
+it was cut off.
+"""
+
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from datetime import timedelta
+
+from attrs import define, evolve, field
+
+from ...errors import EthosError, SessionBusy, describe
+from ...personality.model import Personality
+from ...tools.middleware import Filtered
+from ...tools.turn_result import TurnResult
+from ...tools.untrusted import mark_untrusted
+from ..binding import SessionBinding
+from ..rights import Rights
+from ..turn.handle import Turn, TurnOptions
+from ..turn.recovery import CUT_OFF
+from ..turn.services import Services
+from ..turn.state import RunningTurn
+from .claim import Claim, Slot
+from .job import Firing, Job, Outcome, firing_of, job_in, now
+from .times import next_time
+from .turns import JobMessage, JobRefusal, JobScript, JobWork
+
+_RETRY_BLOCKED = timedelta(minutes=1)
+_KEEP_ENDED = timedelta(days=7)
+_WENT_WELL = ("completed", "paused")
+_ANSWER_GOES_TO_THE_USER = "Nobody has just written to you, and your answer is shown to the user."
+log = logging.getLogger("ethos_runtime")
+
+
+class _NotBegun(EthosError):
+    """The turn did not get its session, or the job is no longer this worker's. Nothing of it was stored."""
+
+
+@define(kw_only=True)
+class FiringContext:
+    """What a scheduler gives all its firings."""
+
+    services: Services
+    # The binding of a session on which nothing else was asked for.
+    bind: Callable[[str], SessionBinding]
+    personalities: Mapping[str, Personality]
+    options: Callable[[Job], Awaitable[TurnOptions]]
+    # The turns that run or wait. No more are begun once `stopped` is set.
+    turns: set[RunningTurn] = field(factory=set)
+    stopped: bool = False
+
+
+class JobRun:
+    """Fires one claimed job once, and records what came of it."""
+
+    def __init__(self, context: FiringContext, claim: Claim, slot: Slot) -> None:
+        self._context, self._claim, self._slot = context, claim, slot
+        self._job = job = claim.job
+        assert job.due and job.claimed
+        self._due = job.due
+        # The times up to this one are covered by this firing.
+        self._covers = max(job.due, job.claimed)
+        self._ran_here = False
+
+    async def fire(self) -> Firing | None:
+        """What came of it, unless there is nothing new to tell."""
+        try:
+            async with self._claim.renewed():
+                try:
+                    binding, options = await self._prepare()
+                except Exception as error:
+                    return await self._block(self._context.services.masker.mask(describe(error)))
+                result = await self._run(binding, options)
+        except _NotBegun as error:
+            log.debug("The job %s waits: %s", self._job.id, error)
+            pause = timedelta(seconds=self._context.services.config.schedules.poll_s)
+            await self._claim.give_back(self._job, look_again=now() + pause)
+            return None
+        return await self._finish(result)
+
+    async def _prepare(self) -> tuple[SessionBinding, TurnOptions]:
+        context, record = self._context, self._claim.record
+        rights = Rights.from_json(self._job.rights)
+        binding = context.bind(record.session)
+        binding = evolve(binding, personality=context.personalities.get(rights.personality, binding.personality))
+        binding = await rights.restore(context.services, binding)
+        limit, zone = binding.ceiling or (lambda policy: policy), self._job.timezone
+        binding = evolve(binding, ceiling=lambda policy: evolve(limit(policy), timezone=zone))
+        options = await context.options(job_in(record))
+        # A job's turn takes no steers at all, but the turn that resumes its pause goes by `steerable_by`.
+        return binding, options | {"sender": rights.sender, "steerable_by": "sender"}
+
+    async def _run(self, binding: SessionBinding, options: TurnOptions) -> TurnResult:
+        job = self._job
+        due = self._due.astimezone(self._context.services.config.schedules.zone(job.timezone))
+        about = f"The scheduled job {job.id}, which was due on {due:%A %Y-%m-%d at %H:%M} ({job.timezone})"
+        key = f"job:{job.id}:{self._due.isoformat()}"
+
+        async def ask(message: str, why: str) -> TurnResult:
+            instructions = "\n\n".join(filter(None, [options.get("instructions"), f"{why} {_ANSWER_GOES_TO_THE_USER}"]))
+            given = options | {"key": key, "instructions": instructions}
+            return await self._turn(JobMessage(message), binding, given, f"{about}, fired.")
+
+        if job.script is None:
+            text = Filtered(job.text) if job.filtered else job.text or ""
+            return await ask(text, f"{about}, sent the latest message. Do now what it says.")
+        given = options | {"key": f"{key}:script"}
+        ran = await self._turn(JobScript(job.script), binding, given, f"{about}, ran its script.")
+        failed = ran.status in ("failed", "halted") and ran.reason != CUT_OFF
+        if not (job.wake and (failed or (ran.status == "completed" and ran.text))):
+            return ran
+        report = mark_untrusted("\n".join(filter(None, [ran.reason, ran.text])), f"the script of job {job.id}")
+        message = f"{about}, ran its script, which {'failed' if failed else 'printed this'}.\n{report}"
+        woken = await ask(message, "A scheduled script woke you. Tell the user what matters in its report.")
+        return evolve(woken, attachments=(*ran.attachments, *woken.attachments))
+
+    async def _turn(self, work: JobWork, binding: SessionBinding, options: TurnOptions, notice: str) -> TurnResult:
+        """Raises _NotBegun."""
+        context, admitted = self._context, False
+
+        async def gate() -> None:
+            nonlocal admitted
+            await self._slot.take()
+            if not await self._claim.is_held():
+                raise _NotBegun("It was cancelled, or another worker has it.")
+            admitted = self._ran_here = True
+            self._covers = max(self._covers, now())
+
+        if context.stopped:
+            raise _NotBegun("The scheduler is stopping.")
+        work.gate, work.notice = gate, notice
+        running = RunningTurn(context.services, binding, options)
+        try:
+            async with Turn(lambda: running.start(work)) as turn:
+                context.turns.add(running)
+                self._slot.lend_if_kept_waiting()
+                result = await turn.wait()
+        except SessionBusy as error:
+            raise _NotBegun(str(error)) from None
+        finally:
+            context.turns.discard(running)
+        if not admitted and result.turn == running.id:  # an earlier turn's result has that turn's id
+            raise _NotBegun(result.reason)
+        return result
+
+    async def _finish(self, result: TurnResult) -> Firing | None:
+        job, claim = self._job, self._claim
+        status = "cut_off" if result.reason == CUT_OFF else result.status
+        outcome = Outcome(due=self._due, status=status, reason=result.reason, turn=result.turn)
+        zone = self._context.services.config.schedules.zone(job.timezone)
+        due = next_time(job.cron, zone, after=self._covers) if job.cron else None
+        if due is None and status in _WENT_WELL:
+            stored = await claim.delete_job()
+        else:
+            job = evolve(job, due=due, claimed=None, last=outcome)
+            stored = await claim.give_back(job, look_again=due or now() + _KEEP_ENDED)
+        # If another worker has taken the job over, that one tells of it. One that was cancelled meanwhile has run.
+        if stored or (claim.job_is_gone and self._ran_here):
+            return evolve(firing_of(claim.record, outcome), text=result.text, result=result)
+        return None
+
+    async def _block(self, reason: str) -> Firing | None:
+        """The due time stays, for a later try or a worker that has what this one lacks. The cause is told once."""
+        job, claim = self._job, self._claim
+        outcome = Outcome(due=self._due, status="blocked", reason=reason)
+        is_news = job.last != outcome
+        if is_news:
+            binding = evolve(self._context.bind(claim.record.session), tenant=claim.record.tenant)
+            refusal = JobRefusal(f"The scheduled job {job.id} is blocked, and will be tried again. {reason}")
+            with suppress(_NotBegun):
+                await self._turn(refusal, binding, {"sender": claim.record.sender}, "")
+        stored = await claim.give_back(evolve(job, last=outcome), look_again=now() + _RETRY_BLOCKED)
+        return firing_of(claim.record, outcome) if stored and is_news else None

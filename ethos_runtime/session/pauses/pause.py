@@ -1,0 +1,171 @@
+"""The end of a turn that has held calls: they become a pause if its work ended well, and are dropped if not."""
+
+from __future__ import annotations
+
+import math
+import secrets
+from collections import Counter
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import asynccontextmanager, suppress
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from typing import TYPE_CHECKING
+
+from attrs import evolve
+
+from ...errors import EthosError
+from ...events import Notice, PendingEvent
+from ...store import RecordKind, StoredRecord
+from ...threads import in_thread
+from ...tools import Policy, ToolError
+from ...tools.holding import HeldCall, Pending, Plan, defer
+from ...tools.preview import preview_args
+from ...tools.scope import Scope
+from ...workspace.arguments import named_paths
+from ...workspace.changes.change import hashed_version_at
+from ..rights import Rights
+from .record import Entry, Pause
+
+if TYPE_CHECKING:
+    from ..turn.state import RunningTurn
+
+# The options of the paused turn that its resume goes on with. The others are objects, which cannot be stored.
+_STORED_OPTIONS = ("instructions", "model", "steerable_by")
+
+
+class Paused(EthosError):
+    """Ends the turn with the status `paused`."""
+
+    def __init__(self, calls: Sequence[HeldCall], pending: Sequence[Pending] = ()) -> None:
+        super().__init__(f"Waiting for an answer to {_counted(calls)}.")
+        self.pending = pending
+
+
+@asynccontextmanager
+async def pausing(turn: RunningTurn, scope: Scope) -> AsyncIterator[None]:
+    """Around a turn's work. Raises Paused if that returns with calls held."""
+    try:
+        yield
+        if not scope.plan.calls:
+            return
+        if turn.parent:
+            _hand_to_parent(scope, turn.parent.plan, turn.parent.call_id)
+            pending = []
+        else:
+            pending = (await _store(turn, scope)).pending()
+    except BaseException:
+        if scope.plan.calls:
+            _tell_of_dropped(turn, scope.plan.calls)
+        raise
+    raise Paused(scope.plan.calls, pending)
+
+
+async def entries_for(turn: RunningTurn, plan: Plan, paused_turn: str) -> list[Entry]:
+    """Stores the bytes of the plan's files ahead of the pause, since a large batch holds up other sessions."""
+    entries = [Entry(call=call) for call in plan.calls]
+    for entry in entries:
+        if content := plan.contents.get(entry.call.call_id):
+            entry.files_key = secrets.token_hex(8)
+            record = StoredRecord(
+                session=turn.binding.session,
+                kind=RecordKind.PAUSE_FILES,
+                key=entry.files_key,
+                tenant=turn.binding.tenant,
+                turn=paused_turn,
+                sender=turn.context.sender,
+                blob=content,
+            )
+            await turn.services.store.put_record(record)
+    return entries
+
+
+def expiry(turn: RunningTurn) -> datetime:
+    return datetime.now(UTC) + timedelta(seconds=turn.services.config.limits.pause_timeout_s)
+
+
+def announce(turn: RunningTurn, pause: Pause, entries: Sequence[Entry]) -> None:
+    for call in (entry.call for entry in entries):
+        turn.journal.emit(
+            PendingEvent,
+            call_id=call.call_id,
+            parent_id=call.parent_id,
+            tool=call.tool,
+            args=preview_args(call.args, turn.masker),
+            reason=call.reason,
+            kind=call.kind,
+            expires=pause.expires.isoformat(timespec="seconds").replace("+00:00", "Z"),
+        )
+
+
+async def _store(turn: RunningTurn, scope: Scope) -> Pause:
+    options: dict[str, object] = dict(turn.options)
+    pause = Pause(
+        session=scope.session,
+        turn=turn.id,
+        entries=await entries_for(turn, scope.plan, turn.id),
+        digests=await digests_for(scope.plan.calls, scope.policy),
+        expires=expiry(turn),
+        rights=Rights.of(scope),
+        has_model=turn.hold.history is not None,
+        defers=scope.approve is defer,
+        options={
+            name: turn.masker.mask(text) for name in _STORED_OPTIONS if isinstance(text := options.get(name), str)
+        },
+    )
+    pause.save(turn.journal)
+    due = pause.expires.timestamp()
+    turn.journal.remember(pause_due=min(due, turn.journal.state.get("pause_due") or due))
+    announce(turn, pause, pause.entries)
+    return pause
+
+
+def _hand_to_parent(child: Scope, plan: Plan, parent_id: str) -> None:
+    """A person answers the outermost turn, so a child's calls join its plan. They keep the child's rights."""
+    rights = Rights.of(child).to_json()
+    for call in child.plan.calls:
+        call_id = f"{child.session.rpartition('/')[2]}/{call.call_id}"  # a child's ids are unique only in its session
+        plan.add(evolve(call, call_id=call_id, parent_id=parent_id, rights=call.rights or rights))
+        if call.call_id in child.plan.contents:
+            plan.contents[call_id] = child.plan.contents[call.call_id]
+
+
+def _tell_of_dropped(turn: RunningTurn, calls: Sequence[HeldCall]) -> None:
+    message = f"The turn ended before it could pause, so nothing is held. Dropped: {_counted(calls)}."
+    turn.journal.emit(Notice, kind="pause", message=message)
+    if turn.hold.history:
+        turn.hold.history.tell_model(f"{message} Whatever it reported as pending will have no outcome.")
+
+
+def _counted(calls: Sequence[HeldCall]) -> str:
+    tools = Counter(call.tool for call in calls)
+    named = ", ".join(tool if len(calls) == 1 else f"{number} {tool}" for tool, number in tools.most_common(8))
+    return f"{len(calls)} held call{'' if len(calls) == 1 else 's'} ({named}{', …' if len(tools) > 8 else ''})"
+
+
+def paths_changed_by(call: HeldCall, policy: Policy) -> list[str]:
+    """Absolute paths. Nothing is known of what other tools change, the shell among them."""
+    tool = policy.tools.get(call.tool)
+    if tool is None or tool.toolset != "file" or tool.read_only or call.tool not in policy.builtin_tools:
+        return []
+    paths = []
+    for path in named_paths(call.tool, call.args):
+        with suppress(ToolError):  # the tool will refuse it
+            paths.append(policy.files.confine(path, write=True))
+    return paths
+
+
+async def digests_for(calls: Iterable[HeldCall], policy: Policy) -> dict[str, str | None]:
+    """What is now at each path that these calls would change."""
+    paths = {path for call in calls for path in paths_changed_by(call, policy)}
+    return await in_thread(partial(_digests, paths)) if paths else {}
+
+
+def _digests(paths: Iterable[str]) -> dict[str, str | None]:
+    found: dict[str, str | None] = {}
+    for path in paths:
+        try:
+            version = hashed_version_at(path, math.inf)
+            found[path] = version and (version.digest or version.kind)
+        except OSError:
+            found[path] = "unreadable"
+    return found

@@ -1,0 +1,64 @@
+"""What this process remembers of recent sessions, so that a turn need not read its history from the store."""
+
+from collections import OrderedDict
+from typing import Any
+
+from attrs import define, field
+
+from ...agent.model_view import ModelView
+from ...agent.requests import AlreadyStored
+from ...config.sessions import SessionSettings
+
+# What the objects of a message take, besides its content, with those that a provider and the request log keep for it.
+_BYTES_PER_MESSAGE = 1000
+
+
+@define
+class CachedSession:
+    """What is kept of a session between turns. `view` is current if nobody has held a lease since `token`."""
+
+    token: int | None = None
+    view: ModelView | None = None
+    # It is made afresh with the view.
+    stored: AlreadyStored = field(factory=AlreadyStored)
+    watcher_state: dict[Any, Any] = field(factory=dict)
+
+    def drop_view(self) -> None:
+        self.view, self.stored = None, AlreadyStored()
+
+    @property
+    def weight(self) -> int:
+        """In bytes. A provider keeps each message encoded too, and base64 adds a third to an image."""
+        if (view := self.view) is None:
+            return 0
+        return 2 * view.weight + view.image_bytes // 3 + len(view.messages) * _BYTES_PER_MESSAGE
+
+
+class SessionCache:
+    """The idle sessions that were used last, bounded by count and by size. A running turn has taken its own out."""
+
+    def __init__(self, settings: SessionSettings) -> None:
+        self._settings = settings
+        self._recent: OrderedDict[str, CachedSession] = OrderedDict()
+        self._weight = 0
+
+    def take(self, session: str) -> CachedSession:
+        cached = self._recent.pop(session, None) or CachedSession()
+        self._weight -= cached.weight
+        return cached
+
+    def keep(self, session: str, cached: CachedSession) -> None:
+        self.take(session)
+        most = self._settings.max_cached_mb * 2**20
+        if cached.weight > most:
+            cached.drop_view()
+        self._recent[session] = cached
+        self._weight += cached.weight
+        while len(self._recent) > self._settings.max_cached or self._weight > most:
+            self.take(next(iter(self._recent)))
+
+    def drop_views(self) -> None:
+        """After an erasure, which may have reached any session."""
+        for cached in self._recent.values():
+            cached.drop_view()
+        self._weight = 0

@@ -1,0 +1,89 @@
+"""A turn, as the host sees it."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Sequence
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypedDict, cast
+
+from ...concurrency import settle
+from ...errors import EthosError
+from ...events import AnyEvent, Audience, audiences_within
+from ...mistakes import check_loop
+from ...providers import Provider
+from ...tools import Approver, Attachment, Clarifier
+from ...tools.turn_result import Output, TurnResult
+
+if TYPE_CHECKING:
+    from .state import RunningTurn
+
+
+class PlainOptions(TypedDict, total=False):
+    """The options of a turn that have no bearing on the type of its result."""
+
+    deps: Any
+    sender: str | None
+    sender_name: str | None
+    steerable_by: Literal["anyone", "sender"]
+    approve: Approver | None
+    clarify: Clarifier | None
+    attachments: Sequence[Attachment]
+    key: str | None
+    model: str | Provider | None
+    instructions: str | None
+
+
+class TurnOptions(PlainOptions, total=False):
+    """What `ask`, `turn` and `call` take besides the message. They hold for that one turn."""
+
+    output: Any
+
+
+class Turn(Generic[Output]):
+    """Enter it to start the turn, and iterate it for events. Leaving the block early cancels the turn."""
+
+    def __init__(self, start: Callable[[], RunningTurn]) -> None:
+        self._start = start
+        self._started: RunningTurn | None = None
+
+    async def __aenter__(self) -> Turn[Output]:
+        if self._started:
+            raise EthosError("A turn runs once. Call session.turn(...) again for another.")
+        self._started = self._start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.cancel()
+        await settle([self._running.task])
+
+    def __aiter__(self) -> AsyncIterator[AnyEvent]:
+        return self.events()
+
+    @property
+    def id(self) -> str:
+        return self._running.id
+
+    @property
+    def result(self) -> TurnResult[Output]:
+        if (result := self._running.result) is None:
+            raise EthosError("The turn is still running. Read its events to the end, or `await turn.wait()`.")
+        return result
+
+    def events(self, audience: Audience = "internal") -> AsyncIterator[AnyEvent]:
+        """The turn's events from its start, for this audience and the narrower ones."""
+        audiences_within(audience)
+        return cast(AsyncIterator[AnyEvent], self._running.journal.feed.read(audience))
+
+    async def wait(self) -> TurnResult[Output]:
+        check_loop(self._running.task.get_loop())
+        await asyncio.wait([self._running.task])
+        return self.result
+
+    def cancel(self) -> None:
+        self._running.cancel()
+
+    @property
+    def _running(self) -> RunningTurn:
+        if self._started is None:
+            raise EthosError("The turn has not started. Use `async with session.turn(...) as turn`.")
+        return self._started

@@ -1,0 +1,64 @@
+"""The parts of a runtime that its turns use."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from attrs import frozen
+
+from ...agent.requests import RequestLog
+from ...config import Config
+from ...errors import ConfigError
+from ...events import Sink
+from ...masking import Masker, Secret
+from ...mistakes import wrong_type
+from ...personality.loading import Personalities
+from ...personality.model import Personality
+from ...providers import Provider
+from ...providers.models import Model, Models
+from ...sandbox.choice import SandboxChoice
+from ...store import Store
+from ...tools import ContextContributor
+from ...tools.dispatcher import Dispatcher
+from ...tools.middleware import MiddlewareChain
+from ..policy import PolicyMaker
+from .cache import SessionCache
+from .queue import TurnQueue
+
+
+@frozen(kw_only=True)
+class Services:
+    """What a Runtime has put together. It lasts as long as the runtime, and holds nothing of any one turn."""
+
+    config: Config
+    home: Path
+    store: Store
+    # Whether the sessions end with the runtime.
+    is_store_transient: bool
+    masker: Masker
+    queue: TurnQueue
+    cache: SessionCache
+    requests: RequestLog
+    personalities: Personalities
+    policies: PolicyMaker
+    dispatcher: Dispatcher
+    middleware: MiddlewareChain
+    sandbox: SandboxChoice
+    models: Models
+    contributors: Sequence[ContextContributor]
+    sinks: Sequence[Sink]
+    # From the Runtime's argument or the environment, both of which outrank a personality.
+    model: str | Provider | None
+
+    def choose_model(self, personality: Personality, wanted: str | Provider | None = None) -> Model:
+        return self.models.resolve(wanted or self.model or personality.model or self.config.model)
+
+    def with_key(self, model: str, key: str | Secret) -> Provider:
+        if not isinstance(model, str):
+            raise wrong_type("model", 'a name such as "openai:gpt-6.1-sol"', model)
+        if not isinstance(key, str | Secret):
+            raise wrong_type("key", "a string or a Secret", key)
+        if isinstance(key, Secret) and key.command:
+            return self.models.with_key(model, key)
+        if not (revealed := (key if isinstance(key, Secret) else Secret(value=key)).reveal()):
+            raise ConfigError("The key is empty. Give one, or name the model alone to use the runtime's own key.")
+        return self.models.with_key(model, revealed)
