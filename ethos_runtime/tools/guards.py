@@ -69,13 +69,9 @@ class Guards:
         approved: bool,
     ) -> None:
         """Returns if the call may run now. One that is `approved` can still be refused, but nobody is asked again."""
-        policy = scope.policy
         _refuse_if_halted(scope)
-        if policy.deny_rules:
-            names = [form.tool for form in _forms(scope, call)]
-            names += [alias for alias, name in ALIASES.items() if name == call.tool]
-            if (rule := policy.denying_rule(names, call.args)) is not None:
-                raise Blocked("deny_rule", f"Blocked by the deny rule {rule!r}.")
+        if (rule := _denying_rule(scope, call)) is not None:
+            raise Blocked("deny_rule", f"Blocked by the deny rule {rule!r}.")
 
         asks: dict[str, str] = {}
         for form in _forms(scope, call):
@@ -86,10 +82,7 @@ class Guards:
                 if verdict.action != "ask":
                     raise Blocked(objection.name, verdict.reason)
                 asks[objection.key] = verdict.reason
-        if policy.approvals and (need := tool.needs_approval) and (why := need(call) if callable(need) else True):
-            asks[""] = why if isinstance(why, str) else f"{tool.name} needs approval"
-        if tool.always_asks and (why := tool.always_asks(call)):
-            asks[f"always {call.id}"] = why  # an asker of its own, so that no earlier answer covers it
+        asks |= _built_in_asks(scope, tool, call)
         if approved:
             asks.clear()
         elif (asks and scope.approve is defer) or scope.plan.keeps_back(tool, from_script=script is not None):
@@ -105,6 +98,21 @@ class Guards:
         if not tool.read_only:
             await scope.recorder.commit()  # after a crash, the log must show that this call began
         _refuse_if_halted(scope)
+
+    def may_pass_unseen(self, scope: Scope) -> bool:
+        """False if some guard must see every file of a script."""
+        return self.watchers.may_ignore and not any(map(scope.middleware.has, ("on_call", "around_call")))
+
+    def passes_unseen(self, scope: Scope, tool: Tool, args: dict[str, Any], script: FromScript) -> bool:
+        """Whether `admit` and `review` would let a read through with no question, and no guard would take note of it.
+
+        It has no effect itself, so it may be asked about a file that the script has not opened.
+        """
+        call = describe_call(scope, tool.name, args, f"{script.parent_id}#ahead", script, tool)
+        if scope.halted.done() or not self.may_pass_unseen(scope):
+            return False
+        is_free = _denying_rule(scope, call) is None and not _built_in_asks(scope, tool, call)
+        return is_free and self.watchers.all_ignore(call)
 
     async def confirm(self, scope: Scope, call: ToolCall, stopwatch: Stopwatch, reason: str) -> None:
         """Ask about a call that is running already. Raises ToolError or MustWait."""
@@ -192,6 +200,24 @@ async def _passes_unchanged(scope: Scope, call: ToolCall, real: ToolResult) -> b
 
     given = await scope.middleware.around_call(call, proceed)
     return not given.is_error and given.value == real.value and (proceeded or call.read_only)
+
+
+def _denying_rule(scope: Scope, call: ToolCall) -> str | None:
+    if not scope.policy.deny_rules:
+        return None
+    names = [form.tool for form in _forms(scope, call)]
+    names += [alias for alias, name in ALIASES.items() if name == call.tool]
+    return scope.policy.denying_rule(names, call.args)
+
+
+def _built_in_asks(scope: Scope, tool: Tool, call: ToolCall) -> dict[str, str]:
+    """The reasons to ask a person that come from no watcher, each under its asker."""
+    asks = {}
+    if scope.policy.approvals and (need := tool.needs_approval) and (why := need(call) if callable(need) else True):
+        asks[""] = why if isinstance(why, str) else f"{tool.name} needs approval"
+    if tool.always_asks and (why := tool.always_asks(call)):
+        asks[f"always {call.id}"] = why  # an asker of its own, so that no earlier answer covers it
+    return asks
 
 
 def _use_the_tool(name: str) -> str:

@@ -76,6 +76,9 @@ class Watcher(Protocol):
     It may also have a `name`, `after_call(call, result)`, `after_refusal(call, result)` and
     `before_request(request)`. Those methods can only halt the turn. A refused call never ran: its tool may not
     exist, and its arguments are unchecked.
+
+    With `ignores(call)` it says of a script's file that it would neither object to the call nor take note of it. Only
+    what every watcher ignores is sent to a sandbox before the script asks.
     """
 
     def before_call(self, call: ToolCall) -> Awaitable[Verdict | None] | Verdict | None:
@@ -125,6 +128,11 @@ class Watchers:
             if isinstance(watcher, type) or not any(hasattr(watcher, method) for method in _METHODS):
                 raise ConfigError(f"{watcher!r} is not a watcher. Give an instance with one of {', '.join(_METHODS)}.")
         self._timeout = timeout
+        self._ignores = [
+            getattr(watcher, "ignores", None)
+            for watcher in watchers
+            if any(hasattr(watcher, method) for method in _METHODS if method != "before_request")
+        ]
         self._methods = {
             method: [
                 (getattr(watcher, "name", type(watcher).__name__), getattr(watcher, method))
@@ -133,6 +141,17 @@ class Watchers:
             ]
             for method in _METHODS
         }
+
+    @property
+    def may_ignore(self) -> bool:
+        return None not in self._ignores
+
+    def all_ignore(self, call: ToolCall) -> bool:
+        try:
+            return all(ignores and ignores(call) is True for ignores in self._ignores)
+        except Exception as error:  # the call then meets the watchers as any other does
+            log.debug("A watcher's `ignores` failed: %s", describe(error))
+            return False
 
     async def consult(self, scope: Scope, method: str, subject: ToolCall | Request, *more: object) -> list[Objection]:
         """Halts come first, then denials, then asks."""

@@ -17,6 +17,9 @@ class Details:
     def __init__(self) -> None:
         self._waiting: dict[tuple[str, str], Preview] = {}
 
+    def ignores(self, call: ToolCall) -> bool:
+        return call.parent_id is not None
+
     def after_call(self, call: ToolCall, result: ToolResult) -> None:
         if call.parent_id or result.is_error:
             return

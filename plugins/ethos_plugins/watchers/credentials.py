@@ -33,6 +33,9 @@ class CredentialRule:
         self._verdict = getattr(Verdict, settings.network_after_credentials)
         self._network_tools = (*_NETWORK_TOOLS, *settings.network_tools)
 
+    def ignores(self, call: ToolCall) -> bool:
+        return not (self._uses_network(call) or self._first_credential(iter([call.args["path"]])))
+
     def before_call(self, call: ToolCall) -> Verdict | None:
         read = call.state.get(self)
         if read is None and call.toolset == "terminal":  # one command can both read and send

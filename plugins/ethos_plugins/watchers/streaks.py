@@ -39,6 +39,9 @@ class StreakRule:
         self._for_model = [_MODEL_LIMIT if limit is None else limit for limit in limits]
         self._for_scripts = [limit or 0 for limit in limits]
 
+    def ignores(self, call: ToolCall) -> bool:
+        return call.parent_id is not None and not any(self._for_scripts)
+
     def before_call(self, call: ToolCall) -> Verdict | None:
         max_identical, max_failures = self._for_scripts if call.parent_id else self._for_model
         if not (max_identical or max_failures):
