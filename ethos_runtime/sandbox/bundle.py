@@ -12,8 +12,9 @@ ENVIRONMENT = {"HOME": "/tmp", "LANG": "C.UTF-8", "OPENBLAS_NUM_THREADS": "1", "
 
 # Each comes after those that it imports.
 _MODULES = (
-    *("framing", "guest.api", "guest.local_tree", "guest.databases", "guest.mirror", "guest.file_hooks"),
-    *("guest.view_link", "guest.child", "guest.python_runner", "guest.cleanup", "guest.limits", "guest.supervisor"),
+    *("framing", "guest.api", "guest.local_tree", "guest.databases", "guest.questions", "guest.mirror"),
+    *("guest.file_hooks", "guest.view_link", "guest.child", "guest.python_runner", "guest.cleanup"),
+    *("guest.limits", "guest.supervisor"),
 )
 
 

@@ -20,6 +20,8 @@ class View(Protocol):
     # Whether the script's own changes can be more than scratch, and whether the script may neither read nor list.
     write: bool
     blind: bool
+    # Whether the host may send listings and files before the script asks for them.
+    looks_ahead: bool
     # The files to copy in before the start.
     files: Sequence[str]
 

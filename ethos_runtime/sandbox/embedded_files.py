@@ -113,6 +113,8 @@ class EmbeddedFiles:
             await self._drive(self._mirror.report("", succeeded=True))
 
     async def aclose(self) -> None:
+        if self._mirror:
+            self._mirror.tree.close()
         if self._folder.is_made:
             await _uninterrupted(self._folder.remove)
 
@@ -128,11 +130,11 @@ class EmbeddedFiles:
     async def _read_small(self, mirror: Mirror, name: str, size: int) -> bytes | None:
         """The bytes of a small placeholder's file, or None if they must be read from the mirror."""
         if name not in self._unplaced and mirror.tree.state(name) == PLACEHOLDER and size <= SMALL_BYTES:
-            incoming = Incoming(mirror.tree.spare_path)
+            incoming = Incoming(mirror.tree.open_spare)
             answer = await self._view.answer({"op": "read", "path": name}, partial(_hand_over, incoming.receive))
             self._unplaced[name] = incoming, answer
             self._unplaced_bytes += len(incoming.data)
-            if not answer.get("fetched") or incoming.spare or self._unplaced_bytes > _UNPLACED_BYTES:
+            if not answer.get("fetched") or incoming.spare is not None or self._unplaced_bytes > _UNPLACED_BYTES:
                 await _uninterrupted(partial(self._place_files, mirror))
         return self._unplaced[name][0].data if name in self._unplaced else None
 
@@ -142,7 +144,7 @@ class EmbeddedFiles:
             name, (incoming, answer) = self._unplaced.popitem()
             self._unplaced_bytes -= len(incoming.data)
             with closing(incoming):
-                mirror.take_file(name, incoming, answer)
+                mirror.take_file(name, incoming, answer, name)
 
     async def _on_path(self, need: str, shown: str, act: Callable[[Path], Any]) -> Any:
         """Make one of the script's paths ready, and give `act` the host's path for it, in a thread."""
@@ -256,7 +258,7 @@ class EmbeddedFiles:
     async def _drive(self, steps: Job) -> Any:
         async def take(data: bytes) -> None:
             if self._mirror:
-                await _hand_over(self._mirror.receive, data)
+                await _hand_over(self._mirror.host.receive, data)
 
         def advance(answer: object) -> tuple[bool, Any]:
             try:

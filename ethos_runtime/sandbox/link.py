@@ -259,7 +259,7 @@ def _order(script: Script) -> dict[str, Any]:
         "args": script.args,
         "keep": script.keep is not None,
         "zone": script.timezone and _zone_settings(script.timezone),
-        "view": view and {"write": view.write, "blind": view.blind, "files": view.files},
+        "view": view and {name: getattr(view, name) for name in ("write", "blind", "looks_ahead", "files")},
     }
 
 

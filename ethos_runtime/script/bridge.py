@@ -79,7 +79,7 @@ class Bridge:
         return self._printed[stream]
 
     def allow_more_time(self) -> None:
-        """A script that was given no limit, and that calls tools or reads files, may take the longest time."""
+        """A script that was given no limit, and that calls tools or uses files, may take the longest time."""
         if self._extends:
             self._extends = False
             self.clock.extend(limits.MAX_TIMEOUT_MS)

@@ -132,7 +132,7 @@ class Scripts:
             guards=self._dispatcher.guards,
             origin=origin,
             write=args.get("write"),
-            on_read=bridge.allow_more_time,
+            on_use=bridge.allow_more_time,
             on_end=bridge.allow_time_to_collect,
         )
         view = calls.view = self._open_view(order)

@@ -20,8 +20,8 @@ class ViewOrder:
     origin: FromScript
     # As run_code's argument: False for a dry run, and None if it was left out.
     write: bool | None
-    # Called when the script reads a file, and when it has ended and its changes are being collected.
-    on_read: Callable[[], None]
+    # Called when the script uses a file or a folder, and when it has ended and its changes are being collected.
+    on_use: Callable[[], None]
     on_end: Callable[[], None]
 
 

@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 from ethos_runtime import Runtime
+from ethos_runtime.sandbox.bubblewrap.programs import find_programs
 from tests.support.machine import bubblewrap_problem, docker_problem
 
 from ._measure import show
@@ -25,17 +26,15 @@ for path in Path("stdlib").rglob("*.py"):
     functions += sum(isinstance(node, ast.FunctionDef) for node in ast.walk(ast.parse(path.read_bytes())))
 print(files, "files,", functions, "functions")
 """
-LISTING_ALONE = """
+WALK = """
 from pathlib import Path
-print(len(list(Path("stdlib").rglob("*.py"))))
+print(len([path for path in Path("project").rglob("*.py") if ".venv" not in path.parts]), "files")
 """
 READING_ALONE = """
 from pathlib import Path
 sizes = [len(path.read_bytes()) for path in Path("stdlib").rglob("*.py")]
 print(len(sizes), "files,", sum(sizes), "bytes")
 """
-# The host answers this at once, with no guard and no file.
-ROUND_TRIPS = "for _ in range({}): ethos.describe('none')"
 LOG_LINES = r"""
 import collections, re
 pattern, counts = re.compile(r"ERROR (\w+) took (\d+)"), collections.Counter()
@@ -44,6 +43,12 @@ for line in open("app.log"):
         counts[found[1]] += int(found[2])
 print(sorted(counts.items()))
 """
+JOBS = {
+    "rglob over 30,000 entries": (WALK, 4),
+    "ast over the standard library": (SYNTAX_TREES, 1.25),
+    "only reading those files": (READING_ALONE, None),
+    "a regex over each line of a 50 MB log": (LOG_LINES, 2.5),
+}
 
 
 def lay_out(work, log_bytes=50_000_000):
@@ -55,18 +60,30 @@ def lay_out(work, log_bytes=50_000_000):
     (work / "app.log").write_text(block * (log_bytes // len(block) + 1))
 
 
-def plain_python(code, work):
-    return subprocess.check_output([sys.executable, "-I", "-c", code], cwd=work, text=True).strip()
+def lay_out_project(work, entries=30_000):
+    """A small project beside its virtual environment, with ten entries in each folder, as such trees have."""
+    folders = [work / "project/src", work / "project/.venv"]
+    for number in range(entries):
+        if number % 10 == 0:
+            folders.append(folders[0 if number < 300 else 1 if number < 600 else 32 + number // 80] / f"part{number}")
+            folders[-1].mkdir(parents=True)
+        else:
+            (folders[-1] / f"module{number}.{'py' if number % 2 else 'pyc'}").write_text("x = 1\n")
 
 
-async def compare(runtime, work, label, code, target):
+def plain_python(code, work, python=sys.executable):
+    return subprocess.check_output([python, "-I", "-c", code], cwd=work, text=True).strip()
+
+
+async def compare(runtime, work, python, label, code, target):
     """The two take turns, so that both meet the same load."""
     plain, ours = [], []
     for _ in range(ROUNDS):
         start = time.perf_counter()
-        expected = plain_python(code, work)
+        expected = plain_python(code, work, python)
         middle = time.perf_counter()
-        result = await runtime.run_script(code)
+        result = await runtime.run_script(code, session="s")
+        await runtime.run_script("", session="s")  # it waits for the clean-up, which so counts too
         ours.append(time.perf_counter() - middle)
         plain.append(middle - start)
         assert result.text == expected, result.text
@@ -74,40 +91,21 @@ async def compare(runtime, work, label, code, target):
     show(f"  the same script ({result.text[:30]})", statistics.median(ours) * 1000, baseline, target)
 
 
-async def cost_per_file(runtime, sandbox, files):
-    """What listing and reading add to an empty script, beside the round trip that no read can do without."""
-    scripts = {"empty": "", "trips": ROUND_TRIPS.format(files), "list": LISTING_ALONE, "read": READING_ALONE}
-    times = {name: [] for name in scripts}
-    for _ in range(ROUNDS):
-        for name, code in scripts.items():
-            await runtime.run_script("")  # it waits for the clean-up after the last script
-            start = time.perf_counter()
-            result = await runtime.run_script(code)
-            times[name].append((time.perf_counter() - start) * 1000 / files)
-            assert not result.is_error, result.text
-    took = {name: statistics.median(rounds) for name, rounds in times.items()}
-    show(f"{sandbox}: a bare round trip to the host", trip := took["trips"] - took["empty"])
-    show("  listing, for each file", took["list"] - took["empty"])
-    show("  reading a listed file", took["read"] - took["list"], trip)
-
-
 async def measure(folder):
     (work := folder / "work").mkdir()
     lay_out(work)
-    async with Runtime(workspace=work, home=folder / "home", config={}, sandbox="docker") as runtime:
-        for _ in range(2):
-            await runtime.run_script("")
-        await compare(runtime, work, "ast over the standard library", SYNTAX_TREES, 1.5)
-        await compare(runtime, work, "only reading those files", READING_ALONE, None)
-        await compare(runtime, work, "a regex over each line of a 50 MB log", LOG_LINES, 2.5)
-    files = int(plain_python(LISTING_ALONE, work))
-    for sandbox in ("docker", "embedded") if bubblewrap_problem() else ("docker", "bubblewrap", "embedded"):
+    lay_out_project(work)
+    # Each sandbox is compared with the interpreter that it runs. The offline image has ours.
+    for sandbox, python in {"docker": sys.executable, "bubblewrap": find_programs().python.executable}.items():
+        print(f"\nOn {sandbox}")
         async with Runtime(workspace=work, home=folder / "home", config={}, sandbox=sandbox) as runtime:
-            await cost_per_file(runtime, sandbox, files)
+            await runtime.run_script("", session="s")
+            for label, (code, target) in JOBS.items():
+                await compare(runtime, work, python, label, code, target)
 
 
 def main():
-    if problem := docker_problem():
+    if problem := docker_problem() or bubblewrap_problem():
         raise SystemExit(problem)
     with tempfile.TemporaryDirectory() as folder:
         asyncio.run(measure(Path(folder)))

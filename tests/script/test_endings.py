@@ -172,3 +172,17 @@ async def main():
 asyncio.run(main())
 """
     assert [subprocess.run([sys.executable, "-c", program]).returncode for _ in range(8)] == [0] * 8
+
+
+@pytest.mark.parametrize(
+    ("personality", "use"),
+    [("engineer", "open('a', 'w')"), ("engineer", "os.listdir('.')"), ("assistant", "open('a', 'w')")],
+)
+async def test_any_use_of_a_file_raises_the_time_limit(open_runtime, sandbox, monkeypatch, personality, use):
+    raised = []
+    monkeypatch.setattr("ethos_runtime.script.clock.Clock.extend", lambda _, limit_ms: raised.append(limit_ms))
+    runtime = await open_runtime(sandbox=sandbox, personality=personality)
+    await runtime.run_script("import os")
+    assert raised == []
+    await runtime.run_script(f"import os\n{use}")
+    assert raised[0] == 300_000

@@ -157,7 +157,7 @@ async def test_a_change_under_git_needs_approval_and_deleting_needs_remove(open_
         "os.mkfifo('pipe')",
         "open('out-link', 'w').write('x')",
         "os.makedirs('.ethos-state', exist_ok=True); open('.ethos-state/x', 'w')",
-        "os.rename('ok', 'out-link')",
+        "os.rename('ok', '../outside/key')",
     ],
 )
 async def test_nothing_is_written_that_the_tools_could_not_write(open_runtime, workspace, tmp_path, code):

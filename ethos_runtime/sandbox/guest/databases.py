@@ -18,6 +18,10 @@ def database_of(name: str) -> str:
     return name.rpartition("-")[0] if name.endswith(COMPANIONS) else name
 
 
+def is_part_of_database(name: str, content: bytes) -> bool:
+    return name.endswith(COMPANIONS) or content.startswith(_HEADER)
+
+
 def is_database(path: str) -> bool:
     try:
         with open(path, "rb") as file:

@@ -7,24 +7,27 @@ no audit event and others leave out the folder that a path is relative to.
 from __future__ import annotations
 
 import _socket
-import contextlib
 import errno
+import json
 import os
 import stat
 import sys
-from functools import partial, update_wrapper
+from bisect import bisect_left
+from functools import lru_cache, partial, update_wrapper
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import spec_from_file_location
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Generator, Iterator
 
 from .databases import COMPANIONS
 from .local_tree import MAX_CHANGED_FILES, OPENS_PER_TALLY, ROOT, shown_mode
 
 ADDRESS = "\0ethos-view"
 MAX_MESSAGE = 1 << 15
+# Holds the answer to the latest "names". The supervisor removes it when the answers so far may be out of date.
+NAMES_FILE = "/sandbox/.names"
 
 _STARTS_A_PROGRAM = {"subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "_posixsubprocess.fork_exec"}
-_EVENTS = frozenset({"open", "sqlite3.connect", *_STARTS_A_PROGRAM})
+_EVENTS = frozenset({"open", "os.fork", "sqlite3.connect", *_STARTS_A_PROGRAM})
 # Only tracebacks look for these.
 _NOT_FILES = ("<string>", "<unknown>", "<stdin>", "<fstring>", "<frozen ", "<_ethos")
 # For each function of `os`: its path arguments, each with what must be done first and the keyword of its folder.
@@ -33,10 +36,9 @@ _NEEDS: dict[str, list[Any]] = {
     "listxattr": [("path", "stat", None)],
     "chdir": [("path", "stat", None)],
     "readlink": [("path", "lstat", "dir_fd")],
-    "listdir": [("path", "list", None)],
-    "rmdir": [("path", "list", "dir_fd")],
-    "remove": [("path", "lstat", "dir_fd")],
-    "unlink": [("path", "lstat", "dir_fd")],
+    "rmdir": [("path", "remove_folder", "dir_fd")],
+    "remove": [("path", "remove", "dir_fd")],
+    "unlink": [("path", "remove", "dir_fd")],
     "mkdir": [("path", "create", "dir_fd")],
     "chmod": [("path", "read", "dir_fd")],
     "chown": [("path", "read", "dir_fd")],
@@ -47,19 +49,34 @@ _NEEDS: dict[str, list[Any]] = {
     "link": [("src", "read", "src_dir_fd"), ("dst", "create", "dst_dir_fd")],
 }
 
-_stat, _lstat, _readlink = os.stat, os.lstat, os.readlink
+# For each test of os.path, whether it is true of a folder (0) and of a file (1).
+_TESTS = {"isdir": (0,), "isfile": (1,), "exists": (0, 1), "islink": ()}
+
+_stat, _lstat, _readlink, _access_as_is = os.stat, os.lstat, os.readlink, os.access
 # True only while a script that has a view runs.
 active = False
 has_written = False
 _opened_for_writing = 0
 # Once the script has made a link, a path in /tmp can lead into the view.
 _has_linked = False
+# Until the script changes something, its walks are answered from the host's names, and nothing is placed for them.
+_walks_by_name = False
+# By the folder's absolute path, the names of its folders, files and links.
+_names: dict[str, list[list[str]]] = {}
+_CHANGES_NOTHING = ("stat", "lstat", "read", "list")
+
+
+def begin(view: dict[str, Any] | None) -> None:
+    """Before each script."""
+    global active, _walks_by_name
+    active, _walks_by_name = view is not None, bool(view and view["looks_ahead"])
+    _names.clear()
 
 
 def installer() -> Callable[[], None]:
     """The supervisor makes the wrappers once, and each script's process only has to put them in place."""
     hooks = {name: partial(_prepared, paths) for name, paths in _NEEDS.items()}
-    hooks.update(access=partial(_access), symlink=partial(_symlink))
+    hooks.update(listdir=partial(_listdir), access=partial(_access), symlink=partial(_symlink))
     hooks.update(open=partial(_open), scandir=partial(_scandir), stat=partial(_status), lstat=partial(_status))
     wrappers = {}
     for name, hook in hooks.items():
@@ -70,8 +87,11 @@ def installer() -> Callable[[], None]:
             if original in supporting:
                 supporting.add(wrappers[name])
 
+    tests = {name: partial(_test, getattr(os.path, name), kinds) for name, kinds in _TESTS.items()}
+
     def install() -> None:
         sys.addaudithook(_audit)
+        vars(os.path).update(tests)
         vars(os).update(wrappers)
         sys.path.append(ROOT)
         sys.path_hooks.insert(0, _Finder)
@@ -80,6 +100,7 @@ def installer() -> Callable[[], None]:
 
 
 def prepare(need: str, path: Any, folder: int | None = None) -> None:
+    global _walks_by_name
     if not active or isinstance(path, int):
         return
     try:
@@ -94,8 +115,10 @@ def prepare(need: str, path: Any, folder: int | None = None) -> None:
     if ".." in given and not _in_view(plain):
         if _in_view(start) and not os.access(plain, os.F_OK):
             raise PermissionError(errno.EACCES, "This path is outside the workspace", path)
-    elif _may_lead_in(plain) and not _is_ready(need, absolute):
-        _ask(need, absolute, path)
+    elif _may_lead_in(plain):
+        _walks_by_name = _walks_by_name and need in _CHANGES_NOTHING
+        if not _is_ready(need, absolute):
+            _ask(need, absolute, path)
 
 
 def _may_lead_in(absolute: str) -> bool:
@@ -111,10 +134,10 @@ def _is_ready(need: str, absolute: str) -> bool:
     if need in ("move", "move_onto", "append"):
         return False
     try:
-        mode = (_lstat if need in ("lstat", "create") else _stat)(absolute).st_mode
+        mode = (_lstat if need in ("lstat", "remove", "create") else _stat)(absolute).st_mode
     except OSError:  # a name that a listed folder lacks is free
         return need == "create" and _is_ready("list", os.path.dirname(absolute.rstrip("/")))
-    return need in ("stat", "lstat", "create") or bool(mode & stat.S_IRUSR)
+    return need in ("stat", "lstat", "remove", "create") or bool(mode & stat.S_IRUSR)
 
 
 def _ask(need: str, absolute: str, path: Any) -> None:
@@ -134,15 +157,19 @@ def _ask(need: str, absolute: str, path: Any) -> None:
 
 
 def _audit(event: str, args: tuple[Any, ...]) -> None:
+    global _walks_by_name
     if event not in _EVENTS or not active:
         return
     if event == "open":
         # With no mode it is os.open, which is wrapped.
         if args[1] is not None and not (isinstance(args[0], str) and args[0].startswith(_NOT_FILES)):
             _before_open(args[0], args[2])
+    elif event == "os.fork":
+        _walks_by_name = False  # neither process would know of the other's changes
     elif event == "sqlite3.connect":
         _before_sqlite(os.fsdecode(args[0]))
     else:
+        _walks_by_name = False
         _ask("tree", ROOT, None)
 
 
@@ -214,7 +241,7 @@ def _status(original: Callable[..., os.stat_result], path: Any, **options: Any) 
 
 def _unlocked(status: os.stat_result) -> os.stat_result:
     """A placeholder with the mode and the size on disk of the file that it stands for."""
-    if status.st_mode & stat.S_IRUSR or not active or status.st_dev != _stat(ROOT).st_dev:
+    if status.st_mode & stat.S_IRUSR or not active or status.st_dev != _device():
         return status
     pickled: Any = status.__reduce__()
     fields, named = pickled[1]
@@ -222,10 +249,68 @@ def _unlocked(status: os.stat_result) -> os.stat_result:
     return os.stat_result((shown_mode(status.st_mode), *fields[1:]), {**named, "st_blocks": blocks})
 
 
+@lru_cache(maxsize=None)
+def _device() -> int:
+    return _stat(ROOT).st_dev
+
+
+def _listdir(original: Callable[..., Any], path: Any = None) -> Any:
+    if names := _names_in(path):
+        return [name for kind in names for name in kind]
+    prepare("list", "." if path is None else path)
+    return original(path)
+
+
 def _scandir(original: Callable[..., Any], path: Any = None) -> Any:
+    if names := _names_in(path):
+        folder = os.path.join("." if path is None else path, "")
+        return _Entries(kind(name, folder + name) for kind, some in zip(_KINDS, names) for name in some)
     prepare("list", "." if path is None else path)
     entries = original(path)
-    return _Entries(entries) if active and not isinstance(path, int) and _is_viewed(path or ".") else entries
+    if active and not isinstance(path, int) and _is_viewed(path or "."):
+        return _Entries((_entry_for(entry) for entry in entries), entries.close)
+    return entries
+
+
+def _test(original: Callable[[Any], bool], true_of: tuple[int, ...], /, path: Any) -> bool:
+    """A function of os.path. os.walk puts one to each folder, and the names that the walk has got can answer it."""
+    if _names and isinstance(path, str) and (absolute := _as_walked(path)):
+        folder, _, name = absolute.rpartition("/")
+        for kind, some in enumerate(_names.get(folder, ())[:2] if path.endswith(name) else ()):
+            if (at := bisect_left(some, name)) < len(some) and some[at] == name:
+                return kind in true_of
+    return original(path)
+
+
+def _as_walked(path: Any) -> str | None:
+    """The key for a path in `_names`, unless those cannot be relied on for it."""
+    if not (active and _walks_by_name and isinstance(path, (str, os.PathLike))):
+        return None
+    if not (isinstance(given := os.fspath(path), str) and given) or ".." in given or "\0" in given:
+        return None
+    if _names and not _access_as_is(NAMES_FILE, os.F_OK):
+        _names.clear()
+    try:
+        return os.path.abspath(given)
+    except OSError:  # the working folder has gone
+        return None
+
+
+def _names_in(path: Any) -> list[list[str]] | None:
+    """None if the folder must be listed in the usual way."""
+    if (absolute := _as_walked("." if path is None else path)) is None:
+        return None
+    try:
+        if absolute not in _names and _in_view(absolute) and not _is_ready("list", absolute):
+            _ask("names", absolute, path)
+            with open(NAMES_FILE, "rb") as file:
+                asked, names = json.load(file)
+            _names.update((f"{ROOT}/{folder}".rstrip("/"), inside) for folder, inside in names.items())
+            if absolute != f"{ROOT}/{asked}".rstrip("/"):  # it leads through a link, or another thread has asked since
+                return None
+    except OSError:  # the usual way reports it
+        return None
+    return _names.get(absolute)
 
 
 def _is_viewed(path: Any) -> bool:
@@ -233,8 +318,10 @@ def _is_viewed(path: Any) -> bool:
 
 
 class _Entries:
-    def __init__(self, entries: Any) -> None:
-        self._entries, self.close = entries, entries.close
+    """What os.scandir gives."""
+
+    def __init__(self, entries: Generator[_Entry, None, None], close: Callable[[], None] | None = None) -> None:
+        self._entries, self.close = entries, close or entries.close
 
     def __enter__(self) -> _Entries:
         return self
@@ -243,38 +330,79 @@ class _Entries:
         self.close()
 
     def __iter__(self) -> Iterator[_Entry]:
-        return self
+        return self._entries
 
     def __next__(self) -> _Entry:
-        return _Entry(next(self._entries))
+        return next(self._entries)
 
 
 class _Entry:
-    """An os.DirEntry that goes through our hooks. The real one would keep a placeholder's status."""
+    """An os.DirEntry that goes through our hooks, where the real one would see a placeholder. It may be a link."""
 
-    def __init__(self, entry: os.DirEntry[Any]) -> None:
-        self._entry, self.name, self.path = entry, entry.name, entry.path
-        self.is_dir, self.is_file, self.is_symlink = entry.is_dir, entry.is_file, entry.is_symlink
-        if entry.is_symlink():
-            with contextlib.suppress(OSError):
-                prepare("stat", entry.path)
+    __slots__ = ("name", "path")
+
+    def __init__(self, name: Any, path: Any) -> None:
+        self.name, self.path = name, path
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
         """For isinstance."""
         return os.DirEntry
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._entry, name)
-
     def __fspath__(self) -> Any:
         return self.path
 
     def __repr__(self) -> str:
-        return repr(self._entry)
+        return f"<DirEntry {self.name!r}>"
 
     def stat(self, *, follow_symlinks: bool = True) -> os.stat_result:
         return os.stat(self.path, follow_symlinks=follow_symlinks)
+
+    def inode(self) -> int:
+        return os.lstat(self.path).st_ino
+
+    def is_dir(self, *, follow_symlinks: bool = True) -> bool:
+        return os.path.isdir(self.path) and (follow_symlinks or not self.is_symlink())
+
+    def is_file(self, *, follow_symlinks: bool = True) -> bool:
+        return os.path.isfile(self.path) and (follow_symlinks or not self.is_symlink())
+
+    def is_symlink(self) -> bool:
+        return os.path.islink(self.path)
+
+    def is_junction(self) -> bool:
+        return False
+
+
+class _FileEntry(_Entry):
+    __slots__ = ()
+
+    def is_dir(self, *, follow_symlinks: bool = True) -> bool:
+        return False
+
+    def is_file(self, *, follow_symlinks: bool = True) -> bool:
+        return True
+
+    def is_symlink(self) -> bool:
+        return False
+
+
+class _FolderEntry(_FileEntry):
+    __slots__ = ()
+
+    def is_dir(self, *, follow_symlinks: bool = True) -> bool:
+        return True
+
+    def is_file(self, *, follow_symlinks: bool = True) -> bool:
+        return False
+
+
+_KINDS = (_FolderEntry, _FileEntry, _Entry)
+
+
+def _entry_for(real: os.DirEntry[Any]) -> _Entry:
+    is_folder, is_file = real.is_dir(follow_symlinks=False), real.is_file(follow_symlinks=False)
+    return (_FolderEntry if is_folder else _FileEntry if is_file else _Entry)(real.name, real.path)
 
 
 class _Finder:

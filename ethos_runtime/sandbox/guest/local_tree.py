@@ -47,28 +47,37 @@ def shown_mode(mode: int) -> int:
 
 
 class Incoming:
-    """A file's bytes on their way from the host: in `data` while they are few, and then in a file at `spare`."""
+    """A file's bytes on their way from the host: in `data` while they are few, and then in a file with no name."""
 
-    def __init__(self, spare_path: Callable[[], str]) -> None:
-        self._spare_path = spare_path
-        self.data, self.spare = b"", ""
+    def __init__(self, open_spare: Callable[[], int]) -> None:
+        self._open_spare = open_spare
+        self.data = b""
+        self.spare: int | None = None
         self.failure: OSError | None = None
 
     def receive(self, more: bytes) -> None:
         self.data += more
-        if self.spare or len(self.data) > SMALL_BYTES:
-            self.spare = self.spare or self._spare_path()
+        if self.spare is not None or len(self.data) > SMALL_BYTES:
             data, self.data = self.data, b""
             try:
-                with open(self.spare, "ab") as file:
-                    file.write(data)
+                self.spare = self._open_spare() if self.spare is None else self.spare
+                _write_at(self.spare, data, os.fstat(self.spare).st_size)
             except OSError as error:
                 self.failure = error
 
+    def move_to(self, descriptor: int) -> None:
+        """From its end backwards, so that a large file never takes its room twice."""
+        _write_at(descriptor, self.data, 0)
+        if self.spare is not None:
+            for offset in reversed(range(0, os.fstat(self.spare).st_size, SMALL_BYTES)):
+                piece = os.pread(self.spare, SMALL_BYTES, offset)
+                os.ftruncate(self.spare, offset)
+                _write_at(descriptor, piece, offset)
+
     def close(self) -> None:
-        if self.spare:
-            with contextlib.suppress(OSError):
-                os.unlink(self.spare)
+        if self.spare is not None:
+            os.close(self.spare)
+            self.spare = None
 
 
 class LocalTree:
@@ -77,9 +86,9 @@ class LocalTree:
     def __init__(self, root: str) -> None:
         self.root, self._started_ns = root, time.time_ns()
         self.placed: dict[str, Placed] = {}
-        # Files that the script opened to add to. Once dropped, each is kept here, with its fingerprint.
+        # Files that the script opened to add to. Once dropped, each is kept open here, with its fingerprint.
         self.appended: set[str] = set()
-        self._dropped: list[tuple[str, str, tuple[int, ...]]] = []
+        self._dropped: list[tuple[str, int, tuple[int, ...]]] = []
         # The name that each inode was placed under. Where inodes are used again, a freed one must be taken out.
         self.placed_as: dict[int, str] = {}
         os.mkdir(root)
@@ -97,36 +106,30 @@ class LocalTree:
                 new.update([entry[0] for entry in inside if self._place(*entry)])
         return new
 
-    def fill(self, entry: list[Any], incoming: Incoming) -> None:
-        """Turn a placeholder into the file that has been fetched."""
+    def fill(self, entry: list[Any], incoming: Incoming, at: str) -> None:
+        """Turn a placeholder into the file that has been fetched. The script may have moved it to another name."""
         name, _, size, mtime_ns, mode = entry
-        local = self.local(name)
-        os.chmod(incoming.spare or local, stat.S_IWUSR)  # nobody can read it until it is whole
-        if incoming.spare:
-            with self._times_kept(os.path.dirname(name)):
-                os.rename(incoming.spare, local)
-        descriptor = os.open(local, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        before = os.lstat(self.local(at))
+        descriptor = self._open_placeholder(at)
         try:
-            data = incoming.data
-            while data:
-                data = data[os.write(descriptor, data) :]
+            incoming.move_to(descriptor)
             os.ftruncate(descriptor, size)
             self._note(name, FILE, _stamp(descriptor, mode | stat.S_IRUSR, mtime_ns))
         except OSError as error:
-            self.drop(name)
-            self.place([entry])
+            os.ftruncate(descriptor, 0)
+            os.ftruncate(descriptor, before.st_size)
+            self._note(name, PLACEHOLDER, _stamp(descriptor, stat.S_IMODE(before.st_mode), before.st_mtime_ns - 1))
             raise no_room(error) from None
         finally:
             os.close(descriptor)
 
-    def truncate(self, name: str) -> None:
+    def truncate(self, name: str, at: str) -> None:
         """Make a placeholder an empty file, which counts as changed."""
-        local = self.local(name)
-        mode = stat.S_IMODE(shown_mode(os.lstat(local).st_mode))
+        mode = stat.S_IMODE(shown_mode(os.lstat(self.local(at)).st_mode))
         if not mode & stat.S_IWUSR:
             raise OSError(errno.EACCES, "This file is read-only")
-        os.unlink(local)
-        descriptor = os.open(local, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
+        descriptor = self._open_placeholder(at)
+        os.ftruncate(descriptor, 0)
         os.fchmod(descriptor, mode)
         self._note(name, FILE, (os.fstat(descriptor).st_ino,))
         os.close(descriptor)
@@ -139,19 +142,27 @@ class LocalTree:
                 os.rmdir(self.local(name))
             elif name in self.appended:
                 self.appended.remove(name)
-                os.rename(self.local(name), aside := self.spare_path())
-                self._dropped.append((name, aside, _fingerprint(os.lstat(aside))))
+                descriptor = os.open(self.local(name), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+                os.unlink(self.local(name))
+                self._dropped.append((name, descriptor, _fingerprint(os.fstat(descriptor))))
             else:
                 os.unlink(self.local(name))
 
-    def spare_path(self) -> str:
-        """Beside the tree, on the same file system."""
-        return f"{self.root}-{os.urandom(8).hex()}"
+    def open_spare(self) -> int:
+        """A file with no name, on the tree's file system."""
+        with self._times_kept(""):
+            descriptor = os.open(path := self.local(os.urandom(8).hex()), os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+            os.unlink(path)
+        return descriptor
+
+    def close(self) -> None:
+        while self._dropped:
+            os.close(self._dropped.pop()[1])
 
     def refuse_lost_writes(self) -> None:
         """Raises OSError if some of what the script wrote may not be in the tree."""
-        for name, aside, fingerprint in self._dropped:
-            if _fingerprint(os.lstat(aside)) != fingerprint:
+        for name, descriptor, fingerprint in self._dropped:
+            if _fingerprint(os.fstat(descriptor)) != fingerprint:
                 raise OSError(errno.EIO, f"{name} changed on the host while it was open. Close it before a tool's call")
         # A write that fails as its file is closed raises nothing, and leaves the file short.
         if not os.statvfs(self.root).f_bavail:
@@ -245,7 +256,17 @@ class LocalTree:
         return os.path.isdir(self.local(nearest)) or self.is_placeholder(nearest)  # a link out of reach is one
 
     def is_placeholder(self, name: str) -> bool:
-        return self.state(name) == PLACEHOLDER and self.status_if_untouched(name) is not None
+        return self.state(name) == PLACEHOLDER and self.placeholder_at(name) == name
+
+    def placeholder_at(self, name: str) -> str | None:
+        """The host's name for the file that a placeholder stands for, which is another if the script has moved it."""
+        try:
+            status = os.lstat(self.local(name))
+            origin = self.placed_as[status.st_ino]
+        except (KeyError, OSError):
+            return None
+        placed = self.placed[origin]
+        return origin if placed.state == PLACEHOLDER and _was_only_moved(placed, status) else None
 
     def status_if_untouched(self, name: str) -> os.stat_result | None:
         """The status of a file or placeholder that is still as we placed it."""
@@ -260,12 +281,29 @@ class LocalTree:
 
     def name(self, path: str, *, follow: bool = True) -> str | None:
         """The path below the root, with links resolved. None if it is elsewhere."""
+        if path.startswith(f"{self.root}/") and self._is_plain(name := path[len(self.root) + 1 :]):
+            return name
         folder, last = os.path.split(path)
         real = os.path.realpath(path) if follow or last in ("", ".", "..") else f"{os.path.realpath(folder)}/{last}"
         return real[len(self.root) + 1 :] if f"{real}/".startswith(f"{self.root}/") else None
 
     def local(self, name: str) -> str:
         return f"{self.root}/{name}" if name else self.root
+
+    def _is_plain(self, name: str) -> bool:
+        """Whether a name has no link and no dots in it. Most have none, and this is far quicker than resolving it."""
+        local = self.root
+        for part in (parts := name.split("/")):
+            try:
+                if stat.S_ISLNK(os.lstat(local := f"{local}/{part}").st_mode):
+                    return False
+            except OSError:
+                break
+        return {"", ".", ".."}.isdisjoint(parts)
+
+    def _open_placeholder(self, name: str) -> int:
+        os.chmod(self.local(name), stat.S_IWUSR)  # nobody can read it until it is whole
+        return os.open(self.local(name), os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
 
     def _place(self, name: str, kind: str, content: Any = 0, mtime_ns: int = 0, mode: int = _FOLDER_MODE) -> bool:
         """`content` is a file's size, or the name that a link leads to."""
@@ -329,11 +367,12 @@ class LocalTree:
         return [change for change in changes if change.get("origin") != change["path"]]
 
     def _trace(self, change: dict[str, Any], status: os.stat_result, origin: str) -> None:
-        state, fingerprint = self.placed[origin]
+        state, fingerprint = placed = self.placed[origin]
         is_untouched = _fingerprint(status)[:3] == fingerprint[:3]
         is_sparse = status.st_blocks * 512 < status.st_size
         is_same_folder = (state, change["kind"]) == (FOLDER, "folder") and _has_mode(status, fingerprint[1])
-        if state in (PLACEHOLDER, LINK) and is_untouched and status.st_mode == fingerprint[4]:
+        # A file that was fetched under its new name has not been touched since, so it has its very fingerprint.
+        if _was_only_moved(placed, status) if state in (PLACEHOLDER, LINK) else fingerprint == _fingerprint(status):
             change.update(kind="moved", origin=origin)
         elif state == PLACEHOLDER and (is_untouched or is_sparse):
             change["kind"] = "unfetched"
@@ -375,6 +414,17 @@ def _change_to_folder(placed: Placed, status: os.stat_result) -> str | None:
     if placed.state == UNLISTED and (status.st_ino != inode or status.st_mode & stat.S_IRUSR):
         return "unfetched"  # moved away or unlocked, it has passed for an empty one
     return "folder_mode" if status.st_ino == inode and not _has_mode(status, mode) else None
+
+
+def _was_only_moved(placed: Placed, status: os.stat_result) -> bool:
+    """A rename changes nothing of a fingerprint but the time of the last change."""
+    return placed.fingerprint[:3] == _fingerprint(status)[:3] and placed.fingerprint[4] == status.st_mode
+
+
+def _write_at(descriptor: int, data: bytes, offset: int) -> None:
+    while data:
+        written = os.pwrite(descriptor, data, offset)
+        data, offset = data[written:], offset + written
 
 
 def _has_mode(folder: os.stat_result, mode: int) -> bool:

@@ -1,23 +1,34 @@
 """Fills in a script's copy of the workspace by asking the host, and only as far as the script looks.
 
-The methods that need the host are generators. They yield a question and are sent its answer; any bytes that come
-with the answer go to `receive` first. This lets the supervisor and the embedded sandbox drive the same code. None of
-it is a security boundary: the host checks every question and every change.
+Its methods are generators, as `questions.py` describes. None of it is a security boundary: the host checks every
+question and every change.
 """
 
 from __future__ import annotations
 
 import contextlib
 import errno
-import json
+import itertools
 import os
 from collections import deque
-from typing import Any, Callable, Dict, Generator
+from typing import Any, Callable
 
 from . import databases
-from .local_tree import FILE, FOLDER, MAX_CHANGED_FILES, UNLISTED, Incoming, LocalTree, folders_above, join, no_room
+from .local_tree import (
+    FILE,
+    FOLDER,
+    MAX_CHANGED_FILES,
+    SMALL_BYTES,
+    UNLISTED,
+    Incoming,
+    LocalTree,
+    folders_above,
+    join,
+    no_room,
+)
+from .questions import Asking, Questions, checked
 
-Steps = Generator[Dict[str, Any], Dict[str, Any], None]
+Steps = Asking[None]
 _MAX_LINKS = 40
 # How much of the tree is listed for a program that cannot ask for itself.
 _TREE_ENTRIES = 25_000
@@ -25,24 +36,25 @@ _CHANGES_PER_MESSAGE = 500
 
 
 class Mirror:
-    def __init__(self, root: str, *, write: bool, blind: bool) -> None:
+    def __init__(self, root: str, *, write: bool, blind: bool, looks_ahead: bool = False) -> None:
         """`blind` is for a personality that may neither read nor list: all that it has is a scratch folder."""
         self.tree, self._write, self._blind = LocalTree(root), write, blind
         self._copied_in: list[str] = []
         self._shows_tree = False
         # What each database that came with a log held at that time.
         self._database_digests: dict[str, str] = {}
-        self.receive: Callable[[bytes], object] = len
+        self.host = Questions(looks_ahead=looks_ahead)
+        # Where Python has walked by names alone, and so may go on to look at many of those.
+        self._walked: set[str] = set()
+        # For each listed folder, the names that the host had in it, in lower case.
+        self._listings: dict[str, set[str]] = {}
+        # The folders that the script has made where the host had nothing.
+        self._made: set[str] = set()
 
     def prepare(self, need: str, path: str) -> Steps:
         """Make an absolute path ready for what the script is about to do to it. Raises OSError if it may not."""
         if need == "tally":
             self.refuse_too_many_changes()
-            return
-        listed = path[len(self.tree.root) + 1 :]
-        # The usual case is a read of a listed file by its own name, which leaves no link to resolve.
-        is_usual = need == "read" and path == self.tree.local(listed) and self.tree.is_placeholder(listed)
-        if is_usual and (yield from self._fetch(listed)):
             return
         parts = path.split("/") if ".." in path else []
         for index, part in enumerate(parts):
@@ -53,6 +65,8 @@ class Mirror:
             "lstat": lambda path: self._stat(path, follow=False),
             "read": self._read,
             "list": self._list,
+            "remove": lambda path: self._stat(path, follow=False),
+            "remove_folder": self._list,
             "create": self._create,
             "append": self._append,
             "truncate": self._truncate,
@@ -68,16 +82,27 @@ class Mirror:
             message = f"One script may change {MAX_CHANGED_FILES:,} files. Split the work across scripts"
             raise OSError(errno.EFBIG, message)
 
-    def take_file(self, name: str, incoming: Incoming, answer: dict[str, Any]) -> bool:
-        """Put the host's answer to a read in place. True if it came with the file."""
-        trail, fetched = _checked(answer)["trail"], answer["fetched"]
+    def names(self, path: str) -> Asking[tuple[str, bytes]]:
+        """For a walk: a folder's name, and `Questions.names` for it. No placeholder is made."""
+        yield from self._stat(path, by_listing=False)
+        name = self.tree.name(path)
+        if name is None or self.tree.state(name) != UNLISTED:
+            return "", b""
+        self._walked.add(name)
+        return name, (yield from self.host.names(name))
+
+    def take_file(self, name: str, incoming: Incoming, answer: dict[str, Any], at: str) -> bool:
+        """Put the host's answer to a read in place, where the script now has that file. True if the file came."""
+        trail, fetched = checked(answer)["trail"], answer["fetched"]
         if incoming.failure:
             raise no_room(incoming.failure)
+        if not fetched and at != name:
+            raise OSError(errno.ENOENT, f"{name} is no longer on the host")
         if not fetched and self.tree.is_placeholder(name):
             self.tree.drop(name)  # the host no longer has it
         self.tree.place(trail)
-        if fetched and self.tree.is_placeholder(name):
-            self.tree.fill(trail[-1], incoming)
+        if fetched and self.tree.placeholder_at(at) == name:
+            self.tree.fill(trail[-1], incoming, at)
             self._note_database(databases.database_of(name))
         return bool(fetched)
 
@@ -104,9 +129,19 @@ class Mirror:
                         pending += (join(folder, one.name) for one in entries if one.is_dir(follow_symlinks=False))
                     self.tree.watch(folder)
 
-    def forget(self, stale: list[str], relist: list[str]) -> Generator[dict[str, Any], dict[str, Any], list[str]]:
+    def forget_ahead(self) -> Steps:
+        self.host.forget()
+        yield from self.host.ask("forgotten")
+
+    def first_change(self, names: list[str]) -> Asking[str | None]:
+        """The host asks this before a file tool's call, which must know what the script has read."""
+        yield from self.host.tell_news()
+        return self.tree.first_change(names)
+
+    def forget(self, stale: list[str], relist: list[str]) -> Asking[list[str]]:
         """Drop what has changed on the host. Gives the names that stay because the script has changed them too."""
         kept = []
+        self._made.clear()
         for name in sorted(stale, reverse=True):
             if self._write and self.tree.changes(name):
                 kept.append(name)
@@ -127,8 +162,9 @@ class Mirror:
 
     def report(self, code: str, *, succeeded: bool) -> Steps:
         """Tell the host how the script left things. Before it answers, the host may ask for the changed files."""
+        yield from self.host.tell_news()
         if self._shows_tree and (withheld := self.tree.withheld(code)):
-            _checked((yield {"op": "withheld", "count": len(withheld), "path": withheld[0]}))
+            yield from self.host.ask("withheld", count=len(withheld), path=withheld[0])
         if succeeded and self._write and os.path.isdir(self.tree.root):
             self.tree.refuse_lost_writes()
         try:
@@ -136,7 +172,7 @@ class Mirror:
         except OSError as error:  # such as folders nested past the longest path
             changes = [{"path": self.tree.name(str(error.filename)[:200], follow=False) or "", "kind": "other"}]
         for start in range(0, len(changes), _CHANGES_PER_MESSAGE):
-            _checked((yield {"op": "changed", "changes": changes[start : start + _CHANGES_PER_MESSAGE]}))
+            yield from self.host.ask("changed", changes=changes[start : start + _CHANGES_PER_MESSAGE])
 
     def _note_database(self, name: str) -> None:
         tree = self.tree
@@ -168,22 +204,41 @@ class Mirror:
         is_untouched = self.tree.state(name) == FILE and self.tree.status_if_untouched(name) is not None
         return is_untouched and not databases.has_log(local)
 
-    def _stat(self, path: str, *, follow: bool = True, quiet: bool = False) -> Steps:
+    def _stat(self, path: str, *, follow: bool = True, quiet: bool = False, by_listing: bool = True) -> Steps:
         for _ in range(_MAX_LINKS):
             name = self.tree.name(path, follow=follow)
             if name is None or self._blind or not self.tree.is_unknown(name):
                 return
-            trail = _checked((yield {"op": "stat", "path": name, "quiet": quiet, "follow": follow}))["trail"]
-            if not self._place_trail(trail):
+            if by_listing and (yield from self._list_walked(name)):
+                continue
+            answer = yield from self.host.ask("stat", path=name, quiet=quiet, follow=follow)
+            if not self._place_trail(answer["trail"]):
                 return
+
+    def _list_walked(self, name: str) -> Asking[bool]:
+        """List the walked folders on the way to a name, if the host sends those ahead. True if any was not listed."""
+        has_listed = False
+        for folder in itertools.dropwhile(lambda folder: folder not in self._walked, folders_above(name)):
+            if self.tree.state(folder) == UNLISTED and (yield from self.host.has_listing(folder)):
+                yield from self._list(self.tree.local(folder))
+                has_listed = self.tree.state(folder) == FOLDER
+        return has_listed
+
+    def _is_free_on_host(self, name: str) -> bool:
+        """True if what the host has said already shows that it has nothing under this name, however spelled."""
+        folder, _, last = name.rpartition("/")
+        if self.tree.state(folder) != FOLDER:
+            return not self._made.isdisjoint(folders_above(name))
+        is_plain = last.isascii() and not last.lower().startswith(".ethos")  # attachments are in no listing
+        return is_plain and last.lower() not in self._listings.get(folder, [last.lower()])
 
     def _read(self, path: str) -> Steps:
         for _ in range(_MAX_LINKS):
             name = self.tree.name(path)
             if name is None:
                 return
-            if self.tree.is_unknown(name) or self.tree.is_placeholder(name):
-                if (yield from self._fetch(name)):
+            if (origin := self.tree.placeholder_at(name)) or self.tree.is_unknown(name):
+                if (yield from self._fetch(origin or name, name)):
                     return
                 if self.tree.name(path) != name:  # the way leads through a link, which is now in place
                     continue
@@ -191,15 +246,12 @@ class Mirror:
                 yield from self._list(path)
             return
 
-    def _fetch(self, name: str) -> Generator[dict[str, Any], dict[str, Any], bool]:
+    def _fetch(self, name: str, at: str) -> Asking[bool]:
         """False if the host has no file of this name, but a folder, a link or nothing."""
-        incoming = Incoming(self.tree.spare_path)
-        self.receive = incoming.receive
-        try:
-            return self.take_file(name, incoming, (yield {"op": "read", "path": name}))
-        finally:
-            self.receive = len
-            incoming.close()
+        is_large = name in self.tree.placed and self.tree.placed[name].fingerprint[1] > SMALL_BYTES
+        with contextlib.closing(Incoming(self.tree.open_spare)) as incoming:
+            answer = yield from self.host.file(name, incoming.receive, is_large=is_large)
+            return self.take_file(name, incoming, answer, at)
 
     def _list(self, path: str, *, quiet: bool = False) -> Steps:
         yield from self._stat(path, quiet=quiet)
@@ -210,17 +262,18 @@ class Mirror:
         if not (is_unlisted or (self._blind and self.tree.is_unknown(name))):
             return
         if not (self._blind and self.tree.changes(name)):
-            lines = bytearray()
-            self.receive = lines.extend
-            _checked((yield {"op": "list", "path": name, "quiet": quiet}))
-            for line in lines.splitlines():
-                self.tree.place(json.loads(line))
+            entries = yield from self.host.listing(name, quiet=quiet)
+            self.tree.place(entries)
+            self._listings[name] = {entry[0].rpartition("/")[2].lower() for entry in entries}
         self.tree.mark(name, FOLDER)
 
     def _create(self, path: str) -> Steps:
         """What the script may not see it may still make. The host refuses the change if the name is taken."""
         with contextlib.suppress(PermissionError):
-            yield from self._stat(path, follow=False, quiet=True)
+            if (name := self.tree.name(path, follow=False)) and not self._is_free_on_host(name):
+                yield from self._stat(path, follow=False, quiet=True)
+            if name and not self._blind and self.tree.is_unknown(name):
+                self._made.add(name)
         yield from self._find_parent(path)
 
     def _append(self, path: str) -> Steps:
@@ -230,32 +283,40 @@ class Mirror:
 
     def _truncate(self, path: str) -> Steps:
         name = yield from self._claim(path, follow=True)
-        if name is not None and self.tree.is_placeholder(name):
-            self.tree.truncate(name)
+        if name is not None and (origin := self.tree.placeholder_at(name)):
+            self.tree.truncate(origin, name)
 
     def _move(self, path: str) -> Steps:
-        """Whatever is moved is fetched first, since afterwards its name no longer says where it came from."""
+        """A folder is listed first, since afterwards its name no longer says where it came from.
+
+        A file moves as a placeholder, unless the host will not take the move, and so has no file to send by that name.
+        """
         yield from self._stat(path, follow=False)
         pending = [path]
         while pending:
-            if not os.path.islink(path := pending.pop()):
+            if os.path.islink(path := pending.pop()) or self.tree.name(path) is None:
+                continue
+            if os.path.isdir(path):
+                yield from self._list(path)
+                pending += (os.path.join(path, name) for name in os.listdir(path))
+            elif not self._write:
                 yield from self._read(path)
-                if os.path.isdir(path) and self.tree.name(path) is not None:
-                    pending += (os.path.join(path, name) for name in os.listdir(path))
 
     def _move_onto(self, path: str) -> Steps:
         yield from self._claim(path, follow=False)
         if os.path.isdir(path) and not os.path.islink(path):
             yield from self._list(path)
 
-    def _claim(self, path: str, *, follow: bool) -> Generator[dict[str, Any], dict[str, Any], str | None]:
+    def _claim(self, path: str, *, follow: bool) -> Asking[str | None]:
         """Tell the host that a file is replaced unseen, so that it is no conflict if the host has one."""
         yield from self._find_parent(path)
         name = self.tree.name(path, follow=follow)
-        if name is not None and self.tree.is_unknown(name) and (self._write or not self._blind):
+        if name is not None and self.tree.is_unknown(name) and not self._is_free_on_host(name):
+            if (yield from self._list_walked(name)):
+                return (yield from self._claim(path, follow=follow))
             # The script may go on to move or remove it, and that is a change only if we know that the host has one.
             look = not self._blind and self.tree.state(os.path.dirname(name)) == UNLISTED
-            answer = _checked((yield {"op": "claim", "path": name, "look": look, "follow": follow}))
+            answer = yield from self.host.ask("claim", path=name, look=look, follow=follow)
             if self._place_trail(answer["trail"]):
                 with contextlib.suppress(PermissionError):
                     yield from self._stat(path, follow=follow, quiet=True)
@@ -276,9 +337,3 @@ class Mirror:
         """Put each step of a path in place. True if the last is a link that was not there before."""
         new = self.tree.place(trail)
         return bool(new) and trail[-1][0] in new and trail[-1][1] == "link"
-
-
-def _checked(answer: dict[str, Any]) -> dict[str, Any]:
-    if "error" in answer:
-        raise OSError(getattr(errno, answer["errno"]), answer["error"])
-    return answer

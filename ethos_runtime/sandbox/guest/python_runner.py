@@ -95,7 +95,7 @@ def _execute(script: dict[str, Any], namespace: dict[str, Any]) -> int:
     sys.argv = [FILENAME, *script["args"]]
     try:
         parts = _as_in_a_notebook(code) if script["keep"] else [compile(code, FILENAME, "exec", dont_inherit=True)]
-        file_hooks.active = script["view"] is not None
+        file_hooks.begin(script["view"])
         for part in parts:
             exec(part, namespace)
     except SystemExit as request:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import json
+import math
 import os
 import re
 import select
@@ -77,6 +78,7 @@ class Supervisor:
         while time.monotonic() < self.expires:
             script, reading = self.script, [HOST_IN, woken]
             writing = []
+            news_due = self.view.tell_news_when_due() if script and self.view else math.inf
             # The script first, so that it is at work while the host is told of its start.
             if script and script.channel in script.sources and _flush(script.channel, script.unsent):
                 writing.append(script.channel)
@@ -87,7 +89,7 @@ class Supervisor:
             if script and self.view and self.view.is_idle:
                 reading.append(self.listener.fileno())
             limits = self.limits if script else None
-            until = min(self.expires, limits.next_check) if limits else self.expires
+            until = min(self.expires, news_due, limits.next_check if limits else math.inf)
             ready, _, _ = select.select(reading, writing, [], max(0, until - time.monotonic()))
 
             if limits and limits.is_over_memory():
@@ -138,7 +140,7 @@ class Supervisor:
             os.mkdir(ROOT)
             launch(None)
         else:
-            mirror = Mirror(ROOT, write=order["view"]["write"], blind=order["view"]["blind"])
+            mirror = Mirror(ROOT, **{key: order["view"][key] for key in ("write", "blind", "looks_ahead")})
             self.view = ViewLink(mirror, self.listener, self.send)
             self.view.start(_fill_in(mirror, order), launch)
 
@@ -240,6 +242,8 @@ class Supervisor:
     def end(self, outcome: dict[str, Any]) -> None:
         """The host hears of the exit before the teardown, unless it must be told whether the variables last."""
         outcome["resumed"] = self.order.get("resumed", False)
+        if self.view:
+            self.view.mirror.tree.close()
         self.view, self.order = None, {}
         is_keeping = self.kept is not None
         outcome["kept"] = is_keeping and self.cleaner.wipe()

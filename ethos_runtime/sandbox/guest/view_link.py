@@ -5,17 +5,22 @@ from __future__ import annotations
 import contextlib
 import errno
 import json
+import math
+import os
 import socket
+import time
 from collections import deque
 from functools import partial
 from typing import Any, Callable, Generator
 
 from .. import framing
-from .file_hooks import ADDRESS, MAX_MESSAGE
-from .mirror import Mirror
+from .file_hooks import ADDRESS, MAX_MESSAGE, NAMES_FILE
+from .mirror import Mirror, Steps
 
 # Called with a job's result, or with the OSError that ended it.
 Done = Callable[[Any], None]
+
+_NEWS_SECONDS = 0.1
 
 
 def listen() -> socket.socket:
@@ -31,6 +36,7 @@ class ViewLink:
         self.mirror, self._listener, self._send = mirror, listener, send
         self._jobs: deque[tuple[Generator[Any, Any, Any], Done]] = deque()
         self._waits_for_host = False
+        self._news_due = math.inf
 
     @property
     def is_idle(self) -> bool:
@@ -41,13 +47,25 @@ class ViewLink:
         if not self._waits_for_host:
             self._advance(None)
 
+    def tell_news_when_due(self) -> float:
+        """The host's log must not lack many of the script's files if it is killed. Gives when to call this again."""
+        if not (self.mirror.host.has_news and self.is_idle):
+            self._news_due = math.inf
+        elif time.monotonic() >= self._news_due:
+            self._news_due = math.inf
+            self.start(self.mirror.host.tell_news(), lambda _: None)
+        else:
+            self._news_due = min(self._news_due, time.monotonic() + _NEWS_SECONDS)
+        return self._news_due
+
     def take_need(self) -> None:
         try:
             message, asker = self._listener.recvfrom(MAX_MESSAGE)
         except OSError:
             return
         need, _, path = message.decode("utf-8", "surrogateescape").partition(" ")
-        self.start(self.mirror.prepare(need, path), partial(self._tell_script, asker))
+        job = self._write_names(path) if need == "names" else self.mirror.prepare(need, path)
+        self.start(job, partial(self._tell_script, asker))
 
     def drop_needs(self) -> None:
         """Those of a script that has ended. Whoever asked is told so, in case it is a kept thread."""
@@ -57,11 +75,18 @@ class ViewLink:
 
     def take_frame(self, kind: int, query_id: int, payload: bytes) -> None:
         if kind == framing.DATA:
-            self.mirror.receive(payload)
+            self.mirror.host.receive(payload)
         elif kind == framing.ANSWER:
             self._advance(json.loads(payload.decode()))
         else:
             self._answer_query(query_id, json.loads(payload))
+
+    def _write_names(self, path: str) -> Steps:
+        """They go to the script in a file, since they may be more than a message holds."""
+        folder, names = yield from self.mirror.names(path)
+        with open(f"{NAMES_FILE}.new", "wb") as file:
+            file.write(b"[%s,%s]" % (json.dumps(folder).encode(), names or b"{}"))
+        os.replace(file.name, NAMES_FILE)
 
     def _answer_query(self, query_id: int, query: dict[str, Any]) -> None:
         def answer(result: Any) -> None:
@@ -72,7 +97,11 @@ class ViewLink:
             if query["op"] == "forget":
                 self.start(self.mirror.forget(query["stale"], query["relist"]), answer)
             elif query["op"] == "first_change":
-                answer(self.mirror.tree.first_change(query["paths"]))
+                self.start(self.mirror.first_change(query["paths"]), answer)
+            elif query["op"] == "forget_ahead":
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(NAMES_FILE)
+                self.start(self.mirror.forget_ahead(), answer)
             else:
                 self._send(framing.DATA, query_id, self.mirror.tree.read_spans(query["spans"]))
         except OSError as error:

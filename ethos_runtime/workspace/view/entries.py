@@ -4,7 +4,9 @@ import errno
 import os
 import stat
 import time
+from collections.abc import Iterable
 from contextlib import suppress
+from itertools import accumulate
 from typing import Literal, NamedTuple
 
 from ...tools import ToolError
@@ -99,8 +101,17 @@ def trail(ctx: Context, name: str, names: Names, *, follow: bool = True) -> list
 
 
 def listing(ctx: Context, name: str) -> list[Found]:
-    described = (_describe(ctx.files, f"{name}/{inner}" if name else inner) for inner in names_in(ctx, name))
-    return [found for found in described if found]
+    return described(ctx.files, name, names_in(ctx, name))
+
+
+def described(files: Workspace, folder: str, names: Iterable[str]) -> list[Found]:
+    """Those of the names in a folder that are still there."""
+    return [found for name in names if (found := _describe(files, f"{folder}/{name}" if folder else name))]
+
+
+def folders_on_the_way(files: Workspace, folder: str) -> list[Found]:
+    """The trail of a folder with no link in its name."""
+    return described(files, "", accumulate(folder.split("/"), os.path.join))
 
 
 def names_in(ctx: Context, name: str) -> list[str]:

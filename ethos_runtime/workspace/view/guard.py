@@ -16,6 +16,7 @@ from ...tools.guards import FromScript, Guards
 from ...tools.holding import PENDING
 from ...tools.scope import Scope
 from ..changes.change import FOLDER, Change, version_at
+from ..content import SNIFFED_BYTES, is_binary, read_bytes
 from ..editing.moving import mkdir, remove
 from ..editing.writing import write_file
 from . import entries
@@ -53,6 +54,17 @@ class FileGuard:
     async def admit_listing(self, name: str) -> ToolCall:
         tool = self.listing_tool or "list_dir"
         return await self.admit(tool, **_LISTING_TOOLS[tool], path=entries.as_path(name))
+
+    @property
+    def may_pass_unseen(self) -> bool:
+        return self._guards.may_pass_unseen(self._scope)
+
+    def passes_read_unseen(self, name: str) -> bool:
+        return self._passes_unseen("read_file", {"path": entries.as_path(name)})
+
+    def passes_listing_unseen(self, name: str) -> bool:
+        tool = self.listing_tool or "list_dir"
+        return self._passes_unseen(tool, {**_LISTING_TOOLS[tool], "path": entries.as_path(name)})
 
     async def review(self, call: ToolCall, result: ToolResult) -> None:
         """Show the guards what the call gives. Raises ToolError if it must not go through."""
@@ -108,6 +120,10 @@ class FileGuard:
             await self.admit("read_file", path=files.display(change.source or ""))
 
         read = partial(entries.read_piece, source, size=size, most=files.options.max_file_bytes, inode=None)
+        if is_move and size > SNIFFED_BYTES:
+            with os_errors(shown):
+                if is_binary(await in_thread(partial(read_bytes, source, shown, SNIFFED_BYTES, head_only=True))):
+                    read = partial(read, most=SNIFFED_BYTES)  # sorting photos must not mean reading them
         offset, encoding = 0, None
         while True:
             job = partial(read, offset, encoding=encoding)
@@ -133,6 +149,10 @@ class FileGuard:
         self._count += 1
         call_id = f"{self._origin.parent_id}#file{self._count}"
         return await self._guards.admit(self._scope, tool, args, call_id, self._origin)
+
+    def _passes_unseen(self, tool: str, args: dict[str, Any]) -> bool:
+        scope = self._scope
+        return self.has(tool) and self._guards.passes_unseen(scope, scope.policy.tools[tool], args, self._origin)
 
     def _require(self, tool: str) -> None:
         if not self.has(tool):

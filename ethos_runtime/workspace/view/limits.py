@@ -18,6 +18,10 @@ class Allowance:
     def __init__(self, limit: int, what: str) -> None:
         self._limit, self._what, self._used = limit, what, 0
 
+    @property
+    def left(self) -> int:
+        return self._limit - self._used
+
     def spend(self, amount: int = 1) -> None:
         if self._used + amount > self._limit:
             message = f"One script may {self._what.format(f'{self._limit:,}')}. Split the work across scripts."

@@ -7,7 +7,6 @@ import time
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import partial
-from itertools import islice
 from typing import Any
 
 from attrs import evolve
@@ -41,6 +40,7 @@ class Reader:
         self.fetched: set[str] = set()
         self.links: set[str] = set()
         self._listed: dict[str, list[str]] = {}
+        self._walked: set[str] = set()
         self._names_on_disk = Names()
         self._may_list: dict[str, bool] = {}
         self._files = limits.Allowance(limits.MAX_FILES, "read {} files")
@@ -49,7 +49,19 @@ class Reader:
 
     @property
     def is_untouched(self) -> bool:
-        return not (self.shown or self._listed)
+        return not (self.shown or self._listed or self._walked)
+
+    @property
+    def files_left(self) -> int:
+        return self._files.left
+
+    @property
+    def bytes_left(self) -> int:
+        return self._bytes.left
+
+    @property
+    def entries_left(self) -> int:
+        return self._entries.left
 
     async def stat(self, name: str, *, follow: bool = True) -> dict[str, Any]:
         await self._admit_stat(name)
@@ -62,15 +74,30 @@ class Reader:
     async def list_folder(self, name: str, send: Send) -> dict[str, Any]:
         call = await self._guard.admit_listing(name)
         found = await in_thread(partial(entries.listing, self._ctx, name))
-        self._entries.spend(len(found))
-        names = [one.entry.name.rpartition("/")[2] for one in found]
-        await self._guard.review(call, ToolResult(text="\n".join(names)))
-        self._listed[name], self._may_list[name] = names, True
-        self._guard.log("listed", name)
-        remaining = iter(found)
-        while batch := self._show(islice(remaining, _ENTRIES_PER_LINE)):
-            await send(json.dumps(batch).encode() + b"\n")
+        await self._guard.review(call, ToolResult(text="\n".join(_last_names(found))))
+        self.note_listed(name, found)
+        for start in range(0, len(found), _ENTRIES_PER_LINE):
+            await send(json.dumps([one.entry for one in found[start : start + _ENTRIES_PER_LINE]]).encode() + b"\n")
         return {}
+
+    def note_listed(self, name: str, found: list[Found]) -> None:
+        """The script has a folder's entries. Raises ToolError."""
+        self._entries.spend(len(found))
+        self._listed[name] = _last_names(found)
+        self._show(found)
+        self.note_walked(name)
+
+    def note_walked(self, name: str) -> None:
+        """The script has at least the names in a folder."""
+        if name not in self._walked:
+            self._walked.add(name)
+            self._may_list[name] = True
+            self._guard.log("listed", name)
+
+    def note_read(self, trail: list[Found]) -> None:
+        """The script has a file that was sent ahead. Raises ToolError."""
+        self._spend_on(trail[-1])
+        self._note_fetched(trail)
 
     async def read(self, name: str, send: Send) -> dict[str, Any]:
         call = await self._guard.admit("read_file", path=entries.as_path(name))
@@ -124,8 +151,7 @@ class Reader:
         file = trail[-1]
         name = file.entry.name
         size, offset, line = int(file.entry.content), 0, 1
-        self._files.spend()
-        self._bytes.spend(size)
+        self._spend_on(file)
         while True:
             part = call if len(piece.raw) == size else evolve(call, args={**call.args, "offset": line})
             await self._guard.review(part, ToolResult(text=piece.text, data={"path": name}))
@@ -134,12 +160,21 @@ class Reader:
                 break
             line += piece.raw.count(b"\n") or 1
             piece = await in_thread(partial(self._piece, file, offset, piece.encoding))
-        self.shown[name] = file.version
-        if file.version:
-            self._draft.seen[entries.absolute(self._ctx.files, name)] = file.version
+        self._note_fetched(trail)
+        return {"trail": [found.entry for found in trail], "fetched": True}
+
+    def _spend_on(self, file: Found) -> None:
+        self._files.spend()
+        self._bytes.spend(int(file.entry.content))
+
+    def _note_fetched(self, trail: list[Found]) -> None:
+        name, version = trail[-1].entry.name, trail[-1].version
+        self._show(trail)
+        self.shown[name] = version
+        if version:
+            self._draft.seen[entries.absolute(self._ctx.files, name)] = version
         self.fetched.add(name)
         self._guard.log("read", name)
-        return {"trail": self._show(trail), "fetched": True}
 
     def _names(self, name: str) -> object:
         try:
@@ -210,3 +245,7 @@ class Reader:
 
     def _absolute(self, name: str) -> str:
         return entries.on_disk(self._ctx.files, name)
+
+
+def _last_names(found: Iterable[Found]) -> list[str]:
+    return [one.entry.name.rpartition("/")[2] for one in found]

@@ -22,6 +22,7 @@ from ..changes.draft import Draft
 from ..search.globs import is_literal
 from ..search.listing import glob
 from . import entries, limits
+from .ahead import Ahead, Kind
 from .ending import Ending
 from .guard import FileGuard
 from .reading import Reader, Send
@@ -35,8 +36,12 @@ _FAILURES_KEPT = 1_000
 class Question(msgspec.Struct):
     """What the mirror asks. With `quiet`, it has another way to go on after a refusal."""
 
-    op: Literal["stat", "list", "read", "claim", "withheld", "changed"]
+    op: Literal["stat", "list", "read", "claim", "ahead", "used", "forgotten", "withheld", "changed"]
     path: str = ""
+    kind: Kind = "read"
+    # What the script has used, since the last question, of what was sent ahead.
+    listed: list[str] = []
+    read: list[str] = []
     quiet: bool = False
     look: bool = False
     follow: bool = True
@@ -63,6 +68,8 @@ class WorkspaceView:
         self._uncollected: ToolError | None = None
         self._remarks: list[str] = []
         self.blind = not (self._guard.has("read_file") or self._guard.listing_tool)
+        self.looks_ahead = not self.blind and self._guard.may_pass_unseen
+        self._ahead: Ahead | None = None
         self.files: Sequence[str] = []
 
     async def choose_files(self, patterns: Sequence[str]) -> None:
@@ -92,6 +99,8 @@ class WorkspaceView:
         try:
             asked = msgspec.convert(question, Question)
             self._questions.spend(1 + len(asked.path) // limits.CHARS_PER_QUESTION)
+            if self._ahead:
+                self._ahead.note_used(asked.listed, asked.read)
             return await self._answer(asked, entries.check_name(asked.path), send)
         except ToolError as error:
             code = "EACCES" if error.code in _REFUSALS else "EFBIG" if error.code == "too_large" else "EIO"
@@ -129,7 +138,11 @@ class WorkspaceView:
 
     async def check_again(self, call: ToolCall) -> None:
         self._reader.in_step_since = time.time_ns()
-        if self._query is None or self._reader.is_untouched:
+        if self._query is None:
+            return
+        if self._ahead:
+            await self._query({"op": "forget_ahead"})
+        if self._reader.is_untouched:
             return
         names = self._names_in(call) or [""]
         stale, relist = await in_thread(partial(self._reader.outdated, names))
@@ -174,7 +187,12 @@ class WorkspaceView:
             await settle([in_thread(self._draft.close)])
 
     async def _answer(self, asked: Question, name: str, send: Send) -> dict[str, Any]:
+        self._order.on_use()
         match asked.op:
+            # A script's own changes through tools are rare, and not worth following here.
+            case "ahead" if not self._draft:
+                self._ahead = self._ahead or Ahead(self._ctx, self._guard, self._reader)
+                return await self._ahead.send(asked.kind, name, send)
             case "stat":
                 return await self._reader.stat(name, follow=asked.follow)
             case "list":
@@ -182,8 +200,9 @@ class WorkspaceView:
             case "claim":
                 return await self._reader.claim(name, look=asked.look, follow=asked.follow)
             case "read":
-                self._order.on_read()
                 return await self._reader.read(name, send)
+            case "forgotten":
+                self._ahead = None
             case "withheld":
                 self._remarks[:] = [
                     f"Some files or folders ({asked.count:,}), such as {name[:200]}, were not copied in, so bash, js "
