@@ -43,9 +43,9 @@ if TYPE_CHECKING:
     from .tools.turn_result import TurnResult as TurnResult
 
 _MODULES = {
-    "session.schedules.job": "Firing Job",
+    "session.jobs.job": "Firing Job",
     "session.session": "Session",
-    "session.turn": "Turn",
+    "session.turn.handle": "Turn",
     "tools.turn_result": "TurnResult",
     "errors": "ConfigError EthosError Halt SessionBusy",
     "events": "Event",
