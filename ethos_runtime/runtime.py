@@ -304,11 +304,12 @@ class Runtime:
         write: bool | None = None,
         files: Sequence[str] | None = None,
         keep: bool = False,
+        packages: Sequence[str] | None = None,
         session: str | Session | None = None,
         **options: Unpack[TurnOptions],
     ) -> ToolResult:
         """One run_code call with no model. The arguments before `session` are those of run_code."""
-        extras = {"max_calls": max_calls, "write": write, "files": files, "keep": keep or None}
+        extras = {"max_calls": max_calls, "write": write, "files": files, "keep": keep or None, "packages": packages}
         given = direct.script_arguments(code, runtime, timeout_ms, **extras, script=script, args=args)
         return await self.call_tool(run_code.NAME, given, session=session, **options)
 

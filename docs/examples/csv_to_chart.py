@@ -1,9 +1,9 @@
+# /// script
+# dependencies = ["pandas", "matplotlib"]
+# ///
 """Turns the workspace's sales.csv, with the columns date, region and amount, into a chart for the user.
 
-Put `packages = ["pandas", "matplotlib"]` under [scripts] in ethos.toml, and then run:
-
-    ethos sandbox build
-    ethos script -p analyst csv_to_chart.py
+Run it with `ethos script -p analyst csv_to_chart.py`.
 """
 
 import ethos

@@ -46,7 +46,7 @@ async def build(offline: bool, base: str | None, tag: str | None, sandbox: str |
     if sandbox == "bubblewrap" and (base or tag):
         raise click.UsageError("--base and --tag are for Docker's image. Leave them out for bubblewrap.")
     if not (base or tag) and (wanted == "bubblewrap" or (wanted == "auto" and packages and await _lacks_engine())):
-        _build_for_bubblewrap(packages)
+        await _build_for_bubblewrap(packages)
         return
     image = tag or image_name(configured, packages)
     async with Engine(find_engine()) as engine:
@@ -117,9 +117,9 @@ async def _lacks_engine() -> bool:
     return False
 
 
-def _build_for_bubblewrap(packages: Sequence[str]) -> None:
+async def _build_for_bubblewrap(packages: Sequence[str]) -> None:
     python = find_programs().python
     if packages:
-        say(str(install_packages(packages, note, python)))
+        say(str(await install_packages(packages, note, python)))
     else:
         note("There is nothing to build: bubblewrap uses this machine's programs, and the config has no `packages`.")

@@ -20,6 +20,7 @@ from .single_call import call_and_print
 @click.option("--max-calls", type=click.IntRange(min=1), help="Raise the cap of 50 tool calls.")
 @click.option("--write/--dry-run", default=None, help="A dry run lists the changes to files, and applies none.")
 @click.option("--files", multiple=True, metavar="GLOB", help="Copy files in for js, bash and child processes.")
+@click.option("--package", "packages", multiple=True, metavar="NAME", help="Install a package for the script.")
 @click.option("--keep", is_flag=True, help="Use the kept namespace, which ends with this command.")
 @click.option("-v", "--verbose", is_flag=True, help="Show each of the script's tool calls.")
 @with_runtime("personality workspace session sandbox config yes json")
@@ -33,6 +34,7 @@ async def command(runtime: Runtime, file: str, argv: tuple[str, ...], language: 
         **await _source(runtime, file),
         "args": list(argv) or None,
         "files": list(rest.pop("files")) or None,
+        "packages": list(rest.pop("packages")) or None,
         "write": rest.pop("write"),
         **{name: rest.pop(name) or None for name in ("timeout_ms", "max_calls", "keep")},
     }

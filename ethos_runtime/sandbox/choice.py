@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Protocol
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Protocol, cast
 
 from ..config.sandbox import DockerSettings, ScriptSettings
 from ..errors import ConfigError, did_you_mean
-from .contract import Sandbox, SandboxError
+from .contract import Packages, Sandbox, SandboxError
+from .requirements import check_requirements, package_names
 
 if TYPE_CHECKING:
+    from .pool import PooledSandbox
     from .queue import ScriptQueue
 
 # In the order that `auto` tries them.
@@ -60,13 +63,13 @@ class SandboxChoice:
         names = ["auto", *BUILT_IN, *plugged]
         if isinstance(wanted, str) and wanted not in names:
             raise ConfigError(f"There is no sandbox {wanted!r}.{did_you_mean(wanted, names)} Use {', '.join(names)}.")
-        self._wanted, self._settings, self._packages = wanted, settings, scripts.packages if scripts else ()
+        self._wanted, self._settings, self.configured_packages = wanted, settings, scripts.packages if scripts else ()
         self._chosen = plugged.get(wanted) if isinstance(wanted, str) else wanted
         self._built_in: BuiltInSandbox | None = None
         self._on_trial = False
         self._choosing = asyncio.Lock()
         self._notice: str | None = None
-        if self._packages and (self._chosen or wanted == "embedded"):
+        if self.configured_packages and (self._chosen or wanted == "embedded"):
             self._notice = (
                 "`packages` under [scripts] has no effect in this sandbox. "
                 "To use them, run `ethos sandbox build` and choose the docker or bubblewrap sandbox."
@@ -78,21 +81,46 @@ class SandboxChoice:
                 self._chosen = self._built_in = self._built_in or await self._choose()
         return self._chosen
 
-    async def for_script(self) -> Sandbox:
-        """As `get`, except that `auto` gives Docker up if the first container cannot start.
+    async def for_script(self, wanted: Sequence[str], report: Callable[[str], None]) -> tuple[Sandbox, Packages | None]:
+        """As `get`, with the `wanted` packages if it can install any. Raises InstallError or SandboxError.
 
-        Trying a container in `get` would add a third of a second to every program, even one that runs no script.
+        `auto` gives Docker up here if the first container cannot start. Trying a container in `get` would add a third
+        of a second to every program, even one that runs no script.
         """
+        await self.get()
+        packages = None
+        if self._on_trial:
+            with suppress(SandboxError):  # the trial will meet the same fault
+                packages = await self._install(wanted, report)
         async with self._choosing:
-            if self._on_trial and (docker := self._built_in):
+            if self._on_trial and (docker := self._pool):
                 try:
-                    await docker.prove()
+                    await docker.prove(packages)
                 except SandboxError as error:
                     self._chosen = self._built_in = await self._instead_of_docker(error)
                     self._on_trial = False
                     await docker.aclose()
                 self._on_trial = False
-        return await self.get()
+        return await self.get(), await self._install(wanted, report)
+
+    @property
+    def installs_packages(self) -> bool:
+        """Whether the chosen sandbox can give a script the packages that it asks for."""
+        return self._pool is not None
+
+    @property
+    def _pool(self) -> PooledSandbox | None:
+        return cast("PooledSandbox", self._built_in) if self._built_in and self._built_in.name != "embedded" else None
+
+    async def _install(self, wanted: Sequence[str], report: Callable[[str], None]) -> Packages | None:
+        """Together with the configured ones, so that pip picks versions that suit them all."""
+        if not wanted or (pool := self._pool) is None:
+            return None
+        configured = check_requirements(self.configured_packages)
+        added = set(wanted).difference(configured, package_names(configured))
+        if not added and pool.packages:
+            return None
+        return await pool.install(frozenset({*configured, *added}), report)
 
     @property
     def queue(self) -> ScriptQueue | None:
@@ -114,11 +142,11 @@ class SandboxChoice:
 
     async def _choose(self) -> BuiltInSandbox:
         if self._wanted != "auto":
-            sandbox = await open_sandbox(str(self._wanted), self._settings, self._packages, build=True)
+            sandbox = await open_sandbox(str(self._wanted), self._settings, self.configured_packages, build=True)
             self._notice = self._notice or sandbox.shortfall
             return sandbox
         try:
-            docker = await open_sandbox("docker", self._settings, self._packages, build=False)
+            docker = await open_sandbox("docker", self._settings, self.configured_packages, build=False)
         except SandboxError as error:
             return await self._instead_of_docker(error)
         self._on_trial = True
@@ -129,9 +157,9 @@ class SandboxChoice:
 
         fault = cause.fault if isinstance(cause, NoEngine) else cause
         try:
-            sandbox = await open_sandbox("bubblewrap", self._settings, self._packages, build=False)
+            sandbox = await open_sandbox("bubblewrap", self._settings, self.configured_packages, build=False)
         except SandboxError as error:
-            lacking = " and none of the `packages` under [scripts]" if self._packages else ""
+            lacking = " and none of the `packages` under [scripts]" if self.configured_packages else ""
             self._notice = (
                 f"Scripts run in the embedded sandbox, which has only a subset of Python{lacking}. {fault} {error}"
             )

@@ -14,6 +14,10 @@ class SandboxError(ConfigError):
     """The sandbox is missing, or broke. The script is not at fault."""
 
 
+class InstallError(ConfigError):
+    """Packages could not be installed. The sandbox itself is in order."""
+
+
 class View(Protocol):
     """The host's side of one script's view of the workspace. `guest/mirror.py` is the other side."""
 
@@ -41,6 +45,14 @@ class Namespace:
 
 
 @frozen(kw_only=True)
+class Packages:
+    """Pip requirements that one of our own sandboxes has installed, and the image or the folder that holds them."""
+
+    requirements: frozenset[str]
+    place: str
+
+
+@frozen(kw_only=True)
 class Script:
     """One script to run. Scripts with different `owner`s must never share anything."""
 
@@ -52,6 +64,8 @@ class Script:
     args: Sequence[str] = ()
     # That of its local time. None is UTC.
     timezone: tzinfo | None = None
+    # Those that it needs beyond the sandbox's own. A plugin's sandbox is never given any.
+    packages: Packages | None = None
 
 
 @frozen(kw_only=True)

@@ -16,7 +16,7 @@ from ..config.sandbox import DockerSettings
 from ..threads import in_thread
 from . import framing
 from .bundle import bundle
-from .contract import Exit, SandboxError, Script, ScriptHost
+from .contract import Exit, Packages, SandboxError, Script, ScriptHost
 from .messages import SHORT_BYTES, decode, failed_request, parse
 from .pacing import MANY_CALLS
 from .stream import FrameStream, Rest
@@ -70,8 +70,8 @@ class _ExitReport(msgspec.Struct):
 class Link:
     """Runs scripts in one box, one at a time, from `start` to `destroy`."""
 
-    def __init__(self, box: Box, settings: DockerSettings) -> None:
-        self._box, self._settings = box, settings
+    def __init__(self, box: Box, settings: DockerSettings, packages: Packages | None = None) -> None:
+        self._box, self._settings, self.packages = box, settings, packages
         self._stream = FrameStream(self._take, self._stream_ended)
         self._renewing: asyncio.Task[None] | None = None
         # The script that is running. Its host is None before it starts and from its exit on.

@@ -8,17 +8,20 @@ import time
 from collections import Counter, deque
 from collections.abc import Collection, Coroutine, Sequence
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 from ..concurrency import settle
 from ..config.sandbox import DockerSettings
-from .contract import Exit, SandboxError, Script, ScriptHost
+from .contract import Exit, Packages, SandboxError, Script, ScriptHost
 from .link import Box, Link, NotStarted, StartAgain
+from .packages import Report
 from .queue import ScriptQueue
 
 Owner = tuple[str, ...]
 
 _MOST_SPARES = 4
 _STARTS_AT_ONCE = 8
+_INSTALLS_AT_ONCE = 3
 # A program that runs a few scripts and ends should not pay for a spare.
 _FIRST_SPARE_AFTER_SECONDS = 0.5
 # In a full pool, a spare is worth more than a warm sandbox that has been idle for this long.
@@ -33,7 +36,10 @@ class _Resting(NamedTuple):
 
 
 class PooledSandbox:
-    """All that Docker and bubblewrap share. Each supplies `new_box`. Scripts wait in `queue`, never here."""
+    """All that Docker and bubblewrap share. Scripts wait in `queue`, never here.
+
+    Each of the two supplies `new_box` and `place_packages`.
+    """
 
     name: str
     runtimes: Sequence[str] = ("python", "js", "bash")
@@ -43,19 +49,37 @@ class PooledSandbox:
         self.queue = ScriptQueue(settings, memory)
         # Every sandbox that is not being destroyed is in `_alive`, and is starting, blank, running or idle.
         self._alive: set[Link] = set()
-        self._starting = 0
+        self._starting: Counter[Packages | None] = Counter()
         self._blank: deque[Link] = deque()
         self._idle: dict[Link, _Resting] = {}  # longest idle first
-        # The scripts that wait for a blank sandbox, oldest first.
-        self._claims: deque[asyncio.Future[Link]] = deque()
+        # The scripts that wait for a blank sandbox, oldest first, each with the packages that it needs.
+        self._claims: dict[asyncio.Future[Link], Packages | None] = {}
+        # Spares get the packages of the latest script that took a blank sandbox.
+        self._spare_packages: Packages | None = None
+        self._installed: dict[frozenset[str], Packages] = {}
+        self._installing: WeakValueDictionary[frozenset[str], asyncio.Lock] = WeakValueDictionary()
+        self._install_slots = asyncio.Semaphore(_INSTALLS_AT_ONCE)
         self._start_slots = asyncio.Semaphore(_STARTS_AT_ONCE)
         self._chores: set[asyncio.Task[None]] = set()
         self._blanks_taken = self._spares_wanted = 0
         self._first_spare: asyncio.TimerHandle | None = None
         self._closed = False
 
-    def new_box(self) -> Box:
+    def new_box(self, packages: Packages | None) -> Box:
         raise NotImplementedError
+
+    async def place_packages(self, requirements: list[str], report: Report) -> str:
+        """Install them, or find them installed, and give their `Packages.place`."""
+        raise NotImplementedError
+
+    async def install(self, requirements: frozenset[str], report: Report) -> Packages:
+        """Scripts that ask for the same packages share one installation. Raises InstallError or SandboxError."""
+        async with self._installing.setdefault(requirements, asyncio.Lock()):
+            if requirements not in self._installed:
+                async with self._install_slots:
+                    place = await self.place_packages(sorted(requirements), report)
+                self._installed[requirements] = Packages(requirements=requirements, place=place)
+            return self._installed[requirements]
 
     @property
     def summary(self) -> str:
@@ -66,10 +90,10 @@ class PooledSandbox:
             f"and a {settings.tmp_mb} MB scratch /tmp"
         )
 
-    async def prove(self) -> None:
+    async def prove(self, packages: Packages | None = None) -> None:
         """Start a sandbox, and keep it for the first script. Raises SandboxError."""
         if not self._blank:
-            self._offer(await self._claim())
+            self._offer(await self._claim(packages))
 
     async def run(self, script: Script, host: ScriptHost) -> Exit:
         while True:
@@ -109,29 +133,33 @@ class PooledSandbox:
             raise SandboxError(_CLOSED)
         resume = script.keep and script.keep.resume
         for link in [link for link, resting in reversed(self._idle.items()) if resting.owner == script.owner]:
-            if link.reusable and link.namespace in (None, resume):
+            if link.reusable and link.namespace in (None, resume) and _suits(link, script):
                 self._wake(link)
                 self._plan_first_spare()
                 return link, False
-            self._discard(link)
+            if link.namespace or not link.reusable:
+                self._discard(link)
+        self._spare_packages = script.packages
         self._blanks_taken += 1
         if self._blanks_taken > 1:
             self._spares_wanted = min(_MOST_SPARES, self._spares_wanted + 1)
-        if self._blank:
-            link = self._blank.popleft()
+        if blank := next((link for link in self._blank if link.packages == script.packages), None):
+            self._blank.remove(blank)
             asyncio.get_running_loop().call_soon(self._top_up)
-            return link, False
-        return await self._claim(), True
+            return blank, False
+        if self._blank and (len(self._blank) >= _MOST_SPARES or len(self._alive) >= self.queue.room):
+            self._discard(self._blank.popleft())
+        return await self._claim(script.packages), True
 
-    async def _claim(self) -> Link:
+    async def _claim(self, packages: Packages | None) -> Link:
         claim: asyncio.Future[Link] = asyncio.get_running_loop().create_future()
-        self._claims.append(claim)
+        self._claims[claim] = packages
         self._top_up()
         try:
             await asyncio.wait([claim])
         except asyncio.CancelledError:
             if not claim.done():
-                self._claims.remove(claim)
+                del self._claims[claim]
             elif claim.exception() is None:
                 self._offer(claim.result())
             raise
@@ -147,17 +175,17 @@ class PooledSandbox:
 
     def _top_up(self) -> None:
         """Start a sandbox for each script that lacks one, and then spares as far as there is room."""
-        while self._starting < len(self._claims):
+        for packages in (Counter(self._claims.values()) - self._starting).elements():
             self._shrink_to(self.queue.room - 1)
-            self._begin_start()
-        while not self._closed and self._starting - len(self._claims) + len(self._blank) < self._spares_wanted:
+            self._begin_start(packages)
+        while not self._closed and self._starting.total() - len(self._claims) + len(self._blank) < self._spares_wanted:
             if len(self._alive) >= self.queue.room:
                 stale = time.monotonic() - _STALE_SECONDS
                 unused = (link for link, resting in self._idle.items() if resting.since < stale and not link.namespace)
                 if (link := next(unused, None)) is None:
                     return
                 self._discard(link)
-            self._begin_start()
+            self._begin_start(self._spare_packages)
 
     def _shrink_to(self, size: int) -> None:
         """A session that holds more than its share loses first. Warmth only saves time, while variables are work."""
@@ -169,10 +197,10 @@ class PooledSandbox:
             }
             self._discard(min(worth, key=worth.__getitem__))
 
-    def _begin_start(self) -> None:
-        link = Link(self.new_box(), self.settings)
+    def _begin_start(self, packages: Packages | None) -> None:
+        link = Link(self.new_box(packages), self.settings, packages)
         self._alive.add(link)
-        self._starting += 1
+        self._starting[packages] += 1
         self._chore(self._start(link))
 
     async def _start(self, link: Link) -> None:
@@ -185,20 +213,29 @@ class PooledSandbox:
                     raise SandboxError(_CLOSED)
         except StartAgain:
             self._discard(link)
-            self._begin_start()
+            self._begin_start(link.packages)
         except Exception as error:
             self._discard(link)
+            if link.packages:  # their image or folder may have been removed, and the next script should look again
+                self._installed.pop(link.packages.requirements, None)
             # A spare fails in silence, since the next script will meet the same failure and report it.
-            if self._claims:
-                self._claims.popleft().set_exception(error)
+            if claim := self._pop_claim(link):
+                claim.set_exception(error)
         else:
             self._offer(link)
         finally:
-            self._starting -= 1
+            self._starting[link.packages] -= 1
+
+    def _pop_claim(self, link: Link) -> asyncio.Future[Link] | None:
+        """That of the script which has waited longest for such a sandbox."""
+        claim = next((claim for claim, packages in self._claims.items() if packages == link.packages), None)
+        if claim:
+            del self._claims[claim]
+        return claim
 
     def _offer(self, blank: Link) -> None:
-        if self._claims:
-            self._claims.popleft().set_result(blank)
+        if claim := self._pop_claim(blank):
+            claim.set_result(blank)
         elif len(self._blank) < _MOST_SPARES:
             self._blank.append(blank)
         else:
@@ -231,3 +268,10 @@ class PooledSandbox:
         self._chores.add(task)
         task.add_done_callback(lambda _: self._chores.discard(task))
         return task
+
+
+def _suits(link: Link, script: Script) -> bool:
+    """A script gets just the packages that it names. Only kept variables bring along those of an earlier script."""
+    if link.namespace and link.packages:
+        return not script.packages or script.packages.requirements <= link.packages.requirements
+    return link.packages == script.packages

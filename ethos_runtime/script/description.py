@@ -39,7 +39,7 @@ for id, result in zip(ids, ethos.call_many([("some_tool", {"id": id}) for id in 
     print(id, result["data"] if result["ok"] else result["error"])"""
 
 
-def argument_schema(sandbox: Sandbox, policy: Policy) -> dict[str, Any]:
+def argument_schema(sandbox: Sandbox, policy: Policy, *, installs: bool) -> dict[str, Any]:
     timeout = (
         f"At most {limits.MAX_TIMEOUT_MS}. If left out it is {limits.DEFAULT_TIMEOUT_MS}, "
         "and rises to the maximum at the script's first tool call or file."
@@ -52,11 +52,13 @@ def argument_schema(sandbox: Sandbox, policy: Policy) -> dict[str, Any]:
     files = "Globs of files to copy in before the start. Python's own open() needs none."
     keep = "Python only: share variables with the earlier and later scripts that set this."
     script = "In place of code, a skill's script: <skill>/scripts/x.py" if policy.skills else "Not available."
+    packages = 'Python packages to install, such as ["pypdf"].' if installs else "Not available."
     properties = {
         "runtime": {"type": "string", "description": " or ".join(sandbox.runtimes), "default": "python"},
         "code": {"type": "string"},
         "script": {"type": "string", "description": script},
         "args": {"type": "array", "items": {"type": "string"}, "description": "sys.argv[1:]."},
+        "packages": {"type": "array", "items": {"type": "string"}, "description": packages},
         "timeout_ms": {"type": "integer", "minimum": 1, "description": timeout},
         "max_calls": {"type": "integer", "minimum": 1, "description": max_calls},
         "write": {"type": "boolean", "description": write},

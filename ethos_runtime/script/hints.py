@@ -1,28 +1,23 @@
 """The next step for the mistakes that a script's own traceback cannot explain."""
 
 import re
-import sys
 
 from ..sandbox import Sandbox
 from ..tools import Policy
+from .modules import missing_module_notes
 from .report import Outcome
+from .skills import Launch
 
-_MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '(\w{1,100})")
+_MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '([\w.]{1,200})")
 _MISSING_LIBRARY = re.compile(r"ImportError: .*?(?:optional dependency '|`Import )(\w{1,100})")
 
 
-def hints(outcome: Outcome, sandbox: Sandbox, policy: Policy) -> list[str]:
+async def hints(outcome: Outcome, sandbox: Sandbox, policy: Policy, start: Launch, *, installs: bool) -> list[str]:
     if outcome.failure is None:
         return []
     tail, found = outcome.stderr[-3000:], []
     if missing := _MISSING_MODULE.search(tail) or _MISSING_LIBRARY.search(tail):
-        if missing[1] not in sys.stdlib_module_names:
-            found.append(
-                f"The sandbox has no {missing[1]}. The operator can add its package to `packages` under [scripts] "
-                "in ethos.toml, and run `ethos sandbox build`."
-            )
-        elif sandbox.name == "embedded":
-            found.append(f"The embedded sandbox has no {missing[1]}. `ethos doctor` says how to get full Python.")
+        found += await missing_module_notes(missing[1], sandbox, policy, start.skill_files, installs=installs)
     if f"'{policy.files.root}/" in tail:
         found.append("A script starts in the workspace under another name, so give its files by relative paths.")
     if "Invalid cross-device link" in tail:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, nullcontext
+from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
@@ -11,6 +12,7 @@ from attrs import evolve
 from ..events import Notice
 from ..sandbox import Sandbox, Script
 from ..sandbox.choice import SandboxChoice
+from ..sandbox.contract import Packages
 from ..tools import Policy, Tool, ToolContext, ToolError, ToolResult
 from ..tools.context import scope_of, stopwatch_of
 from ..tools.dispatcher import Dispatcher
@@ -22,6 +24,7 @@ from .clock import time_zone
 from .description import argument_schema, describe_run_code
 from .hints import hints
 from .namespaces import Kept, Namespaces
+from .packages import ScriptPackages
 from .report import Failure, Outcome, report
 from .results import Results
 from .skills import Launch, find_script, launch
@@ -35,8 +38,11 @@ _CACHED_TOOLS = 64
 class Scripts:
     """Runs the scripts of one runtime, or of one set of standalone tools."""
 
-    def __init__(self, sandbox: SandboxChoice, dispatcher: Dispatcher, open_view: OpenView) -> None:
+    def __init__(
+        self, sandbox: SandboxChoice, dispatcher: Dispatcher, open_view: OpenView, home: Path | None = None
+    ) -> None:
         self.sandbox, self._dispatcher, self._open_view = sandbox, dispatcher, open_view
+        self._packages = ScriptPackages(sandbox, home)
         self._namespaces = Namespaces()
         self._tools: dict[tuple[object, ...], Tool] = {}
 
@@ -71,13 +77,10 @@ class Scripts:
             scope, succeeded = scope_of(context), False
             scope.plan.drop(context.call_id)  # middleware may be running the script a second time
             try:
-                sandbox = await self.sandbox.for_script()
-                if notice := self.sandbox.take_notice():
-                    scope.recorder.emit(Notice, kind="sandbox", message=notice, audience="dashboard")
-                start = await self._prepare(sandbox, context, args)
+                sandbox, packages, start = await self._prepare(context, args)
                 async with AsyncExitStack() as held:
                     kept = await held.enter_async_context(self._namespaces.hold(scope)) if args.get("keep") else None
-                    outcome = await self._run(sandbox, context, args, start, kept, held)
+                    outcome = await self._run(sandbox, context, args, start, packages, kept, held)
                 succeeded = outcome.failure is None
                 return report(outcome)
             finally:
@@ -89,7 +92,7 @@ class Scripts:
         return Tool.from_schema(
             NAME,
             describe_run_code(sandbox, policy),
-            argument_schema(sandbox, policy),
+            argument_schema(sandbox, policy, installs=self.sandbox.installs_packages),
             run_code,
             toolset="code",
             # The script itself can change nothing; each of its calls and files answers for itself.
@@ -99,19 +102,30 @@ class Scripts:
             bounds_itself=True,
         )
 
-    async def _prepare(self, sandbox: Sandbox, context: ToolContext[Any], args: dict[str, Any]) -> Launch:
-        """Check the arguments, and give the code to run. Raises ToolError."""
-        if not args.get("script"):
-            _check(args, sandbox, context.policy)
-            return Launch(runtime=args["runtime"], code=args["code"])
-        script, runtime = await find_script(context, args)
-        spelled_out = {**args, "runtime": runtime, "code": script.code}
-        _check(spelled_out, sandbox, context.policy)
-        # The guards have seen only a name. Code that they would refuse must not pass by being in a skill.
-        origin = FromScript(parent_id=context.call_id, waiting=nullcontext, stopwatch=stopwatch_of(context))
-        tool = context.policy.tools[NAME]
-        await self._dispatcher.guards.admit(scope_of(context), tool, spelled_out, f"{context.call_id}#script", origin)
-        return launch(script, runtime, sandbox)
+    async def _prepare(
+        self, context: ToolContext[Any], args: dict[str, Any]
+    ) -> tuple[Sandbox, Packages | None, Launch]:
+        """Check the arguments, and give the sandbox, the packages and the code to run. Raises ToolError."""
+        scope, skill_script, spelled_out = scope_of(context), None, args
+        if args.get("script"):
+            skill_script, runtime = await find_script(context, args)
+            spelled_out = {**args, "runtime": runtime, "code": skill_script.code}
+        try:
+            _check(spelled_out, await self.sandbox.get(), context.policy)
+            if skill_script:
+                # The guards have seen only a name. Code that they would refuse must not pass by being in a skill.
+                origin = FromScript(parent_id=context.call_id, waiting=nullcontext, stopwatch=stopwatch_of(context))
+                tool = context.policy.tools[NAME]
+                await self._dispatcher.guards.admit(scope, tool, spelled_out, f"{context.call_id}#script", origin)
+            sandbox, packages, notes = await self._packages.provide(context, args, spelled_out["code"])
+        finally:
+            if notice := self.sandbox.take_notice():
+                scope.recorder.emit(Notice, kind="sandbox", message=notice, audience="dashboard")
+        _check(spelled_out, sandbox, context.policy)  # `auto` may have settled on another sandbox just now
+        runtime = spelled_out["runtime"]
+        start = launch(skill_script, runtime, sandbox) if skill_script else Launch(runtime=runtime, code=args["code"])
+        own = [*skill_script.beside, *skill_script.left_out] if skill_script else []
+        return sandbox, packages, evolve(start, notes=[*start.notes, *notes], skill_files=own)
 
     async def _run(
         self,
@@ -119,6 +133,7 @@ class Scripts:
         context: ToolContext[Any],
         args: dict[str, Any],
         start: Launch,
+        packages: Packages | None,
         kept: Kept | None,
         held: AsyncExitStack,
     ) -> Outcome:
@@ -146,6 +161,7 @@ class Scripts:
             view=view,
             keep=kept.namespace if kept else None,
             timezone=time_zone(scope.policy.timezone),
+            packages=packages,
         )
 
         outcome = Outcome(
@@ -160,7 +176,7 @@ class Scripts:
         outcome.notes += calls.held_notes(failed=outcome.failure is not None)
         if kept:
             outcome.notes += kept.notes(bridge.exit)
-        outcome.notes += hints(outcome, sandbox, scope.policy)
+        outcome.notes += await hints(outcome, sandbox, scope.policy, start, installs=self.sandbox.installs_packages)
         outcome.notes = [scope.masker.mask(note) for note in outcome.notes]
         outcome.summary = outcome.summary and scope.masker.mask(outcome.summary)
         return outcome

@@ -43,6 +43,8 @@ class Launch:
     runtime: str
     code: str
     notes: Sequence[str] = ()
+    # The paths of the files in its skill, if it is a skill's.
+    skill_files: Sequence[str] = ()
 
 
 async def find_script(context: ToolContext[Any], args: dict[str, Any]) -> tuple[SkillScript, str]:

@@ -79,7 +79,7 @@ def make_services(
             home=home,
             catalog=catalog,
             plugins=host.plugins,
-            scripts=run_code.Scripts(sandboxes, dispatcher, open_view),
+            scripts=run_code.Scripts(sandboxes, dispatcher, open_view, home),
         ),
         model=model or os.environ.get("ETHOS_MODEL") or None,
         models=Models(

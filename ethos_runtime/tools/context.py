@@ -58,6 +58,7 @@ class ToolContext(Generic[Deps]):
         parent_id: str | None = None,
         stopwatch: Stopwatch | None = None,
         confirm: Callable[[str], Coroutine[Any, Any, None]] | None = None,
+        held_reason: str | None = None,
     ) -> None:
         self.tool, self.call_id, self.parent_id = tool, call_id, parent_id
         self.session, self.turn = scope.session, scope.turn
@@ -65,7 +66,7 @@ class ToolContext(Generic[Deps]):
         self.deps: Deps = scope.deps
         self.policy: Policy = scope.policy
         self.cancelled = False
-        self._scope, self._confirm = scope, confirm
+        self._scope, self._confirm, self._held_reason = scope, confirm, held_reason
         self._stopwatch = stopwatch or Stopwatch()
         self._loop = asyncio.get_running_loop()
 
@@ -279,6 +280,17 @@ def confirm(context: ToolContext[Any], reason: str) -> None:
     """
     if context._confirm:
         wait_on_loop(context, context._confirm(reason))
+
+
+async def confirm_on_loop(context: ToolContext[Any], reason: str) -> None:
+    """As `confirm`, for an async tool."""
+    if context._confirm:
+        await context._confirm(reason)
+
+
+def held_reason_of(context: ToolContext[Any]) -> str | None:
+    """What its approver was told, if a resume runs the call. `confirm` then asks nobody."""
+    return context._held_reason
 
 
 def scope_of(context: ToolContext[Any]) -> Scope:

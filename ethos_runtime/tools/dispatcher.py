@@ -222,6 +222,7 @@ class Dispatcher:
                 parent_id=call.parent_id,
                 stopwatch=passage.stopwatch,
                 confirm=None if passage.released else partial(self.guards.confirm, scope, call, passage.stopwatch),
+                held_reason=call.held_reason,
             )
             passage.result = INTERRUPTED
             if passage.released and passage.released.result:

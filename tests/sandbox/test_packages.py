@@ -14,23 +14,16 @@ import pytest
 from ethos_runtime.config.sandbox import DEFAULT_IMAGE
 from ethos_runtime.errors import ConfigError
 from ethos_runtime.sandbox.docker.image import image_name
-from ethos_runtime.sandbox.packages import check_requirements, install_packages
+from ethos_runtime.sandbox.packages import Python, install_packages
+from ethos_runtime.sandbox.requirements import check_requirements
 from tests.support.analysis import analysis_config
+from tests.support.wheels import make_wheel, serve_wheels
 
 
 @pytest.fixture(autouse=True)
 def wheels(tmp_path, monkeypatch):
-    folder = tmp_path / "wheels"
-    folder.mkdir()
-    with zipfile.ZipFile(folder / "tiny-1.0-py3-none-any.whl", "w") as wheel:
-        wheel.writestr("tiny/__init__.py", "from .test import ANSWER")
-        wheel.writestr("tiny/test.py", "ANSWER = 42")
-        wheel.writestr("tiny-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1.0\n")
-        wheel.writestr("tiny-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-        wheel.writestr("tiny-1.0.dist-info/RECORD", "")
-    monkeypatch.setenv("PIP_NO_INDEX", "1")
-    monkeypatch.setenv("PIP_FIND_LINKS", str(folder))
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    folder = serve_wheels(tmp_path, monkeypatch, cache=tmp_path / "cache")
+    make_wheel(folder, "tiny", {"tiny/__init__.py": "from .test import ANSWER", "tiny/test.py": "ANSWER = 42"})
     return folder
 
 
@@ -46,34 +39,54 @@ def test_only_requirements_are_accepted(entry):
         check_requirements([entry])
 
 
-def test_packages_are_compiled_and_installed_once(wheels):
-    folder = install_packages(["tiny"], print)
+async def test_packages_are_compiled_and_installed_once(wheels):
+    folder = await install_packages(["tiny"], print)
     assert list(folder.glob("tiny/__pycache__/test.*.pyc"))
     next(wheels.iterdir()).unlink()
-    assert install_packages(["Tiny", "tiny"], print) == folder
+    assert await install_packages(["Tiny", "tiny"], print) == folder
 
 
-def test_a_source_package_is_refused_and_leaves_no_folder(wheels, tmp_path):
+async def test_a_source_package_is_refused_and_leaves_no_folder(wheels, tmp_path):
     with zipfile.ZipFile(wheels / "source-1.0.zip", "w") as source:
         source.writestr("source-1.0/setup.py", "")
     said = []
     with pytest.raises(ConfigError, match="Only wheels are installed"):
-        install_packages(["source"], said.append)
+        await install_packages(["source"], said.append)
     assert not [line for line in said if "source-1.0.zip" in line]
     assert not list(tmp_path.glob("cache/*/packages/*"))
 
 
-def test_without_an_index_installed_packages_are_copied_with_what_they_need():
-    folder = install_packages(["markdown-it-py"], print)
+async def test_a_source_package_that_a_wheel_names_by_address_is_not_built(wheels, tmp_path):
+    (project := tmp_path / "project").mkdir()
+    (project / "pyproject.toml").write_text('[build-system]\nrequires = []\nbuild-backend = "b"\nbackend-path = ["."]')
+    (project / "b.py").write_text(f"open({str(tmp_path / 'built')!r}, 'w').close()")
+    make_wheel(wheels, "outer", {"outer.py": ""}, requires=[f"inner @ {project.as_uri()}"])
+    with pytest.raises(ConfigError, match="not a wheel would have to be built"):
+        await install_packages(["outer"], print)
+    assert not (tmp_path / "built").exists()
+
+
+async def test_wheels_and_their_dependencies_are_chosen_for_the_sandbox_and_not_the_host(wheels):
+    needs = ['tiny; platform_machine == "riscv64" and python_version == "3.9"', 'absent; python_version > "3.9"']
+    for tag in ("py3-none-any", "cp39-cp39-manylinux_2_31_riscv64", "cp39-cp39-manylinux_2_39_riscv64"):
+        make_wheel(wheels, "native", {"native.py": f"# {tag}"}, tag=tag, requires=needs)
+    python = Python(abi="cpython-39-riscv64-linux-gnu", machine="riscv64", libc="2.36")
+    folder = await install_packages(["native"], print, python)
+    assert (folder / "native.py").read_text() == "# cp39-cp39-manylinux_2_31_riscv64"
+    assert (folder / "tiny").is_dir()
+
+
+async def test_without_an_index_installed_packages_are_copied_with_what_they_need():
+    folder = await install_packages(["markdown-it-py"], print)
     assert (folder / "markdown_it/__init__.py").is_file()
     assert (folder / "mdurl/__init__.py").is_file()
 
 
-def test_without_an_installer_the_error_says_so(monkeypatch):
+async def test_without_an_installer_the_error_says_so(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     monkeypatch.setenv("PATH", "")
     with pytest.raises(ConfigError, match="no pip, and uv is not"):
-        install_packages(["tiny"], print)
+        await install_packages(["tiny"], print)
 
 
 @pytest.mark.docker

@@ -3,15 +3,16 @@
 import logging
 import os
 from collections.abc import Iterator, Sequence
-from functools import partial
 from pathlib import Path
 
 from ...config.sandbox import DockerSettings
 from ...threads import in_thread
 from ..bundle import ENVIRONMENT, python_arguments
-from ..packages import install_packages, package_names, packages_folder
+from ..contract import InstallError, Packages
+from ..packages import PACKAGES_PATH, Report, install_packages, packages_folder
 from ..pool import PooledSandbox
 from ..queue import host_memory
+from ..requirements import package_names
 from .process import Process
 from .programs import NOBODY, SYSTEM_PATH, Programs, find_programs, is_reachable
 
@@ -26,7 +27,7 @@ _SYSTEM = (
     *("/usr/bin", "/usr/lib", "/usr/lib64", "/usr/libexec", "/usr/share", "/usr/local/bin", "/usr/local/lib"),
     *("/bin", "/lib", "/lib64", "/etc/alternatives", "/etc/fonts", "/etc/ld.so.cache"),
 )
-_COMMANDS, _PACKAGES = "/ethos/bin", "/ethos/packages"
+_COMMANDS = "/ethos/bin"
 _SHARED_MEMORY_MB = 16
 
 
@@ -41,14 +42,24 @@ class BubblewrapSandbox(PooledSandbox):
         super().__init__(settings, package_names(packages) if folder else (), host_memory())
         found = {"python": programs.python, "js": programs.node, "bash": programs.bash}
         self.runtimes = tuple(runtime for runtime, program in found.items() if program)
-        self._bwrap, self._arguments = programs.bwrap, list(_arguments(programs, settings, folder))
-        self._guest_options = {
-            "limits": {"memory_mb": settings.memory_mb, "max_processes": settings.max_processes},
-            "packages": _PACKAGES if folder else None,
-        }
+        self._programs, self._configured, self._configured_folder = programs, packages, folder
+        self._arguments = list(_arguments(programs, settings, folder))
 
-    def new_box(self) -> Process:
-        return Process(self._bwrap, self._arguments, self._guest_options)
+    def new_box(self, packages: Packages | None) -> Process:
+        programs, settings = self._programs, self.settings
+        arguments = list(_arguments(programs, settings, Path(packages.place))) if packages else self._arguments
+        guest_options = {
+            "limits": {"memory_mb": settings.memory_mb, "max_processes": settings.max_processes},
+            "packages": PACKAGES_PATH if packages or self._configured_folder else None,
+        }
+        return Process(programs.bwrap, arguments, guest_options)
+
+    async def place_packages(self, requirements: list[str], report: Report) -> str:
+        is_configured = package_names(requirements) == package_names(self._configured)
+        folder = await install_packages(requirements, report, self._programs.python, may_copy=is_configured)
+        if not is_reachable(folder):
+            raise InstallError(f"Scripts cannot have the packages, since {_out_of_reach(folder)}")
+        return str(folder)
 
 
 async def open_bubblewrap(settings: DockerSettings, packages: Sequence[str], *, build: bool) -> BubblewrapSandbox:
@@ -56,7 +67,7 @@ async def open_bubblewrap(settings: DockerSettings, packages: Sequence[str], *, 
     programs = await in_thread(find_programs)
     if build and packages and not packages_folder(packages, programs.python).is_dir():
         log.warning("Installing the packages for scripts. This happens once, and takes a minute or two.")
-        await in_thread(partial(install_packages, packages, log.info, programs.python))
+        await install_packages(packages, log.info, programs.python)
     sandbox = BubblewrapSandbox(programs, settings, packages)
     try:
         await sandbox.prove()
@@ -71,8 +82,12 @@ def _describe_lack(folder: Path) -> str | None:
     if not folder.is_dir():
         return f"{lack} yet. Run `ethos sandbox build --sandbox bubblewrap` to install them."
     if not is_reachable(folder):
-        return f"{lack}, since user {NOBODY} cannot enter {folder}. Set XDG_CACHE_HOME to a folder that all can enter."
+        return f"{lack}, since {_out_of_reach(folder)}"
     return None
+
+
+def _out_of_reach(folder: Path) -> str:
+    return f"user {NOBODY} cannot enter {folder}. Set XDG_CACHE_HOME to a folder that all can enter."
 
 
 def _arguments(programs: Programs, settings: DockerSettings, packages: Path | None) -> Iterator[str]:
@@ -84,8 +99,8 @@ def _arguments(programs: Programs, settings: DockerSettings, packages: Path | No
     yield from _program_mounts(programs)
     environment = ENVIRONMENT | {"PATH": f"{_COMMANDS}:{SYSTEM_PATH}"}
     if packages:
-        yield from ("--ro-bind", str(packages), _PACKAGES)
-        environment["PYTHONPATH"] = _PACKAGES  # for a Python that a script starts
+        yield from ("--ro-bind", str(packages), PACKAGES_PATH)
+        environment["PYTHONPATH"] = PACKAGES_PATH  # for a Python that a script starts
     for folder in ("/proc", "/dev/pts", "/dev", "/"):
         yield from ("--remount-ro", folder)
     for name, value in environment.items():

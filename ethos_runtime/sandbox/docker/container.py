@@ -26,17 +26,20 @@ class Container:
 
     lost = "The sandbox container went away: it was removed or ran out of memory, or the engine stopped."
 
-    def __init__(self, engine: Engine, settings: DockerSettings) -> None:
+    def __init__(self, engine: Engine, settings: DockerSettings, packages: str | None = None) -> None:
+        """`packages` is a folder in the image."""
         self._engine, self._settings = engine, settings
         self._container: DockerContainer | None = None
         self._stream: Stream | None = None
         self._attached: _Attached | None = None
         self._names_owner = engine.needs_tmpfs_owner
-        self.guest_options: dict[str, Any] = {}
+        self.guest_options: dict[str, Any] = {"packages": packages}
 
     async def start(self, stream: asyncio.Protocol) -> None:
         limit_cpu = self._engine.shortfall is None
         specification = _specification(self._settings, limit_cpu=limit_cpu, name_owner=self._names_owner)
+        if packages := self.guest_options["packages"]:
+            specification["Env"].append(f"PYTHONPATH={packages}")  # for a Python that a script starts
         try:
             async with self._engine.attempt(f"start a container from {self._settings.image}", _START_SECONDS):
                 self._container = await self._engine.docker.containers.create(specification)

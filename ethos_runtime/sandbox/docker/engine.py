@@ -7,6 +7,7 @@ import ssl
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from typing import Any
 
 import aiodocker
 import aiohttp
@@ -100,14 +101,17 @@ class Engine:
 
     async def image_labels(self, image: str) -> dict[str, str] | None:
         """None if the engine has no such image."""
+        details = await self.image_details(image)
+        return None if details is None else dict((details.get("Config") or {}).get("Labels") or {})
+
+    async def image_details(self, image: str) -> dict[str, Any] | None:
         async with self.attempt(f"look up the image {image}", timeout=5):
             try:
-                details = await self.docker.images.inspect(image)
+                return await self.docker.images.inspect(image)
             except aiodocker.DockerError as error:
                 if error.status == 404:
                     return None
                 raise
-        return dict((details.get("Config") or {}).get("Labels") or {})
 
 
 def _tls(address: Address) -> ssl.SSLContext | None:

@@ -4,17 +4,16 @@ import asyncio
 import io
 import tarfile
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
 from ...config.sandbox import DEFAULT_IMAGE
 from ..contract import SandboxError
-from ..packages import check_requirements, fingerprint
+from ..packages import Report, install_packages
+from ..requirements import check_requirements, fingerprint
 from .engine import Engine
 from .offline import write_offline_context
-
-Report = Callable[[str], None]
 
 _PACKAGES_LABEL = "ethos.packages"
 _LABEL_SEPARATOR = " | "  # a requirement may hold commas and semicolons
@@ -58,7 +57,8 @@ async def build_image(
     await engine.version()
     with tempfile.TemporaryFile() as context:
         if offline:
-            await asyncio.to_thread(write_offline_context, context, report, packages)
+            folder = await install_packages(requirements, report) if requirements else None
+            await asyncio.to_thread(write_offline_context, context, report, folder)
         else:
             _write_context(context, with_packages=bool(requirements))
         context.seek(0)

@@ -9,12 +9,11 @@ import sys
 import sysconfig
 import tarfile
 import zoneinfo
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
 from ..contract import SandboxError
-from ..packages import install_packages
 
 _DOCKERFILE = b"""FROM scratch
 COPY root/ /
@@ -32,10 +31,13 @@ _LEFT_OUT = re.compile(
 )
 # Debian's node loads these from disk when it starts.
 _NODE_PARTS = ("acorn", "acorn-walk", "cjs-module-lexer", "minimatch", "undici")
+# The libraries that a compiled wheel may count on. A script can ask for one after the image is built.
+_FOR_WHEELS = ("libstdc++.so.6", "libgcc_s.so.1", "libz.so.1", "libdl.so.2", "libpthread.so.0", "librt.so.1")
 _PYTHON = Path(getattr(sys, "_base_executable", sys.executable)).resolve()
 
 
-def write_offline_context(context: IO[bytes], report: Callable[[str], None], packages: Sequence[str] = ()) -> None:
+def write_offline_context(context: IO[bytes], report: Callable[[str], None], packages: Path | None) -> None:
+    """`packages` is the folder in which they are installed."""
     if sys.platform != "linux" or not shutil.which("ldd"):
         raise SandboxError("--offline copies this machine's programs, so it needs Linux and ldd. Build without it.")
     files = dict(_python())
@@ -53,11 +55,12 @@ def write_offline_context(context: IO[bytes], report: Callable[[str], None], pac
         files.update(_tree(Path("/usr/share/nodejs", part), f"usr/share/nodejs/{part}"))
     report("Copying programs and their shared libraries")
     files.update(_libraries([path for name, path in files.items() if "/bin/" in name or path.suffix == ".so"]))
+    if libc := files.get("usr/lib/libc.so.6"):
+        files.update({f"usr/lib/{name}": path for name in _FOR_WHEELS if (path := libc.with_name(name)).is_file()})
     entries, steps = {f"root/{name}": path for name, path in files.items()}, _DOCKERFILE
     if packages:
-        folder = install_packages(packages, report)
         report("Copying the packages and their shared libraries")
-        if added := {f"packages/{name}": path for name, path in _packages(folder) if name not in files}:
+        if added := {f"packages/{name}": path for name, path in _packages(packages) if name not in files}:
             entries, steps = entries | added, steps + _PACKAGES_STEP
 
     with tarfile.open(fileobj=context, mode="w") as archive:

@@ -8,13 +8,15 @@ from contextlib import suppress
 from attrs import evolve
 
 from ...config.sandbox import DEFAULT_IMAGE, DockerSettings
-from ..contract import SandboxError
-from ..packages import check_requirements, package_names
+from ..contract import Packages, SandboxError
+from ..packages import PACKAGES_PATH, Report
 from ..pool import PooledSandbox
+from ..requirements import check_requirements, package_names
 from .address import Address
 from .container import Container
 from .engine import Engine
 from .image import build_image, describe_lack, image_name, packages_in_image
+from .layers import image_with_packages
 from .ownership import prune
 
 log = logging.getLogger("ethos_runtime")
@@ -32,9 +34,14 @@ class DockerSandbox(PooledSandbox):
     def shortfall(self) -> str | None:
         return self._engine.shortfall
 
-    def new_box(self) -> Container:
+    def new_box(self, packages: Packages | None) -> Container:
         self._sweeping = self._sweeping or self._chore(self._sweep())
+        if packages:
+            return Container(self._engine, evolve(self.settings, image=packages.place), PACKAGES_PATH)
         return Container(self._engine, self.settings)
+
+    async def place_packages(self, requirements: list[str], report: Report) -> str:
+        return await image_with_packages(self._engine, self.settings.image, self, requirements, report)
 
     async def aclose(self) -> None:
         await super().aclose()

@@ -16,6 +16,7 @@ import re
 import select
 import signal
 import site
+import sys
 import time
 from typing import Any
 
@@ -291,7 +292,7 @@ def _flush(fd: int, unsent: bytearray) -> bool:
 
 
 def main(node_runner: str, lease: float, limits: dict[str, int] | None = None, packages: str | None = None) -> None:
-    """`limits` and `packages` are for a sandbox that has no control group and no image to provide them."""
+    """`limits` is for a sandbox that has no control group. `packages` is a folder of them."""
     if os.getpid() != 1:
         raise SystemExit("The supervisor must be process 1. Turn off the engine's default init.")
     # Scripts run as the same user. Not being dumpable keeps them out of our memory and descriptors, and
@@ -304,5 +305,6 @@ def main(node_runner: str, lease: float, limits: dict[str, int] | None = None, p
     os.chdir("/tmp")
     if packages:
         site.addsitedir(packages)
+        sys.path.sort(key=lambda folder: folder.endswith("-packages"))  # an image's own versions come last
     gc.freeze()  # a child's collector then leaves the shared pages alone
     Supervisor(node_runner, lease, Limits(**limits) if limits else None).serve()

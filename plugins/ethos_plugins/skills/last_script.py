@@ -8,7 +8,7 @@ from ethos_runtime import ToolContext, ToolError
 _KEY = "skills.last_script"
 _MAX_CHARS = 50_000
 # The arguments of run_code that a later run may need as well.
-OPTIONS = ("args", "write", "files", "max_calls", "timeout_ms")
+OPTIONS = ("args", "packages", "write", "files", "max_calls", "timeout_ms")
 
 
 def record(ctx: ToolContext[Any], args: Mapping[str, Any], *, succeeded: bool) -> None:
