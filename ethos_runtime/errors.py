@@ -1,14 +1,47 @@
 """Errors meant for people: each message names the cause and the next step."""
 
 from collections.abc import Iterable
+from typing import Literal
+
+# Why a turn did not complete, for programs. docs/reference/events.md says what each means.
+Cause = Literal[
+    "held_calls",
+    "guard",
+    "step_limit",
+    "call_limit",
+    "cost_limit",
+    "output_limit",
+    "refusal",
+    "no_answer",
+    "cancelled",
+    "shutdown",
+    "erased",
+    "cut_off",
+    "store",
+    "provider",
+    "output_misfit",
+    "invalid",
+    "no_pause",
+    "rights",
+    "script",
+    "error",
+]
 
 
 class EthosError(Exception):
-    """The base of every error that the runtime raises on purpose."""
+    """The base of every error that the runtime raises on purpose. `cause` is that of a turn which it ends."""
+
+    cause: Cause = "error"
 
 
 class ConfigError(EthosError):
     """A setting, personality, plugin or sandbox cannot be used as it stands."""
+
+    cause = "invalid"
+
+
+class Mistake(ConfigError):
+    """Something that the caller got wrong, and that only the held session could show. It is raised after the turn."""
 
 
 class SessionBusy(EthosError):
@@ -18,9 +51,9 @@ class SessionBusy(EthosError):
 class Halt(EthosError):
     """Ends the turn with the status `halted`. Middleware raises it, as the runtime's own limits do."""
 
-    def __init__(self, reason: str) -> None:
+    def __init__(self, reason: str, cause: Cause = "guard") -> None:
         super().__init__(reason)
-        self.reason = str(reason)
+        self.reason, self.cause = str(reason), cause
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

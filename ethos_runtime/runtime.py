@@ -36,10 +36,10 @@ from .session.binding import PersonalityChoice, bind, check_personality, directo
 from .session.jobs.api import cancel_job, list_jobs
 from .session.jobs.job import Job
 from .session.jobs.scheduler import OnFiring, OptionsFor, Scheduler
+from .session.options import TurnOptions
 from .session.pauses.record import list_pending
 from .session.session import Session
 from .session.sheet import character_sheet
-from .session.turn.handle import TurnOptions
 from .session.wiring import make_services, open_services
 from .store import PruneReport, SessionInfo, Store
 from .tools import Approver, Tool, ToolResult

@@ -12,6 +12,12 @@ from .non_answers import non_answer
 from .output import Output
 
 
+class Misfit(EthosError):
+    """No answer of the model's had the type that was asked for."""
+
+    cause = "output_misfit"
+
+
 @define(kw_only=True)
 class AnswerCheck:
     """With a `shape`, an answer must fit it, and is then in `output`. Without one, any real text will do."""
@@ -39,7 +45,7 @@ class AnswerCheck:
         message = f"{fault.problem.capitalize()}."
         if self._asked_again:
             self.scope.recorder.emit(Notice, kind="no_answer", message=message)
-            raise Halt(f"Stopped: {fault.problem}")
+            raise Halt(f"Stopped: {fault.problem}", "no_answer")
         self._asked_again = True
         self.scope.recorder.emit(Notice, kind="no_answer", message=f"{message} Asking it again.")
         self.history.tell_model(fault.correction)
@@ -54,7 +60,7 @@ class AnswerCheck:
             return True
         self._misfits += 1
         if self._misfits > self.output_retries:
-            raise EthosError(f"The model's answer does not fit the output type: {problem}")
+            raise Misfit(f"The model's answer does not fit the output type: {problem}")
         message = f"Asking for another answer: {problem}"
         self.scope.recorder.emit(Notice, kind="output", message=message, audience="dashboard")
         self.history.tell_model(f"That answer does not fit the schema: {problem}. Answer again, with the JSON alone.")

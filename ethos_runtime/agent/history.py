@@ -26,7 +26,7 @@ class History:
 
     def tell_model(self, text: str) -> None:
         """Add a message of the runtime's own."""
-        self.add(Message(role="user", parts=(Text(text=text),), turn=self.turn))
+        self.add(Message(role="user", origin="runtime", parts=(Text(text=text),), turn=self.turn))
 
     def may_have_call(self, call_id: str) -> bool:
         """Whether an earlier call of the session may have had this id."""

@@ -28,11 +28,9 @@ from .compaction import Compactor
 from .history import History
 from .model_view import reply_message
 from .prompt import Prompt
-from .refusals import REFUSED, leave_out_refused
+from .refusals import leave_out_refused
 from .repairs import Repairs
 from .reply import Reply
-
-CUT_SHORT = "Stopped: the model reached its output limit before it finished"
 
 
 class Steers(Protocol):
@@ -62,7 +60,7 @@ class Loop:
     text: str = field(default="", init=False)
 
     async def run(self) -> None:
-        for _ in range(self.scope.policy.max_steps):
+        for _ in range(self.scope.policy.rules.max_steps):
             if await self.steers.has_steers():
                 for steer in self.steers.take_steers():
                     self.history.add(steer)
@@ -81,12 +79,13 @@ class Loop:
             if calls:
                 self.answer.note_calls()
                 await self._run_calls(calls, reply.arguments)
-            if reason := stopped or self.scope.stop_reason:
-                raise Halt(reason)
+            if stopped:
+                raise stopped
+            self.scope.raise_if_stopped()
             if self.scope.plan.calls:
                 self.scope.plan.put_in_order([call.id for call in calls])
                 return
-        raise Halt(f"Stopped: hit {self.scope.policy.max_steps}-step limit for this turn")
+        raise Halt(f"Stopped: hit {self.scope.policy.rules.max_steps}-step limit for this turn", "step_limit")
 
     async def _get_reply(self) -> Reply:
         """If the service refuses something in the history, Repairs takes that out and asks again."""
@@ -125,13 +124,15 @@ class Loop:
         self.text = message.text
         return message.calls
 
-    async def _why_stopped(self, reply: Reply, *, has_calls: bool) -> str | None:
-        """The reason to halt the turn, when the service stopped the reply."""
+    async def _why_stopped(self, reply: Reply, *, has_calls: bool) -> Halt | None:
+        """What ends the turn, when the service stopped the reply."""
         if reply.finish == "refusal":
             why = f"The model refused to answer. {reply.explanation}".strip()
             await leave_out_refused(self.history, self.scope, why)
-            return f"{REFUSED}. {reply.explanation}" if reply.explanation else REFUSED
-        return CUT_SHORT if reply.finish == "length" and not has_calls else None
+            return Halt(". ".join(filter(None, ["Stopped: the model refused to answer", reply.explanation])), "refusal")
+        if reply.finish == "length" and not has_calls:
+            return Halt("Stopped: the model reached its output limit before it finished", "output_limit")
+        return None
 
     async def _run_calls(self, calls: Sequence[ToolUse], arguments: dict[str, Any]) -> None:
         """Side by side, except that calls which touch the workspace keep their order."""

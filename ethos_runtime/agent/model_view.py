@@ -21,7 +21,7 @@ _REFUSED_IMAGE = "[An image was left out: the model's service refused a request 
 _OLD_IMAGE = "[An image was left out to make room for newer ones.]"
 _PDF_LEFT_OUT = "[The PDF {name} is not shown. Tools can read it at its path.]"
 # Some services refuse a conversation that the assistant opens, as an imported one may.
-_OPENING = Message(role="user", parts=(Text(text="[The conversation begins.]"),))
+_OPENING = Message(role="user", origin="runtime", parts=(Text(text="[The conversation begins.]"),))
 # It keeps the place of a message that is left out, and no model is shown it.
 _GAP = Message(role="assistant", parts=())
 _SUMMARY = "The earlier part of this conversation was replaced by this summary, to save room.\n\n"
@@ -209,7 +209,9 @@ class ModelView:
         """Call it only between steps: a call that has no result by then never gets one."""
         if model != self._viewer:
             summary = self.compacted.stand_in
-            self._view = [Message(role="user", parts=(Text(text=_SUMMARY + summary),))] if summary else []
+            self._view = (
+                [Message(role="user", origin="runtime", parts=(Text(text=_SUMMARY + summary),))] if summary else []
+            )
             self._viewer, self._viewed = model, 0
         self._view += _valid(self.messages[self._viewed :], model)
         self._viewed = len(self.messages)

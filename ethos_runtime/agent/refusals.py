@@ -4,7 +4,6 @@ from ..events import Notice, TurnEnd
 from ..tools.scope import Scope
 from .history import History
 
-REFUSED = "Stopped: the model refused to answer"
 _MOST_TURNS = 100_000
 
 
@@ -19,6 +18,6 @@ async def leave_out_refused(history: History, scope: Scope, why: str) -> None:
         return
     # Version 0.1 kept refused turns in the history, and only the log tells which they were.
     for end in await scope.store.events(session=scope.session, types=("turn_end",), limit=_MOST_TURNS):
-        was_refused = isinstance(end, TurnEnd) and end.reason == REFUSED
+        was_refused = isinstance(end, TurnEnd) and end.cause == "refusal"
         if was_refused and (span := history.view.span_of(end.turn)):
             history.leave_out(*span)

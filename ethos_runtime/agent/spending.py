@@ -27,7 +27,7 @@ class Spending:
     def check(self) -> None:
         """Call it before each request. A request's cost is known only afterwards, so the last one may pass the cap."""
         if self.cap is not None and (spent := self.journal.state.get("cost_usd", 0)) >= self.cap:
-            raise Halt(f"Stopped: hit the ${self.cap:g} cost cap for this session (${spent:.4g} spent)")
+            raise Halt(f"Stopped: hit the ${self.cap:g} cost cap for this session (${spent:.4g} spent)", "cost_limit")
         if self.parent:
             self.parent.check()
 

@@ -35,7 +35,7 @@ async def summarize(
 async def _ask(client: ModelClient, model: Model, conversation: str, writes: int) -> str:
     # As plain text, since a request with calls in it but no tools is refused by some services.
     text = f"<conversation>\n{conversation}\n</conversation>\n\nWrite the summary now."
-    messages = [Message(role="user", parts=(Text(text=text),))]
+    messages = [Message(role="user", origin="runtime", parts=(Text(text=text),))]
     instructions = _INSTRUCTIONS.format(words=min(writes // _BYTES_PER_WORD, 2000))
     fallbacks = client.fallbacks_for(model)
     while True:

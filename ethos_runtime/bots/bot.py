@@ -9,7 +9,8 @@ from .. import Firing, Pending, Personality, defer
 from ..errors import ConfigError, EthosError
 from ..runtime import Runtime
 from ..session.binding import PersonalityChoice
-from ..session.turn.handle import Turn, TurnOptions
+from ..session.options import TurnOptions
+from ..session.turn.handle import Turn
 from ..store import StoreError
 from ..tools import Approval, Attachment, wait_for_answer
 from ..tools.turn_result import TurnResult
@@ -219,7 +220,7 @@ class Bot:
                 deps=self._deps,
             )
             if kept.status == "failed":
-                raise (StoreError if kept.store_failed else EthosError)(kept.reason)
+                raise (StoreError if kept.cause == "store" else EthosError)(kept.reason)
 
     def _key(self, message: ChatMessage) -> str:
         """A chat that has moved numbers its messages anew, and its session knows the old numbers."""

@@ -2,12 +2,9 @@
 
 from attrs import evolve
 
-from ..store import Store, StoredRecord
+from ..store import RecordKind, Store, StoredRecord
 from ..store.contract import all_records
 from .messages import Chat, ChatMove
-
-# The kind of record. It belongs to the session, which is named after the old id, and its key is the new id.
-CHAT_MOVE = "chat_move"
 
 
 class MovedChats:
@@ -29,10 +26,12 @@ class MovedChats:
 
     async def save(self, store: Store, move: ChatMove) -> None:
         session = self._session_prefix + move.old_id
-        await store.put_record(StoredRecord(session=session, kind=CHAT_MOVE, key=move.new_id, tenant=self._tenant))
+        await store.put_record(
+            StoredRecord(session=session, kind=RecordKind.CHAT_MOVE, key=move.new_id, tenant=self._tenant)
+        )
 
     async def load(self, store: Store) -> None:
-        for record in await all_records(store, CHAT_MOVE, tenant=self._tenant):
+        for record in await all_records(store, RecordKind.CHAT_MOVE, tenant=self._tenant):
             if record.session.startswith(self._session_prefix):
                 self.add(ChatMove(record.session.removeprefix(self._session_prefix), record.key))
 

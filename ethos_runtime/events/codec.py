@@ -8,6 +8,7 @@ from typing import Any
 
 import attrs
 
+from ..errors import Cause
 from . import types
 from .types import Event, UnknownEvent
 
@@ -23,6 +24,22 @@ _NAMES: dict[type[Event], tuple[str, ...]] = {
 }
 _NAMES[UnknownEvent] = _COMMON
 _VALUES = {cls: attrgetter(*names) for cls, names in _NAMES.items()}
+_OLD_REASONS: dict[Cause, str] = {
+    "cut_off": "The turn was cut off",
+    "shutdown": "The runtime was closed|The scheduler was stopped",
+    "refusal": "Stopped: the model refused",
+    "output_limit": "Stopped: the model reached its output limit",
+    "no_answer": "Stopped: the model (gave a blank|wrote a tool call)",
+    "step_limit": r"Stopped: hit \d+-step",
+    "call_limit": r"Stopped: hit \d+-tool-call",
+    "cost_limit": "Stopped: hit the .* cost cap",
+}
+_CAUSE_BY_STATUS: dict[str, Cause] = {
+    "paused": "held_calls",
+    "halted": "guard",
+    "cancelled": "cancelled",
+    "failed": "error",
+}
 
 
 def is_plugin_type(name: object) -> bool:
@@ -48,4 +65,14 @@ def event_from_dict(record: Mapping[str, Any]) -> Event:
     known["time"] = datetime.fromisoformat(record["time"])
     if cls is UnknownEvent:
         known["fields"] = {name: value for name, value in record.items() if name not in _COMMON}
+    elif record["type"] == "turn_end" and "cause" not in record:
+        known["cause"] = _cause_in_old_event(record["status"], record.get("reason") or "")
     return cls(**known)
+
+
+def _cause_in_old_event(status: str, reason: str) -> Cause | None:
+    """Before 0.3, only the reason's words said why a turn had ended."""
+    for cause, words in _OLD_REASONS.items():
+        if re.match(words, reason):
+            return cause
+    return _CAUSE_BY_STATUS.get(status)

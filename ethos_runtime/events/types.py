@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from attrs import field, frozen
 
+from ..errors import Cause
+
 Audience = Literal["user", "dashboard", "internal"]
 Status = Literal["completed", "halted", "cancelled", "failed", "paused"]
 PendingKind = Literal["approval", "result"]
@@ -67,6 +69,8 @@ class TurnStart(Event):
     parent: str | None = None
     # The paused turn that this one answers.
     resumes: str | None = _added_later()
+    # Who began the turn: "person", "job", or for a child turn "model".
+    origin: str | None = _added_later()
     sender_name: str | None = _added_later()
 
 
@@ -221,6 +225,8 @@ class Steer(Event):
     text: str
     sender: str | None = None
     sender_name: str | None = _added_later()
+    # One that came from another process has an id, by which its sender learns that it was taken.
+    id: str | None = _added_later()
 
 
 @frozen(kw_only=True)
@@ -267,6 +273,8 @@ class Notice(Event):
     http_status: int | None = _added_later()
     retry_in_s: float | None = _added_later()
     next_model: str | None = _added_later()
+    # The `id` of a steer that was refused.
+    steer: str | None = _added_later()
 
 
 @frozen(kw_only=True)
@@ -277,6 +285,7 @@ class TurnEnd(Event):
     status: Status
     text: str
     reason: str | None = None
+    cause: Cause | None = _added_later()
 
 
 @frozen(kw_only=True)

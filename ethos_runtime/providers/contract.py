@@ -117,6 +117,8 @@ class ProviderError(EthosError):
     The core sets `model` to the id of the model that failed.
     """
 
+    cause = "provider"
+
     should_retry: bool | None = None
     # The status of the service's answer, if it refused the request outright.
     http_status: int | None = None

@@ -13,6 +13,20 @@ from attrs import field, frozen
 
 from ..image import Image as Image
 
+# Who wrote a message. A job's text and the runtime's notes to the model have the user's role, and are not a person's.
+Origin = Literal["person", "model", "tool", "runtime", "job"]
+
+_ORIGIN_BY_ROLE: dict[str, Origin] = {"user": "person", "assistant": "model", "tool": "tool"}
+# How the runtime's notes began in the rows of 0.1 and 0.2, which have no `origin`.
+_OLD_NOTES = (
+    "[From the runtime, not from a user] ",
+    "[The user took back an earlier turn's work. ",
+    "The turn ended before it could pause, so nothing is held. ",
+    "That answer does not fit the schema: ",
+    "Your reply was blank. Go on, or give your answer.",
+    "You wrote a tool call as text, so nothing ran. ",
+)
+
 
 @frozen(kw_only=True)
 class Text:
@@ -93,6 +107,7 @@ class Message:
     turn: str | None = None
     sender_name: str | None = None
     files: tuple[AttachedFile, ...] = ()
+    origin: Origin = field(default=attrs.Factory(lambda self: _ORIGIN_BY_ROLE.get(self.role), takes_self=True))
 
     @property
     def text(self) -> str:
@@ -129,7 +144,10 @@ def message_from_dict(record: Mapping[str, Any]) -> Message:
     fields = {**record, "parts": tuple(map(_part_from_dict, record["parts"]))}
     if "files" in record:
         fields["files"] = tuple(AttachedFile(**file) for file in record["files"])
-    return Message(**fields)
+    message = Message(**fields)
+    if "origin" not in record and message.role == "user" and not message.sender and message.text.startswith(_OLD_NOTES):
+        return attrs.evolve(message, origin="runtime")
+    return message
 
 
 def _present(record: object, cls: type) -> dict[str, Any]:

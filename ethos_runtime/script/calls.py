@@ -27,7 +27,7 @@ class Calls:
         self, dispatcher: Dispatcher, scope: Scope, origin: FromScript, *, max_calls: int | None, results: Results
     ) -> None:
         self._dispatcher, self._scope, self._origin, self._results = dispatcher, scope, origin, results
-        self._ceiling = scope.policy.max_calls_per_script
+        self._ceiling = scope.policy.rules.max_calls_per_script
         wanted = limits.DEFAULT_MAX_CALLS if max_calls is None else max_calls
         self.cap = wanted if self._ceiling is None else min(wanted, self._ceiling)
         self.view: ScriptView | None = None
@@ -137,7 +137,7 @@ class Calls:
         self._results.refuse_write_back(call)
         if not (self.view and (changed := await self.view.unapplied_change(call))):
             return None
-        if call.tool == "send_file":
+        if call.effect.sends_file:
             self._sends.append(call.args)
             return ToolResult(text=f"{call.args['path']} will be sent once the script has succeeded.")
         advice = "Use open() and pathlib for it, or call the tool before the change or in the next script."

@@ -44,7 +44,7 @@ def argument_schema(sandbox: Sandbox, policy: Policy, *, installs: bool) -> dict
         f"At most {limits.MAX_TIMEOUT_MS}. If left out it is {limits.DEFAULT_TIMEOUT_MS}, "
         "and rises to the maximum at the script's first tool call or file."
     )
-    ceiling = policy.max_calls_per_script
+    ceiling = policy.rules.max_calls_per_script
     max_calls = f"Raises the cap of {limits.DEFAULT_MAX_CALLS} tool calls, within the turn's budget."
     if ceiling is not None:
         max_calls = f"The cap on tool calls: {min(ceiling, limits.DEFAULT_MAX_CALLS)} if left out, at most {ceiling}."

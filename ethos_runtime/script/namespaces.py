@@ -94,7 +94,7 @@ class Namespaces:
 
 def _rights(policy: Policy) -> tuple[object, ...]:
     """Variables hold what was read under one policy, and must not pass to another."""
-    return sorted(policy.script_tools), policy.files, policy.deny_rules, policy.approvals, policy.network
+    return sorted(policy.script_tools), policy.files, policy.rules.deny_rules, policy.rules.approvals, policy.network
 
 
 def _digest(*parts: object) -> str:

@@ -16,6 +16,7 @@ from ..sandbox.contract import Packages
 from ..tools import Policy, Tool, ToolContext, ToolError, ToolResult
 from ..tools.context import scope_of, stopwatch_of
 from ..tools.dispatcher import Dispatcher
+from ..tools.effects import effect_of
 from ..tools.guards import FromScript
 from . import limits
 from .bridge import Bridge
@@ -49,7 +50,7 @@ class Scripts:
     async def add_to(self, policy: Policy) -> Policy:
         """The policy with run_code, described as it works under that policy."""
         sandbox = await self.sandbox.get()
-        key = (sandbox.name, policy.max_calls_per_script, policy.skills is None, *policy.script_tools.values())
+        key = (sandbox.name, policy.rules.max_calls_per_script, policy.skills is None, *policy.script_tools.values())
         if key not in self._tools:
             tool = self._make_tool(sandbox, policy)
             if len(self._tools) >= _CACHED_TOOLS:
@@ -95,6 +96,8 @@ class Scripts:
             argument_schema(sandbox, policy, installs=self.sandbox.installs_packages),
             run_code,
             toolset="code",
+            effect=effect_of("code", runs_script=True),
+            paths={},
             # The script itself can change nothing; each of its calls and files answers for itself.
             read_only=True,
             timeout=math.inf,  # the bridge keeps the clock, since it must be able to stop it

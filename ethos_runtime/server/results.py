@@ -16,7 +16,7 @@ def result_shape(result: TurnResult, session: str) -> shapes.Result:
     """`session` is the caller's name for the session."""
     files = [shapes.File(file.media_type, file.data, file.name) for file in result.attachments]
     pending = [pending_shape(held, session) for held in result.pending]
-    return shapes.Result(result.turn, result.status, result.text, result.reason, files, pending)
+    return shapes.Result(result.turn, result.status, result.text, result.reason, result.cause, files, pending)
 
 
 def pending_shape(held: Pending, session: str) -> shapes.PendingCall:

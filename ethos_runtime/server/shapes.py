@@ -240,6 +240,7 @@ class Result(Struct):
     status: Status
     text: str
     reason: str | None
+    cause: str | None
     files: list[File]
     pending: list[PendingCall]
 

@@ -6,11 +6,11 @@ import os
 import re
 import unicodedata
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING
 
 from attrs import define, evolve, field
 
 from ..errors import ConfigError
+from ..eventlog.journal import Journal
 from ..masking import Masker
 from ..providers import Document, Image, Message
 from ..providers.messages import AttachedFile
@@ -19,11 +19,8 @@ from ..store.contract import all_records
 from ..text import head_bytes, valid_unicode
 from ..tools import Attachment, Policy, ToolError
 from ..tools.attached import ATTACHMENTS_DIRECTORY
+from ..tools.middleware import TurnContext
 from ..workspace.content import decode
-
-if TYPE_CHECKING:
-    from ..eventlog.journal import Journal
-    from .turn.state import RunningTurn
 
 _MOST_FILES, _MOST_IMAGES = 100, 500
 _INLINE_BYTES_PER_FILE, _INLINE_BYTES_PER_MESSAGE = 16 * 1024, 64 * 1024
@@ -46,37 +43,34 @@ class TakenIn:
     records: list[StoredRecord] = field(factory=list)
 
 
-async def take_in(turn: RunningTurn, files: Sequence[Attachment], screen: Screen) -> TakenIn:
-    """Raises if the files are refused. `screen` is given each name and each text that the model is to read."""
+async def take_in(files: Sequence[Attachment], turn: TurnContext, masker: Masker, screen: Screen) -> TakenIn:
+    """`screen` is given each name and each text that the model is to read."""
     taken = TakenIn()
-    if not files:
-        return taken
-    check_amount(files, turn.services.config.sessions.max_attachments_mb)
     names: dict[str, int] = {}
     inline_room = _INLINE_BYTES_PER_MESSAGE
     for file in files:
-        data, media_type = bytes(file.data), turn.masker.mask(valid_unicode(file.media_type))[:_MEDIA_TYPE_CHARS]
-        given_name = turn.masker.mask(await screen(file.name)) if file.name else ""
+        data, media_type = bytes(file.data), masker.mask(valid_unicode(file.media_type))[:_MEDIA_TYPE_CHARS]
+        given_name = masker.mask(await screen(file.name)) if file.name else ""
         name = _unique(_safe_name(given_name, media_type), names)
-        key = f"{turn.id}/{name}"
+        key = f"{turn.turn}/{name}"
         described = AttachedFile(path=f"{ATTACHMENTS_DIRECTORY}/{key}", media_type=media_type, size=len(data))
         if _is_image(file):
             taken.parts.append(Image(data=data, media_type=file.media_type))
         elif data.startswith(b"%PDF-") and len(data) <= _LARGEST_PDF_SHOWN:
             taken.parts.append(Document(data=data, name=name))
         elif len(data) <= min(_INLINE_BYTES_PER_FILE, inline_room):
-            described, data = await _with_text(described, data, screen, turn.masker)
+            described, data = await _with_text(described, data, screen, masker)
             inline_room -= len(data) if described.text else 0
         else:
             described = evolve(described, note="too large to show here")
         taken.described.append(described)
         taken.records.append(
             StoredRecord(
-                session=turn.binding.session,
+                session=turn.session,
                 kind=RecordKind.ATTACHMENT,
                 key=key,
-                turn=turn.id,
-                sender=turn.context.sender,
+                turn=turn.turn,
+                sender=turn.sender,
                 blob=data,
             )
         )
@@ -87,7 +81,7 @@ def without_useless_paths(message: Message, policy: Policy) -> Message:
     """A model sees an image itself, so it is told the path only if it has a tool that could use one."""
     only_images = message.files and all(file.media_type.startswith("image/") for file in message.files)
     if only_images and not any(
-        policy.tools[name].toolset == "file" for name in policy.builtin_tools & policy.tools.keys()
+        policy.tools[name].effect.on == "files" for name in policy.builtin_tools & policy.tools.keys()
     ):
         return evolve(message, files=())
     return message

@@ -2,7 +2,6 @@
 
 import os
 import secrets
-from collections.abc import Callable
 from pathlib import Path
 
 from attrs import frozen
@@ -10,7 +9,7 @@ from attrs import frozen
 from ..errors import ConfigError
 from ..mistakes import check_name, check_path, check_session_id, wrong_type
 from ..personality.model import Personality
-from ..tools import Policy
+from ..tools.rules import Rules
 
 PersonalityChoice = Personality | str | os.PathLike[str]
 
@@ -23,8 +22,10 @@ class SessionBinding:
     personality: PersonalityChoice
     workspace: Path
     tenant: str | None = None
-    # Narrows each turn's policy, for work that runs under stored rights.
-    ceiling: Callable[[Policy], Policy] | None = None
+    # Narrows each turn's policy, for work that runs under stored rights or for another turn.
+    ceiling: Rules | None = None
+    # A job's own zone, in the place of that of the settings.
+    timezone: str | None = None
 
 
 def bind(id: str | None, personality: PersonalityChoice, workspace: Path, tenant: str | None = None) -> SessionBinding:

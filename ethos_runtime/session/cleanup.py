@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 
-from ..concurrency import settle, stop
+from ..concurrency import stop
 from ..errors import describe
 from ..mistakes import check_lists, check_name, wrong_type
 from ..private_folders import remove_abandoned_folders
@@ -16,12 +16,13 @@ from ..store import Batch, PruneReport, Store
 from ..store.contract import StoreFull
 from ..store.saved_files import erase_files, has_any_files, with_files
 from ..threads import in_thread
+from ..tools.middleware import TurnContext
 from .kept_changes import erasing_old_contents
 from .pauses.record import drop_expired, forget_approver
-from .turn.queue import enclosing_turns
+from .turn.end import Cancelled
+from .turn.queue import stop_turns
 from .turn.recovery import close_abandoned_turns
 from .turn.services import Services
-from .turn.state import RunningTurn
 
 # Its lease lets one worker prune at a time, and its state says when that was last done. No session can have this id.
 _LEASE_NAME = "\x1fretention"
@@ -128,7 +129,7 @@ async def delete_session(services: Services, session: str) -> bool:
             return await services.store.delete_session(session)
 
     try:
-        return await _erase(services, lambda turn: turn.binding.session == session, delete)
+        return await _erase(services, lambda turn: turn.session == session, delete)
     finally:
         services.cache.take(session)  # what its watchers kept goes too
         # A store may raise once the content is erased, to say that a copy lingers.
@@ -146,15 +147,13 @@ async def forget_sender(services: Services, sender: str, tenant: str | None) -> 
         async with erasing_old_contents(services.store, tenant=tenant):
             return await services.store.forget_sender(sender, tenant=tenant)
 
-    return await _erase(services, lambda turn: turn.context.sender == sender and turn.context.tenant == tenant, forget)
+    return await _erase(services, lambda turn: (turn.sender, turn.tenant) == (sender, tenant), forget)
 
 
-async def _erase(services: Services, concerns: Callable[[RunningTurn], bool], erasure: Callable[[], Awaitable[T]]) -> T:
+async def _erase(services: Services, concerns: Callable[[TurnContext], bool], erasure: Callable[[], Awaitable[T]]) -> T:
     """Our own turns are stopped first, so that their tools leave nothing behind. Others lose their leases."""
-    turns = [turn for turn in services.queue.all_turns() if concerns(turn) and turn.id not in enclosing_turns.get()]
-    for turn in turns:
-        turn.cancel("The turn was cancelled because its content is being erased.")
-    await settle(turn.task for turn in turns)
+    places = [place for place in services.queue.all_turns() if concerns(place.inbox.context) and not place.is_enclosing]
+    await stop_turns(places, Cancelled("The turn was cancelled because its content is being erased.", "erased"))
     try:
         result = await erasure()
     finally:

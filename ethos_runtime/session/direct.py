@@ -4,8 +4,8 @@ import hashlib
 from itertools import count
 
 from ..tools import ToolResult
+from .options import TurnOptions
 from .session import Session
-from .turn.handle import TurnOptions
 from .turn.queue import TurnQueue
 
 

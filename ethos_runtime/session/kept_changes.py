@@ -26,6 +26,7 @@ from ..store.contract import all_records
 from ..threads import in_thread
 from ..tools.change_log import ChangeLog
 from ..tools.confinement import Workspace
+from ..workspace.arguments import counted
 from ..workspace.changes.vault import MAX_DAYS, Vault
 
 if TYPE_CHECKING:
@@ -65,10 +66,10 @@ async def recover_workspace(files: Workspace, journal: Journal) -> None:
             journal.emit(Notice, kind="files_recovered", message=sentence, audience="dashboard")
 
 
-async def settle_changes(store: Store, journal: Journal, changes: ChangeLog) -> int:
-    """As a turn ends: keep its record if it changed anything, and let the oldest go. Gives the number of paths."""
+async def settle_changes(store: Store, journal: Journal, changes: ChangeLog, *, was_stopped: bool) -> None:
+    """As a turn ends: keep its record if it changed anything, and let the oldest go."""
     if (own := changes.record) is None:
-        return 0
+        return
     try:
         records = await records_of(store, own.session)
         # It has gone if the session was erased while the turn ran.
@@ -76,13 +77,15 @@ async def settle_changes(store: Store, journal: Journal, changes: ChangeLog) -> 
         count = await in_thread(partial(_count_changes, own, changes))
     except (StoreError, OSError) as error:  # its record stays unsettled, which an undo can use all the same
         log.warning("The record of the turn %s could not be settled: %s", own.turn, error)
-        return 0
+        return
     if is_kept := is_stored and count > 0:
         journal.put_record(evolve(own, data={**own.data, "settled": True}))
     for record in records[:-TURNS_KEPT] if is_kept else [own]:
         await _discard(record)
         journal.delete_record(RecordKind.FILE_CHANGES, record.key)
-    return count
+    if count and was_stopped:
+        message = f"The turn had changed {counted(count, 'path')} when it was stopped. An undo takes that back."
+        journal.emit(Notice, kind="undo", message=message)
 
 
 def _count_changes(record: StoredRecord, changes: ChangeLog) -> int:

@@ -4,7 +4,6 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
-from typing import TypeVar
 
 from attrs import define, evolve
 
@@ -15,11 +14,11 @@ from ..personality.model import Personality
 from ..plugin_host import Plugin
 from ..script import run_code
 from ..script.surface import excluded_category
+from ..tools.attached import AttachmentCopy
 from ..tools.catalog import ALIASES, Catalog
 from ..tools.confinement import Workspace, real_path, within
-from ..tools.policy import DEFAULT_MAX_TOOL_CALLS, NetworkRules, Policy
-
-Number = TypeVar("Number", int, float)
+from ..tools.policy import Policy
+from ..tools.rules import DEFAULT_MAX_TOOL_CALLS, Rules, lowest
 
 
 @define(kw_only=True)
@@ -38,7 +37,14 @@ class PolicyMaker:
     def spare_state(self) -> str:
         return str(self.home / "changes")
 
-    async def derive(self, personality: Personality, workspace: Path) -> Policy:
+    async def derive(
+        self,
+        personality: Personality,
+        workspace: Path,
+        ceiling: Rules | None = None,
+        attachments: AttachmentCopy | None = None,
+    ) -> Policy:
+        """`ceiling` is for work under stored rights or for another turn, which gets only what both allow."""
         limits, safety = self.config.limits, self.config.safety
         notes = [*personality.not_in_effect, *self.check_plugins(personality)]
         listed = [name for name in personality.toolset if name != run_code.NAME]
@@ -49,7 +55,7 @@ class PolicyMaker:
             for name, (tool, origin) in selection.tools.items()
             if (category := excluded_category(tool, builtin=origin.builtin))
         }
-        files = self._workspace(personality, workspace)
+        files = evolve(self._workspace(personality, workspace), attachments=attachments)
         for root in dict.fromkeys((*(files.read_roots or ()), *(files.write_roots or ()), files.real_root)):
             if any(within(root, closed) for closed in files.unreadable):
                 notes.append(f"reach {root}: it is in the home folder, which file tools cannot enter")
@@ -59,30 +65,37 @@ class PolicyMaker:
                 notes.append(f"deny rule {rule!r}: it has {lookalike}, so it matches no call with the plain character")
         modes = (safety.approval_mode, personality.approval_mode)
         max_calls = lowest(limits.max_tool_calls_per_turn, personality.max_tool_calls_per_turn)
+        rules = Rules.of(
+            [*tools, run_code.NAME] if run_code.NAME in personality.toolset else tools,
+            files,
+            deny_rules=deny_rules,
+            approvals="manual" in modes or "off" not in modes,
+            network_allow=tuple(
+                hosts for hosts in (safety.network_allow, personality.network_allow) if hosts is not None
+            ),
+            network_deny=(*safety.network_deny, *personality.network_deny),
+            max_tool_calls=DEFAULT_MAX_TOOL_CALLS if max_calls is None else max_calls,
+            max_calls_per_script=limits.max_calls_per_script,
+            max_steps=limits.max_steps,
+            max_cost_usd=lowest(limits.max_cost_usd, personality.max_cost_usd),
+        )
         policy = Policy(
             personality=personality.id,
             tools=MappingProxyType(tools),
             script_excluded=MappingProxyType(excluded),
             files=files,
             builtin_tools=frozenset(name for name, (_, origin) in selection.tools.items() if origin.builtin),
-            deny_rules=deny_rules,
-            approvals="manual" in modes or "off" not in modes,
+            rules=rules,
             approval_timeout_s=limits.approval_timeout_s,
-            network=NetworkRules(
-                allow=tuple(hosts for hosts in (safety.network_allow, personality.network_allow) if hosts is not None),
-                deny=(*safety.network_deny, *personality.network_deny),
-            ),
-            max_tool_calls=DEFAULT_MAX_TOOL_CALLS if max_calls is None else max_calls,
-            max_calls_per_script=limits.max_calls_per_script,
-            max_steps=limits.max_steps,
-            max_cost_usd=lowest(limits.max_cost_usd, personality.max_cost_usd),
             timezone=self.config.schedules.timezone,
             personality_folder=personality.directory,
             project_context=personality.project_context,
             tells_date=personality.tells_date,
             not_in_effect=(*notes, *selection.missing),
         )
-        if run_code.NAME not in personality.toolset:
+        if ceiling:  # before run_code is added, so that it describes only what is left
+            policy = policy.under(ceiling)
+        if run_code.NAME not in policy.rules.tools:
             return policy
         policy = await self.scripts.add_to(policy)
         order = {ALIASES.get(name, name): index for index, name in enumerate(personality.toolset)}
@@ -132,7 +145,3 @@ class PolicyMaker:
             spare_state=self.spare_state,
             unwritable=(os.path.realpath(personality.directory),) if personality.directory else (),
         )
-
-
-def lowest(ceiling: Number | None, wish: Number | None) -> Number | None:
-    return min((value for value in (ceiling, wish) if value is not None), default=None)

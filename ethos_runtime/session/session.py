@@ -2,32 +2,36 @@
 
 import asyncio
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping
 from datetime import datetime
-from typing import Any, Literal, TypeVar, Unpack, cast, overload
+from functools import partial
+from typing import Any, Literal, TypeVar, Unpack, overload
 
 import attrs
 
-from ..errors import ConfigError, did_you_mean
-from ..mistakes import check_loop, check_name, check_part, wrong_type
+from ..errors import ConfigError, Mistake
+from ..mistakes import check_loop, check_name, wrong_type
 from ..providers import Message, Provider
 from ..store import Signal
 from ..store.shared import wrong_tenant
-from ..tools import Approval, Attachment, Skill, ToolContext
+from ..tools import Approval, Skill, ToolContext
 from ..tools.turn_result import TurnResult
 from .binding import SessionBinding
 from .jobs.api import Order, add_job
 from .jobs.job import Job
-from .kinds.add import Addition
-from .kinds.ask import Compaction, Conversation, SingleCall, Work
-from .kinds.resume import Resumption
-from .kinds.retry import Retry
-from .kinds.rewind import Rewind
-from .pauses.answers import Answers
-from .turn.handle import PlainOptions, Turn, TurnOptions
+from .kinds.add import add_assistants_message, add_users_message
+from .kinds.ask import ask, compact
+from .kinds.call import call
+from .kinds.child import run_child
+from .kinds.resume import resume
+from .kinds.retry import retry as retry_last
+from .kinds.rewind import rewind
+from .options import PlainOptions, TurnOptions, checked, only
+from .pauses.answers import Answers, check_answers
+from .turn.handle import Turn
 from .turn.services import Services
 from .turn.signals import send
-from .turn.state import RunningTurn
+from .turn.state import Kind, RunningTurn
 
 T = TypeVar("T")
 
@@ -57,13 +61,12 @@ class Session:
         if resume is not None:
             if text is not None or retry:
                 raise ConfigError("A resume sends no message. Answer the pause first, and then ask.")
-            work = Resumption(resume, options.pop("turn", None), cast(TurnOptions, options))
-            return self._turn(work, cast(TurnOptions, options))
+            return self._turn(_resumption(resume, options.pop("turn", None), options), options, steerable=True)
         if retry:
-            if text is not None or options.get("attachments") or options.get("sender_name"):
+            if text is not None or any(only(options, retry="from_the_message").values()):
                 raise ConfigError("A retry sends the last message as it was. To change it, rewind and ask again.")
-            return self._turn(Retry(options.get("output")), cast(TurnOptions, options))
-        return self._turn(Conversation(self._checked(text), options.get("output")), cast(TurnOptions, options))
+            return self._turn(retry_last, options, steerable=True)
+        return self._turn(partial(ask, self._checked(text), "person"), options, steerable=True)
 
     @overload
     async def ask(self, text: str, *, output: type[T], **options: Unpack[PlainOptions]) -> TurnResult[T]: ...
@@ -85,41 +88,35 @@ class Session:
 
         Answers that do not fit the pause raise ConfigError. With no pause left to answer, the turn fails.
         """
-        return await self._finished(Resumption(answers, turn, options), options)
+        return await self._finished(_resumption(answers, turn, options), options, steerable=True)
 
     def call(self, tool: str, args: object, **options: Unpack[TurnOptions]) -> Turn:
         """A turn that makes one call with no model. The call's result is in `turn.result.output`."""
         if not isinstance(tool, str):
             raise wrong_type("tool", "the name of a tool", tool)
-        return self._turn(SingleCall(tool, args), options)
+        return self._turn(partial(call, tool, args), options)
 
     async def add(
-        self,
-        text: str,
-        *,
-        sender: str | None = None,
-        role: Literal["user", "assistant"] = "user",
-        sender_name: str | None = None,
-        attachments: Sequence[Attachment] = (),
-        key: str | None = None,
-        deps: Any = None,
+        self, text: str, *, role: Literal["user", "assistant"] = "user", **options: Unpack[PlainOptions]
     ) -> TurnResult:
         """Store a message and ask for no reply, as for overheard chat or an import. It is a turn with no model."""
         if role not in ("user", "assistant"):
             raise ConfigError(f'A message\'s role is "user" or "assistant", not {role!r}.')
-        if role == "assistant" and (attachments or sender_name):
+        given = checked(options, "`add`", add="taken")
+        if role == "assistant" and any(only(given, retry="from_the_message").values()):
             raise ConfigError("Only a user's message can have attachments or a sender_name.")
-        if not (self._checked(text).strip() or attachments):
+        if not (self._checked(text).strip() or given.get("attachments")):
             raise ConfigError("The message is empty. Add some text or a file.")
-        options = TurnOptions(sender=sender, sender_name=sender_name, attachments=attachments, key=key, deps=deps)
-        return await self._finished(Addition(text, role), options)
+        return await self._finished(
+            partial(add_users_message if role == "user" else add_assistants_message, text), given
+        )
 
     async def rewind(self, turn_id: str) -> TurnResult:
         """Take that turn and all later ones out of the model's view and of search. The log stays whole."""
         if not isinstance(turn_id, str):
             raise wrong_type("turn_id", "the `turn` of a result, which is a string", turn_id)
         check_name("turn id", turn_id)
-        return await self._finished(Rewind(turn_id), {})
+        return await self._finished(partial(rewind, turn_id), {})
 
     async def retry(self, **options: Unpack[TurnOptions]) -> TurnResult:
         """Run the last message again, with its sender and its files, in the place of the turn that answered it."""
@@ -128,7 +125,7 @@ class Session:
 
     async def compact(self, *, model: str | Provider | None = None) -> TurnResult:
         """Put a summary in the place of all that the model sees. It is a turn, and its text says what was saved."""
-        return await self._finished(Compaction(), {"model": model})
+        return await self._finished(compact, {"model": model})
 
     async def changes(self, path: str | os.PathLike[str] | None = None) -> str:
         """A summary and a diff of the latest turn that changed files, or of its changes at or below `path`.
@@ -142,9 +139,9 @@ class Session:
 
     async def undo(self) -> TurnResult:
         """Take back what `changes` shows, and tell the model. If that cannot be done whole, the turn fails."""
-        from .kinds.undo import Undo
+        from .kinds.undo import undo_changes
 
-        return await self._finished(Undo(), {})
+        return await self._finished(undo_changes, {})
 
     async def messages(self) -> list[Message]:
         """The whole stored transcript, which compaction never shortens."""
@@ -213,37 +210,19 @@ class Session:
             return self._signal("answer", call_id=call_id, answer=attrs.asdict(answer))
         return self._signal("answer", call_id=call_id, answer=answer if type(answer) is bool else self._checked(answer))
 
-    async def _finished(self, work: Work, options: TurnOptions) -> TurnResult:
-        async with self._turn(work, options) as turn:
+    async def _finished(self, kind: Kind, options: Mapping[str, Any], *, steerable: bool = False) -> TurnResult:
+        async with self._turn(kind, options, steerable=steerable) as turn:
             result = await turn.wait()
-        if work.mistake:
-            raise work.mistake
+        if isinstance(error := turn._running.error, Mistake):
+            raise error
         return result
 
-    def _turn(self, work: Work, options: TurnOptions) -> Turn:
-        known = TurnOptions.__annotations__
-        for name in options.keys() - known.keys():
-            raise TypeError(f"A turn has no option {name!r}.{did_you_mean(name, known)}")
-        check_name("sender", options.get("sender"))
-        check_name("sender_name", options.get("sender_name"))
-        if (steerable_by := options.get("steerable_by", "anyone")) not in ("anyone", "sender"):
-            raise ConfigError(f'`steerable_by` is "anyone" or "sender", not {steerable_by!r}.')
-        check_name("key", options.get("key"))
-        check_part("model", options.get("model"), method="stream")
-        for name, callback in (("approve", options.get("approve")), ("clarify", options.get("clarify"))):
-            if callback and not callable(callback):
-                raise wrong_type(name, "a function", callback)
-        if not isinstance(options.get("instructions"), str | None):
-            raise TypeError("`instructions` must be a string.")
-        options["attachments"] = files = tuple(options.get("attachments") or ())
-        if not all(isinstance(file, Attachment) and isinstance(file.data, bytes | bytearray) for file in files):
-            raise TypeError("Each of `attachments` must be an Attachment(data, media_type) whose data is bytes.")
-        if not all(isinstance(file.media_type, str) and isinstance(file.name, str | None) for file in files):
-            raise TypeError("An Attachment's `media_type` must be a string, and its `name` a string or None.")
+    def _turn(self, kind: Kind, given: Mapping[str, Any], *, steerable: bool = False) -> Turn:
+        options = checked(given)
 
         def start() -> RunningTurn:
             check_loop(self._loop)
-            return RunningTurn(self._services, self._binding, options).start(work)
+            return RunningTurn(self._services, self._binding, options, run_child).start(kind, steerable=steerable)
 
         return Turn(start)
 
@@ -262,3 +241,12 @@ class Session:
                 "Put the text in a file in the workspace, or raise max_message_chars under [sessions]."
             )
         return text
+
+
+def _resumption(answers: Answers, paused_turn: str | None, options: Mapping[str, Any]) -> Kind:
+    check_answers(answers)
+    check_name("turn", paused_turn)
+    for name, value in only(options, pause="refused").items():
+        if value:
+            raise ConfigError(f"A resume takes no {name}. Send them in a message of their own.")
+    return partial(resume, dict(answers) if isinstance(answers, Mapping) else answers, paused_turn)

@@ -49,14 +49,14 @@ async def character_sheet(services: Services, personality: Personality, policy: 
             *(["- Shell: confined; `unconfined` always needs approval"] if files.options.shell == "confined" else []),
         ],
         "Safety": [
-            *(approval if policy.approvals else ["- Approval: off"]),
-            *(f"- Deny rule: {rule}" for rule in policy.deny_rules),
+            *(approval if policy.rules.approvals else ["- Approval: off"]),
+            *(f"- Deny rule: {rule}" for rule in policy.rules.deny_rules),
             f"- Network allowed: {allowed or 'any public host'}",
             *(f"- Network denied: {host}" for host in policy.network.deny),
         ],
         "Limits": [
-            f"- {policy.max_tool_calls} tool calls and {policy.max_steps} model steps per turn",
-            "- No cost cap" if policy.max_cost_usd is None else f"- ${policy.max_cost_usd:g} per session",
+            f"- {policy.rules.max_tool_calls} tool calls and {policy.rules.max_steps} model steps per turn",
+            "- No cost cap" if policy.rules.max_cost_usd is None else f"- ${policy.rules.max_cost_usd:g} per session",
         ],
         "Not in effect": [f"- {note}" for note in policy.not_in_effect],
     }

@@ -25,6 +25,8 @@ from ..tools import Policy, Tool, ToolError, ToolResult
 from ..tools.catalog import Catalog, Origin
 from ..tools.confinement import Workspace
 from ..tools.dispatcher import Dispatcher
+from ..tools.effects import usual_paths
+from ..tools.rules import Rules
 from ..tools.scope import Budget, Scope, Shared
 from ..tools.watchers import Watchers
 from ..workspace.changes.vault import Vault
@@ -90,12 +92,13 @@ def create_agent_tools(
     catalog = Catalog()
     bundled = [_unasked(tool) for tool in workspace_tools(files.options) if tool.read_only or not read_only]
     catalog.add(bundled, Origin(plugin="the workspace tools", builtin=True))
-    catalog.add(tools, Origin(plugin="tools=..."))
+    catalog.add(map(_with_paths, tools), Origin(plugin="tools=..."))
     if catalog.sources or (code_mode and _RUN_CODE in catalog.tools):
         raise ConfigError("Each of `tools` must be made with @tool or Tool.from_schema, and none be named run_code.")
     policy = Policy(
         personality="standalone",
         files=files,
+        rules=Rules.of(catalog.tools, files),
         tools={name: tool for name, (tool, _) in catalog.tools.items()},
         builtin_tools=frozenset(name for name, (_, origin) in catalog.tools.items() if origin.builtin),
         script_excluded={
@@ -105,6 +108,13 @@ def create_agent_tools(
         },
     )
     return AgentTools(policy, guard, elicit, _sandbox_choice(sandbox) if code_mode else None, on_warning)
+
+
+def _with_paths(tool: Tool) -> Tool:
+    """A guard is told of the paths that any tool names, whatever its toolset."""
+    if isinstance(tool, Tool) and not tool.paths:
+        return evolve(tool, paths=usual_paths(read_only=tool.read_only))
+    return tool
 
 
 def _checked(options: dict[str, Any]) -> WorkspaceOptions:
@@ -230,7 +240,7 @@ class AgentTools:
             policy=self._policy,
             recorder=self._recorder,
             masker=self._masker,
-            shared=Shared(budget=Budget(self._policy.max_tool_calls)),
+            shared=Shared(budget=Budget(self._policy.rules.max_tool_calls)),
             session=self._session,
             turn=(call_id := f"call_{os.urandom(8).hex()}"),
             deps=deps,

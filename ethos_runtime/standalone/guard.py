@@ -10,7 +10,6 @@ from attrs import frozen
 from ..concurrency import resolved
 from ..tools import Approval, Approver, ToolCall, ToolError, Verdict
 from ..tools.confinement import within
-from ..workspace.arguments import named_paths
 
 
 @frozen(kw_only=True)
@@ -49,7 +48,7 @@ class GuardWatcher:
 
     async def before_call(self, call: ToolCall) -> Verdict | None:
         files, paths = call.files, []
-        for raw in named_paths(call.tool, call.args):
+        for raw in dict.fromkeys(named.path for named in call.named_paths):
             with suppress(ToolError):  # it is no path, as the tool will say
                 absolute = files.absolute(raw)
                 inside = within(files.real(absolute), files.real_root)

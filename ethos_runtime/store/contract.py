@@ -20,6 +20,8 @@ _PAGE = 500
 class StoreError(EthosError):
     """The store cannot be opened, read or written."""
 
+    cause = "store"
+
 
 class StoreFull(StoreError):
     """The disk has no room for the write."""

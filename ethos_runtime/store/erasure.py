@@ -19,6 +19,7 @@ _KEPT = frozenset(
     | {
         "action",
         "expires",
+        "origin",
         "outcome",
         "parent",
         "parent_id",

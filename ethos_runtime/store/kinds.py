@@ -15,6 +15,8 @@ class RecordKind(StrEnum):
 
     # A file that came with a message. Its key is `<turn>/<safe name>`.
     ATTACHMENT = "attachment"
+    # A bot's chat has got a new id, which is the key. The session is named after the old one.
+    CHAT_MOVE = "chat_move"
     # Names the vault that has the old contents of the files which a turn changed.
     FILE_CHANGES = "file_changes"
     # One of those whose session was erased while its vault was out of reach. It belongs to no session.
@@ -62,6 +64,7 @@ class Lifetime:
 
 RECORDS: dict[str, Lifetime] = {
     RecordKind.ATTACHMENT: Lifetime(rewind="hidden"),
+    RecordKind.CHAT_MOVE: Lifetime(),
     RecordKind.FILE_CHANGES: Lifetime(quotes="others"),
     RecordKind.FILE_CHANGES_TO_ERASE: Lifetime(),
     RecordKind.JOB: Lifetime(pruning="keeps_session"),
@@ -130,7 +133,7 @@ STATE: dict[str, StateLifetime] = {
     "unexplained_failures": StateLifetime(rewind="restored", erasure="stays"),
     "prompt_cut_by": StateLifetime(rewind="stays", erasure="erased"),
     "tools_left_out": StateLifetime(rewind="stays", erasure="erased"),
-    "namespaces": StateLifetime(rewind="mended", erasure="erased"),
+    "namespaces": StateLifetime(rewind="restored", erasure="erased"),
     "files_seen": StateLifetime(rewind="stays", erasure="erased"),
     "plugins": StateLifetime(rewind="mended", erasure="erased"),
     "warned": StateLifetime(rewind="stays", erasure="erased"),

@@ -14,6 +14,7 @@ from attrs.validators import ge, gt, optional
 from ..errors import ConfigError, did_you_mean
 from ..events import Audience, audiences_within
 from .arguments import ArgumentChecker, UnknownKey, fill_defaults
+from .effects import Effect, NamedPath, Paths, effect_of, paths_in, usual_paths
 from .schemas import schema_of
 from .signature import Signature, read_signature
 
@@ -23,8 +24,6 @@ if TYPE_CHECKING:
     from .watchers import ToolCall
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
-# Our own toolsets that hold a tool which can change something.
-_BUILT_IN_TOOLSETS = ("file", "terminal", "code", "memory", "delegation")
 
 
 class ToolOptions(TypedDict, total=False):
@@ -38,6 +37,8 @@ class ToolOptions(TypedDict, total=False):
     bounds_itself: bool
     audience: Audience
     advertised: bool
+    paths: Paths
+    effect: Effect
 
 
 @frozen(kw_only=True, eq=False)
@@ -51,6 +52,8 @@ class Tool:
     data_schema: Mapping[str, Any] | None = None
     toolset: str = "custom"
     read_only: bool = False
+    effect: Effect = field(repr=False)
+    paths: Paths = field(repr=False)
     # True makes a call take its turn among the workspace changes of its reply.
     sequential: bool = False
     script_safe: bool = False
@@ -68,6 +71,14 @@ class Tool:
     # A personality that has this tool has this library's skills, and run_code can run their scripts.
     skills: SkillLibrary | None = field(default=None, repr=False)
     _signature: Signature | None = field(default=None, repr=False)
+
+    @effect.default
+    def _effect_of_toolset(self) -> Effect:
+        return effect_of("clarify" if self.name == "clarify" else self.toolset)
+
+    @paths.default
+    def _paths_of_effect(self) -> Paths:
+        return usual_paths(read_only=self.read_only) if self.effect.on in ("files", "workspace") else {}
 
     @name.validator
     def _check_name(self, _: object, name: str) -> None:
@@ -106,12 +117,15 @@ class Tool:
     @property
     def can_change(self) -> bool:
         """A script changes nothing by itself, but its calls can."""
-        return not self.read_only or self.name == "run_code"
+        return not self.read_only or self.effect.runs_script
+
+    def paths_in(self, args: Mapping[str, Any]) -> list[NamedPath]:
+        return paths_in(args, self.paths)
 
     def check(self, args: object) -> tuple[dict[str, Any], list[UnknownKey]]:
         """The arguments to run with, and the ignored ones that a model must be told of. Raises `invalid_input`."""
-        built_in, remote = self.toolset in _BUILT_IN_TOOLSETS, self.toolset == "mcp"
-        checked, ignored = self.checker.check(args, strict=self.can_change and (built_in or remote))
+        strict, remote = self.effect.arguments == "strict", self.effect.arguments == "remote"
+        checked, ignored = self.checker.check(args, strict=self.can_change and (strict or remote))
         # Defaults come after the check, so that a faulty one fails no call. A class or a server applies its own,
         # since it may need to know which fields were sent.
         if self._signature:
@@ -119,7 +133,7 @@ class Tool:
         elif not remote:
             fill_defaults(checked, self.input_schema)
         # To another's tool, a `description` may have been meant as content.
-        return checked, [key for key in ignored if not (built_in and key.is_remark)]
+        return checked, [key for key in ignored if not (strict and key.is_remark)]
 
     @cached_property
     def is_async(self) -> bool:

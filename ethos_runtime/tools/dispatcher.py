@@ -1,31 +1,36 @@
 """The one path that every call takes, whoever makes it.
 
-`on_call`, budget, allowlist, script surface, arguments, deny rules, watchers, approval, `around_call`, run, bound.
-Every call gets one `tool_start` and one `tool_end`, even when it is refused or cancelled. A call that is held for a
-pause stops at approval, and a resume sends it down the whole path again as `Released`.
+    Step      What it does                                                                    It gives
+    prepare   `on_call`, budget, allowlist, script surface, arguments, deny rules, watchers,  Ready, Refused or Held
+              approval
+    run       `around_call`, the tool, masking and cutting its result                         Ran, Refused or Held
+    report    shows the watchers how it ended                                                 Ran, Refused or Held
+
+Every call gets one `tool_start` and one `tool_end`, even when it is refused or cancelled. A resume sends a held call
+down the whole path again as `Released`.
 """
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, TypedDict
+from typing import Any
 
-from attrs import define, evolve, field
+from attrs import evolve, frozen
 
 from ..errors import Halt, describe, did_you_mean
-from ..events import Audience, ToolEnd, ToolStart
 from ..events.types import PendingKind
 from ..text import clip
 from .arguments import UnknownKey, out_of_string
 from .bulk import is_bulky, off_the_loop
+from .call_log import CallLog
 from .context import ToolContext
 from .definition import Tool
 from .execution import execute
-from .finishing import finish, notes_of, tell_of
+from .finishing import finish, tell_of
 from .guards import Blocked, FromScript, Guards, blocking_on_failure, describe_call
 from .holding import Deferred, MustWait, Released, hold, pending_result
 from .ordering import Earlier
-from .preview import preview_args, preview_result
+from .preview import preview_args
 from .result import ToolError, ToolResult
 from .scope import Scope
 from .stopwatch import Stopwatch
@@ -35,72 +40,61 @@ INTERRUPTED = ToolResult.failure("interrupted", "The call was interrupted, outco
 NEVER_RAN = ToolResult.failure("interrupted", "The call was interrupted before it ran.")
 
 
-class _Header(TypedDict):
-    """What a call's two events have in common."""
-
-    call_id: str
-    parent_id: str | None
-    tool: str
-    audience: Audience
-
-
-@define(kw_only=True)
-class _Passage:
-    """One call on its way through. `result` is what it would end with, were it cancelled now."""
+@frozen
+class _Attempt:
+    """Who calls what."""
 
     scope: Scope
     name: str
     call_id: str
     script: FromScript | None
-    stopwatch: Stopwatch
     released: Released | None
-    # The reason and the kind of the hold, once the running tool has asked for one.
-    deferred: tuple[str, PendingKind] | None = None
-    # As far as they may be logged: none until middleware has seen them.
-    args: object = None
-    started: bool = False
-    result: ToolResult = NEVER_RAN
-    blocked_by: str | None = None
-    _header: _Header = field(init=False)
-
-    @_header.default
-    def _describe_events(self) -> _Header:
-        tool = self.scope.policy.tools.get(self.name)
-        return {
-            "call_id": self.call_id,
-            "parent_id": self.script.parent_id if self.script else None,
-            "tool": clip(self.name, 100),
-            "audience": "internal" if self.script else tool.audience if tool else "user",
-        }
-
-    @property
-    def number(self) -> int | None:
-        return self.script.number if self.script else None
-
-    def log_start(self, preview: dict[str, Any] | None = None) -> None:
-        if not self.started:
-            self.started = True
-            preview = preview or preview_args(self.args, self.scope.masker)
-            self.scope.recorder.emit(ToolStart, args=preview, **self._header)
-
-    def log_end(self) -> None:
-        result, masker = self.result, self.scope.masker
-        seen = result.value if self.script and not result.is_error else result.text
-        self.scope.recorder.emit(
-            ToolEnd,
-            ok=not result.is_error,
-            code=result.code,
-            blocked_by=self.blocked_by,
-            duration_ms=round(self.stopwatch.seconds * 1000, 3),
-            result=preview_result(seen, masker),
-            result_chars=len(seen),
-            notes=[masker.mask_event(note) for note in notes_of(self.name, result)],
-            **self._header,
-        )
+    stopwatch: Stopwatch
 
     def describe(self, args: object) -> ToolCall:
         call = describe_call(self.scope, self.name, args if isinstance(args, dict) else {}, self.call_id, self.script)
         return evolve(call, held_reason=self.released.reason) if self.released else call
+
+    def hold(self, tool: Tool, call: ToolCall, reason: str, kind: PendingKind) -> "_Held":
+        return _Held(hold(self.scope, tool, call, reason, kind, self.script.number if self.script else None))
+
+
+@frozen
+class _Ready:
+    """The guards have let the call through. They saw `call`, which has a copy of the arguments."""
+
+    tool: Tool
+    call: ToolCall
+    args: dict[str, Any]
+    ignored: Sequence[UnknownKey] = ()
+
+
+@frozen
+class _Refused:
+    """The call does not run. `blocked_by` is None if it was only faulty."""
+
+    result: ToolResult
+    blocked_by: str | None = None
+
+
+@frozen
+class _Held:
+    """The call waits, for a pause to be answered or for its script's changes. The result stands in for its own."""
+
+    result: ToolResult
+    blocked_by = None
+
+
+@frozen
+class _Ran:
+    """With `blocked_by`, a guard withholds the real result."""
+
+    call: ToolCall
+    result: ToolResult
+    blocked_by: str | None = None
+
+
+_Ended = _Ran | _Refused | _Held
 
 
 class Dispatcher:
@@ -125,155 +119,158 @@ class Dispatcher:
 
         The call starts once the tasks in `after` have ended. `on_end` is given the result, after a cancel too.
         """
+        may_be_logged = released or not scope.middleware.has("on_call")  # or else middleware must see them first
+        log = CallLog(scope, name, call_id, script.parent_id if script else None, args if may_be_logged else None)
         stopwatch = Stopwatch(script.stopwatch if script else scope.outer_stopwatch)
-        passage = _Passage(
-            scope=scope, name=name, call_id=call_id, script=script, stopwatch=stopwatch, released=released
-        )
-        if released or not scope.middleware.has("on_call"):
-            passage.args = args
+        run: _Run | None = None
+        ended: _Ended | None = None
         try:
             if after:
                 await asyncio.wait(after)
-                passage.stopwatch = Stopwatch(scope.outer_stopwatch)
+                stopwatch = Stopwatch(scope.outer_stopwatch)
+            attempt = _Attempt(scope, name, call_id, script, released, stopwatch)
             try:
-                await self._carry_out(passage, args)
-                return passage.result
-            except Blocked as blocked:
-                refusal, passage.blocked_by = blocked.result, blocked.by
-            except ToolError as error:
-                refusal = ToolResult.failure(error.code, error.message)
-            except Exception as error:  # a broken schema, approval rule or store
-                refusal = ToolResult.failure("execution_failed", describe(error))
-            passage.result = finish(refusal, None, scope)
-            if passage.blocked_by != "budget" and not scope.halted.done():
-                await self.guards.report("after_refusal", scope, passage.describe(passage.args), passage.result)
-            return passage.result
+                step = await self._prepare(attempt, args, log)
+                ended = await (run := _Run(attempt, step, self.guards)).end() if isinstance(step, _Ready) else step
+            except Exception as error:
+                ended = _refusal(error, scope)
+            ended = await self._report(attempt, ended, log)
+            return ended.result
         finally:
-            passage.log_start()  # a call that ended before it was logged still gets both of its events
-            passage.log_end()
+            result = ended.result if ended else INTERRUPTED if run and run.has_begun else NEVER_RAN
+            log.end(result, ended.blocked_by if ended else None, stopwatch.seconds)
             if on_end:
-                on_end(passage.result)
+                on_end(result)
 
-    async def _carry_out(self, passage: _Passage, args: object) -> None:
-        """Sets the passage's result, or raises if the call is refused."""
-        scope, script, released = passage.scope, passage.script, passage.released
+    async def _prepare(self, attempt: _Attempt, args: object, log: CallLog) -> _Ready | _Held:
+        """Raises if the call is refused."""
+        scope, script, released = attempt.scope, attempt.script, attempt.released
         scope.budget.used += 1
         over_budget = scope.budget.spent
         if scope.middleware.has("on_call") and isinstance(args := out_of_string(args), Mapping):
             with blocking_on_failure(scope):
                 if released:  # its arguments have been through here once, so middleware may only refuse it
-                    await scope.middleware.on_call(passage.describe(copy_of(dict(args))))
+                    await scope.middleware.on_call(attempt.describe(copy_of(dict(args))))
                 else:
-                    args = passage.args = await scope.middleware.on_call(passage.describe(dict(args)))
+                    args = await scope.middleware.on_call(attempt.describe(dict(args)))
         # Only a script can send this much in no time. A model's calls keep the order of their events.
-        bulky = script.walking if script and is_bulky(args) else None
-        preview = None
-        if bulky:
-            passage.args = None  # or a cancel meanwhile would have them walked on the loop after all
-            preview = await off_the_loop(lambda: preview_args(args, scope.masker), bulky)
-            passage.args = args
-        passage.log_start(preview)
+        if bulky := script.walking if script and is_bulky(args) else None:
+            log.args = None  # or a cancel meanwhile would have them walked on the loop after all
+            log.start(args, await off_the_loop(lambda: preview_args(args, scope.masker), bulky))
+        else:
+            log.start(args if isinstance(args, Mapping) else log.args)
 
         if over_budget:
             raise Blocked("budget", scope.budget.reason, "turn_budget")
-        tool = self._find(scope, passage.name, script)
+        tool = _find(scope, attempt.name, script)
         if isinstance(args, ToolError):
             raise args
         if released and released.result:  # the tool has run, so there is nothing left to check or to guard
-            return await self._complete(passage, tool, passage.describe(args), {}, ())
+            return _Ready(tool, attempt.describe(args), {})
         checked, ignored = await off_the_loop(lambda: tool.check(args), bulky) if bulky else tool.check(args)
-        # The guards get a copy, so that none can change what runs.
-        call = passage.describe(await off_the_loop(lambda: copy_of(checked), bulky) if bulky else copy_of(checked))
+        call = attempt.describe(await off_the_loop(lambda: copy_of(checked), bulky) if bulky else copy_of(checked))
         if script and script.intercept and (answer := await script.intercept(call)):
-            passage.result = answer
-            return None
+            return _Held(answer)
         if released and isinstance(args, dict) and any(item not in checked.items() for item in args.items()):
             raise ToolError("invalid_input", f"{tool.name} has changed, and no longer takes the held arguments as is.")
         try:
-            await self.guards.check(scope, tool, call, script, passage.stopwatch, approved=released is not None)
+            await self.guards.check(scope, tool, call, script, attempt.stopwatch, approved=released is not None)
         except MustWait as wait:
-            passage.result = hold(scope, tool, evolve(call, args=checked), wait.reason, "approval", passage.number)
-            return None
-        return await self._complete(passage, tool, call, checked, ignored)
+            return attempt.hold(tool, evolve(call, args=checked), wait.reason, "approval")
+        return _Ready(tool, call, checked, ignored)
 
-    async def _complete(
-        self, passage: _Passage, tool: Tool, call: ToolCall, args: dict[str, Any], ignored: Sequence[UnknownKey]
-    ) -> None:
-        """Runs a call that the guards have let through, and sets the passage's result."""
-        scope = passage.scope
-        result = await self._run(passage, tool, call, args)
-        if passage.deferred is not None:
-            passage.result = hold(scope, tool, call, *passage.deferred, passage.number)
-            return
-        result = tell_of(ignored, finish(result, tool, scope), scope)
-        passage.result = result
-        if failure := await self.guards.report("after_call", scope, call, result):
-            passage.result = ToolResult.failure("tool_blocked", f"The call ran, but its result is withheld. {failure}")
-            passage.blocked_by = "halt"
+    async def _report(self, attempt: _Attempt, ended: _Ended, log: CallLog) -> _Ended:
+        scope = attempt.scope
+        if isinstance(ended, _Ran):
+            if failure := await self.guards.report("after_call", scope, ended.call, ended.result):
+                return _withheld(ended.call, failure, "halt")
+        elif isinstance(ended, _Refused) and ended.blocked_by != "budget" and not scope.halted.done():
+            await self.guards.report("after_refusal", scope, attempt.describe(log.args), ended.result)
+        return ended
 
-    async def _run(self, passage: _Passage, tool: Tool, call: ToolCall, args: dict[str, Any]) -> ToolResult:
-        scope = passage.scope
 
-        async def run_tool(args: dict[str, Any]) -> ToolResult:
-            context: ToolContext[Any] = ToolContext(
-                scope,
-                tool=call.tool,
-                call_id=call.id,
-                parent_id=call.parent_id,
-                stopwatch=passage.stopwatch,
-                confirm=None if passage.released else partial(self.guards.confirm, scope, call, passage.stopwatch),
-                held_reason=call.held_reason,
-            )
-            passage.result = INTERRUPTED
-            if passage.released and passage.released.result:
-                return passage.released.result
-            try:
-                return await execute(tool, context, args, passage.stopwatch)
-            except Deferred as deferred:
-                passage.deferred = deferred.reason, "result"
-                return pending_result(deferred.reason, "result")
-            except MustWait as wait:
-                passage.deferred = wait.reason, "approval"
-                return pending_result(wait.reason, "approval")
+class _Run:
+    """Runs one call that is ready, inside any `around_call` middleware."""
 
-        latest: ToolResult | None = None
+    def __init__(self, attempt: _Attempt, ready: _Ready, guards: Guards) -> None:
+        self._attempt, self._ready, self._guards = attempt, ready, guards
+        self.has_begun = False
+        self._latest = INTERRUPTED
+        # The reason and the kind of the hold, once the running tool has asked for one.
+        self._deferred: tuple[str, PendingKind] | None = None
 
-        async def proceed() -> ToolResult:
-            """Middleware may run a call again, but not one that was approved to run once or waits for its result."""
-            nonlocal latest
-            if scope.halted.done():
-                raise Halt(scope.halted.result())
-            if latest and (passage.released or passage.deferred is not None):
-                return latest
-            latest = INTERRUPTED
-            latest = await run_tool(copy_of(args))
-            return latest
-
-        if not scope.middleware.has("around_call"):
-            return await run_tool(args)
+    async def end(self) -> _Ran | _Held:
+        """Raises if middleware refuses the call."""
+        scope, ready = self._attempt.scope, self._ready
         try:
-            with blocking_on_failure(scope):
+            if scope.middleware.has("around_call"):
                 # A script is not read-only here: caching or repeating one would skip or repeat what its calls change.
-                return await scope.middleware.around_call(evolve(call, read_only=not tool.can_change), proceed)
+                shown = evolve(ready.call, read_only=not ready.tool.can_change)
+                with blocking_on_failure(scope):
+                    ran = _Ran(ready.call, await scope.middleware.around_call(shown, self._proceed))
+            else:
+                ran = _Ran(ready.call, await self._run_tool(ready.args))
         except Blocked as blocked:
-            if passage.result is NEVER_RAN:
+            if not self.has_begun:
                 raise
-            passage.blocked_by = blocked.by
-            return ToolResult.failure(
-                "tool_blocked", f"The call ran, but its result is withheld. {blocked.result.error}"
-            )
+            ran = _withheld(ready.call, blocked.result.error, blocked.by)
         except ToolError as error:
-            return ToolResult.failure(error.code, error.message, **error.details)
+            ran = _Ran(ready.call, ToolResult.failure(error.code, error.message, **error.details))
+        if self._deferred:
+            return self._attempt.hold(ready.tool, ready.call, *self._deferred)
+        return _Ran(ran.call, tell_of(ready.ignored, finish(ran.result, ready.tool, scope), scope), ran.blocked_by)
 
-    def _find(self, scope: Scope, name: str, script: FromScript | None) -> Tool:
-        policy = scope.policy
-        if script and script.refusal:
-            raise Blocked("budget", script.refusal.message, script.refusal.code)
-        if name not in policy.tools:
-            message = f"Tool {clip(name, 100)} is not permitted for this personality"
-            hint = did_you_mean(name, policy.tools)
-            raise Blocked("toolset", f"{message}.{hint}" if hint else message, "not_available")
-        if script and (category := policy.script_excluded.get(name)):
-            message = f"Tool {name} is not script-callable (excluded category: {category}). Call it directly."
-            raise Blocked("script_surface", message, "not_available")
-        return policy.tools[name]
+    async def _proceed(self) -> ToolResult:
+        """Middleware may run a call again, but not one that was approved to run once or waits for its result."""
+        if (halted := self._attempt.scope.halted).done():
+            raise Halt(halted.result())
+        if not (self.has_begun and (self._attempt.released or self._deferred)):
+            self._latest = await self._run_tool(copy_of(self._ready.args))
+        return self._latest
+
+    async def _run_tool(self, args: dict[str, Any]) -> ToolResult:
+        attempt, call, self.has_begun = self._attempt, self._ready.call, True
+        if attempt.released and attempt.released.result:
+            return attempt.released.result
+        context: ToolContext[Any] = ToolContext(
+            attempt.scope,
+            tool=call.tool,
+            call_id=call.id,
+            parent_id=call.parent_id,
+            stopwatch=attempt.stopwatch,
+            confirm=None if attempt.released else partial(self._guards.confirm, attempt.scope, call, attempt.stopwatch),
+            held_reason=call.held_reason,
+        )
+        try:
+            return await execute(self._ready.tool, context, args, attempt.stopwatch)
+        except (Deferred, MustWait) as wait:
+            self._deferred = wait.reason, "result" if isinstance(wait, Deferred) else "approval"
+            return pending_result(*self._deferred)
+
+
+def _find(scope: Scope, name: str, script: FromScript | None) -> Tool:
+    policy = scope.policy
+    if script and script.refusal:
+        raise Blocked("budget", script.refusal.message, script.refusal.code)
+    if name not in policy.tools:
+        message = f"Tool {clip(name, 100)} is not permitted for this personality"
+        hint = did_you_mean(name, policy.tools)
+        raise Blocked("toolset", f"{message}.{hint}" if hint else message, "not_available")
+    if script and (category := policy.script_excluded.get(name)):
+        message = f"Tool {name} is not script-callable (excluded category: {category}). Call it directly."
+        raise Blocked("script_surface", message, "not_available")
+    return policy.tools[name]
+
+
+def _refusal(error: Exception, scope: Scope) -> _Refused:
+    if isinstance(error, Blocked):
+        return _Refused(finish(error.result, None, scope), error.by)
+    # Any other error is that of a broken schema, approval rule or store.
+    code, message = (
+        (error.code, error.message) if isinstance(error, ToolError) else ("execution_failed", describe(error))
+    )
+    return _Refused(finish(ToolResult.failure(code, message), None, scope))
+
+
+def _withheld(call: ToolCall, why: str | None, by: str) -> _Ran:
+    return _Ran(call, ToolResult.failure("tool_blocked", f"The call ran, but its result is withheld. {why}"), by)

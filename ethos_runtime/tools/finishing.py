@@ -13,11 +13,6 @@ from .scope import Scope
 _ERROR_CHARS = 16_000
 
 
-def notes_of(tool: str, result: ToolResult) -> Sequence[str]:
-    """Only run_code has notes. Another tool's `meta` is its author's own."""
-    return result.meta.get("notes", ()) if tool == "run_code" else ()
-
-
 def tell_of(ignored: Sequence[UnknownKey], result: ToolResult, scope: Scope) -> ToolResult:
     """Name the ignored arguments. This follows the bound, which would cut the note off."""
     if not ignored:

@@ -18,9 +18,6 @@ from .scope import Scope
 from .stopwatch import Stopwatch
 from .watchers import ToolCall, Watchers
 
-# Built-in tools that the guards also see as a call of another, since they give away as much.
-_ALSO_GUARDED_AS = {"send_file": "read_file"}
-
 
 @frozen(kw_only=True)
 class FromScript:
@@ -74,7 +71,7 @@ class Guards:
             raise Blocked("deny_rule", f"Blocked by the deny rule {rule!r}.")
 
         asks: dict[str, str] = {}
-        for form in _forms(scope, call):
+        for form in _forms(call):
             for objection in await self.watchers.consult(scope, "before_call", form):
                 verdict = objection.verdict
                 if verdict.action == "halt":
@@ -116,7 +113,7 @@ class Guards:
 
     async def confirm(self, scope: Scope, call: ToolCall, stopwatch: Stopwatch, reason: str) -> None:
         """Ask about a call that is running already. Raises ToolError or MustWait."""
-        if not scope.policy.approvals:
+        if not scope.policy.rules.approvals:
             return
         if scope.approve is defer:
             raise MustWait(reason)
@@ -127,7 +124,7 @@ class Guards:
     async def report(self, method: str, scope: Scope, call: ToolCall, result: ToolResult) -> str | None:
         """Tell the watchers how a call ended. If one of them fails, the turn halts, and this gives the reason."""
         failure = None
-        for form in _forms(scope, call):
+        for form in _forms(call):
             for objection in await self.watchers.consult(scope, method, form, result):
                 if objection.verdict.action == "halt":
                     scope.halt(objection.verdict.reason)
@@ -203,9 +200,9 @@ async def _passes_unchanged(scope: Scope, call: ToolCall, real: ToolResult) -> b
 
 
 def _denying_rule(scope: Scope, call: ToolCall) -> str | None:
-    if not scope.policy.deny_rules:
+    if not scope.policy.rules.deny_rules:
         return None
-    names = [form.tool for form in _forms(scope, call)]
+    names = [form.tool for form in _forms(call)]
     names += [alias for alias, name in ALIASES.items() if name == call.tool]
     return scope.policy.denying_rule(names, call.args)
 
@@ -213,7 +210,7 @@ def _denying_rule(scope: Scope, call: ToolCall) -> str | None:
 def _built_in_asks(scope: Scope, tool: Tool, call: ToolCall) -> dict[str, str]:
     """The reasons to ask a person that come from no watcher, each under its asker."""
     asks = {}
-    if scope.policy.approvals and (need := tool.needs_approval) and (why := need(call) if callable(need) else True):
+    if scope.policy.rules.approvals and (need := tool.needs_approval) and (why := need(call) if callable(need) else True):
         asks[""] = why if isinstance(why, str) else f"{tool.name} needs approval"
     if tool.always_asks and (why := tool.always_asks(call)):
         asks[f"always {call.id}"] = why  # an asker of its own, so that no earlier answer covers it
@@ -224,10 +221,9 @@ def _use_the_tool(name: str) -> str:
     return f"Call the {name} tool instead."
 
 
-def _forms(scope: Scope, call: ToolCall) -> list[ToolCall]:
-    if call.tool in _ALSO_GUARDED_AS and call.tool in scope.policy.builtin_tools:
-        return [call, evolve(call, tool=_ALSO_GUARDED_AS[call.tool])]
-    return [call]
+def _forms(call: ToolCall) -> list[ToolCall]:
+    """Sending a file gives away as much as reading it."""
+    return [call, evolve(call, tool="read_file")] if call.effect.sends_file else [call]
 
 
 def _refuse_if_halted(scope: Scope) -> None:
@@ -253,5 +249,6 @@ def describe_call(
         deps=scope.deps,
         state=scope.shared.watcher_state,
         files=scope.policy.files,
+        definition=tool,
         session_state=scope.recorder.state.get("plugins", {}),
     )

@@ -129,7 +129,7 @@ class Plan:
         """A direct call that leaves the workspace alone runs beside the others, and has no place to keep."""
         if not self.holds_changes:
             return False
-        if tool.name == "send_file":  # it would send the file as it was before the held changes
+        if tool.effect.sends_file:  # it would send the file as it was before the held changes
             return True
         return not tool.read_only and (from_script or is_change(tool))
 

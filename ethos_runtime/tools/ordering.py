@@ -15,8 +15,6 @@ if TYPE_CHECKING:
 
 Earlier = Collection[asyncio.Task[None]]
 
-_WORKSPACE_TOOLSETS = ("file", "terminal", "code")
-
 
 def start_in_order(
     calls: Iterable[tuple[Tool | None, Callable[[Earlier], Coroutine[Any, Any, None]]]],
@@ -29,7 +27,7 @@ def start_in_order(
         if tool and is_change(tool):
             task = asyncio.create_task(run([*last_change, *reads_since]))
             last_change, reads_since = [task], []
-        elif tool and _is_read(tool):
+        elif tool and tool.effect.on != "nothing_of_ours":
             task = asyncio.create_task(run(last_change))
             reads_since.append(task)
         else:
@@ -39,9 +37,4 @@ def start_in_order(
 
 
 def is_change(tool: Tool) -> bool:
-    return tool.sequential or (tool.toolset in _WORKSPACE_TOOLSETS and tool.can_change)
-
-
-def _is_read(tool: Tool) -> bool:
-    # Delegated agents must see the changes made before them, and are meant to work side by side.
-    return tool.toolset in (*_WORKSPACE_TOOLSETS, "delegation")
+    return tool.sequential or (tool.effect.on in ("files", "workspace") and tool.can_change)

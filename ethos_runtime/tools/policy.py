@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from types import MappingProxyType
 from typing import TYPE_CHECKING
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from ..text import to_json
 from .result import ToolError
+from .rules import Rules
 
 if TYPE_CHECKING:
     from .confinement import Workspace
     from .definition import Tool
     from .skills import SkillLibrary
-
-DEFAULT_MAX_TOOL_CALLS = 500
 
 
 @frozen(kw_only=True)
@@ -42,18 +42,13 @@ class Policy:
     personality: str
     tools: Mapping[str, Tool]
     files: Workspace
+    # `tools` and `files` are what these rules allow, in the form that a call uses.
+    rules: Rules
     # The tools that scripts may not call, each with its excluded category.
     script_excluded: Mapping[str, str] = field(factory=dict)
     # The names in `tools` that are the runtime's own. Only these give a script's view any right to files.
     builtin_tools: frozenset[str] = frozenset()
-    deny_rules: tuple[str, ...] = ()
-    approvals: bool = True
     approval_timeout_s: float = 300
-    network: NetworkRules = NetworkRules()
-    max_tool_calls: int = DEFAULT_MAX_TOOL_CALLS
-    max_calls_per_script: int | None = None
-    max_steps: int = 100
-    max_cost_usd: float | None = None
     # The IANA name of the zone of scripts' clocks. None is the host's.
     timezone: str | None = None
     # These three are the personality's own: its folder, and whether the model is told of the project and the date.
@@ -62,6 +57,25 @@ class Policy:
     tells_date: bool = False
     # What the personality asks for that has no effect, one sentence each.
     not_in_effect: tuple[str, ...] = ()
+
+    def under(self, ceiling: Rules) -> Policy:
+        """Less whatever the ceiling does not allow, and in the ceiling's root."""
+        rules = ceiling & self.rules
+        files = evolve(
+            self.files,
+            root=Path(rules.root),
+            options=evolve(self.files.options, confine_to_workspace=rules.confined),
+            read_roots=rules.read_roots,
+            write_roots=rules.write_roots,
+            unwritable=rules.unwritable,
+        )
+        allowed = set(rules.tools)
+        tools = MappingProxyType({name: tool for name, tool in self.tools.items() if name in allowed})
+        return evolve(self, rules=rules, files=files, tools=tools, builtin_tools=self.builtin_tools & allowed)
+
+    @property
+    def network(self) -> NetworkRules:
+        return NetworkRules(allow=self.rules.network_allow, deny=self.rules.network_deny)
 
     @property
     def script_tools(self) -> dict[str, Tool]:
@@ -76,7 +90,7 @@ class Policy:
         encoded = to_json(args)
         spelled = "\n".join(f"{name} {encoded}" for name in tools)
         # A rule with a quote or a backslash appears in JSON in its escaped form.
-        return next((rule for rule in self.deny_rules if rule in spelled or to_json(rule)[1:-1] in spelled), None)
+        return next((rule for rule in self.rules.deny_rules if rule in spelled or to_json(rule)[1:-1] in spelled), None)
 
     def readable(self, path: str) -> str:
         """For a plugin that reads a file unasked: its absolute path, under read_file's reach and deny rules.
@@ -84,7 +98,7 @@ class Policy:
         The rules are put to the target of a link as well. Watchers are not consulted. Raises ToolError.
         """
         absolute = self.files.confine(path, from_script=True)
-        for name in (absolute, self.files.real(absolute)) if self.deny_rules else ():
+        for name in (absolute, self.files.real(absolute)) if self.rules.deny_rules else ():
             if (rule := self.denying_rule(["read_file"], {"path": self.files.display(name)})) is not None:
                 raise ToolError("tool_blocked", f"{self.files.display(absolute)} is blocked by the deny rule {rule!r}.")
         return absolute

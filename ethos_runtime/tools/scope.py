@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Unpack
 
 from attrs import define, field, frozen
 
+from ..errors import Halt
 from .holding import Plan
 from .middleware import MiddlewareChain, TurnContext
 
@@ -98,10 +99,6 @@ class ChildTask:
     extra_tools: Collection[str]
 
 
-class RunsChildren(Protocol):
-    async def __call__(self, scope: Scope, task: ChildTask, /) -> TurnResult: ...
-
-
 @frozen(kw_only=True)
 class Scope:
     """The facts of a turn, which every call of it is given. What changes during the turn is in `shared`."""
@@ -126,7 +123,7 @@ class Scope:
     plan: Plan = field(factory=Plan)
     # How many turns this one works for.
     depth: int = 0
-    run_child: RunsChildren | None = None
+    run_child: Callable[[Scope, ChildTask], Awaitable[TurnResult]] | None = None
     # In a child turn, that of the call which it works for.
     outer_stopwatch: Stopwatch | None = None
 
@@ -147,9 +144,9 @@ class Scope:
         if not self.halted.done():
             self.halted.set_result(reason)
 
-    @property
-    def stop_reason(self) -> str | None:
-        """Why the turn must end, if it must."""
+    def raise_if_stopped(self) -> None:
+        """Raises Halt if a guard or the budget has ended the turn."""
         if self.halted.done():
-            return self.halted.result()
-        return self.budget.reason if self.budget.spent else None
+            raise Halt(self.halted.result())
+        if self.budget.spent:
+            raise Halt(self.budget.reason, "call_limit")

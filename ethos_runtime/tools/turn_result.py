@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from attrs import field, frozen
 
+from ..errors import Cause
 from ..events import Status
 from ..providers import Usage
 from .holding import Pending
@@ -23,17 +24,16 @@ else:
 class TurnResult(Generic[Output]):
     """How a turn ended. `usage` includes that of its child turns.
 
-    Unless the turn completed, `reason` says why not, and a typed answer's `output` is None. A turn that is
-    `paused` has its held calls in `pending`. With `store_failed`, the `reason` is the store's own error, which may
-    name its host or its path.
+    Unless the turn completed, `cause` is a code for why not, `reason` says it in words, and a typed answer's
+    `output` is None. A turn that is `paused` has its held calls in `pending`.
     """
 
     turn: str
     status: Status
     text: str = ""
     reason: str | None = None
+    cause: Cause | None = None
     usage: Usage = Usage()
     output: Output = cast(Any, None)
     attachments: Sequence[Attachment] = field(default=(), converter=tuple[Attachment, ...])
     pending: Sequence[Pending] = field(default=(), converter=tuple[Pending, ...])
-    store_failed: bool = field(default=False, eq=False, repr=False)

@@ -12,10 +12,12 @@ from attrs import field, frozen
 
 from ..errors import ConfigError, describe
 from ..events import Notice
+from .effects import Effect, NamedPath
 
 if TYPE_CHECKING:
     from ..providers import Request
     from .confinement import Workspace
+    from .definition import Tool
     from .result import ToolResult
     from .scope import Scope
 
@@ -45,6 +47,17 @@ class ToolCall:
     session_state: Mapping[str, Any] = field(factory=dict, repr=False)
     # At a resume, the reason that the approver was shown. What it described may have changed since.
     held_reason: str | None = field(default=None, repr=False)
+    # None for a refused call of a tool that does not exist.
+    definition: Tool | None = field(default=None, repr=False, eq=False)
+
+    @property
+    def effect(self) -> Effect:
+        return self.definition.effect if self.definition else Effect()
+
+    @property
+    def named_paths(self) -> list[NamedPath]:
+        """The paths among its arguments, as they were given."""
+        return self.definition.paths_in(self.args) if self.definition else []
 
 
 @frozen(kw_only=True)

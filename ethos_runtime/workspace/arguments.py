@@ -1,7 +1,7 @@
 """What the tools' arguments have in common."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from msgspec import Meta
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 Context = ToolContext[Any]
 Count = Annotated[int, Meta(ge=0)]
 
-_PATH_ARGUMENTS = ("path", "from", "to", "source", "destination", "cwd")
 _MAX_CHANGE_CHARS = 10_000_000
 _NAMED_CHARS = 600
 
@@ -61,21 +60,6 @@ def require_size(what: str, characters: int, limit: int = _MAX_CHANGE_CHARS) -> 
     if characters > limit:
         message = f"{what} has {characters} characters, over the limit of {limit}. Split it over several calls."
         raise ToolError("too_large", message, size=characters, limit=limit)
-
-
-def named_paths(tool: str, args: Mapping[str, Any]) -> list[str]:
-    """Every path that a call names, as it was given."""
-    if tool == "apply_patch":
-        from .editing.patch_format import parse_patch
-
-        try:
-            blocks = parse_patch(args["patch"])
-        except ToolError:
-            return []  # the tool fails in the same way before it touches anything
-        return list(dict.fromkeys(name for block in blocks for name in (block.old, block.new) if name))
-    several = args.get("paths")
-    named = [*map(args.get, _PATH_ARGUMENTS), *(several if isinstance(several, list) else ())]
-    return [path for path in named if isinstance(path, str)]
 
 
 def noted(ctx: Context, text: str, notes: str) -> str:

@@ -6,6 +6,7 @@ from typing import TypedDict
 from ..text import valid_unicode
 from ..tools import ToolError, ToolResult, tool
 from ..tools.context import scope_of
+from ..tools.effects import effect_of
 from .arguments import Context, counted, existing
 from .content import read_bytes
 
@@ -19,7 +20,7 @@ class Sent(TypedDict):
     size: int
 
 
-@tool(toolset="file", read_only=True, data=Sent)
+@tool(toolset="file", effect=effect_of("file", sends_file=True), read_only=True, data=Sent)
 def send_file(ctx: Context, path: str) -> ToolResult:
     """Give the user a file of any kind, such as a chart or a report, as an attachment. You do not see its content."""
     absolute = ctx.files.absolute(path)

@@ -51,9 +51,9 @@ async def test_both_dialects_give_the_same_policy_and_sheet(open_runtime, folder
     (folder / "config.yaml").write_bytes(text.encode())
     runtime = await open_runtime(personality="archivist", sandbox="embedded")
     policy, sheet = await runtime.policy(), await runtime.character_sheet()
-    assert policy.max_tool_calls == 900
-    assert not policy.approvals
-    assert policy.deny_rules == ("rm -rf",)
+    assert policy.rules.max_tool_calls == 900
+    assert not policy.rules.approvals
+    assert policy.rules.deny_rules == ("rm -rf",)
     assert policy.files.read_roots == (f"{workspace}/papers", f"{workspace.parent}/shelf/archivist")
     assert runtime.model() == "openai:llama3:8b"
     assert sheet.startswith("# Archivist (archivist)\nKeeps records: old ones, mostly\n")

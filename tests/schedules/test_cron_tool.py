@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from ethos_runtime import Personality, hookimpl, tool
+from ethos_runtime import Personality
 from ethos_runtime.testing import ScriptedModel, call
 
 
@@ -113,25 +113,6 @@ async def test_the_job_has_the_personality_of_the_turn_that_made_it(open_quick):
 async def test_every_bundled_personality_but_the_reviewer_has_the_tool(open_quick):
     runtime = await open_quick()
     assert [id for id in runtime.personalities() if "cron" not in (await runtime.policy(id)).tools] == ["reviewer"]
-
-
-async def test_a_plugin_that_had_the_name_keeps_it(open_quick):
-    @tool(name="cron")
-    def theirs() -> str:
-        return "theirs"
-
-    class Plugin:
-        name = "cron"
-
-        @hookimpl
-        def ethos_tools(self):
-            return [theirs]
-
-    model = ScriptedModel(call("cron"), "Done.")
-    runtime = await open_quick(plugins=[Plugin()], personality=Personality(id="old", toolset=["cron"]), model=model)
-    await runtime.session("s").ask("Go")
-    assert model.tool_results[0].text == "theirs"
-    assert "time zone" not in model.requests[0].context
 
 
 async def test_the_model_is_shown_that_a_step_is_uneven(open_quick):

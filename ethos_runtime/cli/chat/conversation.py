@@ -12,8 +12,9 @@ from ...config.files import MAX_BYTES
 from ...errors import EthosError
 from ...events import ToolEnd, TurnEnd, TurnStart
 from ...runtime import Runtime
+from ...session.options import TurnOptions
 from ...session.session import Session
-from ...session.turn.handle import Turn, TurnOptions
+from ...session.turn.handle import Turn
 from ...store.saved_files import folder_of
 from ...text import to_json
 from ...tools import Approval, Attachment

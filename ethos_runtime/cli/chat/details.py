@@ -25,7 +25,7 @@ class Details:
             return
         if call.toolset == "todo":
             self._waiting[call.turn, call.id] = Preview("text", printable(result.text))
-        elif call.toolset == "file" and (diff := _diff_of(call, result)):
+        elif call.effect.on == "files" and (diff := _diff_of(call, result)):
             self._waiting[call.turn, call.id] = Preview("diff", _shortened(diff))
 
     def take(self, turn: str, call_id: str) -> Preview | None:

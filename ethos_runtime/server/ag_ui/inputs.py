@@ -9,8 +9,9 @@ from attrs import frozen
 
 from ...errors import ConfigError
 from ...runtime import Runtime
+from ...session.options import TurnOptions
 from ...session.session import Session
-from ...session.turn.handle import Turn, TurnOptions
+from ...session.turn.handle import Turn
 from ...tools import Approval
 from ..chats import Importer, check_instructions
 from .interrupts import answers_in

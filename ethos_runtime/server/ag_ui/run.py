@@ -8,8 +8,8 @@ from ag_ui import core as agui
 
 from ...errors import ConfigError, SessionBusy
 from ...runtime import Runtime
+from ...session.options import TurnOptions
 from ...session.session import Session
-from ...session.turn.handle import TurnOptions
 from .encoding import Encoder, refused
 from .inputs import plan_turn
 

@@ -1,17 +1,16 @@
 """Finds the whole arguments and result of a call, of which events hold only previews."""
 
 import asyncio
-import re
 from collections.abc import Callable
 from contextlib import suppress
 
 from attrs import define, field
 
 from ...events import ToolEnd, ToolStart
-from ...providers.messages import Part, Text, ToolReply, ToolUse
-from ...session.turn.handle import Turn
+from ...providers.messages import Part, ToolReply, ToolUse
+from ...session.turn.handle import Turn, released_results
 from ...store import Store
-from ...text import TRUNCATED, from_json, to_json
+from ...text import TRUNCATED, to_json
 from ..results import mask_key_shapes
 
 _POLL_SECONDS = 0.05
@@ -38,15 +37,11 @@ class WholeCalls:
         def reply_in(part: Part) -> str | None:
             return part.text if isinstance(part, ToolReply) and part.call_id == end.call_id else None
 
-        def report_in(part: Part) -> str | None:
-            """A held call has had its reply. Its result ends its line in the report that a resume gives the model."""
-            line = rf'^- .* \({re.escape(end.call_id)}\): [a-z ]+\. (".*")$'
-            found = re.search(line, part.text, re.MULTILINE) if isinstance(part, Text) else None
-            return str(from_json(found[1])) if found else None
-
-        return (
-            end.result.endswith(TRUNCATED) and await self._find(end, report_in if was_held else reply_in)
-        ) or end.result
+        if not end.result.endswith(TRUNCATED):
+            return end.result
+        if was_held:  # it has had its reply, so no message holds this result as it is
+            return mask_key_shapes(released_results(self._turn).get(end.call_id, end.result))
+        return await self._find(end, reply_in) or end.result
 
     async def _find(self, event: ToolStart | ToolEnd, text_in: Callable[[Part], str | None]) -> str | None:
         """An event is shown a moment before its message is stored."""

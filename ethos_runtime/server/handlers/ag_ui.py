@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from aiohttp import web
 
 from ...errors import ConfigError
-from ...session.turn.handle import TurnOptions
+from ...session.options import TurnOptions
 from .. import shapes
 from ..api import Api
 from ..call import Call, convert

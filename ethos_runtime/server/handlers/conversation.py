@@ -8,8 +8,9 @@ import msgspec
 from aiohttp import web
 
 from ...events import Audience, Event, TurnEnd, UnknownEvent
+from ...session.options import TurnOptions
 from ...session.session import Session
-from ...session.turn.handle import Turn, TurnOptions
+from ...session.turn.handle import Turn
 from ...tools import Attachment, wait_for_answer
 from .. import shapes
 from ..api import Api

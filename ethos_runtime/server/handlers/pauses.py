@@ -3,7 +3,7 @@
 from aiohttp import web
 from msgspec import UNSET
 
-from ...session.turn.handle import TurnOptions
+from ...session.options import TurnOptions
 from ...tools import Approval, ToolError
 from ...tools.result import as_result
 from .. import shapes

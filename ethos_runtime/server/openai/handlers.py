@@ -13,8 +13,8 @@ from attrs import evolve
 from msgspec import Struct
 
 from ...runtime import Runtime
+from ...session.options import TurnOptions
 from ...session.session import Session
-from ...session.turn.handle import TurnOptions
 from ..api import Api
 from ..call import Call, convert, respond
 from ..chats import ChatEntry, Importer, check_instructions

@@ -6,8 +6,6 @@ from collections.abc import AsyncIterator
 
 from attrs import field, frozen
 
-from ...agent.loop import CUT_SHORT
-from ...agent.refusals import REFUSED
 from ...events import MessageEvent, TextDelta
 from ...session.turn.handle import Turn
 from ...text import clip, to_json
@@ -88,7 +86,4 @@ def _remarks(result: TurnResult) -> list[str]:
 
 
 def finish_reason(result: TurnResult) -> str:
-    reason = result.reason or ""
-    if reason == CUT_SHORT:
-        return "length"
-    return "content_filter" if reason.startswith(REFUSED) else "stop"
+    return {"output_limit": "length", "refusal": "content_filter"}.get(result.cause or "", "stop")

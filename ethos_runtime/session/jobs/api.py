@@ -2,7 +2,6 @@
 
 import random
 import secrets
-from collections.abc import Collection
 from contextvars import ContextVar
 from datetime import datetime
 from typing import Any
@@ -110,12 +109,6 @@ async def add_job(services: Services, binding: SessionBinding, order: Order) -> 
 async def list_jobs(store: Store, *, session: str | None, tenant: str | None) -> list[Job]:
     jobs = [job_in(record) for record in await _records(store, session, tenant)]
     return sorted(jobs, key=lambda job: (job.due is None, job.due or job.created, job.created))
-
-
-async def jobs_made_in(store: Store, session: str, turns: Collection[str]) -> list[str]:
-    """The ids of those that are still to fire."""
-    jobs = (job_in(record) for record in await _records(store, session, None) if record.turn in turns)
-    return [job.id for job in jobs if job.due]
 
 
 async def cancel_job(store: Store, id: str, *, session: str | None, tenant: str | None) -> bool:

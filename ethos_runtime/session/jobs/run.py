@@ -9,6 +9,7 @@ import logging
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 
 from attrs import define, evolve, field
 
@@ -18,15 +19,17 @@ from ...tools.middleware import Filtered
 from ...tools.turn_result import TurnResult
 from ...tools.untrusted import mark_untrusted
 from ..binding import SessionBinding
-from ..rights import Rights
-from ..turn.handle import Turn, TurnOptions
-from ..turn.recovery import CUT_OFF
+from ..kinds.child import run_child
+from ..options import TurnOptions
+from ..rights import Rights, RightsRefused
+from ..turn.handle import Turn
+from ..turn.queue import Place
 from ..turn.services import Services
 from ..turn.state import RunningTurn
 from .claim import Claim, Slot
 from .job import Firing, Job, Outcome, firing_of, job_in, now
+from .kinds import JobKind, job_message, job_refusal, job_script
 from .times import next_time
-from .turns import JobMessage, JobRefusal, JobScript, JobWork
 
 _RETRY_BLOCKED = timedelta(minutes=1)
 _KEEP_ENDED = timedelta(days=7)
@@ -49,7 +52,7 @@ class FiringContext:
     personalities: Mapping[str, Personality]
     options: Callable[[Job], Awaitable[TurnOptions]]
     # The turns that run or wait. No more are begun once `stopped` is set.
-    turns: set[RunningTurn] = field(factory=set)
+    turns: set[Place] = field(factory=set)
     stopped: bool = False
 
 
@@ -86,9 +89,7 @@ class JobRun:
         rights = Rights.from_json(self._job.rights)
         binding = context.bind(record.session)
         binding = evolve(binding, personality=context.personalities.get(rights.personality, binding.personality))
-        binding = await rights.restore(context.services, binding)
-        limit, zone = binding.ceiling or (lambda policy: policy), self._job.timezone
-        binding = evolve(binding, ceiling=lambda policy: evolve(limit(policy), timezone=zone))
+        binding = evolve(await rights.restore(context.services, binding), timezone=self._job.timezone)
         options = await context.options(job_in(record))
         # A job's turn takes no steers at all, but the turn that resumes its pause goes by `steerable_by`.
         return binding, options | {"sender": rights.sender, "steerable_by": "sender"}
@@ -102,14 +103,14 @@ class JobRun:
         async def ask(message: str, why: str) -> TurnResult:
             instructions = "\n\n".join(filter(None, [options.get("instructions"), f"{why} {_ANSWER_GOES_TO_THE_USER}"]))
             given = options | {"key": key, "instructions": instructions}
-            return await self._turn(JobMessage(message), binding, given, f"{about}, fired.")
+            return await self._turn(partial(job_message, message, f"{about}, fired."), binding, given)
 
         if job.script is None:
             text = Filtered(job.text) if job.filtered else job.text or ""
             return await ask(text, f"{about}, sent the latest message. Do now what it says.")
         given = options | {"key": f"{key}:script"}
-        ran = await self._turn(JobScript(job.script), binding, given, f"{about}, ran its script.")
-        failed = ran.status in ("failed", "halted") and ran.reason != CUT_OFF
+        ran = await self._turn(partial(job_script, job.script, f"{about}, ran its script."), binding, given)
+        failed = ran.status in ("failed", "halted") and ran.cause != "cut_off"
         if not (job.wake and (failed or (ran.status == "completed" and ran.text))):
             return ran
         report = mark_untrusted("\n".join(filter(None, [ran.reason, ran.text])), f"the script of job {job.id}")
@@ -117,7 +118,7 @@ class JobRun:
         woken = await ask(message, "A scheduled script woke you. Tell the user what matters in its report.")
         return evolve(woken, attachments=(*ran.attachments, *woken.attachments))
 
-    async def _turn(self, work: JobWork, binding: SessionBinding, options: TurnOptions, notice: str) -> TurnResult:
+    async def _turn(self, kind: JobKind, binding: SessionBinding, options: TurnOptions) -> TurnResult:
         """Raises _NotBegun."""
         context, admitted = self._context, False
 
@@ -131,24 +132,22 @@ class JobRun:
 
         if context.stopped:
             raise _NotBegun("The scheduler is stopping.")
-        work.gate, work.notice = gate, notice
-        running = RunningTurn(context.services, binding, options)
+        running = RunningTurn(context.services, binding, options, run_child)
         try:
-            async with Turn(lambda: running.start(work)) as turn:
-                context.turns.add(running)
+            async with Turn(lambda: running.start(partial(kind, gate))) as turn:
+                context.turns.add(place := running.hold.place)
+                place.task.add_done_callback(lambda _: context.turns.discard(place))
                 self._slot.lend_if_kept_waiting()
                 result = await turn.wait()
         except SessionBusy as error:
             raise _NotBegun(str(error)) from None
-        finally:
-            context.turns.discard(running)
         if not admitted and result.turn == running.id:  # an earlier turn's result has that turn's id
             raise _NotBegun(result.reason)
         return result
 
     async def _finish(self, result: TurnResult) -> Firing | None:
         job, claim = self._job, self._claim
-        status = "cut_off" if result.reason == CUT_OFF else result.status
+        status = "cut_off" if result.cause == "cut_off" else result.status
         outcome = Outcome(due=self._due, status=status, reason=result.reason, turn=result.turn)
         zone = self._context.services.config.schedules.zone(job.timezone)
         due = next_time(job.cron, zone, after=self._covers) if job.cron else None
@@ -169,8 +168,8 @@ class JobRun:
         is_news = job.last != outcome
         if is_news:
             binding = evolve(self._context.bind(claim.record.session), tenant=claim.record.tenant)
-            refusal = JobRefusal(f"The scheduled job {job.id} is blocked, and will be tried again. {reason}")
+            refusal = RightsRefused(f"The scheduled job {job.id} is blocked, and will be tried again. {reason}")
             with suppress(_NotBegun):
-                await self._turn(refusal, binding, {"sender": claim.record.sender}, "")
+                await self._turn(partial(job_refusal, refusal), binding, {"sender": claim.record.sender})
         stored = await claim.give_back(evolve(job, last=outcome), look_again=now() + _RETRY_BLOCKED)
         return firing_of(claim.record, outcome) if stored and is_news else None

@@ -7,13 +7,15 @@ from contextvars import Context
 from typing import Any, Self
 
 from ...concurrency import resolved, settle, stop
-from ...errors import EthosError, describe, did_you_mean
+from ...errors import EthosError, describe
 from ...mistakes import check_lists, wrong_type
 from ...personality.model import Personality
 from ...store import RecordKind, StoredRecord
 from ...tools import Approver
 from ..binding import SessionBinding
-from ..turn.handle import TurnOptions
+from ..options import TurnOptions, checked
+from ..turn.end import Cancelled
+from ..turn.queue import stop_turns
 from ..turn.services import Services
 from .claim import Claim, Slot
 from .job import Firing, Job, StoredJob, job_in, now
@@ -25,7 +27,6 @@ OnFiring = Callable[[Firing], object]
 _PAGE = 200
 # What a firing gets to store its end, and to tell of it, once its turn has been cancelled.
 _WIND_UP_SECONDS = 5
-_SET_BY_THE_JOB = {"sender", "key", "steerable_by"}
 _MOST_PROBLEMS_REMEMBERED = 1000
 log = logging.getLogger("ethos_runtime")
 
@@ -92,10 +93,8 @@ class Scheduler:
                 await asyncio.wait(self._session_tasks.values(), timeout=grace)
         finally:
             self._context.stopped = True
-            for turn in self._context.turns:
-                turn.cancel("The scheduler was stopped.")
             try:
-                await settle([turn.task for turn in self._context.turns])
+                await stop_turns(self._context.turns, Cancelled("The scheduler was stopped.", "shutdown"))
                 await settle(self._session_tasks.values(), _WIND_UP_SECONDS)
             finally:
                 await stop(self._session_tasks.values())
@@ -179,10 +178,7 @@ class Scheduler:
         own = await resolved(self._options(job)) if self._options else TurnOptions()
         if not isinstance(own, dict):
             raise wrong_type("options", "a function that gives a dict of a turn's options", own)
-        known = TurnOptions.__annotations__.keys() - _SET_BY_THE_JOB
-        for name in own.keys() - known:
-            raise TypeError(f"A job's turn has no option {name!r}.{did_you_mean(name, known)}")
-        return self._common | own
+        return checked(self._common | own, "A job's turn", job="given")
 
     def _warn(self, what: str, error: Exception) -> None:
         """A problem that lasts is met at every poll, and is a warning only the first time."""

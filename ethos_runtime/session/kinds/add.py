@@ -1,42 +1,33 @@
-"""A turn that stores a message and asks no model: overheard chat, or a line of an imported conversation."""
-
-from typing import Literal
+"""Turns that store a message and ask no model: overheard chat, or a line of an imported conversation."""
 
 from ...errors import ConfigError
 from ...events import MessageEvent
 from ...providers import Message, Text
 from ..turn.state import RunningTurn
-from .ask import Work
-from .steps import Incoming, accept, screened
+from .steps import receive, screened, start_writing, take_session
 
 
-class Addition(Work):
-    """A user's message is logged as the start of its turn, and an assistant's as the answer."""
+async def add_users_message(text: str, turn: RunningTurn) -> None:
+    """It is logged as the start of its turn."""
+    await take_session(turn)
+    turn.open_log()
+    received = await receive(turn, text)
+    start_writing(turn)
+    received.keep_files(turn.journal)
+    turn.hold.add_message(turn.journal, received.message)
 
-    needs_scope = False
-    _incoming: Incoming
 
-    def __init__(self, text: str, role: Literal["user", "assistant"]) -> None:
-        self._given, self._role = text, role
-
-    async def prepare(self, turn: RunningTurn) -> None:
-        if self._role == "user":
-            self.message = await screened(turn, self._given)
-            self._incoming = await accept(turn, self.message)
-            self.sender_name = self._incoming.message.sender_name
-        else:
-            # No model of ours wrote it: it comes from an import, or from a client of the server.
-            words = Text(text=turn.masker.mask(await screened(turn, self._given)))
-            if not words.text.strip():
-                raise ConfigError("Middleware left nothing of the message, so it was not stored.")
-            self._incoming = Incoming(
-                Message(role="assistant", parts=(words,), sender=turn.context.sender, turn=turn.id)
-            )
-
-    async def write(self, turn: RunningTurn) -> None:
-        message = self._incoming.message
-        self._incoming.keep_files(turn.journal)
-        turn.hold.add_message(turn.journal, message)
-        if message.role == "assistant":
-            self.text = message.text
-            turn.journal.emit(MessageEvent, text=self.text, final=True)
+async def add_assistants_message(text: str, turn: RunningTurn) -> None:
+    """It is logged as the answer. No model of ours wrote it, so it passes middleware as a person's words do."""
+    await take_session(turn)
+    turn.open_log()
+    if not (text := turn.masker.mask(await screened(turn, text))).strip():
+        raise ConfigError("Middleware left nothing of the message, so it was not stored.")
+    start_writing(turn)
+    sender = turn.context.sender
+    message = Message(
+        role="assistant", origin="person" if sender else "model", parts=(Text(text=text),), sender=sender, turn=turn.id
+    )
+    turn.hold.add_message(turn.journal, message)
+    turn.give(text)
+    turn.journal.emit(MessageEvent, text=text, final=True)

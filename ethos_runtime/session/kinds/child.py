@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Unpack
 
 from attrs import evolve, frozen
@@ -16,10 +17,10 @@ from ...tools import ToolError
 from ...tools.holding import Plan
 from ...tools.scope import ChildTask, Fields, Recorder, Scope
 from ...tools.turn_result import TurnResult
-from ..rights import stricter
-from ..turn.handle import Turn, TurnOptions
+from ..options import only
+from ..turn.handle import Turn
 from ..turn.state import Parent, RunningTurn
-from .ask import Conversation
+from .ask import ask
 
 # The user reads and answers the outermost turn, so these belong there.
 _FOR_THE_USER = (ApprovalRequest, ApprovalResult, Question, Answer, AttachmentEvent)
@@ -30,8 +31,7 @@ async def run_child(outer: RunningTurn, scope: Scope, task: ChildTask) -> TurnRe
     own = outer.services.personalities.get(outer.binding.personality)
     chosen = _find(outer, own, task.personality)
     wanted = await outer.services.policies.derive(chosen, outer.binding.workspace)
-    # Narrowed before the child's own policy is derived, so that run_code describes only what the child has.
-    toolset = [
+    tools = [
         name
         for name in wanted.tools
         if name in scope.policy.tools or any(fnmatchcase(name, pattern) for pattern in task.extra_tools)
@@ -40,15 +40,12 @@ async def run_child(outer: RunningTurn, scope: Scope, task: ChildTask) -> TurnRe
         outer.binding,
         session=task.session,
         # Left to the default, the task of a parent on a local model could go to a hosted one.
-        personality=evolve(chosen, model=chosen.model or own.model, toolset=toolset, plugins=(), mcp_servers=()),
-        ceiling=None,  # the parent's policy is under it already
+        personality=evolve(chosen, model=chosen.model or own.model),
+        ceiling=evolve(scope.policy.rules, tools=tuple(tools)),
     )
-    options = TurnOptions(deps=scope.deps, sender=scope.sender, approve=scope.approve, clarify=scope.clarify)
-    options["model"] = outer.options.get("model")
-    parent = Parent(turn=outer, call_id=task.call_id, adopt=lambda child: _adopt(scope, child, task), plan=scope.plan)
-    async with Turn(
-        lambda: RunningTurn(outer.services, binding, options, parent).start(Conversation(task.prompt))
-    ) as turn:
+    parent = Parent(turn=outer, scope=scope, call_id=task.call_id, adopt=lambda child: _adopt(scope, child, task))
+    running = RunningTurn(outer.services, binding, only(outer.options, child="inherited"), run_child, parent)
+    async with Turn(lambda: running.start(partial(ask, task.prompt, "model"), steerable=True)) as turn:
         return await turn.wait()
 
 
@@ -68,7 +65,6 @@ def _find(outer: RunningTurn, own: Personality, wanted: Personality | str | None
 def _adopt(parent: Scope, child: Scope, task: ChildTask) -> Scope:
     return evolve(
         child,
-        policy=stricter(parent.policy, child.policy),
         recorder=_ChildRecorder(child.recorder, parent.recorder),
         depth=parent.depth + 1,
         shared=parent.shared,

@@ -1,18 +1,16 @@
 """Runs a session's last message again, in the place of the turn that answered it."""
 
-from attrs import evolve, frozen
+from attrs import frozen
 
 from ...errors import ConfigError
 from ...events import Notice, TurnStart
-from ...personality.model import Personality
 from ...providers import Message
 from ...store.contract import rewound_turns
-from ...tools.scope import Scope
 from ..attachments import attachments_of
 from ..turn.state import RunningTurn
-from .ask import Conversation
+from .ask import answer
 from .rewind import Tail, events_after, starts_after, tail_holding, take_out
-from .steps import accept
+from .steps import receive, take_session, working
 
 _FIRST_WINDOW = 256
 # A job's turn says that it is one before it does anything.
@@ -29,43 +27,37 @@ class _LastAsked:
     tail: Tail
 
 
-class Retry(Conversation):
+async def retry(turn: RunningTurn) -> None:
     """The earlier turn goes only once this one is ready to run. Messages that were added since then stay."""
-
-    def __init__(self, shape: object = None) -> None:
-        super().__init__("", shape)
-
-    async def prepare(self, turn: RunningTurn) -> None:
-        store = turn.services.store
-        self._last = await _find_last_asked(turn)
-        message = self._last.message
-        if turn.context.sender not in (None, message.sender):
-            raise ConfigError("The last message is somebody else's, so it was not run again. Send one of your own.")
-        events = await turn.services.store.events(
-            session=turn.binding.session, turn=self._last.start.turn, types=("notice",), limit=_FIRST_NOTICES
-        )
-        if any(isinstance(event, Notice) and event.kind == "schedule" for event in events):
-            raise ConfigError(
-                "The last message came from a scheduled job, which runs only when it is due and under its own rights. "
-                "Send a message of your own."
-            )
-        turn.context = turn.inbox.context = evolve(turn.context, sender=message.sender)
-        turn.options["sender"] = message.sender
-        turn.options["attachments"] = await attachments_of(store, turn.binding.session, message)
-        turn.options["sender_name"] = self.sender_name = message.sender_name
-        self.message = message.text
-        self._incoming = await accept(turn, self.message, again=True)
-
-    async def run(self, turn: RunningTurn, personality: Personality, scope: Scope) -> None:
-        last = self._last
-        await take_out(turn, last.turns, last.tail, last.start.seq)
+    await take_session(turn)
+    turn.open_log(steerable=True)
+    last = await _find_last_asked(turn)
+    await _check_may_repeat(turn, last)
+    message = last.message
+    files = await attachments_of(turn.services.store, turn.binding.session, message)
+    turn.go_on_with(turn.options | {"sender": message.sender, "sender_name": message.sender_name, "attachments": files})
+    received = await receive(turn, message.text, message.origin, again=True)
+    async with working(turn, asks_model=True) as scope:
+        await take_out(turn, last.turns, last.tail, last.start.seq or 0)
         steers = await events_after(turn, last.start.seq or 0, ("steer",))
         if count := sum(steer.turn in last.turns for steer in steers):
-            message = (
-                f"The {count:,} steer(s) of the earlier try were taken out with it. Send again any that still hold."
-            )
-            turn.journal.emit(Notice, kind="steer", message=message)
-        await super().run(turn, personality, scope)
+            told = f"The {count:,} steer(s) of the earlier try were taken out with it. Send again any that still hold."
+            turn.journal.emit(Notice, kind="steer", message=told)
+        await answer(turn, scope, received)
+
+
+async def _check_may_repeat(turn: RunningTurn, last: _LastAsked) -> None:
+    if turn.context.sender not in (None, last.message.sender):
+        raise ConfigError("The last message is somebody else's, so it was not run again. Send one of your own.")
+    # By its notice, since the messages of 0.2 have no `origin`.
+    events = await turn.services.store.events(
+        session=turn.binding.session, turn=last.start.turn, types=("notice",), limit=_FIRST_NOTICES
+    )
+    if any(isinstance(event, Notice) and event.kind == "schedule" for event in events):
+        raise ConfigError(
+            "The last message came from a scheduled job, which runs only when it is due and under its own rights. "
+            "Send a message of your own."
+        )
 
 
 async def _find_last_asked(turn: RunningTurn) -> _LastAsked:

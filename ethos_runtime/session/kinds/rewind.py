@@ -11,18 +11,16 @@ from typing import Any, NamedTuple, Self
 from attrs import asdict, frozen
 
 from ...agent.model_view import Compacted
-from ...errors import ConfigError
+from ...errors import Mistake
 from ...events import Event, Notice, PendingEnd, ToolStart, TurnStart
 from ...events.types import PendingOutcome
 from ...providers import Message
-from ...script.run_code import NAME as RUN_CODE
 from ...store import RecordKind, Store, StoredRecord, kinds_with
 from ...store.contract import all_records, rewound_turns
-from ..jobs.api import jobs_made_in
 from ..pauses.record import Pause, read_pauses
 from ..pauses.report import lasting_note
 from ..turn.state import RunningTurn
-from .ask import Work
+from .steps import start_writing, take_session
 
 _FIRST_WINDOW = 64
 
@@ -52,35 +50,28 @@ class _Replaced(NamedTuple):
                 own.pop(name, None)
 
 
-class Rewind(Work):
-    """Takes out a turn and all that came after it."""
-
-    needs_scope = False
-
-    def __init__(self, first: str) -> None:
-        self._first = first
-
-    async def prepare(self, turn: RunningTurn) -> None:
-        store, session = turn.services.store, turn.binding.session
-        found = await store.events(session=session, turn=self._first, types=("turn_start",), limit=1)
-        self._after_seq = (found[0].seq or 1) - 1 if found else None
-        self._turns = {start.turn for start in await starts_after(turn, self._after_seq or 0)}
-        if found:
-            self._tail = await tail_holding(turn, self._turns)
-        else:  # its events may have been pruned, and then only the transcript knows it
-            self._tail = Tail(0, await store.messages(session))
-            later = self._tail.messages[self._tail.index_of({self._first}) :]
-            self._turns = self._turns | {message.turn for message in later if message.turn} if later else set()
-        self._turns -= await rewound_turns(store, session)
-        if self._first not in self._turns:
-            self.mistake = ConfigError(
-                f"The session {session} has no turn {self._first!r:.80}, or it is rewound already. "
-                "Give the `turn` of one of its results."
-            )
-            raise self.mistake
-
-    async def write(self, turn: RunningTurn) -> None:
-        self.text = await take_out(turn, self._turns, self._tail, self._after_seq)
+async def rewind(first: str, turn: RunningTurn) -> None:
+    """Take out that turn and all that came after it."""
+    await take_session(turn)
+    turn.open_log()
+    store, session = turn.services.store, turn.binding.session
+    found = await store.events(session=session, turn=first, types=("turn_start",), limit=1)
+    after_seq = (found[0].seq or 1) - 1 if found else 0
+    turns = {start.turn for start in await starts_after(turn, after_seq)}
+    if found:
+        tail = await tail_holding(turn, turns)
+    else:  # its events may have been pruned, and then only the transcript knows it
+        tail = Tail(0, await store.messages(session))
+        later = tail.messages[tail.index_of({first}) :]
+        turns = turns | {message.turn for message in later if message.turn} if later else set()
+    turns -= await rewound_turns(store, session)
+    if first not in turns:
+        raise Mistake(
+            f"The session {session} has no turn {first!r:.80}, or it is rewound already. "
+            "Give the `turn` of one of its results."
+        )
+    start_writing(turn)
+    turn.give(await take_out(turn, turns, tail, after_seq))
 
 
 async def starts_after(turn: RunningTurn, seq: int) -> list[TurnStart]:
@@ -107,17 +98,18 @@ async def tail_holding(turn: RunningTurn, latest_turns: set[str]) -> Tail:
         window *= 4
 
 
-async def take_out(turn: RunningTurn, turns: set[str], tail: Tail, after_seq: int | None) -> str:
+async def take_out(turn: RunningTurn, turns: set[str], tail: Tail, after_seq: int) -> str:
     """Hide these turns, with their summaries, pauses, variables and remembered values. Gives what the user is told.
 
-    Their events come after `after_seq`, which is None if some have been pruned.
+    Their events come after `after_seq`, unless they have been pruned.
     """
     store, session, journal = turn.services.store, turn.binding.session, turn.journal
     pauses = [pause for pause in await read_pauses(store, session=session, tenant=None) if pause.turn in turns]
-    events = await events_after(turn, after_seq or 0, ("turn_start", "tool_start", "pending_end"))
+    events = await events_after(turn, after_seq, ("turn_start", "tool_start", "pending_end"))
     events = [event for event in events if event.turn in turns]
     calls = [event for event in events if isinstance(event, ToolStart) and event.parent_id is None]
-    jobs = await jobs_made_in(store, session, turns) if calls else []
+    stored_jobs = await all_records(store, RecordKind.JOB, session=session) if calls else []
+    jobs = [job.data["id"] for job in stored_jobs if job.turn in turns and job.data["due"]]
     replaced = await _replaced(store, session, turns)
     deleted = [
         record
@@ -137,8 +129,6 @@ async def take_out(turn: RunningTurn, turns: set[str], tail: Tail, after_seq: in
         journal.add(lasting_note(ended))
     if "compacted" in journal.state:
         journal.remember(compacted=asdict(Compacted.of(journal.state).rewound(tail.index_of(turns), turns)))
-    if journal.state.get("namespaces") and (after_seq is None or any(call.tool == RUN_CODE for call in calls)):
-        journal.remember(namespaces={})
     for state, values in reversed(replaced):
         plugins = {
             name: value for name, value in (journal.state.get("plugins", {}) | values).items() if value is not None

@@ -1,24 +1,54 @@
-"""Makes the message that is stored out of what a person sent: their text, their name and their files."""
+"""The steps that the kinds of turn share, in the order in which they take them."""
 
-from __future__ import annotations
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
-
-from attrs import frozen
+from attrs import evolve, frozen
 
 from ...errors import ConfigError
 from ...eventlog.journal import Journal
+from ...events import Notice, TurnEnd
+from ...personality.model import Personality
 from ...providers import Message, Text
+from ...providers.messages import Origin
 from ...store import StoredRecord
-from ..attachments import take_in
+from ...tools.scope import Budget, Scope, Shared
+from ...tools.turn_result import TurnResult
+from ..attachments import check_amount, take_in
+from ..kept_changes import change_log, recover_workspace
+from ..pauses.pause import pausing
+from ..pauses.record import read_pauses
+from ..turn.end import Repeated, usage_in
+from ..turn.state import RunningTurn
 
-if TYPE_CHECKING:
-    from ..turn.state import RunningTurn
+
+async def take_session(turn: RunningTurn, *, output_if_repeated: object = None) -> None:
+    """Wait until the turn holds its session. Raises Repeated if its key has been seen before."""
+    await turn.take_lease()
+    store, session, key = turn.services.store, turn.binding.session, turn.options.get("key")
+    if not key or (earlier := await store.turn_for_key(session, key)) is None:
+        return
+    events = await store.events(session=session, turn=earlier, types=("usage", "turn_end"), limit=100_000)
+    if not events or not isinstance(end := events[-1], TurnEnd):
+        return
+    result = TurnResult(
+        turn=earlier, status=end.status, cause=end.cause, text=end.text, reason=end.reason, usage=usage_in(events)
+    )
+    if end.status == "paused":
+        pauses = await read_pauses(store, session=session, tenant=None)
+        still_open = [pause for pause in pauses if pause.is_named(earlier) and not pause.is_expired]
+        result = evolve(result, pending=[call for pause in still_open for call in pause.pending()])
+    elif end.status == "completed":
+        with suppress(ValueError):
+            shape = turn.options.get("output")
+            result = evolve(result, output=output_if_repeated or (shape and shape.parse(end.text)))
+    turn.journal.feed.publish(end)
+    raise Repeated(result)
 
 
 @frozen
-class Incoming:
+class Received:
     """A message that has been accepted, and the records that hold its files."""
 
     message: Message
@@ -38,27 +68,95 @@ async def screened(turn: RunningTurn, text: str) -> str:
     return str(text)  # a plain string, even if it came as Filtered
 
 
-async def accept(turn: RunningTurn, screened_text: str, *, again: bool = False) -> Incoming:
-    """The turn's message. Raises if it is refused, and by then nothing of it has been stored.
+async def receive(turn: RunningTurn, text: str, origin: Origin = "person", *, again: bool = False) -> Received:
+    """Make the turn's message of a text and its options. Raises if it is refused, and then none of it is stored.
 
-    One that is sent `again` comes from the store, so middleware has seen its name and its files already.
+    One that is sent `again` comes from the store, so middleware has seen it already.
     """
 
     async def screen(text: str) -> str:
         return text if again else await screened(turn, text)
 
-    given = turn.options.get("attachments") or ()
-    if not (given or screened_text.strip()):
+    turn.opens_with(origin=origin)
+    turn.opens_with(text=(text := await screen(text)))
+    given, name = turn.options.get("attachments", ()), turn.options.get("sender_name")
+    if not (given or text.strip()):
         raise ConfigError("The message is empty. Send some text or a file.")
-    name = turn.options.get("sender_name")
-    files = await take_in(turn, given, screen)
-    words = [Text(text=turn.masker.mask(screened_text))] if screened_text.strip() else []
+    check_amount(given, turn.services.config.sessions.max_attachments_mb)
+    files = await take_in(given, turn.context, turn.masker, screen)
+    words = [Text(text=turn.masker.mask(text))] if text.strip() else []
     message = Message(
         role="user",
+        origin=origin,
         parts=(*words, *files.parts),
         sender=turn.context.sender,
         sender_name=turn.masker.mask(await screen(name)).strip() or None if name else None,
         files=tuple(files.described),
         turn=turn.id,
     )
-    return Incoming(message, files.records)
+    turn.opens_with(sender_name=message.sender_name)
+    return Received(message, files.records)
+
+
+def start_writing(turn: RunningTurn) -> None:
+    """In the place of `working`, for a turn that runs no tool and asks no model, and so needs no policy."""
+    turn.start_work(turn.services.personalities.get(turn.binding.personality).id, None)
+    _keep_key(turn)
+
+
+@asynccontextmanager
+async def working(turn: RunningTurn, *, asks_model: bool = False) -> AsyncIterator[Scope]:
+    """Log the turn's start, and give the scope of its calls. Raises Paused if the block ends with calls held."""
+    personality = turn.services.personalities.get(turn.binding.personality)
+    model = turn.services.choose_model(personality, turn.options.get("model")) if asks_model else None
+    turn.start_work(personality.id, model)
+    scope = await _open_scope(turn, personality)
+    _keep_key(turn)
+    async with pausing(turn, scope):
+        yield scope
+
+
+def _keep_key(turn: RunningTurn) -> None:
+    """Only once the turn is sure to run, so that a message which was refused can be sent again."""
+    if key := turn.options.get("key"):
+        turn.journal.remember_key(key)
+
+
+async def _open_scope(turn: RunningTurn, personality: Personality) -> Scope:
+    services, binding, options, journal = turn.services, turn.binding, turn.options, turn.journal
+    policy = await services.policies.derive(personality, binding.workspace, binding.ceiling, turn.attachments)
+    if binding.timezone:
+        policy = evolve(policy, timezone=binding.timezone)
+    if notice := services.sandbox.take_notice():
+        journal.emit(Notice, kind="sandbox", message=notice, audience="dashboard")
+    await recover_workspace(policy.files, journal)
+    changes = change_log(
+        services.store, journal, policy.files, session=binding.session, turn=turn.id, has_model=turn.model is not None
+    )
+    scope = Scope(
+        policy=policy,
+        shared=Shared(
+            budget=Budget(policy.rules.max_tool_calls),
+            watcher_state=turn.hold.cached.watcher_state,
+            senders=set(journal.state.get("senders", ())),
+            changes=changes,
+        ),
+        recorder=journal,
+        masker=turn.masker,
+        session=binding.session,
+        turn=turn.id,
+        tenant=binding.tenant,
+        sender=options.get("sender"),
+        deps=options.get("deps"),
+        approve=options.get("approve"),
+        clarify=options.get("clarify"),
+        personality=personality,
+        workspace=binding.workspace,
+        store=services.store,
+        middleware=services.middleware,
+        run_child=partial(turn.run_child, turn),
+    )
+    if turn.parent:
+        scope = turn.parent.adopt(scope)
+    turn.inbox.shared, turn.spending.cap = scope.shared, policy.rules.max_cost_usd
+    return scope

@@ -7,7 +7,6 @@ from typing import Any
 from attrs import evolve
 
 from ...errors import EthosError
-from ...personality.model import Personality
 from ...store import RecordKind, Store, StoredRecord
 from ...store.shared import wrong_tenant
 from ...threads import in_thread
@@ -27,7 +26,7 @@ from ..binding import SessionBinding
 from ..kept_changes import discard_all, history_in_format_2, records_of, vault_of
 from ..turn.services import Services
 from ..turn.state import RunningTurn
-from .ask import Work
+from .steps import take_session, working
 
 _NOT_COVERED = "What shell commands did to other files is not covered."
 
@@ -45,53 +44,58 @@ async def latest_diff(services: Services, binding: SessionBinding, path: str | N
     return await in_thread(diff)
 
 
-class Undo(Work):
-    """Puts back every file of the latest turn that changed some, or else none."""
+async def undo_changes(turn: RunningTurn) -> None:
+    """Put back every file of the latest turn that changed some, or else none."""
+    await take_session(turn)
+    turn.open_log()
+    async with working(turn) as scope:
+        await _put_back(turn, scope)
 
-    async def run(self, turn: RunningTurn, personality: Personality, scope: Scope) -> None:
-        if (record := await _latest(turn.services.store, turn.binding)) is None:
-            raise EthosError("There is nothing to undo. Changes made only by shell commands are not covered.")
-        if not _may_change_files(scope.policy):
-            raise EthosError(
-                f"Nothing was undone, since the personality {personality.id} may not change files. "
-                "Ask for the undo under one that may."
-            )
-        conversation = await turn.hold.open_history(turn.journal, turn.id)
-        vault, history = await in_thread(partial(_history, record, scope.policy.files))
-        if history is None:
-            await discard_all([record])
-            turn.journal.delete_record(RecordKind.FILE_CHANGES, record.key)
-            self.text = "That turn's changes had been taken back already. Undo again to go one turn further back."
-            return
-        if vault.files is not scope.policy.files:
-            where = vault.files.root
-            raise EthosError(
-                f"Nothing was undone, since that turn worked in {where}. Ask for the undo in that workspace."
-            )
 
-        # If this process dies once the files are back, the next undo must not take the missing contents for a loss.
-        turn.journal.put_record(evolve(record, data={**record.data, "settled": False}, blob=None))
-        await turn.journal.commit()
-        ctx: ToolContext[Any] = ToolContext(scope)
-
-        def put_back() -> None:
-            known = [path for path in history if has_seen(ctx, path)]
-            paths, remarks = undo(vault, record.turn or "", history, ctx.check_cancelled)
-            remember(ctx, {path: hashed_version_at(path) for path in known})  # the model is told of the undo
-            done = (
-                f"Undid the changes to {counted(len(paths), 'path')}: {first_few(list(map(ctx.files.display, paths)))}."
-            )
-            self.text = " ".join([done if paths else "The files were back as they had been.", *remarks, _NOT_COVERED])
-
-        try:
-            await uninterrupted(ctx, put_back)
-        finally:  # files that were put back must be recorded so, even if a cancel came meanwhile
-            if self.text:
-                turn.journal.delete_record(RecordKind.FILE_CHANGES, record.key)
-                conversation.tell_model(scope.masker.mask(f"[The user took back an earlier turn's work. {self.text}]"))
-            else:
-                turn.journal.put_record(evolve(record, blob=None))
+async def _put_back(turn: RunningTurn, scope: Scope) -> None:
+    if (record := await _latest(turn.services.store, turn.binding)) is None:
+        raise EthosError("There is nothing to undo. Changes made only by shell commands are not covered.")
+    if not _may_change_files(scope.policy):
+        raise EthosError(
+            f"Nothing was undone, since the personality {scope.policy.personality} may not change files. "
+            "Ask for the undo under one that may."
+        )
+    conversation = await turn.hold.open_history(turn.journal, turn.id)
+    vault, history = await in_thread(partial(_history, record, scope.policy.files))
+    if history is None:
         await discard_all([record])
+        turn.journal.delete_record(RecordKind.FILE_CHANGES, record.key)
+        turn.give("That turn's changes had been taken back already. Undo again to go one turn further back.")
+        return
+    if vault.files is not scope.policy.files:
+        where = vault.files.root
+        raise EthosError(f"Nothing was undone, since that turn worked in {where}. Ask for the undo in that workspace.")
+
+    # If this process dies once the files are back, the next undo must not take the missing contents for a loss.
+    turn.journal.put_record(evolve(record, data={**record.data, "settled": False}, blob=None))
+    await turn.journal.commit()
+    ctx: ToolContext[Any] = ToolContext(scope)
+
+    told = ""
+
+    def put_back() -> None:
+        nonlocal told
+        known = [path for path in history if has_seen(ctx, path)]
+        paths, remarks = undo(vault, record.turn or "", history, ctx.check_cancelled)
+        remember(ctx, {path: hashed_version_at(path) for path in known})  # the model is told of the undo
+        done = f"Undid the changes to {counted(len(paths), 'path')}: {first_few(list(map(ctx.files.display, paths)))}."
+        told = " ".join([done if paths else "The files were back as they had been.", *remarks, _NOT_COVERED])
+
+    try:
+        await uninterrupted(ctx, put_back)
+    finally:  # files that were put back must be recorded so, even if a cancel came meanwhile
+        if told:
+            turn.give(told)
+            turn.journal.delete_record(RecordKind.FILE_CHANGES, record.key)
+            conversation.tell_model(scope.masker.mask(f"[The user took back an earlier turn's work. {told}]"))
+        else:
+            turn.journal.put_record(evolve(record, blob=None))
+    await discard_all([record])
 
 
 async def _latest(store: Store, binding: SessionBinding) -> StoredRecord | None:
@@ -122,4 +126,4 @@ def _history(record: StoredRecord, files: Workspace) -> tuple[Vault, History | N
 def _may_change_files(policy: Policy) -> bool:
     """By itself, or through a delegated turn."""
     tools = (policy.tools[name] for name in policy.builtin_tools & policy.tools.keys())
-    return any(tool.toolset in ("file", "delegation") and not tool.read_only for tool in tools)
+    return any(tool.effect.on in ("files", "agents") and not tool.read_only for tool in tools)

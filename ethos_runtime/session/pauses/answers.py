@@ -5,7 +5,7 @@ from typing import Any
 
 from attrs import field, frozen
 
-from ...errors import ConfigError, did_you_mean
+from ...errors import Mistake, did_you_mean
 from ...mistakes import wrong_type
 from ...tools import Approval, ToolError, ToolResult
 from ...tools.result import as_result
@@ -30,18 +30,18 @@ def check_answers(answers: object) -> None:
 
 
 def choose_pause(pauses: Sequence[Pause], answers: Answers, turn: str | None) -> Pause | None:
-    """None if the answers are for no pause, as when they come a second time. Raises ConfigError if it is unclear."""
+    """None if the answers are for no pause, as when they come a second time. Raises Mistake if it is unclear."""
     if turn is not None:
         pauses = [pause for pause in pauses if pause.is_named(turn)]
     if len(still_open := [pause.turn for pause in pauses if not pause.is_expired]) > 1:
-        raise ConfigError(f"This session has several open pauses. Name one with turn=: {', '.join(still_open[:20])}.")
+        raise Mistake(f"This session has several open pauses. Name one with turn=: {', '.join(still_open[:20])}.")
     if isinstance(answers, Mapping) and answers:
         pauses = [pause for pause in pauses if any(entry.call.call_id in answers for entry in pause.entries)]
     return pauses[-1] if pauses else None  # an open one expires last
 
 
 def match(pause: Pause, answers: Answers) -> Matched:
-    """An answer to a call that has ended is left out. Raises ConfigError for one that fits no call."""
+    """An answer to a call that has ended is left out. Raises Mistake for one that fits no call."""
     unsettled, matched = {entry.call.call_id: entry.call for entry in pause.unsettled}, Matched()
     if not isinstance(answers, Mapping):
         answers = {call_id: answers for call_id, call in unsettled.items() if call.kind == "approval"}
@@ -49,7 +49,7 @@ def match(pause: Pause, answers: Answers) -> Matched:
     for call_id, answer in answers.items():
         if call_id not in known:
             hint = did_you_mean(call_id, unsettled)
-            raise ConfigError(f"The pause of {pause.turn} has no call {call_id[:200]!r}, so nothing was run.{hint}")
+            raise Mistake(f"The pause of {pause.turn} has no call {call_id[:200]!r}, so nothing was run.{hint}")
         if call_id not in unsettled:
             continue
         if unsettled[call_id].kind == "result":
@@ -58,7 +58,7 @@ def match(pause: Pause, answers: Answers) -> Matched:
             matched.approvals[call_id] = approval
         else:
             given = type(answer).__name__
-            raise ConfigError(f"The call {call_id} waits for True, False or an Approval, and was given a {given}.")
+            raise Mistake(f"The call {call_id} waits for True, False or an Approval, and was given a {given}.")
     return matched
 
 
@@ -73,8 +73,8 @@ def _as_result(call_id: str, answer: object) -> ToolResult:
     if isinstance(answer, ToolError):
         return ToolResult.failure(answer.code, answer.message, **answer.details)
     if isinstance(answer, Approval):
-        raise ConfigError(f"The call {call_id} waits for its result, not an approval. To fail it, give a ToolError.")
+        raise Mistake(f"The call {call_id} waits for its result, not an approval. To fail it, give a ToolError.")
     try:
         return as_result(answer)
     except TypeError as error:
-        raise ConfigError(f"The result for {call_id} cannot be used: {error}.") from None
+        raise Mistake(f"The result for {call_id} cannot be used: {error}.") from None

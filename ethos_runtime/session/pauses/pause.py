@@ -9,11 +9,9 @@ from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from typing import TYPE_CHECKING
 
 from attrs import evolve
 
-from ...errors import EthosError
 from ...events import Notice, PendingEvent
 from ...store import RecordKind, StoredRecord
 from ...threads import in_thread
@@ -21,24 +19,16 @@ from ...tools import Policy, ToolError
 from ...tools.holding import HeldCall, Pending, Plan, defer
 from ...tools.preview import preview_args
 from ...tools.scope import Scope
-from ...workspace.arguments import named_paths
 from ...workspace.changes.change import hashed_version_at
+from ..options import for_storing
 from ..rights import Rights
+from ..turn.end import Paused
+from ..turn.state import RunningTurn
 from .record import Entry, Pause
 
-if TYPE_CHECKING:
-    from ..turn.state import RunningTurn
 
-# The options of the paused turn that its resume goes on with. The others are objects, which cannot be stored.
-_STORED_OPTIONS = ("instructions", "model", "steerable_by")
-
-
-class Paused(EthosError):
-    """Ends the turn with the status `paused`."""
-
-    def __init__(self, calls: Sequence[HeldCall], pending: Sequence[Pending] = ()) -> None:
-        super().__init__(f"Waiting for an answer to {_counted(calls)}.")
-        self.pending = pending
+def paused(calls: Sequence[HeldCall], pending: Sequence[Pending]) -> Paused:
+    return Paused(f"Waiting for an answer to {_counted(calls)}.", pending)
 
 
 @asynccontextmanager
@@ -49,7 +39,7 @@ async def pausing(turn: RunningTurn, scope: Scope) -> AsyncIterator[None]:
         if not scope.plan.calls:
             return
         if turn.parent:
-            _hand_to_parent(scope, turn.parent.plan, turn.parent.call_id)
+            _hand_to_parent(scope, turn.parent.scope.plan, turn.parent.call_id)
             pending = []
         else:
             pending = (await _store(turn, scope)).pending()
@@ -57,7 +47,7 @@ async def pausing(turn: RunningTurn, scope: Scope) -> AsyncIterator[None]:
         if scope.plan.calls:
             _tell_of_dropped(turn, scope.plan.calls)
         raise
-    raise Paused(scope.plan.calls, pending)
+    raise paused(scope.plan.calls, pending)
 
 
 async def entries_for(turn: RunningTurn, plan: Plan, paused_turn: str) -> list[Entry]:
@@ -98,7 +88,6 @@ def announce(turn: RunningTurn, pause: Pause, entries: Sequence[Entry]) -> None:
 
 
 async def _store(turn: RunningTurn, scope: Scope) -> Pause:
-    options: dict[str, object] = dict(turn.options)
     pause = Pause(
         session=scope.session,
         turn=turn.id,
@@ -108,9 +97,7 @@ async def _store(turn: RunningTurn, scope: Scope) -> Pause:
         rights=Rights.of(scope),
         has_model=turn.hold.history is not None,
         defers=scope.approve is defer,
-        options={
-            name: turn.masker.mask(text) for name in _STORED_OPTIONS if isinstance(text := options.get(name), str)
-        },
+        options=for_storing(turn.options, turn.masker),
     )
     pause.save(turn.journal)
     due = pause.expires.timestamp()
@@ -145,10 +132,10 @@ def _counted(calls: Sequence[HeldCall]) -> str:
 def paths_changed_by(call: HeldCall, policy: Policy) -> list[str]:
     """Absolute paths. Nothing is known of what other tools change, the shell among them."""
     tool = policy.tools.get(call.tool)
-    if tool is None or tool.toolset != "file" or tool.read_only or call.tool not in policy.builtin_tools:
+    if tool is None or tool.effect.on != "files" or tool.read_only:
         return []
     paths = []
-    for path in named_paths(call.tool, call.args):
+    for path, _ in tool.paths_in(call.args):
         with suppress(ToolError):  # the tool will refuse it
             paths.append(policy.files.confine(path, write=True))
     return paths

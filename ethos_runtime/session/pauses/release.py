@@ -7,12 +7,11 @@ runs, and its outcome goes with the next commit. A call that a later resume find
 from __future__ import annotations
 
 from contextlib import nullcontext
-from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from attrs import evolve
 
-from ...errors import EthosError, Halt
+from ...errors import EthosError
 from ...providers import Image
 from ...store import RecordKind
 from ...text import clip
@@ -22,14 +21,12 @@ from ...tools.dispatcher import NEVER_RAN
 from ...tools.guards import FromScript
 from ...tools.holding import PENDING, HeldCall, Plan, Released
 from ...tools.scope import Scope
-from ..rights import Rights, stricter
+from ..rights import Rights
+from ..turn.state import RunningTurn
 from .answers import Matched
 from .pause import digests_for, entries_for, expiry, paths_changed_by
 from .record import DENIED, Entry, Outcome, Pause
 from .report import EXPIRED, NOT_RUN, UNKNOWN, settle
-
-if TYPE_CHECKING:
-    from ..turn.state import RunningTurn
 
 _SCRIPT_RESULT_CHARS = 4_000
 _DENIAL_CHARS = 2_000
@@ -71,8 +68,7 @@ class Release:
                 blocked |= entry.call.kind == "approval" or entry.call.in_line
         # What the calls that ran have changed is no conflict for those that are left.
         before |= {path: now for path, now in (await self._digests()).items() if path not in self._conflicts}
-        if reason := self._scope.stop_reason:
-            raise Halt(reason)
+        self._scope.raise_if_stopped()
 
     async def _digests(self) -> dict[str, str | None]:
         return await digests_for((entry.call for entry in self._pause.unsettled), self._scope.policy)
@@ -104,6 +100,11 @@ class Release:
     async def _dispatch(self, entry: Entry, released: Released) -> None:
         turn, call, plan = self._turn, entry.call, Plan()
         ended: list[ToolResult] = []
+
+        def keep(result: ToolResult) -> None:
+            ended.append(result)
+            turn.released[call.call_id] = result.text
+
         try:
             scope = evolve(await self._scope_for(call), plan=plan)
         except EthosError as error:
@@ -124,9 +125,7 @@ class Release:
                 ended.append(await self._apply_files(scope, entry, evolve(origin, approved=True)))
             else:
                 dispatch = turn.services.dispatcher.dispatch
-                await dispatch(
-                    scope, call.tool, call.args, call.call_id, origin, released=released, on_end=ended.append
-                )
+                await dispatch(scope, call.tool, call.args, call.call_id, origin, released=released, on_end=keep)
             plan.put_in_order([call.call_id])
             held_again = await entries_for(turn, plan, self._pause.turn)
         except BaseException:
@@ -179,14 +178,11 @@ class Release:
             return scope
         rights = Rights.from_json(call.rights)
         personality = rights.find_personality(services, self._turn.binding)
-        today = await services.policies.derive(personality, self._turn.binding.workspace)
         lost = set(self._pause.rights.rules.tools).difference(scope.policy.tools)
-        today = evolve(
-            today,
-            tools=MappingProxyType({name: tool for name, tool in today.tools.items() if name not in lost}),
-            builtin_tools=today.builtin_tools - lost,
+        ceiling = evolve(scope.policy.rules, tools=tuple(set(rights.rules.tools) - lost)) & rights.rules
+        policy = await services.policies.derive(
+            personality, self._turn.binding.workspace, ceiling, self._turn.attachments
         )
-        policy = rights.rules.limit(stricter(scope.policy, today))
         return evolve(scope, policy=policy, personality=personality, depth=scope.depth + 1)
 
     async def _apply_files(self, scope: Scope, entry: Entry, origin: FromScript) -> ToolResult:

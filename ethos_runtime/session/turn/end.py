@@ -1,64 +1,81 @@
-"""How a turn's result is recorded, and read back when its message is delivered again."""
+"""The ways in which a turn ends without completing, and how its end is recorded."""
 
 import logging
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import reduce
 
 import attrs
 from attrs import evolve
 
-from ...errors import EthosError, Halt, describe
+from ...errors import Cause, EthosError, Halt, describe
 from ...eventlog.journal import Journal
 from ...events import Event, Status, TurnEnd, UsageEvent
 from ...masking import Masker
 from ...providers import Usage
-from ...store import Store
+from ...store import StoreError
+from ...tools.holding import Pending
 from ...tools.turn_result import TurnResult
-from ..pauses.record import read_pauses
 
 log = logging.getLogger("ethos_runtime")
 
 
-def explain(error: BaseException, masker: Masker) -> tuple[Status, str]:
-    """The status and the reason of a turn whose work raised this error."""
+class Cancelled(EthosError):
+    """Ends the turn with the status `cancelled`."""
+
+    def __init__(self, reason: str = "The turn was cancelled.", cause: Cause = "cancelled") -> None:
+        super().__init__(reason)
+        self.cause = cause
+
+
+class Paused(EthosError):
+    """Ends the turn with the status `paused`."""
+
+    def __init__(self, reason: str, pending: Sequence[Pending] = (), cause: Cause = "held_calls") -> None:
+        super().__init__(reason)
+        self.pending, self.cause = pending, cause
+
+
+class Repeated(Exception):
+    """Ends a turn whose key has been seen before, with the result that the earlier turn had."""
+
+    def __init__(self, result: TurnResult) -> None:
+        self.result = result
+
+
+_STATUSES: dict[type, Status] = {Cancelled: "cancelled", Paused: "paused", Halt: "halted"}
+
+
+def ended_by(error: BaseException, result: TurnResult, masker: Masker) -> TurnResult:
+    """The result of a turn that this error has ended."""
     if not isinstance(error, EthosError):
         log.debug("The turn failed:\n%s", masker.mask("".join(traceback.format_exception(error))))
-    return "halted" if isinstance(error, Halt) else "failed", describe(error)
+    return evolve(
+        result,
+        status=next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), "failed"),
+        cause=error.cause if isinstance(error, EthosError) else "error",
+        reason=masker.mask(describe(error)),
+        pending=error.pending if isinstance(error, Paused) else (),
+    )
 
 
-def not_stored(error: BaseException) -> str:
-    return f"The turn could not be stored: {describe(error)}"
+def not_stored(error: BaseException) -> StoreError:
+    return StoreError(f"The turn could not be stored: {describe(error)}")
 
 
 async def record_end(journal: Journal, result: TurnResult, masker: Masker) -> TurnResult:
     """`turn_end` is shown only once it is stored. One that could not be stored has no `seq`."""
     if journal.is_open:
-        end = journal.record(TurnEnd, status=result.status, text=result.text, reason=result.reason)
+        end = journal.record(TurnEnd, status=result.status, cause=result.cause, text=result.text, reason=result.reason)
         try:
             await journal.close()
         except Exception as error:
-            reason = masker.mask(not_stored(error))
-            result = evolve(result, status="failed", reason=reason, pending=(), store_failed=True)
+            result = ended_by(not_stored(error), result, masker)
         else:
             journal.feed.publish(end)
             return result
-    journal.show(TurnEnd, status=result.status, text=result.text, reason=result.reason)
+    journal.show(TurnEnd, status=result.status, cause=result.cause, text=result.text, reason=result.reason)
     return result
-
-
-async def recall(store: Store, session: str, key: str) -> tuple[TurnEnd, TurnResult] | None:
-    if (turn := await store.turn_for_key(session, key)) is None:
-        return None
-    events = await store.events(session=session, turn=turn, types=("usage", "turn_end"), limit=100_000)
-    if not events or not isinstance(end := events[-1], TurnEnd):
-        return None
-    result = TurnResult(turn=turn, status=end.status, text=end.text, reason=end.reason, usage=usage_in(events))
-    if end.status == "paused":
-        pauses = await read_pauses(store, session=session, tenant=None)
-        still_open = [pause for pause in pauses if pause.is_named(turn) and not pause.is_expired]
-        result = evolve(result, pending=[call for pause in still_open for call in pause.pending()])
-    return end, result
 
 
 def usage_in(events: Iterable[Event]) -> Usage:

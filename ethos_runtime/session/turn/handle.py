@@ -3,40 +3,16 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypedDict, cast
+from collections.abc import AsyncIterator, Callable, Mapping
+from typing import Any, Generic, cast
 
 from ...concurrency import settle
 from ...errors import EthosError
 from ...events import AnyEvent, Audience, audiences_within
 from ...mistakes import check_loop
-from ...providers import Provider
-from ...tools import Approver, Attachment, Clarifier
 from ...tools.turn_result import Output, TurnResult
-
-if TYPE_CHECKING:
-    from .state import RunningTurn
-
-
-class PlainOptions(TypedDict, total=False):
-    """The options of a turn that have no bearing on the type of its result."""
-
-    deps: Any
-    sender: str | None
-    sender_name: str | None
-    steerable_by: Literal["anyone", "sender"]
-    approve: Approver | None
-    clarify: Clarifier | None
-    attachments: Sequence[Attachment]
-    key: str | None
-    model: str | Provider | None
-    instructions: str | None
-
-
-class TurnOptions(PlainOptions, total=False):
-    """What `ask`, `turn` and `call` take besides the message. They hold for that one turn."""
-
-    output: Any
+from .end import Cancelled
+from .state import RunningTurn
 
 
 class Turn(Generic[Output]):
@@ -80,10 +56,15 @@ class Turn(Generic[Output]):
         return self.result
 
     def cancel(self) -> None:
-        self._running.cancel()
+        self._running.inbox.interrupt(Cancelled())
 
     @property
     def _running(self) -> RunningTurn:
         if self._started is None:
             raise EthosError("The turn has not started. Use `async with session.turn(...) as turn`.")
         return self._started
+
+
+def released_results(turn: Turn[Any]) -> Mapping[str, str]:
+    """For the server, which shows results whole. It is not part of the public API."""
+    return turn._running.released

@@ -13,6 +13,7 @@ from ...store import Lease, StoreError
 from ...store.contract import rewound_turns
 from ..binding import SessionBinding
 from .cache import CachedSession
+from .queue import Place
 from .recovery import close_abandoned_turns, close_open_turn
 from .services import Services
 
@@ -23,12 +24,10 @@ class SessionHold:
     Taking is apart from entering because a cancel may interrupt the wait, and must never interrupt the giving back.
     """
 
-    def __init__(self, services: Services, binding: SessionBinding, lock: asyncio.Lock, parent: str | None) -> None:
-        self._services, self._binding, self._lock, self._parent = services, binding, lock, parent
+    def __init__(self, services: Services, binding: SessionBinding, place: Place, parent: str | None) -> None:
+        self._services, self._binding, self.place, self._parent = services, binding, place, parent
         self._earlier_cancels = services.queue.cancels_under_way(binding.session)
-        self._locked = False
         self._lease: Lease | None = None
-        self.leased: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.cached = CachedSession()
         self.history: History | None = None
         # Set once the store has all that the turn recorded. Without that, what we remember is not to be trusted.
@@ -41,13 +40,13 @@ class SessionHold:
         """Wait for the session's earlier turns in this process."""
         if self._earlier_cancels:
             await asyncio.wait(self._earlier_cancels)
-        self._locked = await self._lock.acquire()
+        self.place.has_lock = await self.place.lock.acquire()
 
-    async def take_lease(self) -> Lease:
+    async def take_lease(self) -> None:
         """Wait for other processes. If one has had the session since we did, end any turn that it left open."""
         store, session = self._services.store, self._binding.session
         lease = self._lease = await store.acquire(session, tenant=self._binding.tenant, parent=self._parent)
-        self.leased.set_result(None)
+        self.place.leased.set_result(None)
         self.cached = self._services.cache.take(session)
         if self.cached.token != lease.token - 1:
             self.cached.view = None
@@ -55,7 +54,6 @@ class SessionHold:
                 self._lease = lease
                 await close_abandoned_turns(store)  # its children were cut off with it
         self.cached.token = lease.token
-        return lease
 
     @property
     def lease(self) -> Lease:
@@ -90,8 +88,8 @@ class SessionHold:
                 with suppress(StoreError):  # the lease then runs out by itself
                     await self._services.store.release(self._lease)
         finally:
-            if self._locked:
-                self._lock.release()
+            if self.place.has_lock:
+                self.place.lock.release()
 
     def _keep_cached(self) -> None:
         if not self.all_stored:

@@ -8,27 +8,18 @@ from typing import Any
 from attrs import evolve, frozen
 
 from ...concurrency import settle, stop
-from ...errors import EthosError
+from ...errors import EthosError, Halt
 from ...eventlog.journal import Journal
-from ...events import ApprovalRequest, Event, Notice, Question, Status, Steer
+from ...events import ApprovalRequest, Event, Notice, Question, Steer
 from ...masking import Masker
 from ...providers import Message, Text
 from ...store import Lease, Signal, Store
 from ...tools import Approval
 from ...tools.middleware import Filtered, MiddlewareChain, TurnContext
 from ...tools.scope import Shared
-from .end import explain, not_stored
+from .end import Cancelled, not_stored
 
-CANCELLED = "The turn was cancelled."
 _MAX_UNREAD_STEERS = 100
-
-
-@frozen
-class Interruption:
-    """Why a turn was stopped from outside."""
-
-    status: Status
-    reason: str
 
 
 @frozen
@@ -38,11 +29,7 @@ class _Said:
     text: str
     sender: str | None
     sender_name: str | None
-
-
-def refusal_of(steer_id: str) -> str:
-    """The notice by which another process learns that its steer was refused. It names nobody."""
-    return f"A steer was refused, since only the turn's sender may steer it ({steer_id})."
+    id: str | None
 
 
 def request_kind(answer: object) -> type[Event]:
@@ -56,14 +43,14 @@ class Inbox:
     def __init__(self, journal: Journal, masker: Masker, middleware: MiddlewareChain, context: TurnContext) -> None:
         self._journal, self._masker, self._middleware, self.context = journal, masker, middleware, context
         self.work: asyncio.Task[Any] | None = None
-        self.interruption: Interruption | None = None
-        self.interrupted_by_store = False
+        self.interruption: EthosError | None = None
         self.takes_steers = False
         # Whether a steer must come from the turn's own sender, whose rights it would run with.
         self.sender_only = False
         # Set once the turn has a scope, whose calls may then wait for answers.
         self.shared: Shared | None = None
-        self._steers: list[Message] = []
+        # Each with its id.
+        self._steers: list[tuple[Message, str | None]] = []
         # Steers that wait for middleware, and the task that takes them through it in order.
         self._unfiltered: deque[_Said] = deque()
         self._filtering: asyncio.Task[None] | None = None
@@ -73,11 +60,6 @@ class Inbox:
     @property
     def is_open(self) -> bool:
         return self.work is not None and not self.work.done() and self.interruption is None
-
-    def speak_for(self, context: TurnContext, *, sender_only: bool) -> None:
-        """For a resume, which learns from its pause whose turn it is."""
-        self.context = context
-        self.sender_only |= sender_only
 
     def deliver(self, signal: Signal) -> bool:
         """Act on a cancel, a steer or an answer. False if it came too late, or is not for this turn."""
@@ -90,25 +72,26 @@ class Inbox:
             return False
         match signal.kind:
             case "cancel" if "halt" in payload:
-                return self.interrupt("halted", payload["halt"])
+                return self.interrupt(Halt(payload["halt"]))
             case "cancel":
-                return self.interrupt("cancelled", CANCELLED)
+                return self.interrupt(Cancelled())
             case "steer":
                 name = payload.get("sender_name")
-                return self._steer(_Said(as_text(payload["text"]), payload.get("sender"), name and as_text(name)))
+                said = _Said(as_text(payload["text"]), payload.get("sender"), name and as_text(name), payload.get("id"))
+                return self._steer(said)
             case "answer":
                 return self._answer(payload["call_id"], payload["answer"], as_text)
         return False
 
-    def interrupt(self, status: Status, reason: str) -> bool:
+    def interrupt(self, why: EthosError) -> bool:
         """Stop the turn's work. The first reason stands."""
         if not (self.work and self.is_open):
             return False
-        self.interruption = Interruption(status, reason)
+        self.interruption = why
         return self.work.cancel()
 
     def store_failed(self, error: Exception) -> None:
-        self.interrupted_by_store |= self.interrupt("failed", not_stored(error))
+        self.interrupt(not_stored(error))
 
     def listen(self, store: Store, lease: Lease) -> None:
         """From now on, also take the signals that other processes send through the store."""
@@ -133,8 +116,8 @@ class Inbox:
         """Call it after `turn_start`, which no steer may come before in the log."""
         self._logging = True
         self._note_sender(sender)
-        for message in self._steers:
-            self._log(message)
+        for steer in self._steers:
+            self._log(*steer)
 
     async def has_steers(self) -> bool:
         while self._filtering:
@@ -143,14 +126,15 @@ class Inbox:
 
     def take_steers(self) -> list[Message]:
         steers, self._steers = self._steers, []
-        return steers
+        return [message for message, _ in steers]
 
     def _refuses(self, payload: Mapping[str, Any]) -> bool:
         """Whether this steer, or the halt that middleware made of it, is somebody else's."""
         if payload.get("sender") == self.context.sender:
             return False
         if self._logging and "id" in payload:
-            self._journal.emit(Notice, kind="steer", message=refusal_of(payload["id"]), audience="dashboard")
+            message = "A steer was refused, since only the turn's sender may steer it."
+            self._journal.emit(Notice, kind="steer", message=message, steer=payload["id"], audience="dashboard")
         return True
 
     def _steer(self, said: _Said) -> bool:
@@ -172,10 +156,10 @@ class Inbox:
                     text = await self._middleware.on_message(context, said.text)
                     name = said.sender_name and await self._middleware.on_message(context, said.sender_name)
                 except EthosError as error:
-                    self.interrupt(*explain(error, self._masker))
+                    self.interrupt(error)
                     continue
                 if text.strip():
-                    self._keep_steer(_Said(text, said.sender, name))
+                    self._keep_steer(evolve(said, text=text, sender_name=name))
                 else:
                     self._journal.emit(Notice, kind="steer", message="Middleware left nothing of a steer.")
         finally:
@@ -189,12 +173,12 @@ class Inbox:
             sender_name=self._masker.mask(said.sender_name or "").strip() or None,
             turn=self.context.turn,
         )
-        self._steers.append(message)
+        self._steers.append((message, said.id))
         if self._logging:
-            self._log(message)
+            self._log(message, said.id)
 
-    def _log(self, steer: Message) -> None:
-        self._journal.emit(Steer, text=steer.text, sender=steer.sender, sender_name=steer.sender_name)
+    def _log(self, steer: Message, id: str | None) -> None:
+        self._journal.emit(Steer, text=steer.text, sender=steer.sender, sender_name=steer.sender_name, id=id)
         self._note_sender(steer.sender)
 
     def _note_sender(self, sender: str | None) -> None:

@@ -1,32 +1,47 @@
 """One turn at a time per session, in the order of arrival. The store's lease does the same between processes."""
 
-from __future__ import annotations
-
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterable
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from attrs import define, field
 
 from ...concurrency import settle
 from ...config.sessions import SessionSettings
 from ...errors import SessionBusy
-
-if TYPE_CHECKING:
-    from .state import RunningTurn
+from .end import Cancelled
+from .inbox import Inbox
 
 # The turns that the current task is working for, outermost first. Ids, because every timer and connection made in a
 # turn keeps a copy of its context, which must not keep the turn alive.
 enclosing_turns: ContextVar[tuple[str, ...]] = ContextVar("enclosing_turns", default=())
 
 
-@define
-class _Line:
-    """One session's turns. The first has the lock, or is about to."""
+@define(eq=False)
+class Place:
+    """A turn's place in its session's line, and all that anyone outside the turn may do with it."""
 
-    lock: asyncio.Lock = field(factory=asyncio.Lock)
-    turns: list[RunningTurn] = field(factory=list)
+    inbox: Inbox
+    # The whole line shares it.
+    lock: asyncio.Lock
+    has_lock: bool = False
+    leased: asyncio.Future[None] = field(factory=lambda: asyncio.get_running_loop().create_future())
+    # It is done once the turn has ended.
+    task: asyncio.Task[None] = field(init=False)
+
+    @property
+    def is_enclosing(self) -> bool:
+        """Whether the current task works for this turn."""
+        return self.inbox.context.turn in enclosing_turns.get()
+
+
+async def stop_turns(places: Iterable[Place], why: Cancelled) -> None:
+    """Cancel these turns, and wait for their ends."""
+    places = list(places)
+    for place in places:
+        place.inbox.interrupt(why)
+    await settle(place.task for place in places)
 
 
 class TurnQueue:
@@ -34,37 +49,38 @@ class TurnQueue:
 
     def __init__(self, settings: SessionSettings) -> None:
         self._settings = settings
-        self._busy: dict[str, _Line] = {}
+        self._lines: dict[str, list[Place]] = {}
         self._errands: set[asyncio.Task[bool]] = set()
         self._cancels: dict[asyncio.Task[bool], str] = {}
         self.closed = False
 
-    def turns(self, session: str) -> list[RunningTurn]:
+    def turns(self, session: str) -> list[Place]:
         """The running turn first, then those that wait."""
-        return self._busy[session].turns if session in self._busy else []
+        return self._lines.get(session, [])
 
-    def all_turns(self) -> list[RunningTurn]:
-        return [turn for line in self._busy.values() for turn in line.turns]
+    def all_turns(self) -> list[Place]:
+        return [place for line in self._lines.values() for place in line]
 
-    def join(self, session: str, turn: RunningTurn) -> asyncio.Lock:
-        ahead, enclosing = self.turns(session), enclosing_turns.get()
-        if self.closed and not any(outer.id in enclosing for outer in self.all_turns()):
+    def join(self, inbox: Inbox) -> Place:
+        ahead = self.turns(session := inbox.context.session)
+        if self.closed and not any(place.is_enclosing for place in self.all_turns()):
             raise SessionBusy("The runtime is closed, and takes no new turns.")
-        if any(outer.id in enclosing for outer in ahead):
+        if any(place.is_enclosing for place in ahead):
             raise SessionBusy(f"A turn of {session!r} cannot wait for its own session. Use another session.")
         if len(ahead) > self._settings.max_queued_turns:
             raise SessionBusy(
                 f"{len(ahead) - 1} turns already wait for the session {session!r}. "
                 "Try again later, or raise max_queued_turns under [sessions]."
             )
-        line = self._busy.setdefault(session, _Line())
-        line.turns.append(turn)
-        return line.lock
+        place = Place(inbox, ahead[0].lock if ahead else asyncio.Lock())
+        self._lines.setdefault(session, []).append(place)
+        return place
 
-    def leave(self, session: str, turn: RunningTurn) -> None:
-        self._busy[session].turns.remove(turn)
-        if not self._busy[session].turns:
-            del self._busy[session]
+    def leave(self, place: Place) -> None:
+        session = place.inbox.context.session
+        self._lines[session].remove(place)
+        if not self._lines[session]:
+            del self._lines[session]
 
     def start(self, errand: Coroutine[Any, Any, bool]) -> asyncio.Task[bool]:
         """Run something short that uses the store. Closing waits for it."""
@@ -84,10 +100,10 @@ class TurnQueue:
         """Refuse new turns, let the others run for `grace` seconds, then cancel them."""
         self.closed = True
         try:
-            if tasks := [turn.task for turn in self.all_turns()]:
+            if tasks := [place.task for place in self.all_turns()]:
                 await asyncio.wait(tasks, timeout=grace)
         finally:
-            turns = self.all_turns()
-            for turn in turns:
-                turn.cancel("The runtime was closed.")
-            await settle([*(turn.task for turn in turns), *self._errands])
+            try:
+                await stop_turns(self.all_turns(), Cancelled("The runtime was closed.", "shutdown"))
+            finally:
+                await settle(list(self._errands))

@@ -15,7 +15,7 @@ from ...store import Batch, Lease, Store, StoreError
 from ...tools.dispatcher import INTERRUPTED, NEVER_RAN
 from ..kept_changes import erase_for_others
 
-CUT_OFF = "The turn was cut off: its process died, or could no longer write to the session."
+_CUT_OFF = "The turn was cut off: its process died, or could no longer write to the session."
 _WAIT_SECONDS = 3
 _PATROL_SECONDS = 10
 log = logging.getLogger("ethos_runtime")
@@ -83,7 +83,7 @@ async def close_open_turn(store: Store, lease: Lease) -> Lease:
             owed[ToolEnd, call_id] = evolve(call, result=NEVER_RAN.text, result_chars=len(NEVER_RAN.text))
             if has_model and call.parent_id is None:
                 replies.append(reply_message(call_id, NEVER_RAN, call.turn))
-    ends = [*reversed(owed.values()), TurnEnd(status="failed", text="", reason=CUT_OFF, **header)]
+    ends = [*reversed(owed.values()), TurnEnd(status="failed", text="", cause="cut_off", reason=_CUT_OFF, **header)]
     now = ends[-1].time
     numbered = [evolve(end, seq=seq, time=now) for seq, end in enumerate(ends, lease.last_seq + 1)]
     await store.append(lease, Batch(events=numbered, messages=replies))

@@ -12,9 +12,9 @@ from ...events import Answer, ApprovalResult, Event, Notice, Steer, TurnEnd
 from ...store import Signal, Store
 from ...tools.middleware import MiddlewareFailed, TurnContext
 from ..binding import SessionBinding
-from .inbox import refusal_of, request_kind
+from .inbox import request_kind
+from .queue import Place
 from .services import Services
-from .state import RunningTurn
 
 _LEASE_SECONDS = 0.1
 _CONFIRM_SECONDS = 5
@@ -28,7 +28,7 @@ log = logging.getLogger("ethos_runtime")
 def send(services: Services, binding: SessionBinding, signal: Signal) -> asyncio.Future[bool]:
     """It acts whether or not anyone awaits the result, which says if a turn took the signal."""
     turn = next(iter(services.queue.turns(binding.session)), None)
-    if (turn is None or turn.waits_for_lease) and not services.queue.closed:
+    if (turn is None or (turn.has_lock and not turn.leased.done())) and not services.queue.closed:
         sending = services.queue.start(_send_through_store(services, binding, signal, turn))
         if signal.kind == "cancel":
             services.queue.keep_behind(binding.session, sending)
@@ -38,13 +38,11 @@ def send(services: Services, binding: SessionBinding, signal: Signal) -> asyncio
     return taken
 
 
-async def _send_through_store(
-    services: Services, binding: SessionBinding, signal: Signal, meant: RunningTurn | None
-) -> bool:
+async def _send_through_store(services: Services, binding: SessionBinding, signal: Signal, meant: Place | None) -> bool:
     """`meant` is the turn that was first in this process when the signal was sent."""
     store = services.store
 
-    def local_turn() -> RunningTurn | None:
+    def local_turn() -> Place | None:
         """A steer or an answer is of use to a turn that has begun since. A cancel was never meant for that one."""
         return meant if signal.kind == "cancel" else next(iter(services.queue.turns(binding.session)), None)
 
@@ -52,8 +50,8 @@ async def _send_through_store(
         return (turn := local_turn()) is not None and turn.inbox.deliver(signal)
 
     if turn := local_turn():  # most often nobody else has the session, and the turn is about to start
-        await asyncio.wait([turn.hold.leased], timeout=_LEASE_SECONDS)
-        if turn.hold.leased.done():
+        await asyncio.wait([turn.leased], timeout=_LEASE_SECONDS)
+        if turn.leased.done():
             return give()
     if binding.tenant is not None and any(
         info.tenant != binding.tenant for info in await store.sessions(id=binding.session)
@@ -86,9 +84,9 @@ async def _send_through_store(
             while True:
                 head = await store.head()
                 while page := await store.events(after=cursor, session=binding.session):
-                    if any(_confirms(event, signal, services) for event in page):
+                    if any(_confirms(event, signal) for event in page):
                         return True
-                    if any(isinstance(event, Notice) and event.message == refusal_of(signal_id) for event in page):
+                    if any(isinstance(event, Notice) and event.steer == signal_id for event in page):
                         return False
                     if isinstance(page[-1], TurnEnd):
                         deadline.reschedule(asyncio.get_running_loop().time() + _AFTER_END_SECONDS)
@@ -135,10 +133,10 @@ async def _is_asked(store: Store, session: str, answer: Signal) -> bool:
                 await store.wait_for_events(head)
 
 
-def _confirms(event: Event, signal: Signal, services: Services) -> bool:
+def _confirms(event: Event, signal: Signal) -> bool:
     payload = signal.payload
     if signal.kind == "steer":
-        return isinstance(event, Steer) and event.text == services.masker.mask_event(payload["text"])
+        return isinstance(event, Steer) and event.id == payload["id"]
     if not isinstance(event, ApprovalResult | Answer) or (event.call_id, event.cause) != (
         payload["call_id"],
         "answered",

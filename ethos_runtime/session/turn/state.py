@@ -1,14 +1,14 @@
 """The life of one turn: wait for the session, hold it, do the work, and record exactly one end.
 
-A turn is two tasks. The first waits, prepares and works, and it is the only one that a cancel reaches. The second
+A turn is two tasks. The first runs the function of its kind, and it is the only one that a cancel reaches. The second
 waits for the first to end in any way, records the end and gives the session back, so that nothing can cut that short.
 
-    Phase       The turn is                                       It goes on to
-    QUEUED      behind the session's other turns in this process  LEASING, or ENDING
-    LEASING     waiting for the lease, and looking up its key     PREPARING, or ENDING
-    PREPARING   passing `on_message`, finding its model           WORKING
-    WORKING     past `turn_start`, doing its Work                 ENDING
-    ENDING      recording `turn_end`, giving the session back     ENDED
+    Phase       Entered by     The turn is                                       It goes on to
+    QUEUED      start          behind the session's other turns in this process  LEASING, or ENDING
+    LEASING     take_lease     waiting for the lease, and looking up its key     PREPARING, or ENDING
+    PREPARING   open_log       passing `on_message`, finding its model           WORKING
+    WORKING     start_work     past `turn_start`, doing what its kind does       ENDING
+    ENDING                     recording `turn_end`, giving the session back     ENDED
 
 A turn that ends before PREPARING, because it was cancelled, not admitted or a repeat, stores nothing. From PREPARING
 on the log gets a start and an end, so a turn that fails there passes through WORKING at once.
@@ -18,38 +18,35 @@ from __future__ import annotations
 
 import asyncio
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable
 from copy import deepcopy
 from enum import Enum, auto
-from typing import TYPE_CHECKING
+from typing import TypedDict, Unpack
 
 from attrs import evolve, frozen
 
 from ...agent.spending import Spending
 from ...eventlog.journal import Journal
-from ...events import Notice, Status, TurnStart
+from ...events import TurnStart
 from ...masking import Masker
-from ...personality.model import Personality
-from ...store import StoreError
+from ...providers.messages import Origin
+from ...providers.models import Model
 from ...tools.attached import AttachmentCopy
-from ...tools.holding import Pending, Plan
 from ...tools.middleware import TurnContext
-from ...tools.scope import Budget, ChildTask, Scope, Shared
+from ...tools.scope import ChildTask, Scope
 from ...tools.turn_result import TurnResult
-from ...workspace.arguments import counted
 from ..attachments import StoredFiles
 from ..binding import SessionBinding
-from ..kept_changes import change_log, recover_workspace, settle_changes
-from ..pauses.pause import Paused, pausing
-from .end import explain, recall, record_end
-from .handle import TurnOptions
+from ..kept_changes import settle_changes
+from ..options import TurnOptions
+from .end import Cancelled, Repeated, ended_by, record_end
 from .hold import SessionHold
-from .inbox import CANCELLED, Inbox, Interruption
+from .inbox import Inbox
 from .queue import enclosing_turns
 from .services import Services
 
-if TYPE_CHECKING:
-    from ..kinds.ask import Work
+Kind = Callable[["RunningTurn"], Awaitable[None]]
+RunChild = Callable[["RunningTurn", Scope, ChildTask], Awaitable[TurnResult]]
 
 
 class Phase(Enum):
@@ -72,15 +69,23 @@ _NEXT = {
 }
 
 
+class Opening(TypedDict, total=False):
+    """What `turn_start` says of how the turn began."""
+
+    text: str
+    origin: Origin
+    sender_name: str | None
+    resumes: str
+
+
 @frozen(kw_only=True)
 class Parent:
     """The call that a child turn works for. `adopt` binds the child's scope to its parent's."""
 
     turn: RunningTurn
+    scope: Scope
     call_id: str
     adopt: Callable[[Scope], Scope]
-    # Takes the calls that the child holds.
-    plan: Plan
 
 
 class RunningTurn:
@@ -90,24 +95,38 @@ class RunningTurn:
     hold: SessionHold
 
     def __init__(
-        self, services: Services, binding: SessionBinding, options: TurnOptions, parent: Parent | None = None
+        self,
+        services: Services,
+        binding: SessionBinding,
+        options: TurnOptions,
+        run_child: RunChild,
+        parent: Parent | None = None,
     ) -> None:
         self.id = f"turn_{secrets.token_hex(8)}"
-        self.services, self.binding, self.options, self.parent = services, binding, options, parent
+        self.services, self.binding, self.options = services, binding, options
+        self.run_child, self.parent = run_child, parent
         self.phase = Phase.QUEUED
+        self.model: Model | None = None
         self.result: TurnResult | None = None
-        self.context = TurnContext(
+        # What ended the turn, unless it completed.
+        self.error: BaseException | None = None
+        # The whole results of the held calls that it has released, by call id. Their events have only previews.
+        self.released: dict[str, str] = {}
+        self._opening = Opening(text="")
+        self._text = ""
+        self._output: object = None
+        self.masker = _masker_for(options.get("model"), services.masker)
+        self.journal = Journal(
+            services.store, self.masker, session=binding.session, turn=self.id, tenant=binding.tenant
+        )
+        context = TurnContext(
             session=binding.session,
             turn=self.id,
             sender=options.get("sender"),
             tenant=binding.tenant,
             deps=options.get("deps"),
         )
-        self.masker = _masker_for(options.get("model"), services.masker)
-        self.journal = Journal(
-            services.store, self.masker, session=binding.session, turn=self.id, tenant=binding.tenant
-        )
-        self.inbox = Inbox(self.journal, self.masker, services.middleware, self.context)
+        self.inbox = Inbox(self.journal, self.masker, services.middleware, context)
         # A child works for its parent's session, and reads the same files.
         self.attachments: AttachmentCopy = (
             parent.turn.attachments
@@ -116,128 +135,72 @@ class RunningTurn:
         )
         self.spending: Spending = Spending(self.journal, parent.turn.spending if parent else None)
 
-    def start(self, work: Work) -> RunningTurn:
+    @property
+    def context(self) -> TurnContext:
+        return self.inbox.context
+
+    def start(self, kind: Kind, *, steerable: bool = False) -> RunningTurn:
         """Raises SessionBusy if the session can take no more turns."""
-        lock = self.services.queue.join(self.binding.session, self)
+        place = self.services.queue.join(self.inbox)
         parent_session = self.parent.turn.binding.session if self.parent else None
-        self.hold = SessionHold(self.services, self.binding, lock, parent_session)
+        self.hold = SessionHold(self.services, self.binding, place, parent_session)
         # With a key it may turn out that there is nothing to run, and then a steer would never be seen.
-        self.inbox.takes_steers = work.steerable and not self.options.get("key")
+        self.inbox.takes_steers = steerable and not self.options.get("key")
         self.inbox.sender_only = self.options.get("steerable_by") == "sender"
-        working = self.inbox.work = asyncio.create_task(self._run(work))
-        self.task = asyncio.create_task(self._see_out(working, work))
+        working = self.inbox.work = asyncio.create_task(self._run(kind))
+        self.task = place.task = asyncio.create_task(self._see_out(working))
         return self
 
-    @property
-    def waits_for_lease(self) -> bool:
-        return self.phase is Phase.LEASING and not self.hold.leased.done()
+    # The steps of a kind, in their order.
 
-    def cancel(self, reason: str = CANCELLED) -> bool:
-        return self.inbox.interrupt("cancelled", reason)
+    async def take_lease(self) -> None:
+        await self.hold.take_lock()
+        self._enter(Phase.LEASING)
+        await self.hold.take_lease()
+
+    def open_log(self, *, steerable: bool = False) -> None:
+        self._enter(Phase.PREPARING)
+        self.journal.open(self.hold.lease, self.inbox.store_failed)
+        self.inbox.takes_steers = steerable
+        self.inbox.listen(self.services.store, self.hold.lease)
+
+    def go_on_with(self, options: TurnOptions, binding: SessionBinding | None = None) -> None:
+        """For a resume or a retry, which learns from the store whose turn it is."""
+        self.options, self.binding = options, binding or self.binding
+        self.inbox.context = evolve(self.context, sender=options.get("sender"))
+        self.inbox.sender_only = options.get("steerable_by") == "sender"
+
+    def opens_with(self, **facts: Unpack[Opening]) -> None:
+        """Give only what may be logged: `turn_start` has it even if the turn fails before its work."""
+        self._opening |= facts
+
+    def start_work(self, personality: str | None, model: Model | None) -> None:
+        self._enter(Phase.WORKING)
+        self.model = model
+        self.journal.emit(
+            TurnStart,
+            sender=self.context.sender,
+            personality=personality,
+            model=model.id if model else None,
+            parent=self.parent.call_id if self.parent else None,
+            **self._opening,
+        )
+        self.inbox.start_logging(self.context.sender)
+
+    def give(self, text: str, output: object = None) -> None:
+        """The text and the output of the turn's result, however it goes on to end."""
+        self._text, self._output = text, output
 
     def _enter(self, phase: Phase) -> None:
         assert phase in _NEXT[self.phase], f"A turn cannot go from {self.phase.name} to {phase.name}."
         self.phase = phase
 
-    async def _run(self, work: Work) -> TurnResult | None:
-        """The first task. It gives the earlier result when the message's key has been seen before."""
+    async def _run(self, kind: Kind) -> None:
+        """The first task."""
         enclosing_turns.set((*enclosing_turns.get(), self.id))
-        await work.before_waiting(self)
-        await self.hold.take_lock()
+        await kind(self)
 
-        self._enter(Phase.LEASING)
-        lease = await self.hold.take_lease()
-        if (key := self.options.get("key")) and (earlier := await self._recall(key, work)):
-            return earlier
-        await work.admit()
-
-        self._enter(Phase.PREPARING)
-        self.journal.open(lease, self.inbox.store_failed)
-        self.inbox.takes_steers = work.steerable
-        self.inbox.listen(self.services.store, lease)
-        await work.prepare(self)
-        personality = self.services.personalities.get(self.binding.personality)
-        model = work.choose_model(self, personality)
-
-        self._start_working(work, personality.id, model)
-        scope = await self._open_scope(personality, has_model=model is not None) if work.needs_scope else None
-        if key:  # only now, so that a message which was refused can be sent again
-            self.journal.remember_key(key)
-        if scope is None:
-            await work.write(self)
-        else:
-            async with pausing(self, scope):
-                await work.run(self, personality, scope)
-        return None
-
-    async def _recall(self, key: str, work: Work) -> TurnResult | None:
-        if (earlier := await recall(self.services.store, self.binding.session, key)) is None:
-            return None
-        end, result = earlier
-        self.journal.feed.publish(end)
-        return evolve(result, output=work.recall_output(end.text) if end.status == "completed" else None)
-
-    def _start_working(self, work: Work, personality: str | None, model: str | None) -> None:
-        self._enter(Phase.WORKING)
-        sender, parent = self.options.get("sender"), self.parent.call_id if self.parent else None
-        self.journal.emit(
-            TurnStart,
-            text=work.message,
-            sender=sender,
-            sender_name=work.sender_name,
-            personality=personality,
-            model=model,
-            parent=parent,
-            resumes=work.resumes,
-        )
-        self.inbox.start_logging(sender)
-
-    async def _open_scope(self, personality: Personality, *, has_model: bool) -> Scope:
-        services, options = self.services, self.options
-        policy = await services.policies.derive(personality, self.binding.workspace)
-        if self.binding.ceiling:
-            policy = self.binding.ceiling(policy)
-        policy = evolve(policy, files=evolve(policy.files, attachments=self.attachments))
-        if notice := services.sandbox.take_notice():
-            self.journal.emit(Notice, kind="sandbox", message=notice, audience="dashboard")
-        await recover_workspace(policy.files, self.journal)
-        changes = change_log(
-            services.store, self.journal, policy.files, session=self.binding.session, turn=self.id, has_model=has_model
-        )
-        scope = Scope(
-            policy=policy,
-            shared=Shared(
-                budget=Budget(policy.max_tool_calls),
-                watcher_state=self.hold.cached.watcher_state,
-                senders=set(self.journal.state.get("senders", ())),
-                changes=changes,
-            ),
-            recorder=self.journal,
-            masker=self.masker,
-            session=self.binding.session,
-            turn=self.id,
-            tenant=self.binding.tenant,
-            sender=options.get("sender"),
-            deps=options.get("deps"),
-            approve=options.get("approve"),
-            clarify=options.get("clarify"),
-            personality=personality,
-            workspace=self.binding.workspace,
-            store=services.store,
-            middleware=services.middleware,
-            run_child=self._run_child,
-        )
-        if self.parent:
-            scope = self.parent.adopt(scope)
-        self.inbox.shared, self.spending.cap = scope.shared, scope.policy.max_cost_usd
-        return scope
-
-    async def _run_child(self, scope: Scope, task: ChildTask) -> TurnResult:
-        from ..kinds.child import run_child
-
-        return await run_child(self, scope, task)
-
-    async def _see_out(self, working: asyncio.Task[TurnResult | None], work: Work) -> None:
+    async def _see_out(self, working: asyncio.Task[None]) -> None:
         """The second task."""
         try:
             async with self.hold:
@@ -249,53 +212,34 @@ class RunningTurn:
                 if not self.parent:
                     await self.attachments.aclose()
                 if self.phase is Phase.PREPARING:
-                    self._start_working(work, None, None)
+                    self.start_work(None, None)
                 self._enter(Phase.ENDING)
-                self.result = await self._end(working, work)
+                self.error = (self.inbox.interruption or Cancelled()) if working.cancelled() else working.exception()
+                self.result = self.error.result if isinstance(self.error, Repeated) else await self._end()
                 self.hold.all_stored = self.journal.failure is None
             self._enter(Phase.ENDED)
         finally:
-            self.services.queue.leave(self.binding.session, self)
+            self.services.queue.leave(self.hold.place)
             self.journal.feed.close()
 
-    async def _end(self, working: asyncio.Task[TurnResult | None], work: Work) -> TurnResult:
-        status: Status = "completed"
-        reason, store_failed = None, False
-        pending: Sequence[Pending] = ()
-        if working.cancelled():
-            interruption = self.inbox.interruption or Interruption("cancelled", CANCELLED)
-            status, reason = interruption.status, interruption.reason
-            store_failed = self.inbox.interrupted_by_store
-        elif isinstance(error := working.exception(), Paused):
-            status, reason, pending = "paused", str(error), error.pending
-        elif error:
-            status, reason = explain(error, self.masker)
-            store_failed = isinstance(error, StoreError)
-        elif earlier := working.result():
-            return earlier
+    async def _end(self) -> TurnResult:
+        shared = self.inbox.shared
         if self.journal.is_open:
             self._keep_unread_steers()
-            await self._keep_changes(status)
+            if shared and shared.changes and not self.parent:  # a child's changes to files are among its parent's
+                was_stopped = isinstance(self.error, Cancelled)
+                await settle_changes(self.services.store, self.journal, shared.changes, was_stopped=was_stopped)
         result = TurnResult(
             turn=self.id,
-            status=status,
-            reason=reason and self.masker.mask(reason),
-            text=work.text,
+            status="completed",
+            text=self._text,
             usage=self.spending.usage,
-            output=work.output,
-            pending=pending,
-            attachments=self.inbox.shared.attachments if self.inbox.shared else (),
-            store_failed=store_failed,
+            output=self._output,
+            attachments=shared.attachments if shared else (),
         )
+        if self.error:
+            result = ended_by(self.error, result, self.masker)
         return await record_end(self.journal, result, self.masker)
-
-    async def _keep_changes(self, status: Status) -> None:
-        """A child's changes to files are among its parent's."""
-        if (changes := self.inbox.shared and self.inbox.shared.changes) and not self.parent:
-            count = await settle_changes(self.services.store, self.journal, changes)
-            if count and status == "cancelled":
-                message = f"The turn had changed {counted(count, 'path')} when it was stopped. An undo takes that back."
-                self.journal.emit(Notice, kind="undo", message=message)
 
     def _keep_unread_steers(self) -> None:
         """Their senders were told that they were taken, so the next turn must see them."""

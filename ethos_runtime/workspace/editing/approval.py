@@ -1,7 +1,6 @@
 """Which changes need approval."""
 
 from ...tools import ToolCall
-from ..arguments import named_paths
 
 
 def touches_git(call: ToolCall) -> str | None:
@@ -9,7 +8,7 @@ def touches_git(call: ToolCall) -> str | None:
     if call.args.get("dry_run"):
         return None
     files = call.files
-    for path in [call.args["destination"]] if call.tool == "copy" else named_paths(call.tool, call.args):
+    for path in [path for path, access in call.named_paths if access != "read"]:
         absolute = files.absolute(path)
         if any(".git" in files.display(form).casefold().split("/") for form in (absolute, files.real(absolute))):
             return f"{call.tool} would change a file under .git"

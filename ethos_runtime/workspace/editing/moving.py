@@ -29,7 +29,13 @@ class Removed(TypedDict):
     path: str
 
 
-@tool(toolset="file", needs_approval=touches_git, timeout=_TRANSFER_SECONDS, data=Transferred)
+@tool(
+    toolset="file",
+    needs_approval=touches_git,
+    timeout=_TRANSFER_SECONDS,
+    data=Transferred,
+    paths={"source": "remove", "destination": "write"},
+)
 def move(ctx: Context, source: str, destination: str, overwrite: bool = False) -> ToolResult:
     """Move or rename one file. `destination` is its new path, not a folder to put it in."""
     old, new = editable(ctx, source), writable(ctx, destination)
@@ -45,7 +51,13 @@ def move(ctx: Context, source: str, destination: str, overwrite: bool = False) -
     return _transferred(ctx, "Moved", old, new, replaced, remarks)
 
 
-@tool(toolset="file", needs_approval=touches_git, timeout=_TRANSFER_SECONDS, data=Transferred)
+@tool(
+    toolset="file",
+    needs_approval=touches_git,
+    timeout=_TRANSFER_SECONDS,
+    data=Transferred,
+    paths={"source": "read", "destination": "write"},
+)
 def copy(ctx: Context, source: str, destination: str, overwrite: bool = False) -> ToolResult:
     """Copy one file of any kind or size. `destination` is the copy's path, not a folder to put it in."""
     old, new = names_for(ctx).of(readable(ctx, source)), writable(ctx, destination)
@@ -71,7 +83,7 @@ def mkdir(ctx: Context, path: str) -> ToolResult:
     return ToolResult(text=text, data=Made(path=shown, created=created))
 
 
-@tool(toolset="file", needs_approval=touches_git, data=Removed)
+@tool(toolset="file", needs_approval=touches_git, data=Removed, paths={"path": "remove"})
 def remove(ctx: Context, path: str) -> ToolResult:
     """Delete one file, or a link but not its target. Folders are refused."""
     real = writable(ctx, path, may_be_link=True)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from ...tools import ToolError, ToolResult, tool
+from ...tools.effects import NamedPath
 from ..arguments import Context, counted, readable
 from ..changes.change import Change, Version
 from ..content import count_lines
@@ -32,7 +34,23 @@ class Patched(TypedDict):
     warnings: list[str]
 
 
-@tool(toolset="file", needs_approval=touches_git, data=Patched)
+def _paths_in_patch(args: Mapping[str, Any]) -> list[NamedPath]:
+    from .patch_format import parse_patch
+
+    try:
+        blocks = parse_patch(str(args.get("patch")))
+    except ToolError:
+        return []  # the tool fails in the same way before it touches anything
+    named = []
+    for block in blocks:
+        if block.old and block.old != block.new:
+            named.append(NamedPath(block.old, "read" if block.copies else "remove"))
+        if block.new:
+            named.append(NamedPath(block.new, "write"))
+    return list(dict.fromkeys(named))
+
+
+@tool(toolset="file", needs_approval=touches_git, data=Patched, paths=_paths_in_patch)
 def apply_patch(ctx: Context, patch: str) -> ToolResult:
     """Apply a patch to any number of files: all of it, or none.
 

@@ -32,7 +32,7 @@ class Finished(TypedDict):
 @naming_the_shell
 @tool(toolset="terminal", needs_approval=True, timeout=math.inf, bounds_itself=True)
 async def bash(ctx: Context, command: str, cwd: str = ".", timeout_ms: Count = 0) -> Finished:
-    """Run a command in {shell} on the host, with no input. A non-zero exit_code is a result, not an error.
+    """Run a command in {shell}, with no input. A non-zero exit_code is a result, not an error.
 
     Args:
         cwd: Relative to the workspace root.

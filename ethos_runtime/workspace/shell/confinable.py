@@ -36,7 +36,7 @@ def confined_tool(tool: Tool) -> Tool:
     properties = {**tool.input_schema.get("properties", {}), "unconfined": _UNCONFINED}
     return evolve(
         _ConfinedTool(**{str(field.alias): getattr(tool, field.name) for field in fields(Tool)}),
-        description=f"{tool.description.replace(' on the host', '')}\n\n{_WHAT_HOLDS}",
+        description=f"{tool.description}\n\n{_WHAT_HOLDS}",
         input_schema={**tool.input_schema, "properties": properties},
         needs_approval=False,
         always_asks=reason,

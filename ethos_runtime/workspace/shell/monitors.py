@@ -27,7 +27,7 @@ _POLL_SECONDS = 0.075
 def monitor_start(
     ctx: Context, command: str, cwd: str = ".", ready_when: str | None = None, ready_timeout_ms: Count = 0
 ) -> Any:
-    """Start a command in {shell} in the background on the host, such as a server. Follow it with monitor_poll.
+    """Start a command in {shell} in the background, such as a server. Follow it with monitor_poll.
 
     Args:
         ready_when: A regex. Wait until the output matches it.

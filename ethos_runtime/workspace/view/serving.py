@@ -17,7 +17,7 @@ from ...script.view import ViewOrder
 from ...threads import in_thread
 from ...tools import ToolCall, ToolContext, ToolError
 from ...tools.confinement import within
-from ..arguments import counted, named_paths
+from ..arguments import counted
 from ..changes.draft import Draft
 from ..search.globs import is_literal
 from ..search.listing import glob
@@ -122,7 +122,7 @@ class WorkspaceView:
         if not (names := self._names_in(call)):
             self._ending.note_other_call(call)
             return None
-        if call.tool == "send_file":
+        if call.effect.sends_file:
             self._ending.wanted.update(names)
             if drafted := [name for name in names if entries.absolute(self._ctx.files, name) in self._draft.changes]:
                 return drafted[0]
@@ -219,7 +219,7 @@ class WorkspaceView:
         if not self._is_file_tool(call):
             return []
         files, names = self._ctx.files, set()
-        for path in named_paths(call.tool, call.args) or ["."]:
+        for path in [named.path for named in call.named_paths] or ["."]:
             absolute = files.absolute(path)
             for form, root in ((absolute, str(files.root)), (files.real(absolute), files.real_root)):
                 if within(form, root) or within(root, form):
@@ -227,4 +227,4 @@ class WorkspaceView:
         return sorted(names)
 
     def _is_file_tool(self, call: ToolCall) -> bool:
-        return call.toolset == "file" and self._guard.has(call.tool)
+        return call.effect.on == "files" and self._guard.has(call.tool)

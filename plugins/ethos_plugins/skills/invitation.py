@@ -17,7 +17,6 @@ async def check_invited(ctx: ToolContext[Any], skill: Skill) -> None:
         match event:
             case TurnStart(model=None) if event.turn == ctx.turn:
                 return
-            # The message of a turn that has a parent was written by a model.
-            case TurnStart(parent=None) | Steer() if name.search(event.text):
+            case TurnStart(origin="person" | None, parent=None) | Steer() if name.search(event.text):
                 return
     raise ToolError("not_available", f"The skill {skill.name} is used only when the user asks for it by name.")

@@ -1,0 +1,68 @@
+"""The kinds of turn that a firing is made of. None can be steered, since nobody is to be lent the creator's rights."""
+
+from collections.abc import Awaitable, Callable
+
+from ...errors import EthosError
+from ...events import Notice
+from ...script import run_code
+from ...tools.holding import PENDING
+from ..kinds.ask import answer
+from ..kinds.call import DUPLICATE, make_call
+from ..kinds.steps import receive, take_session, working
+from ..turn.state import RunningTurn
+from .api import in_a_firing
+
+# It is awaited once the turn holds its session, and raises if the job must not run after all.
+Gate = Callable[[], Awaitable[None]]
+JobKind = Callable[[Gate, RunningTurn], Awaitable[None]]
+
+
+class ScriptFailed(EthosError):
+    """A job's script has failed."""
+
+    cause = "script"
+
+
+async def job_message(text: str, notice: str, gate: Gate, turn: RunningTurn) -> None:
+    """Give the model a job's text, or the report of its script, to answer."""
+    await take_session(turn)
+    await gate()
+    turn.open_log()
+    received = await receive(turn, text, "job")
+    async with working(turn, asks_model=True) as scope:
+        await _announce(turn, notice)
+        await answer(turn, scope, received)
+
+
+async def job_script(script: str, notice: str, gate: Gate, turn: RunningTurn) -> None:
+    """The turn's text is what the script printed, so its `turn_end` has all that another worker needs to go on."""
+    await take_session(turn, output_if_repeated=DUPLICATE)
+    await gate()
+    turn.open_log()
+    turn.opens_with(origin="job")
+    async with working(turn) as scope:
+        await _announce(turn, notice)
+        result = await make_call(turn, scope, run_code.NAME, {"runtime": "python", "code": script})
+        if result.is_error and result.code != PENDING:
+            details = result.data or {}
+            turn.give("\n".join(details[part] for part in ("stdout", "stderr", "notes") if part in details), result)
+            raise ScriptFailed(f"The script failed ({result.code}): {result.error}")
+        # Nobody watches a job, so silence must mean that it did all its work.
+        if not result.is_error and (result.value.strip() or result.meta.get("fell_short")):
+            turn.give(result.text, result)
+
+
+async def job_refusal(refusal: EthosError, gate: Gate, turn: RunningTurn) -> None:
+    """Only put in the session's log why the job did not run."""
+    await take_session(turn)
+    await gate()
+    turn.open_log()
+    turn.opens_with(origin="job")
+    raise refusal
+
+
+async def _announce(turn: RunningTurn, notice: str) -> None:
+    in_a_firing.set(True)
+    turn.journal.emit(Notice, kind="schedule", message=notice)
+    # This stores the turn's key, so whatever happens from here on cannot happen again.
+    await turn.journal.commit()
