@@ -220,7 +220,7 @@ class Bot:
                 deps=self._deps,
             )
             if kept.status == "failed":
-                raise (StoreError if kept.cause == "store" else EthosError)(kept.reason)
+                raise (StoreError if kept.store_failed else EthosError)(kept.reason)
 
     def _key(self, message: ChatMessage) -> str:
         """A chat that has moved numbers its messages anew, and its session knows the old numbers."""

@@ -52,7 +52,7 @@ async def show_turn(room: Room, turn: Turn, questions: Questions, asker: str | N
     result = await turn.wait()
     if result.turn == turn.id:
         await _show_files_and_pending(room, result)
-    if result.cause == "store":
+    if result.store_failed:
         await room.report_store_failure(result.reason)
     elif result.reason and result.status != "paused":
         await room.say(result.reason)
@@ -64,7 +64,7 @@ async def show_firing(room: Room, firing: Firing) -> None:
     await room.say(firing.text)
     if firing.result:
         await _show_files_and_pending(room, firing.result)
-    if firing.result and firing.result.cause == "store":
+    if firing.result and firing.result.store_failed:
         await room.report_store_failure(firing.reason, "A scheduled job did not finish, as I could not use my store.")
     elif firing.status not in ("completed", "paused"):
         await room.say(f"A scheduled job did not finish. {firing.reason}")

@@ -4,13 +4,13 @@ import asyncio
 import logging
 import re
 import time
-from collections import OrderedDict
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from weakref import WeakValueDictionary
 
 import aiohttp
+from cachetools import LRUCache
 from yarl import URL
 
 from ..errors import ConfigError, EthosError
@@ -57,7 +57,7 @@ class Slack:
             retries.AsyncConnectionErrorRetryHandler(_RETRIES),
         ]
         self._web = AsyncWebClient(token, base_url=api_url or AsyncWebClient.BASE_URL, retry_handlers=handlers)
-        self._names: OrderedDict[str, str] = OrderedDict()
+        self._names: LRUCache[str, str] = LRUCache(_KNOWN_NAMES)
         self._reading: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._drafts_booked_until = 0.0
 
@@ -206,8 +206,6 @@ class Slack:
                 log.warning("Slack did not give the name of %s. The bot needs the scope users:read.", id)
                 return ChatUser(id, id)
             self._names[id] = profile.get("display_name") or profile.get("real_name") or id
-            if len(self._names) > _KNOWN_NAMES:
-                self._names.popitem(last=False)
         return ChatUser(id, self._names[id])
 
     async def _with_names(self, text: str) -> str:

@@ -1,11 +1,13 @@
 """The work that a bot has in hand: what it has seen, whose turn it is in each chat, and how it all winds down."""
 
 import asyncio
-from collections import Counter, OrderedDict
+from collections import Counter
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
 from typing import Any
 from weakref import WeakValueDictionary
+
+from cachetools import LRUCache
 
 from ..concurrency import settle, stop
 from ..errors import EthosError, SessionBusy
@@ -23,7 +25,7 @@ class Traffic:
 
     def __init__(self, most_waiting: int) -> None:
         self._most_waiting = most_waiting
-        self._seen: OrderedDict[tuple[Chat, str], None] = OrderedDict()
+        self._seen: LRUCache[tuple[Chat, str], None] = LRUCache(_REMEMBERED_MESSAGES)
         self._floors: WeakValueDictionary[Chat, asyncio.Lock] = WeakValueDictionary()
         self._waiting: Counter[Chat] = Counter()
         self._tasks: set[asyncio.Task[None]] = set()
@@ -35,8 +37,6 @@ class Traffic:
         if (chat, what) in self._seen:
             return False
         self._seen[chat, what] = None
-        if len(self._seen) > _REMEMBERED_MESSAGES:
-            self._seen.popitem(last=False)
         return True
 
     def start(self, room: Room, work: Coroutine[Any, Any, None]) -> None:

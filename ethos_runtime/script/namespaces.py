@@ -7,13 +7,13 @@ variables that another worker has outdated, or that an erasure has reached, no l
 import asyncio
 import hashlib
 import secrets
-from collections import OrderedDict
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from typing import Final
 from weakref import WeakValueDictionary
 
 from attrs import frozen
+from cachetools import LRUCache
 
 from ..sandbox import Exit, Namespace
 from ..tools import Policy
@@ -52,7 +52,7 @@ class Namespaces:
         self._erasures = 0
         self._locks: WeakValueDictionary[tuple[str, ...], asyncio.Lock] = WeakValueDictionary()
         # Who has kept variables here, and in which session. After an erasure the stored state no longer knows.
-        self._owners: OrderedDict[int, str] = OrderedDict()
+        self._owners: LRUCache[int, str] = LRUCache(_OWNERS_REMEMBERED)
 
     def outdate_all(self) -> None:
         self._erasures += 1
@@ -61,7 +61,8 @@ class Namespaces:
         return set(self._owners.values())
 
     def forget(self, sessions: Collection[str]) -> None:
-        self._owners = OrderedDict(item for item in self._owners.items() if item[1] not in sessions)
+        for owner in [owner for owner, session in self._owners.items() if session in sessions]:
+            del self._owners[owner]
 
     @asynccontextmanager
     async def hold(self, scope: Scope) -> AsyncIterator[Kept]:
@@ -87,9 +88,6 @@ class Namespaces:
         entry = [kept.namespace.keep_as, sorted(kept.damaged)[:_DAMAGED_PATHS]]
         scope.recorder.remember(namespaces=dict([*others, (key, entry)][-_PER_SESSION:]))
         self._owners[hash(kept.owner)] = scope.session
-        self._owners.move_to_end(hash(kept.owner))
-        if len(self._owners) > _OWNERS_REMEMBERED:
-            self._owners.popitem(last=False)
 
 
 def _rights(policy: Policy) -> tuple[object, ...]:

@@ -8,6 +8,7 @@ from types import MappingProxyType
 from typing import Any
 
 from attrs import evolve
+from cachetools import LRUCache
 
 from ..events import Notice
 from ..sandbox import Sandbox, Script
@@ -45,17 +46,14 @@ class Scripts:
         self.sandbox, self._dispatcher, self._open_view = sandbox, dispatcher, open_view
         self._packages = ScriptPackages(sandbox, home)
         self._namespaces = Namespaces()
-        self._tools: dict[tuple[object, ...], Tool] = {}
+        self._tools: LRUCache[tuple[object, ...], Tool] = LRUCache(_CACHED_TOOLS)
 
     async def add_to(self, policy: Policy) -> Policy:
         """The policy with run_code, described as it works under that policy."""
         sandbox = await self.sandbox.get()
         key = (sandbox.name, policy.rules.max_calls_per_script, policy.skills is None, *policy.script_tools.values())
         if key not in self._tools:
-            tool = self._make_tool(sandbox, policy)
-            if len(self._tools) >= _CACHED_TOOLS:
-                self._tools.clear()
-            self._tools[key] = tool
+            self._tools[key] = self._make_tool(sandbox, policy)
         return evolve(
             policy,
             tools=MappingProxyType({**policy.tools, NAME: self._tools[key]}),

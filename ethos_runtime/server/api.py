@@ -15,8 +15,8 @@ from ..tools import Approver, wait_for_answer
 from ..tools.holding import defer
 from ..tools.turn_result import TurnResult
 from .call import Call
-from .openai.schemas import SchemaChecks
 from .refusal import Refusal
+from .schema_checks import SchemaChecks
 from .sent_files import keep_files
 from .sse import Streams, event_frame
 from .turns import Turns

@@ -153,7 +153,7 @@ class Importer:
         )
         if not said.whole or added.status != "completed":
             self.left_out.append(entry.place)
-        return added if added.cause == "store" or added.status == "cancelled" else None
+        return added if added.store_failed or added.status == "cancelled" else None
 
 
 def plain_name(given: object) -> str | None:

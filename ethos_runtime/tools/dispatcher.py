@@ -244,8 +244,9 @@ class _Run:
         try:
             return await execute(self._ready.tool, context, args, attempt.stopwatch)
         except (Deferred, MustWait) as wait:
-            self._deferred = wait.reason, "result" if isinstance(wait, Deferred) else "approval"
-            return pending_result(*self._deferred)
+            kind: PendingKind = "result" if isinstance(wait, Deferred) else "approval"
+            self._deferred = wait.reason, kind
+            return pending_result(wait.reason, kind)
 
 
 def _find(scope: Scope, name: str, script: FromScript | None) -> Tool:

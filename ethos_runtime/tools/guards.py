@@ -210,7 +210,11 @@ def _denying_rule(scope: Scope, call: ToolCall) -> str | None:
 def _built_in_asks(scope: Scope, tool: Tool, call: ToolCall) -> dict[str, str]:
     """The reasons to ask a person that come from no watcher, each under its asker."""
     asks = {}
-    if scope.policy.rules.approvals and (need := tool.needs_approval) and (why := need(call) if callable(need) else True):
+    if (
+        scope.policy.rules.approvals
+        and (need := tool.needs_approval)
+        and (why := need(call) if callable(need) else True)
+    ):
         asks[""] = why if isinstance(why, str) else f"{tool.name} needs approval"
     if tool.always_asks and (why := tool.always_asks(call)):
         asks[f"always {call.id}"] = why  # an asker of its own, so that no earlier answer covers it

@@ -16,8 +16,8 @@ from .context import ToolContext
 from .result import ToolError, ToolResult
 from .schemas import builder_of, is_pydantic_field, schema_of, schema_within
 
-_ARGS_SECTION = re.compile(r"^(?:Args|Arguments|Parameters):\n((?:[ \t]+.*\n?|\n)*)", re.MULTILINE)
-_ARGUMENT = re.compile(r"^([ \t]+)(\w+)(?: \(.*?\))?: *(.*(?:\n\1[ \t]+.*)*)", re.MULTILINE)
+# The start of a section of arguments in the Google, NumPy or Sphinx style.
+_HAS_ARGUMENTS = re.compile(r"^(?:(?:Args|Arguments|Parameters|Params):?$|:(?:param|arg)\w* )", re.MULTILINE)
 
 
 @frozen(kw_only=True)
@@ -56,9 +56,7 @@ def read_signature(function: Callable[..., Any]) -> Signature:
     outer, (function, bound_args, bound_keywords) = function, _without_partials(function)
     title = getattr(outer, "__name__", None) or getattr(function, "__name__", type(function).__name__)
     own_doc = getattr(outer, "__dict__", {}).get("__doc__")  # a partial may have been given one
-    doc = inspect.cleandoc(own_doc) if own_doc else inspect.getdoc(function) or ""
-    section = _ARGS_SECTION.search(doc)
-    notes = {name: " ".join(note.split()) for _, name, note in _ARGUMENT.findall(section[1] if section else "")}
+    description, notes = _read_docstring(inspect.cleandoc(own_doc) if own_doc else inspect.getdoc(function) or "")
     context_name, parameters, properties, required = None, {}, {}, []
     definitions: dict[str, Any] = {}
     defaults: dict[str, Callable[[], Any]] = {}
@@ -102,7 +100,7 @@ def read_signature(function: Callable[..., Any]) -> Signature:
     input_schema = {"type": "object", "properties": properties, "required": required}
     return Signature(
         name=title,
-        description=_ARGS_SECTION.sub("", doc).strip(),
+        description=description,
         input_schema=input_schema | ({"$defs": definitions} if definitions else {}),
         data_schema=_returned_schema(function),
         context_name=context_name,
@@ -110,6 +108,18 @@ def read_signature(function: Callable[..., Any]) -> Signature:
         defaults=defaults,
         takes_self=takes_self,
     )
+
+
+def _read_docstring(doc: str) -> tuple[str, dict[str, str]]:
+    """The docstring without its arguments, and what it says of each of them."""
+    if not _HAS_ARGUMENTS.search(doc):
+        return doc.strip(), {}
+    from docstring_parser import compose, parse
+
+    parsed = parse(doc)
+    notes = {param.arg_name: " ".join((param.description or "").split()) for param in parsed.params}
+    parsed.meta = [section for section in parsed.meta if section not in parsed.params]
+    return compose(parsed).strip(), notes
 
 
 def _without_partials(function: Callable[..., Any]) -> tuple[Callable[..., Any], tuple[Any, ...], set[str]]:

@@ -37,3 +37,7 @@ class TurnResult(Generic[Output]):
     output: Output = cast(Any, None)
     attachments: Sequence[Attachment] = field(default=(), converter=tuple[Attachment, ...])
     pending: Sequence[Pending] = field(default=(), converter=tuple[Pending, ...])
+
+    @property
+    def store_failed(self) -> bool:
+        return self.cause == "store"

@@ -79,13 +79,11 @@ SERVICES = {
 }
 
 
-same_version = pytest.mark.skipif(
-    json.loads(prices.TABLE.read_text().partition("\n")[0])["version"] != version("genai-prices"),
-    reason="The table is from another genai-prices. Run: python -m ethos_runtime.providers.price_table",
-)
+def test_the_table_is_from_the_pinned_genai_prices():
+    """After changing the pin, run: python -m ethos_runtime.providers.price_table"""
+    assert json.loads(prices.TABLE.read_text().partition("\n")[0])["version"] == version("genai-prices")
 
 
-@same_version
 @pytest.mark.parametrize("url", SERVICES)
 def test_our_reading_of_the_data_agrees_with_the_librarys_own(url):
     import genai_prices
@@ -119,7 +117,6 @@ def test_our_reading_of_the_data_agrees_with_the_librarys_own(url):
     assert compared
 
 
-@same_version
 def test_the_table_is_what_its_script_writes():
     from ethos_runtime.providers.price_table import table_text
 

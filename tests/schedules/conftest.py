@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from ethos_runtime.session.jobs import job
+from ethos_runtime.session.jobs import times
 
 
 class Clock:
@@ -20,7 +20,7 @@ class Clock:
 
 @pytest.fixture
 def clock(monkeypatch):
-    monkeypatch.setattr(job, "datetime", clock := Clock())
+    monkeypatch.setattr(times, "datetime", clock := Clock())
     return clock
 
 

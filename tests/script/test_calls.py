@@ -63,7 +63,7 @@ async def test_a_tool_outside_the_toolset_is_refused_as_a_direct_call_is(open_ru
     [
         ("check", {"toolset": "code", "script_safe": True}, "code"),
         ("hand_off", {"toolset": "delegation", "script_safe": True}, "delegation"),
-        ("mcp__git__log", {}, "MCP"),
+        ("mcp__git__log", {"toolset": "mcp"}, "MCP"),
         ("stock", {}, "plugins"),
         ("ask", {"toolset": "clarify", "script_safe": True}, "clarify"),
         ("shell", {"toolset": "terminal", "script_safe": True}, "credential-bearing terminal/debug"),

@@ -4,6 +4,7 @@ from collections.abc import Container, Sequence
 from typing import Any
 
 from attrs import define, field
+from cachetools import LRUCache
 
 from ...errors import describe
 from ...eventlog.journal import Journal
@@ -37,7 +38,7 @@ class RequestLog:
 
     def __init__(self, store: Store, *, enabled: bool) -> None:
         self._store, self._enabled = store, enabled
-        self._toolsets: dict[tuple[str, ...], _Toolset] = {}
+        self._toolsets: LRUCache[tuple[str, ...], _Toolset] = LRUCache(_REMEMBERED_TOOLSETS)
 
     def recorder(self, scope: Scope, journal: Journal, stored: AlreadyStored) -> "RequestRecorder | None":
         """None if requests are not recorded."""
@@ -55,7 +56,7 @@ class RequestRecorder:
     journal: Journal
     stored: AlreadyStored
     # By the names of their tools.
-    toolsets: dict[tuple[str, ...], _Toolset]
+    toolsets: LRUCache[tuple[str, ...], _Toolset]
     # The record's three lists. Each piece's key gives its index.
     _pieces: dict[str, int] = field(factory=dict, init=False)
     _heads: list[dict[str, Any]] = field(factory=list, init=False)
@@ -146,8 +147,6 @@ class RequestRecorder:
         names = tuple(tool.name for tool in tools)
         toolset = self.toolsets.get(names)
         if toolset is None or toolset.tools != tools:
-            if len(self.toolsets) >= _REMEMBERED_TOOLSETS:
-                del self.toolsets[next(iter(self.toolsets))]
             toolset = self.toolsets[names] = self._toolset(tools)
         return toolset
 

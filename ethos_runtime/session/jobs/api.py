@@ -21,7 +21,8 @@ from ..binding import SessionBinding
 from ..rights import Rights
 from ..turn.services import Services
 from . import times
-from .job import Job, StoredJob, job_in, now
+from .job import Job, StoredJob, job_in
+from .times import now
 
 # True in the tasks that work for a job's turn.
 in_a_firing: ContextVar[bool] = ContextVar("in_a_firing", default=False)

@@ -14,7 +14,8 @@ from attrs import evolve
 
 from ...concurrency import stop
 from ...store import Store, StoredRecord, StoreError
-from .job import StoredJob, now
+from .job import StoredJob
+from .times import now
 
 _PATIENCE_SECONDS = 1
 

@@ -1,6 +1,6 @@
 """A job as its owner sees it, and as the store keeps it."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any, Literal, Self
 
 import msgspec
@@ -8,6 +8,7 @@ from attrs import evolve, frozen
 
 from ...store import StoredRecord
 from ...tools.turn_result import TurnResult
+from .times import next_time, now
 
 State = Literal["waiting", "running", "blocked", "ended"]
 
@@ -59,8 +60,6 @@ class Job:
     def upcoming(self, count: int) -> list[datetime]:
         """Up to that many of the times when it will fire, from `due` on, in UTC."""
         from zoneinfo import ZoneInfo
-
-        from .times import next_time
 
         times: list[datetime] = []
         due = self.due
@@ -151,11 +150,6 @@ def firing_of(record: StoredRecord, outcome: Outcome) -> Firing:
         reason=outcome.reason,
         turn=outcome.turn,
     )
-
-
-def now() -> datetime:
-    """The one clock of all that concerns jobs."""
-    return datetime.now(UTC)
 
 
 def _state(stored: StoredJob, record: StoredRecord) -> State:

@@ -27,9 +27,9 @@ from ..turn.queue import Place
 from ..turn.services import Services
 from ..turn.state import RunningTurn
 from .claim import Claim, Slot
-from .job import Firing, Job, Outcome, firing_of, job_in, now
+from .job import Firing, Job, Outcome, firing_of, job_in
 from .kinds import JobKind, job_message, job_refusal, job_script
-from .times import next_time
+from .times import next_time, now
 
 _RETRY_BLOCKED = timedelta(minutes=1)
 _KEEP_ENDED = timedelta(days=7)

@@ -6,6 +6,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextvars import Context
 from typing import Any, Self
 
+from cachetools import LRUCache
+
 from ...concurrency import resolved, settle, stop
 from ...errors import EthosError, describe
 from ...mistakes import check_lists, wrong_type
@@ -18,8 +20,9 @@ from ..turn.end import Cancelled
 from ..turn.queue import stop_turns
 from ..turn.services import Services
 from .claim import Claim, Slot
-from .job import Firing, Job, StoredJob, job_in, now
+from .job import Firing, Job, StoredJob, job_in
 from .run import FiringContext, JobRun
+from .times import now
 
 OptionsFor = Callable[[Job], TurnOptions | Awaitable[TurnOptions]]
 OnFiring = Callable[[Firing], object]
@@ -68,7 +71,7 @@ class Scheduler:
         # By session, the task that works through its due jobs.
         self._session_tasks: dict[str, asyncio.Task[None]] = {}
         self._closing = False
-        self._problems: set[str] = set()
+        self._problems: LRUCache[str, None] = LRUCache(_MOST_PROBLEMS_REMEMBERED)
 
     async def __aenter__(self) -> Self:
         if self._poller:
@@ -184,6 +187,4 @@ class Scheduler:
         """A problem that lasts is met at every poll, and is a warning only the first time."""
         problem = f"{what}: {self._services.masker.mask(describe(error))}"
         log.log(logging.DEBUG if problem in self._problems else logging.WARNING, "%s", problem)
-        if len(self._problems) >= _MOST_PROBLEMS_REMEMBERED:
-            self._problems.clear()
-        self._problems.add(problem)
+        self._problems[problem] = None

@@ -7,7 +7,6 @@ from itertools import islice, pairwise
 from typing import NamedTuple
 
 from ...errors import ConfigError
-from .job import now
 
 _SHORTHANDS = {
     "@hourly": "0 * * * *",
@@ -48,6 +47,11 @@ _LONGEST_CRON = 500
 _JUST_PASSED = timedelta(minutes=1)
 # More than two hours' worth of the densest expression, so that a gap which spans an hour is among them.
 _TIMES_CHECKED = 130
+
+
+def now() -> datetime:
+    """The one clock of all that concerns jobs."""
+    return datetime.now(UTC)
 
 
 def one_time(at: datetime, zone: tzinfo) -> datetime:

@@ -1,9 +1,9 @@
 """What this process remembers of recent sessions, so that a turn need not read its history from the store."""
 
-from collections import OrderedDict
 from typing import Any
 
 from attrs import define, field
+from cachetools import LRUCache
 
 from ...agent.model_view import ModelView
 from ...agent.requests import AlreadyStored
@@ -39,26 +39,20 @@ class SessionCache:
 
     def __init__(self, settings: SessionSettings) -> None:
         self._settings = settings
-        self._recent: OrderedDict[str, CachedSession] = OrderedDict()
-        self._weight = 0
+        self._recent: LRUCache[str, CachedSession] = LRUCache(settings.max_cached_mb * 2**20, lambda one: one.weight)
 
     def take(self, session: str) -> CachedSession:
-        cached = self._recent.pop(session, None) or CachedSession()
-        self._weight -= cached.weight
-        return cached
+        return self._recent.pop(session, None) or CachedSession()
 
     def keep(self, session: str, cached: CachedSession) -> None:
-        self.take(session)
-        most = self._settings.max_cached_mb * 2**20
-        if cached.weight > most:
+        if cached.weight > self._recent.maxsize:
             cached.drop_view()
         self._recent[session] = cached
-        self._weight += cached.weight
-        while len(self._recent) > self._settings.max_cached or self._weight > most:
-            self.take(next(iter(self._recent)))
+        while len(self._recent) > self._settings.max_cached:
+            self._recent.popitem()
 
     def drop_views(self) -> None:
         """After an erasure, which may have reached any session."""
-        for cached in self._recent.values():
+        for session, cached in list(self._recent.items()):
             cached.drop_view()
-        self._weight = 0
+            self._recent[session] = cached  # which weighs it again

@@ -10,7 +10,7 @@ from ..arguments import Context, counted, existing, noted, require_size
 from ..changes.change import Change
 from ..content import TextFile, with_lf
 from ..diffs import unified_diff
-from ..search.skipped import Skipped, SkippedPath
+from ..search.findings import Skipped, SkippedPath
 from ..syntax.parsing import syntax_warnings
 from .approval import touches_git
 from .rewriting import MAX_EDITED_CHARS, Endings, Splice, encode_edited

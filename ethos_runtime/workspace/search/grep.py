@@ -1,36 +1,8 @@
 """grep."""
 
-from typing import Literal, NotRequired, TypedDict
-
 from ...tools import ToolResult, tool
 from ..arguments import Context, Count, existing
-from .skipped import SkippedPath
-
-Mode = Literal["files_with_matches", "content", "count"]
-
-
-class Match(TypedDict):
-    path: str
-    line: int
-    text: str
-    before: NotRequired[list[str]]
-    after: NotRequired[list[str]]
-    # Present when a long line was cut, which is never so for a script.
-    truncated: NotRequired[bool]
-
-
-class Found(TypedDict):
-    paths: list[str]
-    matches: NotRequired[list[Match]]
-    counts: NotRequired[dict[str, int]]
-    # None when the search stopped early.
-    total: int | None
-    next_offset: int | None
-    # Why the path that the call named was not searched.
-    skipped: NotRequired[str]
-    skipped_paths: NotRequired[list[SkippedPath]]
-    # The files that were read with U+FFFD for invalid bytes, if that may show in the result.
-    lossy: NotRequired[list[str]]
+from .findings import Found, Mode
 
 
 @tool(toolset="file", read_only=True, bounds_itself=True, data=Found)

@@ -14,7 +14,7 @@ from ...tools.attached import ATTACHMENTS_DIRECTORY
 from ...tools.confinement import require_directory, with_home
 from ..arguments import Context, Count, existing, noted
 from ..lookalikes import folded, may_have_lookalikes, spelled_out
-from .skipped import Skipped, SkippedPath
+from .findings import Skipped, SkippedPath
 
 if TYPE_CHECKING:
     from .globs import Rule

@@ -8,10 +8,9 @@ from ...text import bound_bytes, head_bytes
 from ...tools import ToolResult
 from ..arguments import Context, counted
 from ..content import split_lines
-from .grep import Found, Match, Mode
+from .findings import Found, Match, Mode, Skipped
 from .lines import Span
 from .regexes import Regex
-from .skipped import Skipped
 
 # A script does not read the text, so the output limit is not its limit. This one only bounds the memory.
 _SCRIPT_BYTES = 2_000_000

@@ -13,10 +13,10 @@ from ...tools.confinement import as_relative
 from ..arguments import Context
 from ..content import SNIFFED_BYTES, TextFile, load_text, read_bytes, with_lf
 from ..lookalikes import may_have_lookalikes, text_hint
+from .findings import Skipped
 from .globs import file_filter
 from .regexes import Regex
 from .ripgrep import narrow
-from .skipped import Skipped
 from .walk import walk_files
 
 _PATH = attrgetter("path")

@@ -8,9 +8,9 @@ from ...text import valid_unicode
 from ...tools.attached import ATTACHMENTS_DIRECTORY
 from ...tools.confinement import STATE_DIRECTORY, Entry, as_relative, real_path, within
 from ..arguments import Context, may_read
+from .findings import Skipped
 from .globs import Matcher
 from .ignore import rules_at, with_own_file
-from .skipped import Skipped
 
 
 class Folder(NamedTuple):

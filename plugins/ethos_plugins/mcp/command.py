@@ -12,7 +12,7 @@ from ethos_runtime.commands import note, options, say, say_json, with_runtime
 from ethos_runtime.config import find_home, load_config
 
 from .client.source import ServerTools
-from .importing.command import accept, import_servers
+from .import_command import accept, import_servers
 from .sdk import load_sdk
 
 if TYPE_CHECKING:

@@ -1,6 +1,6 @@
-"""What a search had to leave out, so that its result can name it."""
+"""What a search gives back: its matches, and the files that it had to skip."""
 
-from typing import Literal, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 from ...text import clip
 from ..arguments import Context
@@ -51,3 +51,30 @@ class Skipped:
     @property
     def footer(self) -> str:
         return "".join(f"\n[{note}]" for note in self.notes)
+
+
+Mode = Literal["files_with_matches", "content", "count"]
+
+
+class Match(TypedDict):
+    path: str
+    line: int
+    text: str
+    before: NotRequired[list[str]]
+    after: NotRequired[list[str]]
+    # Present when a long line was cut, which is never so for a script.
+    truncated: NotRequired[bool]
+
+
+class Found(TypedDict):
+    paths: list[str]
+    matches: NotRequired[list[Match]]
+    counts: NotRequired[dict[str, int]]
+    # None when the search stopped early.
+    total: int | None
+    next_offset: int | None
+    # Why the path that the call named was not searched.
+    skipped: NotRequired[str]
+    skipped_paths: NotRequired[list[SkippedPath]]
+    # The files that were read with U+FFFD for invalid bytes, if that may show in the result.
+    lossy: NotRequired[list[str]]

@@ -8,8 +8,8 @@ from asyncio.subprocess import DEVNULL, PIPE
 from contextlib import suppress
 from typing import Any
 
-from ...agent.output import JsonSchema
-from ...errors import ConfigError
+from ..agent.output import JsonSchema
+from ..errors import ConfigError
 
 _MOST_CHARS = 200_000
 # A check takes at most the schema's size times the value's, unless the schema has one of these.
@@ -34,16 +34,16 @@ class SchemaChecks:
         return JsonSchema(schema, lambda value: self._problem_with(schema, [value]))
 
     async def _problem_with(self, schema: dict[str, Any], values: list[Any]) -> str:
-        from . import schema_check
+        from . import schema_worker
 
         text = json.dumps(schema)
         is_small = (
             len(text) <= _MOST_CHARS_ON_THE_LOOP and len(text) * len(json.dumps(values)) <= _MOST_WORK_ON_THE_LOOP
         )
         if is_small and not _MAY_TAKE_FOR_EVER.search(text):
-            return schema_check.problem_with(schema, values)
+            return schema_worker.problem_with(schema, values)
         async with self._processes:
-            command = sys.executable, "-P", schema_check.__file__, str(_SECONDS)
+            command = sys.executable, "-P", schema_worker.__file__, str(_SECONDS)
             process = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL)
             try:
                 answer, _ = await process.communicate(json.dumps([schema, values]).encode())
