@@ -36,9 +36,9 @@ if TYPE_CHECKING:
     from .tools import Verdict as Verdict
     from .tools import tool as tool
     from .tools import wait_for_answer as wait_for_answer
-    from .tools.holding import Deferred as Deferred
-    from .tools.holding import Pending as Pending
-    from .tools.holding import defer as defer
+    from .tools.held_calls import Deferred as Deferred
+    from .tools.held_calls import Pending as Pending
+    from .tools.held_calls import defer as defer
     from .tools.middleware import TurnContext as TurnContext
     from .tools.turn_result import TurnResult as TurnResult
 
@@ -57,7 +57,7 @@ _MODULES = {
     "runtime": "Runtime",
     "standalone": "AgentTools create_agent_tools",
     "tools": "Approval Attachment Tool ToolCall ToolContext ToolError ToolResult Verdict tool wait_for_answer",
-    "tools.holding": "Deferred Pending defer",
+    "tools.held_calls": "Deferred Pending defer",
     "tools.middleware": "TurnContext",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}

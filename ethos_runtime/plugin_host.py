@@ -21,7 +21,7 @@ from .config import Config, structure
 from .config.strict import is_settings_class
 from .errors import ConfigError, describe, did_you_mean
 from .masking import Masker, Secret
-from .tools.signature import resolve, signature_of
+from .tools.schema.signature import resolve, signature_of
 
 DISTRIBUTION = "ethos-runtime"
 HOOKS = tuple(name for name in vars(hookspecs) if name.startswith("ethos_"))

@@ -9,12 +9,7 @@ from datetime import datetime, timedelta
 from typing import Any, Self, Unpack, cast
 
 from .agent.requests import RequestReader
-from .config import find_home, load_config
-from .errors import EthosError
-from .eventlog.reading import checked_filters, read_events
-from .events import AnyEvent, Audience
-from .masking import Masker, Secret
-from .mistakes import (
+from .checks import (
     check_limit,
     check_lists,
     check_loop,
@@ -25,6 +20,11 @@ from .mistakes import (
     check_since,
     wrong_type,
 )
+from .config import find_home, load_config
+from .errors import EthosError
+from .eventlog.reader import checked_filters, read_events
+from .events import AnyEvent, Audience
+from .masking import Masker, Secret
 from .personality.model import Personality
 from .plugin_host import PluginHost, secrets_in
 from .providers import Provider, Request, Usage
@@ -32,6 +32,7 @@ from .routes import Route
 from .sandbox import Sandbox
 from .script import run_code
 from .session import cleanup, direct
+from .session.assembly import make_services, open_services
 from .session.binding import PersonalityChoice, bind, check_personality, directory
 from .session.jobs.api import cancel_job, list_jobs
 from .session.jobs.job import Job
@@ -40,10 +41,9 @@ from .session.options import TurnOptions
 from .session.pauses.record import list_pending
 from .session.session import Session
 from .session.sheet import character_sheet
-from .session.wiring import make_services, open_services
 from .store import PruneReport, SessionInfo, Store
 from .tools import Approver, Tool, ToolResult
-from .tools.holding import Pending
+from .tools.held_calls import Pending
 from .tools.middleware import Middleware
 from .tools.policy import Policy
 from .tools.watchers import AnyWatcher

@@ -22,7 +22,7 @@ _SHOWN_ERROR_CHARS = 300
 log = logging.getLogger("ethos_runtime")
 
 
-class Listener(Protocol):
+class SecretListener(Protocol):
     def add_values(self, values: Sequence[str]) -> None: ...
 
 
@@ -33,13 +33,13 @@ class SecretCommand:
         self._arguments, self._refresh_s = arguments, refresh_s or math.inf
         # All that it has printed. An old key may still work, so none is forgotten.
         self.values: list[str] = []
-        self._listeners: WeakSet[Listener] = WeakSet()
+        self._listeners: WeakSet[SecretListener] = WeakSet()
         self._current: str | None = None
         self._good_until = 0.0
         self._run: Future[str] | None = None
         self._lock = threading.Lock()
 
-    def tell(self, listener: Listener) -> None:
+    def tell(self, listener: SecretListener) -> None:
         """Give the listener every value so far, and each later one before any caller gets it."""
         with self._lock:
             self._listeners.add(listener)

@@ -6,7 +6,7 @@ import pytest
 
 from ethos_runtime import ConfigError
 from ethos_runtime.config import load_config
-from ethos_runtime.personality.loading import Personalities
+from ethos_runtime.personality.loader import Personalities
 from ethos_runtime.providers.sse import SseParser
 from ethos_runtime.sandbox import framing
 from tests.support.mutation import mutants, pieces

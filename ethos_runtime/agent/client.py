@@ -13,15 +13,15 @@ from ..events import Notice, TextDelta, UsageEvent
 from ..providers import Message, Provider, ProviderError, Request, ToolSpec, Usage
 from ..providers.models import Model, Models
 from ..providers.settings import RetrySettings
+from ..text import clip
 from ..tools.scope import Scope
 from ..tools.watchers import Watchers
 from .history import History
 from .model_view import for_other_model, without_images, without_pdfs
-from .offered_tools import offered_tools
 from .reply import Reply
 from .requests import RequestRecorder
 from .spending import Spending
-from .streaming import Timing, notice_a_cut_prompt, stream_into
+from .stream import Timing, notice_a_cut_prompt, stream_into
 
 # Another model may help with these, even when the service says that trying it again will not.
 _OUTAGES = ("quota", "rate_limit", "server")
@@ -216,3 +216,21 @@ def _delay(error: ProviderError, attempt: int, settings: RetrySettings) -> float
     if error.retry_after is not None:
         return error.retry_after if error.retry_after <= settings.max_delay_s else None
     return min(settings.first_delay_s * 2.0 ** min(attempt - 1, 30), settings.max_delay_s) * random.uniform(0.75, 1)
+
+
+def offered_tools(model: Model, tools: Sequence[ToolSpec], journal: Journal) -> Sequence[ToolSpec]:
+    check = getattr(model.provider, "unusable_tools", None)
+    reasons: dict[str, str] = check(model.name, tools) if check and tools else {}
+    if not reasons:
+        return tools
+    lists = [
+        f"{clip(', '.join(name for name in reasons if reasons[name] == reason), 2000)} ({reason})"
+        for reason in dict.fromkeys(reasons.values())
+    ]
+    message = (
+        f"{model.id} is not offered {len(reasons)} of the tools: {'; '.join(lists)}. Narrow the toolset to choose."
+    )
+    if journal.state.get("tools_left_out") != message:
+        journal.emit(Notice, kind="tools", message=message)
+        journal.remember(tools_left_out=message)
+    return [tool for tool in tools if tool.name not in reasons]

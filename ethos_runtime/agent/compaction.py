@@ -13,7 +13,7 @@ from ..providers.models import Model
 from .client import ModelClient
 from .history import History
 from .model_view import BYTES_PER_TOKEN, Counted, images_in, size_of
-from .presenting import presented
+from .presentation import presented
 from .summary import excerpt, shorten, summarize
 
 _KEPT_OF_AN_OLD_RESULT = 200

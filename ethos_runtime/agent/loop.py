@@ -19,8 +19,8 @@ from ..events import MessageEvent
 from ..providers import Message, ProviderError, ToolUse
 from ..providers.models import Model
 from ..tools import ToolResult
-from ..tools.dispatcher import Dispatcher
-from ..tools.ordering import Earlier, start_in_order
+from ..tools.dispatch.dispatcher import Dispatcher
+from ..tools.order import Earlier, start_in_order
 from ..tools.scope import Scope
 from .answers import AnswerCheck
 from .client import ModelClient
@@ -28,8 +28,7 @@ from .compaction import Compactor
 from .history import History
 from .model_view import reply_message
 from .prompt import Prompt
-from .refusals import leave_out_refused
-from .repairs import Repairs
+from .repairs import Repairs, leave_out_refused
 from .reply import Reply
 
 
@@ -82,8 +81,8 @@ class Loop:
             if stopped:
                 raise stopped
             self.scope.raise_if_stopped()
-            if self.scope.plan.calls:
-                self.scope.plan.put_in_order([call.id for call in calls])
+            if self.scope.held.calls:
+                self.scope.held.put_in_order([call.id for call in calls])
                 return
         raise Halt(f"Stopped: hit {self.scope.policy.rules.max_steps}-step limit for this turn", "step_limit")
 

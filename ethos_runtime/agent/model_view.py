@@ -10,8 +10,8 @@ from attrs import asdict, evolve, frozen
 
 from ..providers import Document, Image, Message, Part, Text, Thinking, ToolReply, ToolUse
 from ..tools import ToolResult
-from ..tools.dispatcher import INTERRUPTED
-from .presenting import presented
+from ..tools.dispatch.dispatcher import INTERRUPTED
+from .presentation import presented
 
 BYTES_PER_TOKEN = 4
 _IMAGE_BYTES = 1500 * BYTES_PER_TOKEN

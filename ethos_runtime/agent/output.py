@@ -10,7 +10,7 @@ from attrs import frozen
 
 from ..errors import ConfigError, describe
 from ..text import clip, from_json, to_json
-from ..tools.schemas import builder_of, schema_of
+from ..tools.schema.hints import builder_of, schema_of
 
 _FENCED = re.compile(r"^```[a-z]*[ \t]*\r?\n(.*?)^```", re.DOTALL | re.MULTILINE)
 _LOOKS_LIKE_JSON = re.compile(r"""\{\s*["'}]|\[\s*(?:[-\d"'{\[\]]|true|false|null)""")

@@ -10,10 +10,11 @@ from contextlib import contextmanager
 from attrs import frozen
 
 from ..eventlog.journal import Journal
-from ..events import Audience, Notice
+from ..events import Audience, Notice, TurnEnd
 from ..providers import ProviderError
 from ..providers.failures import blames_images, blames_pdfs, blames_reasoning
 from ..providers.models import Model
+from ..tools.scope import Scope
 from .compaction import Compactor
 from .history import History
 from .reply import Reply
@@ -21,6 +22,8 @@ from .reply import Reply
 _MOST_FAILURES = 4
 # No window is so small that fewer bytes of conversation than this could be what fills it.
 _SMALLEST_OVERFLOW = 4000
+
+_MOST_TURNS = 100_000
 
 
 @frozen(kw_only=True)
@@ -126,3 +129,19 @@ def _unless_refused() -> Iterator[None]:
     except ProviderError as error:
         if error.kind not in ("bad_request", "overflow"):
             raise
+
+
+async def leave_out_refused(history: History, scope: Scope, why: str) -> None:
+    """Leave out the current turn, and tell the user why."""
+    unanswered = history.leave_out_turn()
+    message = f"{why} This turn is left out of later requests, so the model will not know what was said or done."
+    if unanswered:
+        message += f" So are the {unanswered:,} message(s) just before it that had no answer, as they may be the cause."
+    scope.recorder.emit(Notice, kind="refusal", message=message)
+    if scope.store is None:
+        return
+    # Version 0.1 kept refused turns in the history, and only the log tells which they were.
+    for end in await scope.store.events(session=scope.session, types=("turn_end",), limit=_MOST_TURNS):
+        was_refused = isinstance(end, TurnEnd) and end.cause == "refusal"
+        if was_refused and (span := history.view.span_of(end.turn)):
+            history.leave_out(*span)

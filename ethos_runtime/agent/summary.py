@@ -6,7 +6,7 @@ from ..providers import Image, Message, ProviderError, Text, ToolReply, ToolUse
 from ..providers.models import Model
 from ..text import head_bytes, to_json
 from .client import ModelClient
-from .presenting import presented
+from .presentation import presented
 
 _INSTRUCTIONS = """\
 You write a summary of a conversation between a user and an assistant. The assistant will carry on from the summary \

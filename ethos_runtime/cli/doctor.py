@@ -8,7 +8,7 @@ import click
 
 from ..errors import EthosError
 from ..events import Notice
-from ..personality.loading import Personalities
+from ..personality.loader import Personalities
 from ..runtime import Runtime
 from ..sandbox.choice import BUILT_IN, open_sandbox
 from .options import options

@@ -11,7 +11,7 @@ import click
 from ..config import Config, find_home, load_config
 from ..errors import ConfigError
 from ..masking import Masker
-from ..personality.loading import FILES, Personalities
+from ..personality.loader import FILES, Personalities
 from ..plugin_host import PluginHost
 from ..runtime import Runtime
 from .options import options

@@ -7,7 +7,7 @@ from attrs import frozen
 
 from ..text import printable
 from ..tools import ToolCall, ToolError
-from ..tools.holding import Pending
+from ..tools.held_calls import Pending
 from ..workspace.content import decode, read_bytes, split_lines
 from ..workspace.diffs import unified_diff
 

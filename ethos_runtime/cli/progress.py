@@ -10,11 +10,11 @@ from ..concurrency import settle
 from ..events import Event, MessageEvent, Notice, PendingEvent, ToolEnd, ToolProgress, ToolStart
 from ..session.turn.handle import Turn
 from ..tools import Approval, ToolCall
-from ..tools.holding import Pending
+from ..tools.held_calls import Pending
 from .output import note
+from .phrases import failure, mark, one_line, subject
 from .preview import preview
 from .stdin import Lines
-from .wording import failure, mark, one_line, subject
 
 # An approver that can also ask about a held call.
 AskApproval = Callable[[ToolCall | Pending, str], Awaitable[Approval]]

@@ -7,12 +7,12 @@ import click
 from ..config.files import MAX_BYTES, decode_text
 from ..events import event_to_dict
 from ..runtime import Runtime
-from .attaching import read_attachment
+from .attachments import read_attachment
 from .bookmarks import Bookmarks
 from .options import with_runtime
 from .output import note, say, say_json
+from .phrases import why_unfinished
 from .progress import Progress, approver, follow
-from .wording import why_unfinished
 
 
 @click.command()

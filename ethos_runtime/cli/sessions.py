@@ -17,9 +17,9 @@ from ..store import SessionInfo
 from ..text import clip, printable, to_json
 from .options import with_runtime
 from .output import note, say, say_json
+from .phrases import count, no_changes, speaker_of
 from .times import age
 from .transfer import export, import_
-from .wording import count, no_changes, speaker_of
 
 _SHOWN_CHARS = 300
 _WHY_SPARED = {

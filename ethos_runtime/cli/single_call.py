@@ -4,10 +4,10 @@ import shlex
 
 from ..runtime import Runtime
 from ..tools import ToolResult
-from ..tools.confinement import STATE_DIRECTORY
+from ..tools.files.confinement import STATE_DIRECTORY
 from .output import note, say, say_json
+from .phrases import why_unfinished
 from .progress import Progress, approver, follow
-from .wording import why_unfinished
 
 
 async def call_and_print(

@@ -23,7 +23,7 @@ from ..store import MemoryStore, Record, SessionRecord, SqliteStore, Store, Stor
 from ..store.dumps import record_from_dict, record_to_dict
 from .options import options
 from .output import note
-from .wording import count
+from .phrases import count
 
 _FORMATS = [{"format": "ethos-sessions", "version": version} for version in (1, 2, 3)]
 _MAX_LINE_BYTES = 256 * 2**20

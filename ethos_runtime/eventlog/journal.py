@@ -9,10 +9,10 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, ParamSpec, Unpack, cast
 
+from ..checks import check_name
 from ..errors import ConfigError
 from ..events import ApprovalRequest, Event, Question, TextDelta, ThinkingDelta
 from ..masking import Masker
-from ..mistakes import check_name
 from ..providers import Message
 from ..store import Batch, Lease, RecordKind, Store, StoredRecord
 from ..store.kinds import STATE, SessionState

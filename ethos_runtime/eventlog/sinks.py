@@ -14,7 +14,7 @@ from ..errors import ConfigError, EthosError, describe
 from ..events import Sink
 from ..events.types import Event, audiences_within
 from ..store import Batch, Pruning
-from .reading import wait_for_events
+from .reader import wait_for_events
 
 if TYPE_CHECKING:
     from ..masking import Masker

@@ -13,7 +13,6 @@ from .contract import (
     ToolSpec,
     Usage,
 )
-from .encoding import EncodingCache, encode_json, sendable_image
 from .failures import stream_error
 from .http import HttpClient, trusted_authorities
 from .http_provider import HttpProvider
@@ -31,6 +30,7 @@ from .messages import (
 )
 from .schemas import sendable_tool
 from .settings import Endpoint, ModelSettings, Price
+from .wire import EncodingCache, encode_json, sendable_image
 
 __all__ = [
     "Chunk",

@@ -8,9 +8,9 @@ from attrs import evolve
 from ..events import ToolProgress
 from ..sandbox import SandboxError
 from ..tools import ToolCall, ToolError, ToolResult
-from ..tools.dispatcher import Dispatcher
-from ..tools.guards import FromScript
-from ..tools.holding import PENDING
+from ..tools.dispatch.dispatcher import Dispatcher
+from ..tools.dispatch.guards import FromScript
+from ..tools.held_calls import PENDING
 from ..tools.scope import Scope
 from . import limits
 from .report import CallRecord
@@ -111,7 +111,7 @@ class Calls:
 
     def held_notes(self, *, failed: bool) -> list[str]:
         """What becomes of the calls that gave `pending`."""
-        if not (held := self._scope.plan.made_by(self._origin.parent_id)):
+        if not (held := self._scope.held.made_by(self._origin.parent_id)):
             return []
         tools = ", ".join(f"{n} {tool}" for tool, n in Counter(call.tool for call in held).most_common(_CODES_NAMED))
         if failed:

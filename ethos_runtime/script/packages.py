@@ -55,7 +55,7 @@ class ScriptPackages:
         """Gives the names that a person has approved just now."""
         known = {*package_names(self._sandbox.configured_packages), *self._remembered()}
         new = [name for name in package_names(wanted) if name not in known]
-        if not new or not context.policy.approvals:
+        if not new or not context.policy.rules.approvals:
             return []
         if (held_reason := held_reason_of(context)) is not None:
             # Whoever released the call saw its arguments and its reason. A skill's file may have changed since.

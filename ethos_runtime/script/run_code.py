@@ -16,9 +16,9 @@ from ..sandbox.choice import SandboxChoice
 from ..sandbox.contract import Packages
 from ..tools import Policy, Tool, ToolContext, ToolError, ToolResult
 from ..tools.context import scope_of, stopwatch_of
-from ..tools.dispatcher import Dispatcher
+from ..tools.dispatch.dispatcher import Dispatcher
+from ..tools.dispatch.guards import FromScript
 from ..tools.effects import effect_of
-from ..tools.guards import FromScript
 from . import limits
 from .bridge import Bridge
 from .calls import Calls
@@ -74,7 +74,7 @@ class Scripts:
     def _make_tool(self, sandbox: Sandbox, policy: Policy) -> Tool:
         async def run_code(context: ToolContext[Any], args: dict[str, Any]) -> ToolResult:
             scope, succeeded = scope_of(context), False
-            scope.plan.drop(context.call_id)  # middleware may be running the script a second time
+            scope.held.drop(context.call_id)  # middleware may be running the script a second time
             try:
                 sandbox, packages, start = await self._prepare(context, args)
                 async with AsyncExitStack() as held:
@@ -84,7 +84,7 @@ class Scripts:
                 return report(outcome)
             finally:
                 if not succeeded:
-                    scope.plan.drop(context.call_id)
+                    scope.held.drop(context.call_id)
                 if library := scope.policy.skills:
                     library.script_ended(context, args, succeeded=succeeded)
 

@@ -7,7 +7,7 @@ from attrs import frozen
 
 from ..sandbox import View
 from ..tools import ToolCall
-from ..tools.guards import FromScript, Guards
+from ..tools.dispatch.guards import FromScript, Guards
 from ..tools.scope import Scope
 
 

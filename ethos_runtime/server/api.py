@@ -12,7 +12,7 @@ from ..session.session import Session
 from ..session.turn.handle import Turn
 from ..store import StoreError
 from ..tools import Approver, wait_for_answer
-from ..tools.holding import defer
+from ..tools.held_calls import defer
 from ..tools.turn_result import TurnResult
 from .call import Call
 from .refusal import Refusal

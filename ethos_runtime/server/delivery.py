@@ -13,8 +13,8 @@ from typing import Any
 from attrs import frozen
 
 from ..concurrency import stop
-from ..eventlog.following import Interest, alert_for
-from ..eventlog.reading import paged_events, wait_for_events
+from ..eventlog.followers import Interest, alert_for
+from ..eventlog.reader import paged_events, wait_for_events
 from ..events import Audience, Event, TurnEnd, audiences_within
 from ..session.turn.handle import Turn
 from ..store import Store, StoreError

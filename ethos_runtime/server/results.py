@@ -4,7 +4,7 @@ import msgspec
 from attrs import evolve
 
 from ..masking import Masker
-from ..tools.holding import Pending
+from ..tools.held_calls import Pending
 from ..tools.turn_result import TurnResult
 from . import shapes
 

@@ -11,7 +11,7 @@ from msgspec import Struct
 from . import shapes
 from .api import Api
 from .call import Call
-from .handlers import ag_ui, conversation, files, operations, pauses, reading, schedules, signals
+from .handlers import ag_ui, conversation, history, operations, pauses, schedules, signals
 from .openai import handlers as openai
 from .openai.shapes import ChatHeaders, ChatRequest, Completion, Model, ModelList, Response, ResponseRequest
 
@@ -66,7 +66,7 @@ ROUTES: tuple[Route, ...] = (
     Route("health_head", "HEAD", "/health", operations.health, public=True),
     Route("openapi", "GET", "/openapi.json", _describe, returns=dict),
     Route(
-        "list_sessions", "GET", "/v1/sessions", reading.sessions, (403,), shapes.SessionList, query=shapes.SessionsQuery
+        "list_sessions", "GET", "/v1/sessions", history.sessions, (403,), shapes.SessionList, query=shapes.SessionsQuery
     ),
     _runs_a_turn(
         "post_message",
@@ -83,13 +83,13 @@ ROUTES: tuple[Route, ...] = (
         "transcript",
         "GET",
         f"{_SESSION}/messages",
-        reading.transcript,
+        history.transcript,
         (403,),
         shapes.Transcript,
         query=shapes.TranscriptQuery,
     ),
-    _reads_events("session_events", "GET", f"{_SESSION}/events", reading.events, (403, 429, 501)),
-    _reads_events("events", "GET", "/v1/events", reading.events, (403, 429, 501)),
+    _reads_events("session_events", "GET", f"{_SESSION}/events", history.events, (403, 429, 501)),
+    _reads_events("events", "GET", "/v1/events", history.events, (403, 429, 501)),
     Route("cancel", "POST", f"{_SESSION}/cancel", signals.cancel, (403, 409)),
     Route("steer", "POST", f"{_SESSION}/steer", signals.steer, (403, 409), body=shapes.SteerBody),
     Route("approve", "POST", f"{_SESSION}/approve", signals.approve, (403, 409), body=shapes.ApprovalBody),
@@ -114,8 +114,8 @@ ROUTES: tuple[Route, ...] = (
     _lists_by_tenant("session_schedules", "GET", f"{_SESSION}/schedules", schedules.list_jobs, returns=shapes.JobList),
     Route("add_job", "POST", f"{_SESSION}/schedules", schedules.add_job, (403, 501), shapes.Job, body=shapes.JobBody),
     Route("cancel_job", "DELETE", f"{_SESSION}/schedules/{{job}}", schedules.cancel_job, (404, 501)),
-    Route("list_files", "GET", f"{_TURN}/files", files.list_files, (501,), shapes.SentFileList),
-    Route("get_file", "GET", f"{_TURN}/files/{{index}}", files.get_file, (404, 501), returns=None, sends="file"),
+    Route("list_files", "GET", f"{_TURN}/files", history.list_files, (501,), shapes.SentFileList),
+    Route("get_file", "GET", f"{_TURN}/files/{{index}}", history.get_file, (404, 501), returns=None, sends="file"),
     Route(
         "recorded_request",
         "GET",

@@ -18,7 +18,7 @@ from ..store import RecordKind, Store, StoredRecord
 from ..store.contract import all_records
 from ..text import head_bytes, valid_unicode
 from ..tools import Attachment, Policy, ToolError
-from ..tools.attached import ATTACHMENTS_DIRECTORY
+from ..tools.files.attachments import ATTACHMENTS_DIRECTORY
 from ..tools.middleware import TurnContext
 from ..workspace.content import decode
 

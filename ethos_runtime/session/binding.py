@@ -6,8 +6,8 @@ from pathlib import Path
 
 from attrs import frozen
 
+from ..checks import check_name, check_path, check_session_id, wrong_type
 from ..errors import ConfigError
-from ..mistakes import check_name, check_path, check_session_id, wrong_type
 from ..personality.model import Personality
 from ..tools.rules import Rules
 

@@ -8,9 +8,9 @@ from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 
+from ..checks import check_lists, check_name, wrong_type
 from ..concurrency import stop
 from ..errors import describe
-from ..mistakes import check_lists, check_name, wrong_type
 from ..private_folders import remove_abandoned_folders
 from ..store import Batch, PruneReport, Store
 from ..store.contract import StoreFull

@@ -24,8 +24,8 @@ from ..events import Notice
 from ..store import RecordKind, Store, StoredRecord, StoreError
 from ..store.contract import all_records
 from ..threads import in_thread
-from ..tools.change_log import ChangeLog
-from ..tools.confinement import Workspace
+from ..tools.files.change_log import ChangeLog
+from ..tools.files.confinement import Workspace
 from ..workspace.arguments import counted
 from ..workspace.changes.vault import MAX_DAYS, Vault
 

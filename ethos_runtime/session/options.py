@@ -6,9 +6,9 @@ from typing import Any, Literal, TypedDict, cast
 from attrs import frozen
 
 from ..agent.output import Output
+from ..checks import check_name, check_part, wrong_type
 from ..errors import ConfigError, did_you_mean
 from ..masking import Masker
-from ..mistakes import check_name, check_part, wrong_type
 from ..providers import Provider
 from ..text import map_strings
 from ..tools import Approver, Attachment, Clarifier

@@ -14,9 +14,9 @@ from ..personality.model import Personality
 from ..plugin_host import Plugin
 from ..script import run_code
 from ..script.surface import excluded_category
-from ..tools.attached import AttachmentCopy
 from ..tools.catalog import ALIASES, Catalog
-from ..tools.confinement import Workspace, real_path, within
+from ..tools.files.attachments import AttachmentCopy
+from ..tools.files.confinement import Workspace, real_path, within
 from ..tools.policy import Policy
 from ..tools.rules import DEFAULT_MAX_TOOL_CALLS, Rules, lowest
 

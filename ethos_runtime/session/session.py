@@ -9,11 +9,11 @@ from typing import Any, Literal, TypeVar, Unpack, overload
 
 import attrs
 
+from ..checks import check_loop, check_name, wrong_type
 from ..errors import ConfigError, Mistake
-from ..mistakes import check_loop, check_name, wrong_type
 from ..providers import Message, Provider
 from ..store import Signal
-from ..store.shared import wrong_tenant
+from ..store.rules import wrong_tenant
 from ..tools import Approval, Skill, ToolContext
 from ..tools.turn_result import TurnResult
 from .binding import SessionBinding

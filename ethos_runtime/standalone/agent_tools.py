@@ -23,11 +23,11 @@ from ..text import clip, from_json
 from ..threads import in_thread
 from ..tools import Policy, Tool, ToolError, ToolResult
 from ..tools.catalog import Catalog, Origin
-from ..tools.confinement import Workspace
-from ..tools.dispatcher import Dispatcher
+from ..tools.dispatch.dispatcher import Dispatcher
 from ..tools.effects import usual_paths
+from ..tools.files.confinement import Workspace
 from ..tools.rules import Rules
-from ..tools.scope import Budget, Scope, Shared
+from ..tools.scope import Budget, Scope, SharedState
 from ..tools.watchers import Watchers
 from ..workspace.changes.vault import Vault
 from ..workspace.plugin import workspace_tools
@@ -240,7 +240,7 @@ class AgentTools:
             policy=self._policy,
             recorder=self._recorder,
             masker=self._masker,
-            shared=Shared(budget=Budget(self._policy.rules.max_tool_calls)),
+            shared=SharedState(budget=Budget(self._policy.rules.max_tool_calls)),
             session=self._session,
             turn=(call_id := f"call_{os.urandom(8).hex()}"),
             deps=deps,

@@ -9,7 +9,7 @@ from attrs import frozen
 
 from ..concurrency import resolved
 from ..tools import Approval, Approver, ToolCall, ToolError, Verdict
-from ..tools.confinement import within
+from ..tools.files.confinement import within
 
 
 @frozen(kw_only=True)

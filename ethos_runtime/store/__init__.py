@@ -23,7 +23,7 @@ from .erasure import erase_event, erase_state, revise_note, turns_to_erase
 from .kinds import RecordKind, kinds_with
 from .pruning import Pruning
 from .records import StoredRecord
-from .shared import position_of, search_words, wrong_tenant
+from .rules import position_of, search_words, wrong_tenant
 from .sqlite import MemoryStore, SqliteStore
 
 __all__ = [

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from ..checks import check_part
 from ..errors import ConfigError
 from ..masking import Masker, Secret
-from ..mistakes import check_part
 from .contract import Store, StoreOpener
 from .sqlite import MemoryStore, SqliteStore
 

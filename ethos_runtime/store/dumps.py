@@ -13,7 +13,7 @@ from ..events import Event, UnknownEvent, event_from_dict, event_to_dict
 from ..providers import message_from_dict, message_to_dict
 from .contract import DumpHeader, MessageRecord, NotePiece, Record, SessionRecord, StoreError
 from .records import StoredRecord
-from .shared import position_of
+from .rules import position_of
 
 _PLAIN_KINDS: dict[str, type[Record]] = {
     "session": SessionRecord,

@@ -25,7 +25,7 @@ from .contract import PruneReport, Reason, StoreError
 from .erasure import what_was_said
 from .kinds import RecordKind
 from .records import StoredRecord
-from .shared import position_of
+from .rules import position_of
 
 
 @frozen(kw_only=True)

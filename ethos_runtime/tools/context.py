@@ -25,15 +25,15 @@ from ..events import (
 from ..events.codec import is_plugin_type
 from ..text import clip, map_strings, to_json, valid_unicode
 from .approval import filtered_answer, first_answer
+from .json_values import nearest_json
 from .result import Attachment, ToolError
-from .returned import nearest_json
 from .scope import ChildTask, Fields
 from .stopwatch import Stopwatch
 
 if TYPE_CHECKING:
     from ..personality.model import Personality
     from ..store import NoteKey, SearchHit, Store
-    from .confinement import Workspace
+    from .files.confinement import Workspace
     from .policy import Policy
     from .scope import Scope
     from .turn_result import TurnResult

@@ -13,10 +13,10 @@ from attrs.validators import ge, gt, optional
 
 from ..errors import ConfigError, did_you_mean
 from ..events import Audience, audiences_within
-from .arguments import ArgumentChecker, UnknownKey, fill_defaults
 from .effects import Effect, NamedPath, Paths, effect_of, paths_in, usual_paths
-from .schemas import schema_of
-from .signature import Signature, read_signature
+from .schema.arguments import ArgumentChecker, UnknownKey, fill_defaults
+from .schema.hints import schema_of
+from .schema.signature import Signature, read_signature
 
 if TYPE_CHECKING:
     from .context import ToolContext

@@ -14,8 +14,8 @@ from .result import ToolError
 from .rules import Rules
 
 if TYPE_CHECKING:
-    from .confinement import Workspace
     from .definition import Tool
+    from .files.confinement import Workspace
     from .skills import SkillLibrary
 
 

@@ -8,7 +8,7 @@ from attrs import evolve, field, frozen
 from ..errors import EthosError
 from ..image import Image
 from ..text import to_json
-from .returned import exact_json, nearest_json
+from .json_values import exact_json, nearest_json
 
 
 class ToolError(EthosError):

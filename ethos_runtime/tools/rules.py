@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar
 
 from attrs import NOTHING, field, fields, frozen
 
-from .confinement import Workspace, within
+from .files.confinement import Workspace, within
 
 Number = TypeVar("Number", int, float)
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Unpack
 from attrs import define, field, frozen
 
 from ..errors import Halt
-from .holding import Plan
+from .held_calls import HeldCalls
 from .middleware import MiddlewareChain, TurnContext
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from ..store import Store
     from ..store.kinds import SessionState
     from .approval import Approver, Clarifier
-    from .change_log import ChangeLog
+    from .files.change_log import ChangeLog
     from .policy import Policy
     from .result import Attachment
     from .stopwatch import Stopwatch
@@ -65,7 +65,7 @@ class Budget:
 
 
 @frozen(kw_only=True)
-class Shared:
+class SharedState:
     """The limits of a turn, and all that its calls change. A child turn is given its parent's, whole."""
 
     budget: Budget
@@ -104,7 +104,7 @@ class Scope:
     """The facts of a turn, which every call of it is given. What changes during the turn is in `shared`."""
 
     policy: Policy
-    shared: Shared
+    shared: SharedState
     recorder: Recorder
     masker: Masker
     session: str
@@ -120,7 +120,7 @@ class Scope:
     store: Store | None = None
     middleware: MiddlewareChain = MiddlewareChain()
     # The calls that this turn holds for a pause.
-    plan: Plan = field(factory=Plan)
+    held: HeldCalls = field(factory=HeldCalls)
     # How many turns this one works for.
     depth: int = 0
     run_child: Callable[[Scope, ChildTask], Awaitable[TurnResult]] | None = None

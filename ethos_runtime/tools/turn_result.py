@@ -8,7 +8,7 @@ from attrs import field, frozen
 from ..errors import Cause
 from ..events import Status
 from ..providers import Usage
-from .holding import Pending
+from .held_calls import Pending
 from .result import Attachment
 
 if TYPE_CHECKING:

@@ -16,8 +16,8 @@ from .effects import Effect, NamedPath
 
 if TYPE_CHECKING:
     from ..providers import Request
-    from .confinement import Workspace
     from .definition import Tool
+    from .files.confinement import Workspace
     from .result import ToolResult
     from .scope import Scope
 

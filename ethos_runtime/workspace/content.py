@@ -7,7 +7,7 @@ import stat
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..tools.confinement import tool_error
+from ..tools.files.confinement import tool_error
 from ..tools.result import ToolError
 from .descriptors import opened
 

@@ -8,7 +8,7 @@ from typing import BinaryIO, NamedTuple
 
 from ..text import TRUNCATED
 from ..tools import ToolError
-from ..tools.confinement import os_errors
+from ..tools.files.confinement import os_errors
 from .content import BOM, SNIFFED_BYTES, TextFile, count_lines, lines_with_endings, text_encoding, with_lf
 from .descriptors import opened_stream
 

@@ -14,15 +14,15 @@ from .editing.moving import copy, mkdir, move, remove
 from .editing.patching import apply_patch
 from .editing.replacing import replace
 from .editing.writing import edit_file, multi_edit, write_file
-from .inspecting import diff, file_stat, read_image
-from .reading import read_file, read_files
+from .inspect_tools import diff, file_stat, read_image
+from .read_tools import read_file, read_files
 from .search.grep import grep
-from .search.listing import glob, list_dir, tree
-from .sending import send_file
+from .search.list_tools import glob, list_dir, tree
+from .send_file import send_file
 from .shell.bash import bash
 from .shell.confinable import confined_tool
 from .shell.monitors import monitor_list, monitor_poll, monitor_start, monitor_stop
-from .syntax.parsing import is_installed
+from .syntax.parser import is_installed
 from .syntax.tools import check_syntax, outline
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ import pytest
 from rich.console import Console
 from rich.theme import Theme
 
-from ethos_runtime.cli.chat.answer import Answer
+from ethos_runtime.cli.chat.answer import LiveAnswer
 
 TEXT = """Look at __init__.py
 and **this**.
@@ -32,7 +32,7 @@ The end."""
 
 
 def new_answer():
-    return Answer(Console(width=60, theme=Theme({"markdown.label": "bold"})))
+    return LiveAnswer(Console(width=60, theme=Theme({"markdown.label": "bold"})))
 
 
 def written(lines):

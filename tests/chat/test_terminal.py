@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 from prompt_toolkit.input.vt100_parser import Vt100Parser
 
-from ethos_runtime.cli.chat.draft import Draft
+from ethos_runtime.cli.chat.draft import TypedText
 from tests.support.chat_server import ChatServer, calls_reply, text_reply
 from tests.support.manual import blocks
 from tests.support.terminal import ALT_ENTER, CTRL_C, CTRL_D, ENTER, TAB, UP, Terminal
@@ -148,7 +148,7 @@ async def test_a_command_typed_during_a_turn_waits_with_what_follows_it_unless_c
     ],
 )
 def test_a_line_can_be_edited_during_a_turn(keys, text):
-    draft, lines = Draft(), []
+    draft, lines = TypedText(), []
     Vt100Parser(lambda press: lines.append(draft.press(press))).feed_and_flush(keys + ENTER)
     assert list(filter(None, lines)) == [text]
 

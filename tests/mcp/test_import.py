@@ -6,8 +6,8 @@ import tomllib
 from collections import Counter
 
 import pytest
-from ethos_plugins.mcp.importing.copying import append_servers
-from ethos_plugins.mcp.importing.reading import read_servers
+from ethos_plugins.mcp.imports.reader import read_servers
+from ethos_plugins.mcp.imports.writer import append_servers
 
 from ethos_runtime import ConfigError, Personality, Runtime
 from tests.support.mutation import mutants

@@ -11,7 +11,7 @@ from functools import partial
 import pytest
 
 from ethos_runtime.concurrency import stop
-from ethos_runtime.eventlog import following
+from ethos_runtime.eventlog import followers
 from ethos_runtime.events import TurnEnd, TurnStart
 from ethos_runtime.providers import Message, Text
 from ethos_runtime.store import (
@@ -24,7 +24,7 @@ from ethos_runtime.store import (
     StoredRecord,
     StoreError,
 )
-from ethos_runtime.store.sqlite import scrubbing
+from ethos_runtime.store.sqlite import scrubber
 from ethos_runtime.testing import ScriptedModel
 from ethos_runtime.testing.store_contract import add_turn
 from tests.agent.test_erasure import on_disk
@@ -70,7 +70,7 @@ async def test_a_commit_wakes_only_the_followers_that_it_concerns(open_runtime, 
     assert (await idle[7]).text == "Wake up"
     assert reads.keys() <= {"idle-7", "busy", "None"}
     await stop([*idle, *narrow])
-    assert not following._tails
+    assert not followers._tails
 
 
 async def test_followers_that_come_and_go_miss_nothing_of_another_workers_turns(open_runtime, store):
@@ -179,7 +179,7 @@ async def test_pruning_holds_its_locks_for_what_it_removes_and_not_for_what_stay
     open_runtime, postgres, tmp_path, monkeypatch, kind
 ):
     monkeypatch.setattr(Pruning, "EVENTS_PER_CUT", 20)
-    monkeypatch.setattr(scrubbing, "_LARGEST_REWRITE_BYTES", 0)
+    monkeypatch.setattr(scrubber, "_LARGEST_REWRITE_BYTES", 0)
 
     async def cost(new):
         address = SqliteStore(tmp_path / f"{new}.db") if kind == "sqlite" else await postgres.new_database()
@@ -241,7 +241,7 @@ async def test_turns_go_on_while_an_erasure_waits_for_an_export(open_runtime, ho
 
 
 async def test_an_erasure_that_an_export_outlasts_says_so_and_still_finishes(open_runtime, home, monkeypatch):
-    monkeypatch.setattr(scrubbing, "_PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(scrubber, "_PATIENCE_SECONDS", 0.1)
     runtime = await open_runtime(model=ScriptedModel("ok"), tools=[])
     await fill(runtime.store, "ann", None, ["words"] * 500)
     await runtime.session("ann").ask("zanzibar")

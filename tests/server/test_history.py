@@ -64,7 +64,7 @@ async def test_any_file_can_be_attached_and_the_transcript_names_it(serve):
 
 
 async def test_a_page_of_a_transcript_reads_little_more_than_it_shows(serve, store, monkeypatch):
-    monkeypatch.setattr("ethos_runtime.server.handlers.reading._PAGE_BYTES", 1_000_000)
+    monkeypatch.setattr("ethos_runtime.server.handlers.history._PAGE_BYTES", 1_000_000)
     client = await serve(store=store)
     for number in range(30):
         await client.runtime.session("s").add(str(number), attachments=[Attachment(bytes(300_000), "image/png")])

@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 from ethos_plugins.skills.document import BadDocument, parse, render
-from ethos_plugins.skills.saving import _one_line
+from ethos_plugins.skills.save_tool import _one_line
 from skills_ref.parser import parse_frontmatter
 
 from tests.support.mutation import ROUNDS, mutants

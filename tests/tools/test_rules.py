@@ -4,7 +4,7 @@ import random
 
 from attrs import evolve, fields
 
-from ethos_runtime.tools.confinement import within
+from ethos_runtime.tools.files.confinement import within
 from ethos_runtime.tools.rules import Rules
 
 FOLDERS = ["/a", "/a/b", "/a/b/c", "/d", "/"]

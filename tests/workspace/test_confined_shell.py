@@ -148,7 +148,7 @@ async def test_a_new_repository_is_set_aside(call, workspace):
 
 
 async def test_a_repository_in_a_folder_that_was_scanned_before_is_guarded(call, workspace, monkeypatch):
-    monkeypatch.setattr("ethos_runtime.workspace.shell.confined.scanning._SETTLED_NS", 0)
+    monkeypatch.setattr("ethos_runtime.workspace.shell.confined.scan._SETTLED_NS", 0)
     (workspace / "a/b").mkdir(parents=True)
     await output(call, "true")
     repository(workspace / "a/b")

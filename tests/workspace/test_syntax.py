@@ -71,6 +71,6 @@ async def test_the_syntax_tools_have_limits(workspace, monkeypatch):
 
 
 async def test_without_tree_sitter_the_syntax_tools_are_hidden(workspace, monkeypatch):
-    monkeypatch.setattr("ethos_runtime.workspace.syntax.parsing.find_spec", lambda name: None)
+    monkeypatch.setattr("ethos_runtime.workspace.syntax.parser.find_spec", lambda name: None)
     tools = create_agent_tools(workspace)
     assert len(tools.list_tools()) == 23 and (await tools.call_tool("outline", {"path": "a.py"})).code == "not_found"

@@ -18,7 +18,7 @@ from ..markdown import PARSER
 from .screen import ANSWER
 
 
-class Answer:
+class LiveAnswer:
     def __init__(self, console: Console) -> None:
         self._console = console
         self._printed = self._rest = ""

@@ -11,10 +11,10 @@ from attrs import frozen
 
 from ...errors import ConfigError, did_you_mean
 from ...text import printable
-from ..attaching import read_attachment
+from ..attachments import read_attachment
 from ..log.timeline import Timeline, family_events
+from ..phrases import count, dollars, no_changes, one_line
 from ..preview import Preview
-from ..wording import count, dollars, no_changes, one_line
 
 if TYPE_CHECKING:
     from .conversation import Conversation

@@ -18,11 +18,11 @@ from ...session.turn.handle import Turn
 from ...store.saved_files import folder_of
 from ...text import to_json
 from ...tools import Approval, Attachment
-from ...tools.holding import Pending
+from ...tools.held_calls import Pending
 from ...tools.turn_result import TurnResult
 from ..bookmarks import Bookmarks
+from ..phrases import count, one_line
 from ..progress import Progress, approver
-from ..wording import count, one_line
 from . import commands
 from .details import Details
 from .screen import Screen

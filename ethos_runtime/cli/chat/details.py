@@ -2,8 +2,8 @@
 
 from ...text import printable
 from ...tools import ToolCall, ToolResult
+from ..phrases import count
 from ..preview import Preview
-from ..wording import count
 
 _DIFF_LINES = 12
 _LINE_CHARS = 200

@@ -6,7 +6,7 @@ from prompt_toolkit.key_binding import KeyPress
 from prompt_toolkit.keys import Keys
 
 
-class Draft:
+class TypedText:
     """A text with a cursor, which lies between `before` and `after`."""
 
     def __init__(self) -> None:

@@ -17,7 +17,7 @@ from prompt_toolkit.keys import Keys
 from prompt_toolkit.patch_stdout import patch_stdout
 from prompt_toolkit.styles import Style
 
-from .draft import Draft
+from .draft import TypedText
 from .screen import PROMPT, Completions
 
 _STYLE = Style.from_dict({"you": "bold ansicyan", "question": "bold ansiyellow", "hint": "ansibrightblack"})
@@ -32,7 +32,7 @@ class Keyboard:
         self.completer = _Completer()
         self._input = create_input()
         # What is typed during a turn must never answer a question. It steers the turn, or waits for the next prompt.
-        self.draft = Draft()
+        self.draft = TypedText()
         self.waiting = deque[str]()
         self._on_line: Callable[[], object] = lambda: None
         self._cancel: Callable[[], object] = lambda: None

@@ -20,11 +20,11 @@ from ...concurrency import stop
 from ...events import ApprovalResult, Event, MessageEvent, Notice, Steer, TextDelta, ThinkingDelta, ToolEnd, TurnEnd
 from ...text import printable
 from ...tools import Approval, ToolCall
-from ...tools.holding import Pending
+from ...tools.held_calls import Pending
+from ..phrases import count, one_line
 from ..preview import Preview, preview
 from ..progress import Progress, choices, decision
-from ..wording import count, one_line
-from .answer import Answer
+from .answer import LiveAnswer
 from .keyboard import Interrupted, Keyboard
 from .screen import PROMPT, Completions, Steering
 
@@ -40,7 +40,7 @@ class Terminal:
     def __init__(self, history: Sequence[str]) -> None:
         self._console = Console(theme=_THEME, markup=False, highlight=False, emoji=False)
         self._keyboard = Keyboard(history)
-        self._answer = Answer(self._console)
+        self._answer = LiveAnswer(self._console)
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
         # Held while a question is open, so that nothing prints over it.
         self._floor = asyncio.Lock()

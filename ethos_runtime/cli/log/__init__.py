@@ -11,7 +11,7 @@ from typing import IO, Any
 import click
 
 from ...errors import ConfigError
-from ...eventlog.reading import check_types
+from ...eventlog.reader import check_types
 from ...events import Audience, Event, audiences_within, event_to_dict
 from ...events.jsonl import read_jsonl
 from ...events.schema import event_schema

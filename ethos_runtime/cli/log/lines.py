@@ -3,7 +3,7 @@
 from ... import events
 from ...events import Event, event_to_dict
 from ...text import to_json
-from ..wording import count, dollars, duration, failure, mark, one_line, subject
+from ..phrases import count, dollars, duration, failure, mark, one_line, subject
 
 _TEXT_CHARS = 200
 _PATHS_SHOWN = 5

@@ -5,11 +5,11 @@ from datetime import UTC, datetime, timedelta
 from importlib.resources import files
 
 from ...events import Event, MessageEvent, Notice, Steer, ToolProgress, UsageEvent
-from ..wording import count, dollars, duration, failure, has_failed, subject
+from ..phrases import count, dollars, duration, failure, has_failed, subject
 from .lines import summary
 from .markup import Content, Html, markdown, source, tag
 from .requests import step_of
-from .timeline import Call, Timeline, Totals, Turn, began
+from .timeline import LoggedCall, LoggedTurn, Timeline, Totals, began
 
 _HEAD = """<meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
@@ -64,7 +64,7 @@ def _kept_out(totals: Totals) -> Html | None:
     )
 
 
-def _sessions(sessions: dict[str, list[Turn]]) -> Content:
+def _sessions(sessions: dict[str, list[LoggedTurn]]) -> Content:
     if len(sessions) == 1:
         return [map(_turn, turns) for turns in sessions.values()]
     latest_first = sorted(sessions.items(), key=lambda item: item[1][-1].latest, reverse=True)
@@ -79,7 +79,7 @@ def _sessions(sessions: dict[str, list[Turn]]) -> Content:
     ]
 
 
-def _turn(turn: Turn) -> Html:
+def _turn(turn: LoggedTurn) -> Html:
     start, end = turn.start, turn.end
     status = end.status if end else "unfinished"
     about = [start.personality, start.model, start.resumes and f"resumes {start.resumes}"] if start else []
@@ -99,9 +99,9 @@ def _said(who: str, what: Html) -> Html:
     return tag("div.said", tag("span.who", who), what)
 
 
-def _step(step: Call | Event, turn: Turn) -> Html:
+def _step(step: LoggedCall | Event, turn: LoggedTurn) -> Html:
     match step:
-        case Call():
+        case LoggedCall():
             return _call(step, turn.began, turn.duration_ms)
         case UsageEvent():
             return _model_row(step, turn)
@@ -115,7 +115,7 @@ def _step(step: Call | Event, turn: Turn) -> Html:
     return _remark(step)
 
 
-def _model_row(usage: UsageEvent, turn: Turn) -> Html:
+def _model_row(usage: UsageEvent, turn: LoggedTurn) -> Html:
     cost = "" if usage.cost_usd is None else f" · {dollars(usage.cost_usd)}"
     ending = "" if usage.finish_reason in (None, "stop") else f" · {usage.finish_reason}"
     tokens = f"{usage.input_tokens:,} in · {usage.output_tokens:,} out{cost}{ending}"
@@ -127,7 +127,7 @@ def _model_row(usage: UsageEvent, turn: Turn) -> Html:
     return tag("details.model", tag("summary.row", cells, title=usage.model), inside)
 
 
-def _last_mention(step: int, turn: Turn) -> Event | None:
+def _last_mention(step: int, turn: LoggedTurn) -> Event | None:
     """The tries of a step share one request. It opens from the last: the answer's row, or the notice of a failure."""
     return next((one for one in reversed(turn.steps) if isinstance(one, Event) and step_of(one) == step), None)
 
@@ -137,7 +137,7 @@ def _remark(event: Event) -> Html:
     return tag("p.remark", tag("b", label), " ", summary(event))
 
 
-def _call(call: Call, origin: datetime, span_ms: float) -> Html:
+def _call(call: LoggedCall, origin: datetime, span_ms: float) -> Html:
     end, code = call.end, call.args.get("code") if call.tool == "run_code" else None
     took = end.duration_ms if end else span_ms
     about = subject(call.tool, call.args, 120) if call.args else ""
@@ -159,7 +159,7 @@ def _call(call: Call, origin: datetime, span_ms: float) -> Html:
     return _fold(f"call.{kind}", cells, tag("div.inside", inside), unfolded=bool(code or call.delegated))
 
 
-def _inner_calls(script: Call, span_ms: float) -> Html | None:
+def _inner_calls(script: LoggedCall, span_ms: float) -> Html | None:
     if not script.inner:
         return None
     failed = sum(call.end is None or has_failed(call.end) for call in script.inner)
@@ -168,7 +168,7 @@ def _inner_calls(script: Call, span_ms: float) -> Html | None:
     return _fold("inner", label, (_call(call, script.began, span_ms) for call in script.inner), unfolded=False)
 
 
-def _result(call: Call) -> Content:
+def _result(call: LoggedCall) -> Content:
     if not (end := call.end):
         return None
     label = "Result" if end.ok else f"Blocked by {end.blocked_by}" if end.blocked_by else "Error"

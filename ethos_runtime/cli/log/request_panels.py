@@ -10,7 +10,7 @@ from ...events import Event
 from ...masking import Masker
 from ...providers import Message, Request, ToolSpec
 from ...store import Store
-from ..wording import count, speaker_of
+from ..phrases import count, speaker_of
 from .markup import Content, Html, tag
 from .requests import settings_of, step_of, words_of
 

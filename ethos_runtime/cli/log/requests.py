@@ -11,7 +11,7 @@ from ...providers import Document, Message, Part, Request, Text, Thinking, ToolR
 from ...runtime import Runtime
 from ...text import printable, to_json
 from ..output import say, say_json
-from ..wording import count, speaker_of
+from ..phrases import count, speaker_of
 
 # What `--request` stands for when it is given no number.
 LAST_STEP = "last"

@@ -11,23 +11,23 @@ from attrs import define, field
 from ... import events
 from ...events import Event, ToolEnd, ToolStart, TurnEnd, TurnStart, UsageEvent
 from ...runtime import Runtime
-from ..wording import has_failed
+from ..phrases import has_failed
 
 _MAX_DEPTH = 20
 
 
 @define(kw_only=True)
-class Call:
+class LoggedCall:
     tool: str
     turn: str
     began: datetime
     depth: int
     args: dict[str, Any] = field(factory=dict)
     end: ToolEnd | None = None
-    inner: list[Call] = field(factory=list)
+    inner: list[LoggedCall] = field(factory=list)
     # Its progress, approvals, questions and attachments.
     remarks: list[Event] = field(factory=list)
-    delegated: list[Turn] = field(factory=list)
+    delegated: list[LoggedTurn] = field(factory=list)
 
     @property
     def inner_chars(self) -> int:
@@ -40,14 +40,14 @@ class Call:
 
 
 @define(kw_only=True)
-class Turn:
+class LoggedTurn:
     session: str
     began: datetime
     latest: datetime
     depth: int = 0
     start: TurnStart | None = None
     end: TurnEnd | None = None
-    steps: list[Call | Event] = field(factory=list)
+    steps: list[LoggedCall | Event] = field(factory=list)
     # By step, the markup that opens from the row of its request.
     requests: dict[int, str] = field(factory=dict)
 
@@ -76,10 +76,10 @@ class Totals:
 class Timeline:
     def __init__(self, source: Iterable[Event] = ()) -> None:
         # A delegated turn is not here, but under the call that it worked for.
-        self.sessions: dict[str, list[Turn]] = {}
+        self.sessions: dict[str, list[LoggedTurn]] = {}
         self.totals = Totals()
-        self._turns: dict[str, Turn] = {}
-        self._calls: dict[tuple[str, str], Call] = {}
+        self._turns: dict[str, LoggedTurn] = {}
+        self._calls: dict[tuple[str, str], LoggedCall] = {}
         for event in source:
             self.add(event)
 
@@ -110,8 +110,8 @@ class Timeline:
     def add_request(self, turn: str, step: int, markup: str) -> None:
         self._turns[turn].requests[step] = markup
 
-    def _open_turn(self, event: Event) -> Turn:
-        turn = self._turns[event.turn] = Turn(session=event.session, began=event.time, latest=event.time)
+    def _open_turn(self, event: Event) -> LoggedTurn:
+        turn = self._turns[event.turn] = LoggedTurn(session=event.session, began=event.time, latest=event.time)
         if (caller := self._caller(event)) and caller.depth < _MAX_DEPTH:
             turn.depth = caller.depth + 1
             caller.delegated.append(turn)
@@ -120,7 +120,7 @@ class Timeline:
             self.totals.turns += 1
         return turn
 
-    def _caller(self, event: Event) -> Call | None:
+    def _caller(self, event: Event) -> LoggedCall | None:
         """A delegated turn's session is its parent's, a slash and a name."""
         session = event.session
         while isinstance(event, TurnStart) and event.parent and (session := session.rpartition("/")[0]):
@@ -128,11 +128,11 @@ class Timeline:
                 return call
         return None
 
-    def _open_call(self, turn: Turn, event: ToolStart | ToolEnd, time: datetime) -> Call:
+    def _open_call(self, turn: LoggedTurn, event: ToolStart | ToolEnd, time: datetime) -> LoggedCall:
         # A call that a resume runs belongs to a script of the paused turn, and is shown in the turn that ran it.
         script = self._calls.get((event.session, event.parent_id or ""))
         script = script if script and script.turn == event.turn else None
-        call = self._calls[event.session, event.call_id] = Call(
+        call = self._calls[event.session, event.call_id] = LoggedCall(
             tool=event.tool, turn=event.turn, began=time, depth=turn.depth
         )
         if script and script.depth < _MAX_DEPTH:
@@ -145,7 +145,7 @@ class Timeline:
         self.totals.inner_calls += bool(event.parent_id)
         return call
 
-    def _close_call(self, turn: Turn, end: ToolEnd) -> None:
+    def _close_call(self, turn: LoggedTurn, end: ToolEnd) -> None:
         call = self._calls.get((end.session, end.call_id))
         if call is None or call.end:
             call = self._open_call(turn, end, began(end))

@@ -15,8 +15,7 @@ from ...session.turn.handle import Turn
 from ...tools import Approval
 from ..chats import Importer, check_instructions
 from .interrupts import answers_in
-from .messages import entry_of
-from .threads import Identified, Thread
+from .threads import Identified, Thread, entry_of
 
 
 @frozen(kw_only=True)

@@ -6,7 +6,7 @@ from ag_ui import core as agui
 
 from ...errors import ConfigError
 from ...tools import Approval, ToolError
-from ...tools.holding import Pending
+from ...tools.held_calls import Pending
 from ...tools.result import as_result
 
 _APPROVAL = {

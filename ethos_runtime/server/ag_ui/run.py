@@ -10,7 +10,7 @@ from ...errors import ConfigError, SessionBusy
 from ...runtime import Runtime
 from ...session.options import TurnOptions
 from ...session.session import Session
-from .encoding import Encoder, refused
+from .encoder import Encoder, refused
 from .inputs import plan_turn
 
 

@@ -5,16 +5,16 @@ A message's id is in the key of the turn that took it in, with a number that ris
 
 import hashlib
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import aclosing
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from attrs import define, field
 
 from ...errors import ConfigError
 from ...runtime import Runtime
 from ...store.contract import rewound_turns
-from ..chats import MOST_MESSAGES, ChatEntry, Importer
+from ..chats import MOST_MESSAGES, NOT_INLINE, ChatEntry, EncodedFile, Importer, Part, Unusable, parts_of
 from ..transcripts import read_transcript
 
 # Ends the key of a message that was only stored, and put to no model.
@@ -99,3 +99,23 @@ class Thread:
         if turn and self._rewound is None:
             self._rewound = await rewound_turns(store, session)
         return _Standing(None if turn in (self._rewound or ()) else turn, was_asked, key)
+
+
+def entry_of(index: int, message: Mapping[str, Any]) -> ChatEntry | None:
+    """None for what is no part of the talk, such as reasoning. A page may not instruct the agent, either."""
+    if (role := message.get("role")) not in ("user", "assistant", "tool"):
+        return None
+    parts = parts_of(message.get("content"), _part)
+    return ChatEntry(place=f"messages[{index}]", role=role, parts=parts, name=message.get("name"))
+
+
+def _part(part: object) -> Part:
+    match part:
+        case str(text) | {"type": "text", "text": str(text)}:
+            return text
+        case {"source": {"type": "data", "value": str(data), **source}, **rest}:
+            about = metadata if isinstance(metadata := rest.get("metadata"), dict) else {}
+            return EncodedFile(data, source.get("mimeType") or source.get("mime_type"), about.get("filename"))
+        case {"source": _}:
+            return NOT_INLINE
+    return Unusable("A message's content can be only text and files.")

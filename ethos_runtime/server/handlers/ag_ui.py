@@ -24,7 +24,7 @@ async def run(api: Api, call: Call) -> web.StreamResponse:
     """Run a turn as an AG-UI run. The turn is cancelled if the client leaves."""
     if not find_spec("ag_ui"):
         raise Refusal(501, "AG-UI needs an extra on the server: pip install 'ethos-runtime[ag-ui]'")
-    from ..ag_ui.encoding import Encoder, refused
+    from ..ag_ui.encoder import Encoder, refused
     from ..ag_ui.inputs import plan_turn
 
     query, (given, messages) = call.query(shapes.RunQuery), _read(await call.json_object())

@@ -5,7 +5,7 @@ from aiohttp import web
 
 from ...session.jobs.job import Job
 from ...store import StoreError
-from ...store.shared import wrong_tenant
+from ...store.rules import wrong_tenant
 from .. import shapes
 from ..api import Api
 from ..call import Call, respond, respond_with_list

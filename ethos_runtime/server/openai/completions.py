@@ -15,7 +15,7 @@ from .reply import Answering, finish_reason
 
 async def completion(answering: Answering) -> shapes.Completion:
     result = await answering.result()
-    choice = shapes.Choice(shapes.Reply(answering.whole_text(result)), finish_reason(result))
+    choice = shapes.Choice(shapes.ChatReply(answering.whole_text(result)), finish_reason(result))
     own_result = result_shape(result, answering.session)
     return shapes.Completion(_id(answering), answering.created, answering.model, [choice], _usage(result), own_result)
 

@@ -20,7 +20,7 @@ from ..call import Call, convert, respond
 from ..chats import ChatEntry, Importer, check_instructions
 from ..refusal import Refusal
 from . import completions, responses, shapes
-from .prompt import Prompt, chat_prompt, referred_to, response_prompt
+from .prompt import ChatPrompt, chat_prompt, referred_to, response_prompt
 from .reply import Answering
 from .stored_responses import StoredResponses
 
@@ -69,7 +69,7 @@ async def _run(
     api: Api,
     call: Call,
     request: shapes.TurnRequest,
-    prompt: Prompt,
+    prompt: ChatPrompt,
     ignored: list[str],
     whole: Callable[[Answering], Awaitable[Struct]],
     frames: Callable[[Answering], AsyncGenerator[bytes]],
@@ -117,7 +117,7 @@ def _personality_of(api: Api, model: str) -> str:
     return models[model]
 
 
-async def _session_for(api: Api, call: Call, request: shapes.TurnRequest, prompt: Prompt) -> tuple[str, Session]:
+async def _session_for(api: Api, call: Call, request: shapes.TurnRequest, prompt: ChatPrompt) -> tuple[str, Session]:
     """The caller's name for the session, and the session.
 
     With its tools, an agent that is asked for a title might do again what the quoted chat asks for. Nor is such a
@@ -136,7 +136,7 @@ async def _session_for(api: Api, call: Call, request: shapes.TurnRequest, prompt
     return name, session
 
 
-def _instructions(prompt: Prompt, importer: Importer) -> str | None:
+def _instructions(prompt: ChatPrompt, importer: Importer) -> str | None:
     check_instructions("\n\n".join(entry.text for entry in prompt.system), importer.limits)
     said = {entry.place: entry.as_earlier(importer.limits) for entry in prompt.system}
     importer.left_out.extend(place for place in said if not said[place].whole)

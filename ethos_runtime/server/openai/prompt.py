@@ -20,7 +20,7 @@ _ROLES: dict[str, Literal["system", "user", "assistant", "tool"]] = {
 
 
 @frozen(kw_only=True)
-class Prompt:
+class ChatPrompt:
     system: list[ChatEntry]
     earlier: list[ChatEntry]
     last: ChatEntry
@@ -33,7 +33,7 @@ class Prompt:
         return not self.earlier and self.last.text.startswith("### Task:") and "<chat_history>" in self.last.text
 
 
-def chat_prompt(request: ChatRequest) -> Prompt:
+def chat_prompt(request: ChatRequest) -> ChatPrompt:
     entries = [_entry(f"messages[{index}]", message) for index, message in enumerate(request.messages)]
     form = request.response_format
     return _prompt(
@@ -41,7 +41,7 @@ def chat_prompt(request: ChatRequest) -> Prompt:
     )
 
 
-def response_prompt(request: ResponseRequest, replies: Mapping[str, str]) -> Prompt:
+def response_prompt(request: ResponseRequest, replies: Mapping[str, str]) -> ChatPrompt:
     """`replies` has the text of the earlier answers that the input names by their ids."""
     items = [{"role": "user", "content": request.input}] if isinstance(request.input, str) else request.input
     entries = [ChatEntry(place="instructions", role="system", parts=[request.instructions or ""])]
@@ -58,11 +58,11 @@ def referred_to(item: Mapping[str, Any]) -> str | None:
     return item["id"] if is_reference and isinstance(item.get("id"), str) else None
 
 
-def _prompt(entries: list[ChatEntry], form: str, schema: dict[str, Any] | None) -> Prompt:
+def _prompt(entries: list[ChatEntry], form: str, schema: dict[str, Any] | None) -> ChatPrompt:
     talk = [entry for entry in entries if entry.role != "system"]
     if not talk or talk[-1].role != "user":
         raise Refusal(400, "The last message must be the user's, with some text or a file.")
-    return Prompt(
+    return ChatPrompt(
         system=[entry for entry in entries if entry.role == "system"],
         earlier=talk[:-1],
         last=talk[-1],

@@ -73,13 +73,13 @@ class ChatUsage(Struct):
     prompt_tokens_details: PromptDetails
 
 
-class Reply(Struct):
+class ChatReply(Struct):
     content: str
     role: Literal["assistant"] = "assistant"
 
 
 class Choice(Struct):
-    message: Reply
+    message: ChatReply
     finish_reason: str
     index: int = 0
 

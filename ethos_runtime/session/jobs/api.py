@@ -8,8 +8,8 @@ from typing import Any
 
 from attrs import frozen
 
+from ...checks import check_name, check_session_id, wrong_type
 from ...errors import ConfigError
-from ...mistakes import check_name, check_session_id, wrong_type
 from ...script import limits, run_code
 from ...store import RecordKind, Store, StoredRecord
 from ...store.contract import all_records

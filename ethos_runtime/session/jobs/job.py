@@ -76,7 +76,7 @@ class Job:
 
 
 @frozen(kw_only=True)
-class Outcome:
+class LastFiring:
     """What is stored of a Firing. It has no answer, which might quote someone who is later forgotten."""
 
     due: datetime
@@ -107,7 +107,7 @@ class StoredJob:
     claim: str | None = None
     # When a worker first claimed this due time. The times that were missed until then are part of the same firing.
     claimed: datetime | None = None
-    last: Outcome | None = None
+    last: LastFiring | None = None
     # Whether `text` passed `on_message` before it was stored. If not, it does so at each firing.
     filtered: bool = False
 
@@ -139,7 +139,7 @@ def job_in(record: StoredRecord) -> Job:
     )
 
 
-def firing_of(record: StoredRecord, outcome: Outcome) -> Firing:
+def firing_of(record: StoredRecord, outcome: LastFiring) -> Firing:
     return Firing(
         job_id=record.data["id"],
         session=record.session,

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from ...errors import EthosError
 from ...events import Notice
 from ...script import run_code
-from ...tools.holding import PENDING
+from ...tools.held_calls import PENDING
 from ..kinds.ask import answer
 from ..kinds.call import DUPLICATE, make_call
 from ..kinds.steps import receive, take_session, working

@@ -27,7 +27,7 @@ from ..turn.queue import Place
 from ..turn.services import Services
 from ..turn.state import RunningTurn
 from .claim import Claim, Slot
-from .job import Firing, Job, Outcome, firing_of, job_in
+from .job import Firing, Job, LastFiring, firing_of, job_in
 from .kinds import JobKind, job_message, job_refusal, job_script
 from .times import next_time, now
 
@@ -148,7 +148,7 @@ class JobRun:
     async def _finish(self, result: TurnResult) -> Firing | None:
         job, claim = self._job, self._claim
         status = "cut_off" if result.cause == "cut_off" else result.status
-        outcome = Outcome(due=self._due, status=status, reason=result.reason, turn=result.turn)
+        outcome = LastFiring(due=self._due, status=status, reason=result.reason, turn=result.turn)
         zone = self._context.services.config.schedules.zone(job.timezone)
         due = next_time(job.cron, zone, after=self._covers) if job.cron else None
         if due is None and status in _WENT_WELL:
@@ -164,7 +164,7 @@ class JobRun:
     async def _block(self, reason: str) -> Firing | None:
         """The due time stays, for a later try or a worker that has what this one lacks. The cause is told once."""
         job, claim = self._job, self._claim
-        outcome = Outcome(due=self._due, status="blocked", reason=reason)
+        outcome = LastFiring(due=self._due, status="blocked", reason=reason)
         is_news = job.last != outcome
         if is_news:
             binding = evolve(self._context.bind(claim.record.session), tenant=claim.record.tenant)

@@ -8,9 +8,9 @@ from typing import Any, Self
 
 from cachetools import LRUCache
 
+from ...checks import check_lists, wrong_type
 from ...concurrency import resolved, settle, stop
 from ...errors import EthosError, describe
-from ...mistakes import check_lists, wrong_type
 from ...personality.model import Personality
 from ...store import RecordKind, StoredRecord
 from ...tools import Approver

@@ -24,6 +24,6 @@ async def make_call(turn: RunningTurn, scope: Scope, tool: str, args: object) ->
     call_id = f"call_{secrets.token_hex(8)}"
     result = await turn.services.dispatcher.dispatch(scope, tool, args, call_id)
     turn.give("", result)
-    scope.plan.put_in_order([call_id])
+    scope.held.put_in_order([call_id])
     scope.raise_if_stopped()
     return result

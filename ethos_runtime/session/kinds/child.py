@@ -14,7 +14,7 @@ from ...events import Answer, ApprovalRequest, ApprovalResult, AttachmentEvent, 
 from ...personality.model import Personality
 from ...store.kinds import SessionState
 from ...tools import ToolError
-from ...tools.holding import Plan
+from ...tools.held_calls import HeldCalls
 from ...tools.scope import ChildTask, Fields, Recorder, Scope
 from ...tools.turn_result import TurnResult
 from ..options import only
@@ -68,7 +68,7 @@ def _adopt(parent: Scope, child: Scope, task: ChildTask) -> Scope:
         recorder=_ChildRecorder(child.recorder, parent.recorder),
         depth=parent.depth + 1,
         shared=parent.shared,
-        plan=Plan(starts_behind=parent.plan.holds_changes),
+        held=HeldCalls(starts_behind=parent.held.holds_changes),
         outer_stopwatch=task.stopwatch,
     )
 

@@ -6,8 +6,8 @@ from typing import cast
 from ...agent.history import History
 from ...errors import EthosError
 from ...providers import Message, Text
-from ...store.shared import wrong_tenant
-from ...tools.holding import defer
+from ...store.rules import wrong_tenant
+from ...tools.held_calls import defer
 from ..options import TurnOptions
 from ..pauses.answers import Answers, choose_pause, match
 from ..pauses.pause import announce, paused

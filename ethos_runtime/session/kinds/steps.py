@@ -13,7 +13,7 @@ from ...personality.model import Personality
 from ...providers import Message, Text
 from ...providers.messages import Origin
 from ...store import StoredRecord
-from ...tools.scope import Budget, Scope, Shared
+from ...tools.scope import Budget, Scope, SharedState
 from ...tools.turn_result import TurnResult
 from ..attachments import check_amount, take_in
 from ..kept_changes import change_log, recover_workspace
@@ -135,7 +135,7 @@ async def _open_scope(turn: RunningTurn, personality: Personality) -> Scope:
     )
     scope = Scope(
         policy=policy,
-        shared=Shared(
+        shared=SharedState(
             budget=Budget(policy.rules.max_tool_calls),
             watcher_state=turn.hold.cached.watcher_state,
             senders=set(journal.state.get("senders", ())),

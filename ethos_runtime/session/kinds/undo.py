@@ -8,10 +8,10 @@ from attrs import evolve
 
 from ...errors import EthosError
 from ...store import RecordKind, Store, StoredRecord
-from ...store.shared import wrong_tenant
+from ...store.rules import wrong_tenant
 from ...threads import in_thread
 from ...tools import Policy, ToolContext
-from ...tools.confinement import Workspace
+from ...tools.files.confinement import Workspace
 from ...tools.scope import Scope
 from ...workspace.arguments import counted, first_few
 from ...workspace.changes.apply import uninterrupted

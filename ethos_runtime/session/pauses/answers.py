@@ -5,8 +5,8 @@ from typing import Any
 
 from attrs import field, frozen
 
+from ...checks import wrong_type
 from ...errors import Mistake, did_you_mean
-from ...mistakes import wrong_type
 from ...tools import Approval, ToolError, ToolResult
 from ...tools.result import as_result
 from .record import Pause

@@ -16,7 +16,7 @@ from ...events import Notice, PendingEvent
 from ...store import RecordKind, StoredRecord
 from ...threads import in_thread
 from ...tools import Policy, ToolError
-from ...tools.holding import HeldCall, Pending, Plan, defer
+from ...tools.held_calls import HeldCall, HeldCalls, Pending, defer
 from ...tools.preview import preview_args
 from ...tools.scope import Scope
 from ...workspace.changes.change import hashed_version_at
@@ -24,7 +24,7 @@ from ..options import for_storing
 from ..rights import Rights
 from ..turn.end import Paused
 from ..turn.state import RunningTurn
-from .record import Entry, Pause
+from .record import Pause, PauseEntry
 
 
 def paused(calls: Sequence[HeldCall], pending: Sequence[Pending]) -> Paused:
@@ -36,25 +36,25 @@ async def pausing(turn: RunningTurn, scope: Scope) -> AsyncIterator[None]:
     """Around a turn's work. Raises Paused if that returns with calls held."""
     try:
         yield
-        if not scope.plan.calls:
+        if not scope.held.calls:
             return
         if turn.parent:
-            _hand_to_parent(scope, turn.parent.scope.plan, turn.parent.call_id)
+            _hand_to_parent(scope, turn.parent.scope.held, turn.parent.call_id)
             pending = []
         else:
             pending = (await _store(turn, scope)).pending()
     except BaseException:
-        if scope.plan.calls:
-            _tell_of_dropped(turn, scope.plan.calls)
+        if scope.held.calls:
+            _tell_of_dropped(turn, scope.held.calls)
         raise
-    raise paused(scope.plan.calls, pending)
+    raise paused(scope.held.calls, pending)
 
 
-async def entries_for(turn: RunningTurn, plan: Plan, paused_turn: str) -> list[Entry]:
-    """Stores the bytes of the plan's files ahead of the pause, since a large batch holds up other sessions."""
-    entries = [Entry(call=call) for call in plan.calls]
+async def entries_for(turn: RunningTurn, held_calls: HeldCalls, paused_turn: str) -> list[PauseEntry]:
+    """Stores the bytes of the held calls' files ahead of the pause, since a large batch holds up other sessions."""
+    entries = [PauseEntry(call=call) for call in held_calls.calls]
     for entry in entries:
-        if content := plan.contents.get(entry.call.call_id):
+        if content := held_calls.contents.get(entry.call.call_id):
             entry.files_key = secrets.token_hex(8)
             record = StoredRecord(
                 session=turn.binding.session,
@@ -73,7 +73,7 @@ def expiry(turn: RunningTurn) -> datetime:
     return datetime.now(UTC) + timedelta(seconds=turn.services.config.limits.pause_timeout_s)
 
 
-def announce(turn: RunningTurn, pause: Pause, entries: Sequence[Entry]) -> None:
+def announce(turn: RunningTurn, pause: Pause, entries: Sequence[PauseEntry]) -> None:
     for call in (entry.call for entry in entries):
         turn.journal.emit(
             PendingEvent,
@@ -91,8 +91,8 @@ async def _store(turn: RunningTurn, scope: Scope) -> Pause:
     pause = Pause(
         session=scope.session,
         turn=turn.id,
-        entries=await entries_for(turn, scope.plan, turn.id),
-        digests=await digests_for(scope.plan.calls, scope.policy),
+        entries=await entries_for(turn, scope.held, turn.id),
+        digests=await digests_for(scope.held.calls, scope.policy),
         expires=expiry(turn),
         rights=Rights.of(scope),
         has_model=turn.hold.history is not None,
@@ -106,14 +106,14 @@ async def _store(turn: RunningTurn, scope: Scope) -> Pause:
     return pause
 
 
-def _hand_to_parent(child: Scope, plan: Plan, parent_id: str) -> None:
-    """A person answers the outermost turn, so a child's calls join its plan. They keep the child's rights."""
+def _hand_to_parent(child: Scope, held_calls: HeldCalls, parent_id: str) -> None:
+    """A person answers the outermost turn, so a child's calls join its own. They keep the child's rights."""
     rights = Rights.of(child).to_json()
-    for call in child.plan.calls:
+    for call in child.held.calls:
         call_id = f"{child.session.rpartition('/')[2]}/{call.call_id}"  # a child's ids are unique only in its session
-        plan.add(evolve(call, call_id=call_id, parent_id=parent_id, rights=call.rights or rights))
-        if call.call_id in child.plan.contents:
-            plan.contents[call_id] = child.plan.contents[call.call_id]
+        held_calls.add(evolve(call, call_id=call_id, parent_id=parent_id, rights=call.rights or rights))
+        if call.call_id in child.held.contents:
+            held_calls.contents[call_id] = child.held.contents[call.call_id]
 
 
 def _tell_of_dropped(turn: RunningTurn, calls: Sequence[HeldCall]) -> None:

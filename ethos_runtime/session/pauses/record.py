@@ -9,35 +9,35 @@ from typing import Any, Literal, Self
 import msgspec
 from attrs import define, evolve, field, frozen
 
+from ...checks import check_name, check_session_id
 from ...eventlog.journal import Journal
 from ...events.types import PendingOutcome
-from ...mistakes import check_name, check_session_id
 from ...store import RecordKind, Store, StoredRecord
 from ...store.contract import all_records
-from ...tools.holding import HeldCall, Pending
+from ...tools.held_calls import HeldCall, Pending
 from ..rights import Rights
 
 
 @frozen(kw_only=True)
-class Outcome:
+class HeldOutcome:
     """How a held call ended. `text` is its result, or why it has none."""
 
     kind: PendingOutcome
     text: str = ""
 
 
-DENIED = Outcome(kind="denied", text="The user said no.")
+DENIED = HeldOutcome(kind="denied", text="The user said no.")
 
 
 @define(kw_only=True)
-class Entry:
+class PauseEntry:
     """A held call, and how far it has come. It is `started` in the store before it runs, so it can never run twice."""
 
     call: HeldCall
     approved: bool = False
     by: str | None = None
     started: bool = False
-    outcome: Outcome | None = None
+    outcome: HeldOutcome | None = None
     # Whether the outcome is in the conversation.
     told: bool = False
     # The key of the record that has the bytes of its files.
@@ -60,7 +60,7 @@ class Pause:
     turn: str
     expires: datetime
     rights: Rights
-    entries: list[Entry] = field(factory=list)
+    entries: list[PauseEntry] = field(factory=list)
     # False for the pause of a single call, which has no conversation to go on with.
     has_model: bool
     # Whether the turn had `approve=defer`, and those of its other options that can be stored.
@@ -80,7 +80,7 @@ class Pause:
         return self.expires <= datetime.now(UTC)
 
     @property
-    def unsettled(self) -> list[Entry]:
+    def unsettled(self) -> list[PauseEntry]:
         return [entry for entry in self.entries if entry.outcome is None]
 
     def is_named(self, turn: str) -> bool:

@@ -17,15 +17,15 @@ from ...store import RecordKind
 from ...text import clip
 from ...tools import Approval, ToolError, ToolResult
 from ...tools.approval import filtered_answer
-from ...tools.dispatcher import NEVER_RAN
-from ...tools.guards import FromScript
-from ...tools.holding import PENDING, HeldCall, Plan, Released
+from ...tools.dispatch.dispatcher import NEVER_RAN
+from ...tools.dispatch.guards import FromScript
+from ...tools.held_calls import PENDING, HeldCall, HeldCalls, Released
 from ...tools.scope import Scope
 from ..rights import Rights
 from ..turn.state import RunningTurn
 from .answers import Matched
 from .pause import digests_for, entries_for, expiry, paths_changed_by
-from .record import DENIED, Entry, Outcome, Pause
+from .record import DENIED, HeldOutcome, Pause, PauseEntry
 from .report import EXPIRED, NOT_RUN, UNKNOWN, settle
 
 _SCRIPT_RESULT_CHARS = 4_000
@@ -43,7 +43,7 @@ class Release:
         # The images in the results, which the store's record does not keep.
         self.images: list[Image] = []
         # What the calls that ran have held in their turn.
-        self.newly_held: list[Entry] = []
+        self.newly_held: list[PauseEntry] = []
 
     async def run(self, answered_by: str | None) -> None:
         for entry in self._pause.unsettled:
@@ -73,7 +73,7 @@ class Release:
     async def _digests(self) -> dict[str, str | None]:
         return await digests_for((entry.call for entry in self._pause.unsettled), self._scope.policy)
 
-    async def _advance(self, entry: Entry, *, stopped: bool, blocked: bool) -> None:
+    async def _advance(self, entry: PauseEntry, *, stopped: bool, blocked: bool) -> None:
         """`stopped`: an earlier call has ended without running well. `blocked`: an earlier one is still to come."""
         call_id = entry.call.call_id
         approval = self._answers.approvals.get(call_id)
@@ -89,16 +89,16 @@ class Release:
         elif changed := self._conflicts.intersection(paths_changed_by(entry.call, self._scope.policy)):
             name = self._scope.policy.files.display(min(changed))
             conflict = ToolResult.failure("conflict", f"{name} changed while this call was held, so it was not run.")
-            settle(self._turn, entry, Outcome(kind="failed", text=conflict.text))
+            settle(self._turn, entry, HeldOutcome(kind="failed", text=conflict.text))
         else:
             await self._dispatch(entry, Released(reason=entry.call.reason))
 
-    async def _denial(self, approval: Approval) -> Outcome:
+    async def _denial(self, approval: Approval) -> HeldOutcome:
         words = approval.message and await filtered_answer(self._scope, str(approval.message))
         return evolve(DENIED, text=clip(self._scope.masker.mask(words), _DENIAL_CHARS)) if words else DENIED
 
-    async def _dispatch(self, entry: Entry, released: Released) -> None:
-        turn, call, plan = self._turn, entry.call, Plan()
+    async def _dispatch(self, entry: PauseEntry, released: Released) -> None:
+        turn, call, held_calls = self._turn, entry.call, HeldCalls()
         ended: list[ToolResult] = []
 
         def keep(result: ToolResult) -> None:
@@ -106,9 +106,9 @@ class Release:
             turn.released[call.call_id] = result.text
 
         try:
-            scope = evolve(await self._scope_for(call), plan=plan)
+            scope = evolve(await self._scope_for(call), held=held_calls)
         except EthosError as error:
-            return settle(turn, entry, Outcome(kind="failed", text=str(error)))
+            return settle(turn, entry, HeldOutcome(kind="failed", text=str(error)))
         try:
             entry.started = released.result is None
             self._pause.save(turn.journal)
@@ -126,13 +126,13 @@ class Release:
             else:
                 dispatch = turn.services.dispatcher.dispatch
                 await dispatch(scope, call.tool, call.args, call.call_id, origin, released=released, on_end=keep)
-            plan.put_in_order([call.call_id])
-            held_again = await entries_for(turn, plan, self._pause.turn)
+            held_calls.put_in_order([call.call_id])
+            held_again = await entries_for(turn, held_calls, self._pause.turn)
         except BaseException:
             if ended and ended[0] is NEVER_RAN:  # it stays approved, for the next resume
                 entry.started = False
             elif entry.started:
-                settle(turn, entry, self._outcome_of(call, ended[0]) if ended and not plan.calls else UNKNOWN)
+                settle(turn, entry, self._outcome_of(call, ended[0]) if ended and not held_calls.calls else UNKNOWN)
             raise
 
         self.newly_held += held_again
@@ -145,7 +145,7 @@ class Release:
             self._insert_after(entry, held_again, call.rights)
         return None
 
-    def _insert_after(self, entry: Entry, held: list[Entry], rights: dict[str, Any] | None) -> None:
+    def _insert_after(self, entry: PauseEntry, held: list[PauseEntry], rights: dict[str, Any] | None) -> None:
         """An approved script or delegation has held calls that nobody has seen, which makes this a new pause.
 
         It takes this turn's id, so that an answer which is sent twice cannot approve them.
@@ -159,7 +159,7 @@ class Release:
         pause.turn, pause.resumed_in, pause.expires = self._turn.id, [], expiry(self._turn)
         pause.save(self._turn.journal)
 
-    def _outcome_of(self, call: HeldCall, result: ToolResult) -> Outcome:
+    def _outcome_of(self, call: HeldCall, result: ToolResult) -> HeldOutcome:
         text = result.text.replace("\0", "\ufffd")
         if call.number is None:
             self.images += result.images
@@ -168,8 +168,8 @@ class Release:
         if result.code == "interrupted":
             return UNKNOWN
         if result.code == "timeout":  # it may have done its work before it was stopped
-            return Outcome(kind="unknown", text=text)
-        return Outcome(kind="failed" if result.is_error and result.code != PENDING else "ran", text=text)
+            return HeldOutcome(kind="unknown", text=text)
+        return HeldOutcome(kind="failed" if result.is_error and result.code != PENDING else "ran", text=text)
 
     async def _scope_for(self, call: HeldCall) -> Scope:
         """A delegated turn's call runs under that turn's rights and this one's, as it would have then."""
@@ -185,7 +185,7 @@ class Release:
         )
         return evolve(scope, policy=policy, personality=personality, depth=scope.depth + 1)
 
-    async def _apply_files(self, scope: Scope, entry: Entry, origin: FromScript) -> ToolResult:
+    async def _apply_files(self, scope: Scope, entry: PauseEntry, origin: FromScript) -> ToolResult:
         from ...workspace.view.holding import apply_held  # a runtime that runs no script never loads it
 
         content = b""

@@ -15,11 +15,13 @@ from ...events.types import PendingOutcome
 from ...providers import Message, Text
 from ...text import clip, to_json
 from ..turn.state import RunningTurn
-from .record import Entry, Outcome, read_pauses
+from .record import HeldOutcome, PauseEntry, read_pauses
 
-UNKNOWN = Outcome(kind="unknown", text="It was cut off while it ran. Check whether it took effect before repeating it.")
-NOT_RUN = Outcome(kind="not_run", text="An earlier held call was denied, failed or has an unknown outcome.")
-EXPIRED = Outcome(kind="expired", text="No answer came in time, which counts as a denial.")
+UNKNOWN = HeldOutcome(
+    kind="unknown", text="It was cut off while it ran. Check whether it took effect before repeating it."
+)
+NOT_RUN = HeldOutcome(kind="not_run", text="An earlier held call was denied, failed or has an unknown outcome.")
+EXPIRED = HeldOutcome(kind="expired", text="No answer came in time, which counts as a denial.")
 
 _WORDS: dict[PendingOutcome, str] = {
     "ran": "ran",
@@ -40,7 +42,7 @@ _LEAST_RESULT_CHARS = 80
 _FAILURE_CHARS = 1_000
 
 
-def settle(turn: RunningTurn, entry: Entry, outcome: Outcome) -> None:
+def settle(turn: RunningTurn, entry: PauseEntry, outcome: HeldOutcome) -> None:
     """Give the entry its outcome. It will not run now, so only the start of its arguments is still needed."""
     call = entry.call
     shown = call.args if call.files is None else {"paths": [file["path"] for file in call.files]}
@@ -50,7 +52,7 @@ def settle(turn: RunningTurn, entry: Entry, outcome: Outcome) -> None:
     turn.journal.emit(PendingEnd, call_id=call.call_id, tool=call.tool, outcome=outcome.kind, by=entry.by)
 
 
-def report(entries: Sequence[Entry], still_held: int) -> str:
+def report(entries: Sequence[PauseEntry], still_held: int) -> str:
     """A line for each call, which names its arguments, since the history that made it may have been summed up."""
     lines = [f"In all: {_totals(entries)}."]
     share = max(_LEAST_RESULT_CHARS, _SCRIPT_RESULT_CHARS // len(entries))
@@ -68,7 +70,7 @@ def report(entries: Sequence[Entry], still_held: int) -> str:
     return "\n".join(lines)
 
 
-def warn_of_shortfalls(turn: RunningTurn, entries: Sequence[Entry]) -> None:
+def warn_of_shortfalls(turn: RunningTurn, entries: Sequence[PauseEntry]) -> None:
     """The user hears of these whatever the model goes on to say. A denial alone is no news to them."""
     if any(entry.outcome and entry.outcome.kind not in ("ran", "denied") for entry in entries):
         unknown = [f"{entry.call.tool} ({entry.call.call_id})" for entry in entries if _kind(entry) == "unknown"]
@@ -104,9 +106,9 @@ def lasting_note(ended: Sequence[tuple[str, str, PendingOutcome]], *remarks: str
     return Message(role="user", origin="runtime", parts=(Text(text="\n".join([HEADING, *lines, *remarks])),))
 
 
-def _kind(entry: Entry) -> PendingOutcome:
+def _kind(entry: PauseEntry) -> PendingOutcome:
     return entry.outcome.kind if entry.outcome else "unknown"
 
 
-def _totals(entries: Sequence[Entry]) -> str:
+def _totals(entries: Sequence[PauseEntry]) -> str:
     return ", ".join(f"{number} {_WORDS[kind]}" for kind, number in Counter(map(_kind, entries)).items())

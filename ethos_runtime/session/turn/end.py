@@ -14,7 +14,7 @@ from ...events import Event, Status, TurnEnd, UsageEvent
 from ...masking import Masker
 from ...providers import Usage
 from ...store import StoreError
-from ...tools.holding import Pending
+from ...tools.held_calls import Pending
 from ...tools.turn_result import TurnResult
 
 log = logging.getLogger("ethos_runtime")

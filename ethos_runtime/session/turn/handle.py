@@ -6,10 +6,10 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any, Generic, cast
 
+from ...checks import check_loop
 from ...concurrency import settle
 from ...errors import EthosError
 from ...events import AnyEvent, Audience, audiences_within
-from ...mistakes import check_loop
 from ...tools.turn_result import Output, TurnResult
 from .end import Cancelled
 from .state import RunningTurn

@@ -16,7 +16,7 @@ from ...providers import Message, Text
 from ...store import Lease, Signal, Store
 from ...tools import Approval
 from ...tools.middleware import Filtered, MiddlewareChain, TurnContext
-from ...tools.scope import Shared
+from ...tools.scope import SharedState
 from .end import Cancelled, not_stored
 
 _MAX_UNREAD_STEERS = 100
@@ -48,7 +48,7 @@ class Inbox:
         # Whether a steer must come from the turn's own sender, whose rights it would run with.
         self.sender_only = False
         # Set once the turn has a scope, whose calls may then wait for answers.
-        self.shared: Shared | None = None
+        self.shared: SharedState | None = None
         # Each with its id.
         self._steers: list[tuple[Message, str | None]] = []
         # Steers that wait for middleware, and the task that takes them through it in order.

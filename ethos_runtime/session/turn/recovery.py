@@ -12,7 +12,7 @@ from ...agent.model_view import reply_message
 from ...concurrency import stop
 from ...events import Answer, ApprovalRequest, ApprovalResult, Event, Question, ToolEnd, ToolStart, TurnEnd, TurnStart
 from ...store import Batch, Lease, Store, StoreError
-from ...tools.dispatcher import INTERRUPTED, NEVER_RAN
+from ...tools.dispatch.dispatcher import INTERRUPTED, NEVER_RAN
 from ..kept_changes import erase_for_others
 
 _CUT_OFF = "The turn was cut off: its process died, or could no longer write to the session."

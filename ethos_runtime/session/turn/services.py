@@ -6,19 +6,19 @@ from pathlib import Path
 from attrs import frozen
 
 from ...agent.requests import RequestLog
+from ...checks import wrong_type
 from ...config import Config
 from ...errors import ConfigError
 from ...events import Sink
 from ...masking import Masker, Secret
-from ...mistakes import wrong_type
-from ...personality.loading import Personalities
+from ...personality.loader import Personalities
 from ...personality.model import Personality
 from ...providers import Provider
 from ...providers.models import Model, Models
 from ...sandbox.choice import SandboxChoice
 from ...store import Store
 from ...tools import ContextContributor
-from ...tools.dispatcher import Dispatcher
+from ...tools.dispatch.dispatcher import Dispatcher
 from ...tools.middleware import MiddlewareChain
 from ..policy import PolicyMaker
 from .cache import SessionCache

@@ -31,7 +31,7 @@ from ...events import TurnStart
 from ...masking import Masker
 from ...providers.messages import Origin
 from ...providers.models import Model
-from ...tools.attached import AttachmentCopy
+from ...tools.files.attachments import AttachmentCopy
 from ...tools.middleware import TurnContext
 from ...tools.scope import ChildTask, Scope
 from ...tools.turn_result import TurnResult

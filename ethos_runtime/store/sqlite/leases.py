@@ -9,7 +9,7 @@ from contextlib import suppress
 from sqlite3 import Connection
 
 from ..contract import Lease, Signal
-from ..shared import wrong_tenant
+from ..rules import wrong_tenant
 from .rows import encode
 
 LEASE_SECONDS = 6.0

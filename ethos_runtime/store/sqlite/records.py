@@ -9,7 +9,7 @@ from typing import Any
 from ..contract import Batch
 from ..kinds import kinds_with
 from ..records import StoredRecord, new_version
-from ..shared import in_utc, record_json, wrong_tenant
+from ..rules import in_utc, record_json, wrong_tenant
 
 _EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
 _COLUMNS = "session, kind, key, tenant, turn, sender, quotes_others, due, written, version, data, length(blob)"

@@ -14,7 +14,7 @@ from ...providers import Message, message_from_dict, message_to_dict
 from ...text import valid_unicode
 from ..contract import Batch, NoteKey, NotePiece, SessionInfo
 from ..erasure import revise_note
-from ..shared import lease_lost
+from ..rules import lease_lost
 from . import records
 
 _HEAD = "SELECT max(position, coalesce((SELECT max(id) FROM events), 0)) FROM log_floor"

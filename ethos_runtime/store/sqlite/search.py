@@ -11,7 +11,7 @@ from sqlite3 import Connection
 from ...providers import Message, message_from_dict
 from ..contract import SearchHit
 from ..kinds import RecordKind
-from ..shared import search_words
+from ..rules import search_words
 
 _MESSAGES_PER_JOB = 200
 # Rewound messages stay in the index, and are left out here.

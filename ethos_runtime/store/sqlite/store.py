@@ -27,10 +27,10 @@ from ..contract import (
 )
 from ..pruning import Pruning
 from ..records import StoredRecord
-from ..shared import in_utc, lease_lost, position_of, search_words
-from . import erasing, leases, pruning, queries, records, rows, search, transfer
+from ..rules import in_utc, lease_lost, position_of, search_words
+from . import erasure, leases, pruner, queries, records, rows, search, transfer
 from .reserve import Reserve
-from .scrubbing import Scrubber, try_to_empty_log
+from .scrubber import Scrubber, try_to_empty_log
 from .watch import POLL_SECONDS, Watch
 from .worker import Worker
 
@@ -186,11 +186,11 @@ class SqliteStore:
 
     async def delete_session(self, session: str) -> bool:
         with self._room_to_remove():
-            return await self._scrub_after(self._writer.write(erasing.delete_session, session))
+            return await self._scrub_after(self._writer.write(erasure.delete_session, session))
 
     async def forget_sender(self, sender: str, *, tenant: str | None = None) -> list[str]:
         with self._room_to_remove():
-            return await self._scrub_after(self._writer.write(erasing.forget_sender, sender, tenant))
+            return await self._scrub_after(self._writer.write(erasure.forget_sender, sender, tenant))
 
     def dump(self) -> AsyncIterator[Record]:
         return transfer.dump(Worker(self.path))
@@ -228,10 +228,10 @@ class SqliteStore:
     async def prune(
         self, older_than: timedelta, *, sinks: Collection[str] = (), ignore_sinks: Collection[str] = ()
     ) -> PruneReport:
-        run = Pruning(older_than, await self._scanner.run(pruning.sink_states), sinks, ignore_sinks)
-        if sessions := await self._scanner.run(pruning.old_sessions, run.before):
+        run = Pruning(older_than, await self._scanner.run(pruner.sink_states), sinks, ignore_sinks)
+        if sessions := await self._scanner.run(pruner.old_sessions, run.before):
             with self._room_to_remove():
-                too_large = await pruning.Pruner(self._writer, self._scanner, self._watch.holder, run).prune(sessions)
+                too_large = await pruner.Pruner(self._writer, self._scanner, self._watch.holder, run).prune(sessions)
                 if (report := run.report()).events or report.records:
                     try:
                         await self._scrub_after(self._writer.run(rows.head))

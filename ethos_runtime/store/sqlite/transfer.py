@@ -12,7 +12,7 @@ from ...providers import message_from_dict
 from ..contract import Batch, DumpHeader, MessageRecord, NoteKey, NotePiece, Record, SessionRecord
 from ..dumps import checked_dump
 from ..records import StoredRecord
-from ..shared import not_empty, position_of
+from ..rules import not_empty, position_of
 from . import leases, rows
 from . import records as record_rows
 from .worker import Worker

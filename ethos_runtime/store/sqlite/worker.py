@@ -9,9 +9,9 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
+from ...checks import check_loop
 from ...concurrency import settle
 from ...errors import describe
-from ...mistakes import check_loop
 from ..contract import StoreError, StoreFull
 from .schema import connect
 

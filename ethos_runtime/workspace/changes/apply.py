@@ -10,8 +10,8 @@ from ...concurrency import settle
 from ...masking import MASK
 from ...threads import in_thread
 from ...tools import ToolError
-from ...tools.confinement import os_errors
 from ...tools.context import confirm, scope_of, wait_on_loop
+from ...tools.files.confinement import os_errors
 from ..arguments import Context, draft_of, first_few
 from ..content import read_bytes
 from .change import FOLDER, HASHED_BYTES, Change, digest_of, version_with

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from ...concurrency import settle
 from ...errors import describe
 from ...threads import in_thread
-from ...tools.change_log import ChangeLog
+from ...tools.files.change_log import ChangeLog
 from ..arguments import Context
 from .change import FOLDER, Version, hashed_version_at, holds
 from .commit import copy_whole

@@ -12,7 +12,7 @@ from functools import partial
 from typing import NamedTuple
 
 from ...tools import ToolError
-from ...tools.confinement import os_errors
+from ...tools.files.confinement import os_errors
 from ..arguments import first_few
 from ..descriptors import opened
 from . import disk

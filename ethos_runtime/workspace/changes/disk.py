@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 
-from ...tools.confinement import TEMP_PREFIX
+from ...tools.files.confinement import TEMP_PREFIX
 from ..descriptors import opened
 from .change import Attributes
 from .names import folded

@@ -8,7 +8,7 @@ from collections.abc import Container, Iterable
 from functools import cached_property
 from typing import NamedTuple
 
-from ...tools.confinement import Entry, Workspace
+from ...tools.files.confinement import Entry, Workspace
 from ..descriptors import opened_stream
 from .change import FOLDER, Change, Conflict, Version, holds, version_at, with_parents
 from .disk import give_mode

@@ -8,7 +8,7 @@ from functools import partial
 from attrs import define
 
 from ...errors import EthosError
-from ...tools.confinement import Workspace, within
+from ...tools.files.confinement import Workspace, within
 from ..arguments import first_few
 from . import disk
 from .change import FOLDER, Attributes, Change, Version, digest_of, hashed_version_at, holds, version_at, version_with

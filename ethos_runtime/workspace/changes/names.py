@@ -4,7 +4,7 @@ import os
 import unicodedata
 from collections.abc import Container
 
-from ...tools.confinement import real_path
+from ...tools.files.confinement import real_path
 
 
 class Names:

@@ -14,7 +14,7 @@ from typing import Self
 import msgspec
 
 from ...tools import ToolError
-from ...tools.confinement import Workspace, os_errors, within
+from ...tools.files.confinement import Workspace, os_errors, within
 from . import disk
 from .change import FOLDER, Attributes, Conflict, Version, holds, version_at
 from .names import folded

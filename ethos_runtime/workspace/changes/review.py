@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...tools import ToolError
-from ...tools.confinement import Workspace, within
+from ...tools.files.confinement import Workspace, within
 from ..arguments import counted
 from ..content import is_binary, read_bytes
 from ..diffs import unified_diff

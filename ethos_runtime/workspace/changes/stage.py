@@ -20,7 +20,7 @@ from typing import Self
 import msgspec
 
 from ...tools import ToolError
-from ...tools.confinement import TEMP_PREFIX, within
+from ...tools.files.confinement import TEMP_PREFIX, within
 from ..arguments import counted, first_few
 from . import disk
 from .change import FOLDER, Conflict, holds, version_at

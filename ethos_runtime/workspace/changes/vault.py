@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from ...tools.confinement import CHANGES_FOLDER, STATE_DIRECTORY, Workspace
+from ...tools.files.confinement import CHANGES_FOLDER, STATE_DIRECTORY, Workspace
 
 MAX_COMMITS = 10_000
 MAX_DAYS = 30

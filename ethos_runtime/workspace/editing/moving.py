@@ -4,7 +4,7 @@ import os
 from typing import TypedDict
 
 from ...tools import ToolError, ToolResult, tool
-from ...tools.confinement import refuse_link
+from ...tools.files.confinement import refuse_link
 from ..arguments import Context, readable
 from ..changes.change import Change, Version
 from .approval import touches_git

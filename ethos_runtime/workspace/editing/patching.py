@@ -11,7 +11,7 @@ from ...tools.effects import NamedPath
 from ..arguments import Context, counted, readable
 from ..changes.change import Change, Version
 from ..content import count_lines
-from ..syntax.parsing import syntax_warnings
+from ..syntax.parser import syntax_warnings
 from .approval import touches_git
 from .rewriting import encode_edited, load_for_editing
 from .targets import apply, as_loaded, editable, found_at, locked, names_for, require_file

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple, NotRequired, TypedDict
 
 from ...tools import ToolError, ToolResult, tool
-from ...tools.confinement import os_errors, refuse_link
+from ...tools.files.confinement import os_errors, refuse_link
 from ..arguments import Context, counted, existing, noted, require_size
 from ..changes.change import Change
 from ..content import TextFile, with_lf
 from ..diffs import unified_diff
 from ..search.findings import Skipped, SkippedPath
-from ..syntax.parsing import syntax_warnings
+from ..syntax.parser import syntax_warnings
 from .approval import touches_git
 from .rewriting import MAX_EDITED_CHARS, Endings, Splice, encode_edited
 from .targets import apply, as_loaded, editable, locked, names_for

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from weakref import WeakValueDictionary
 
 from ...tools import ToolError
-from ...tools.confinement import os_errors, refuse_link
+from ...tools.files.confinement import os_errors, refuse_link
 from ..arguments import Context, draft_of, readable, refuse_lookalike
 from ..changes.change import Change, Version, version_at, version_with
 from ..changes.names import Names, folded

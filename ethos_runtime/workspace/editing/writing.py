@@ -12,7 +12,7 @@ from ..changes.change import Change
 from ..content import BOM, with_lf
 from ..diffs import unified_diff
 from ..lookalikes import spelled_out
-from ..syntax.parsing import syntax_warnings
+from ..syntax.parser import syntax_warnings
 from .approval import touches_git
 from .rewriting import MAX_EDITED_CHARS, Endings, encode_edited, load_for_editing
 from .targets import apply, as_loaded, editable, file_at, locked, writable

@@ -66,7 +66,7 @@ class Match(TypedDict):
     truncated: NotRequired[bool]
 
 
-class Found(TypedDict):
+class GrepResult(TypedDict):
     paths: list[str]
     matches: NotRequired[list[Match]]
     counts: NotRequired[dict[str, int]]

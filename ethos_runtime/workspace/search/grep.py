@@ -2,10 +2,10 @@
 
 from ...tools import ToolResult, tool
 from ..arguments import Context, Count, existing
-from .findings import Found, Mode
+from .findings import GrepResult, Mode
 
 
-@tool(toolset="file", read_only=True, bounds_itself=True, data=Found)
+@tool(toolset="file", read_only=True, bounds_itself=True, data=GrepResult)
 def grep(
     ctx: Context,
     pattern: str,

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from ...tools import ToolError
-from ...tools.confinement import STATE_DIRECTORY, TEMP_PREFIX
+from ...tools.files.confinement import STATE_DIRECTORY, TEMP_PREFIX
 from ..content import load_text, split_lines
 from .globs import Matcher, Rule
 

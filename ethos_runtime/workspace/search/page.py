@@ -8,7 +8,7 @@ from ...text import bound_bytes, head_bytes
 from ...tools import ToolResult
 from ..arguments import Context, counted
 from ..content import split_lines
-from .findings import Found, Match, Mode, Skipped
+from .findings import GrepResult, Match, Mode, Skipped
 from .lines import Span
 from .regexes import Regex
 
@@ -120,7 +120,7 @@ class Page:
 
     def result(self, why_not_searched: str | None, skipped: Skipped) -> ToolResult:
         more = not self.stopped and self._end < self._total
-        data = Found(
+        data = GrepResult(
             paths=list(self._counts),
             total=None if self.stopped else self._total,
             next_offset=self._end if more else None,

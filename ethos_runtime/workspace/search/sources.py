@@ -9,7 +9,7 @@ from operator import attrgetter
 
 from ...text import valid_unicode
 from ...tools import ToolError
-from ...tools.confinement import as_relative
+from ...tools.files.confinement import as_relative
 from ..arguments import Context
 from ..content import SNIFFED_BYTES, TextFile, load_text, read_bytes, with_lf
 from ..lookalikes import may_have_lookalikes, text_hint

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...text import valid_unicode
-from ...tools.attached import ATTACHMENTS_DIRECTORY
-from ...tools.confinement import STATE_DIRECTORY, Entry, as_relative, real_path, within
+from ...tools.files.attachments import ATTACHMENTS_DIRECTORY
+from ...tools.files.confinement import STATE_DIRECTORY, Entry, as_relative, real_path, within
 from ..arguments import Context, may_read
 from .findings import Skipped
 from .globs import Matcher

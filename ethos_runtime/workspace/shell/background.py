@@ -19,9 +19,9 @@ from typing import Any
 
 from ...text import clip, to_json
 from ...tools import ToolError
-from ...tools.confinement import Workspace
+from ...tools.files.confinement import Workspace
 from ..content import read_bytes
-from .launching import Launch, signal_group
+from .launch import Launch, signal_group
 from .state import state_folder
 
 _ID = r"mon_[0-9a-f]{8}"

@@ -8,10 +8,10 @@ from typing import TypedDict
 
 from ...threads import in_thread
 from ...tools import ToolError, tool
-from ...tools.confinement import os_errors
+from ...tools.files.confinement import os_errors
 from ..arguments import Context, Count
 from .foreground import Capture, run_to_end
-from .launching import SHELL, escaped_size, naming_the_shell, working_folder
+from .launch import SHELL, escaped_size, naming_the_shell, working_folder
 from .state import spill
 
 _MIN_CAPTURE_BYTES = 8 * 1024 * 1024

@@ -10,7 +10,7 @@ from ...concurrency import settle
 from ...threads import in_thread
 from ...tools.context import scope_of
 from ..arguments import Context
-from .launching import Launch, host_launch, is_confined, signal_group
+from .launch import Launch, host_launch, is_confined, signal_group
 
 _DRAIN_SECONDS = 0.1
 

@@ -10,7 +10,7 @@ from attrs import frozen
 from ...threads import in_thread
 from ...tools import ToolContext, ToolError
 from .foreground import Capture, run_to_end
-from .launching import working_folder
+from .launch import working_folder
 from .state import spill
 
 # A test run names its first error early and sums up at the end.

@@ -9,11 +9,11 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from ...tools import ToolError, tool
-from ...tools.confinement import os_errors
+from ...tools.files.confinement import os_errors
 from ..arguments import Context, Count
 from ..content import split_lines, with_lf
 from ..editing.targets import locked
-from .launching import SHELL, escaped_size, host_launch, is_confined, naming_the_shell, working_folder
+from .launch import SHELL, escaped_size, host_launch, is_confined, naming_the_shell, working_folder
 
 if TYPE_CHECKING:
     from ..search.regexes import Regex

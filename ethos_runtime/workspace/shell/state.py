@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...tools import ToolError
-from ...tools.confinement import Workspace, os_errors, tenant_folder
+from ...tools.files.confinement import Workspace, os_errors, tenant_folder
 
 _SPILL_SECONDS = 24 * 3600
 

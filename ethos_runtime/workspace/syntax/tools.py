@@ -9,7 +9,7 @@ from ...tools import ToolError, ToolResult, tool
 from ..arguments import Context, counted, existing
 from ..content import count_lines, load_text
 from .languages import BY_EXTENSION, DECLARATIONS
-from .parsing import Problem, language_of, parse, problems
+from .parser import Problem, language_of, parse, problems
 
 if TYPE_CHECKING:
     from tree_sitter import Node

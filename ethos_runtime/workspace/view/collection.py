@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
 from ...tools import ToolError
-from ...tools.confinement import Workspace, os_errors, refuse_link
+from ...tools.files.confinement import Workspace, os_errors, refuse_link
 from ..changes.change import FOLDER, Change, Conflict, Version, digest_of, version_at
 from ..changes.draft import Draft
 from ..changes.names import Names, folded

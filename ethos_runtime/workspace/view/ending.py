@@ -7,9 +7,9 @@ from typing import Any
 
 from ...script.view import ViewOrder
 from ...tools import ToolCall, ToolContext, ToolError
-from ...tools.confinement import os_errors
-from ...tools.guards import describe_call
-from ...tools.holding import MustWait
+from ...tools.dispatch.guards import describe_call
+from ...tools.files.confinement import os_errors
+from ...tools.held_calls import MustWait
 from ...tools.stopwatch import Stopwatch
 from ..arguments import Context, first_few
 from ..changes.change import Change, Conflict

@@ -10,7 +10,7 @@ from itertools import accumulate
 from typing import Literal, NamedTuple
 
 from ...tools import ToolError
-from ...tools.confinement import Workspace, as_relative, real_path, within
+from ...tools.files.confinement import Workspace, as_relative, real_path, within
 from ..arguments import Context, readable
 from ..changes.change import Version, version_of
 from ..changes.names import Names

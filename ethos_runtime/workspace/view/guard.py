@@ -11,9 +11,9 @@ from ...events.types import FileAccess, FileAction
 from ...text import valid_unicode
 from ...threads import in_thread
 from ...tools import Tool, ToolCall, ToolError, ToolResult
-from ...tools.confinement import os_errors
-from ...tools.guards import FromScript, Guards
-from ...tools.holding import PENDING
+from ...tools.dispatch.guards import FromScript, Guards
+from ...tools.files.confinement import os_errors
+from ...tools.held_calls import PENDING
 from ...tools.scope import Scope
 from ..changes.change import FOLDER, Change, version_at
 from ..content import SNIFFED_BYTES, is_binary, read_bytes

@@ -16,10 +16,10 @@ import msgspec
 from ...text import to_json
 from ...threads import in_thread
 from ...tools import ToolContext, ToolError, ToolResult
-from ...tools.confinement import os_errors
 from ...tools.context import scope_of
-from ...tools.guards import FromScript, Guards
-from ...tools.holding import CANNOT_HOLD, HeldCall, require_store
+from ...tools.dispatch.guards import FromScript, Guards
+from ...tools.files.confinement import os_errors
+from ...tools.held_calls import CANNOT_HOLD, HeldCall, require_store
 from ...tools.scope import Scope
 from ..arguments import Context
 from ..changes.apply import commit_in_turn, uninterrupted
@@ -66,12 +66,12 @@ async def hold_changes(ctx: Context, draft: Draft, reasons: Sequence[str]) -> No
         args_json=json.dumps({"changes": shown}),
         reason=scope.masker.mask("; ".join(reasons[:5])),
         parent_id=parent_id,
-        number=1 + max((call.number or 0 for call in scope.plan.made_by(parent_id)), default=0),
+        number=1 + max((call.number or 0 for call in scope.held.made_by(parent_id)), default=0),
         in_line=True,
         files=msgspec.to_builtins(held),
     )
-    scope.plan.add(call)
-    scope.plan.contents[call.call_id] = content
+    scope.held.add(call)
+    scope.held.contents[call.call_id] = content
 
 
 async def apply_held(scope: Scope, guards: Guards, origin: FromScript, call: HeldCall, content: bytes) -> ToolResult:

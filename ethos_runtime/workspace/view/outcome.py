@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ...tools.confinement import Workspace
+from ...tools.files.confinement import Workspace
 from ..arguments import first_few
 from ..changes.change import FOLDER, Change, Version
 from ..changes.plan import Step

@@ -13,7 +13,7 @@ from attrs import evolve
 
 from ...threads import in_thread
 from ...tools import ToolCall, ToolError, ToolResult
-from ...tools.confinement import within
+from ...tools.files.confinement import within
 from ..arguments import Context, readable
 from ..changes.change import Version
 from ..changes.draft import Draft

@@ -16,11 +16,11 @@ from ...sandbox import SandboxError
 from ...script.view import ViewOrder
 from ...threads import in_thread
 from ...tools import ToolCall, ToolContext, ToolError
-from ...tools.confinement import within
+from ...tools.files.confinement import within
 from ..arguments import counted
 from ..changes.draft import Draft
 from ..search.globs import is_literal
-from ..search.listing import glob
+from ..search.list_tools import glob
 from . import entries, limits
 from .ahead import Ahead, Kind
 from .ending import Ending

@@ -17,7 +17,7 @@ class Settings:
     timeout_s: float = field(default=300, validator=gt(0))
 
 
-class Reply(TypedDict):
+class Clarification(TypedDict):
     answer: str | None
     answered: bool
 
@@ -28,7 +28,7 @@ class Plugin:
         self._settings = settings
         return [self.clarify]
 
-    @tool(toolset="clarify", read_only=True, timeout=math.inf, data=Reply)
+    @tool(toolset="clarify", read_only=True, timeout=math.inf, data=Clarification)
     async def clarify(
         self,
         ctx: ToolContext[Any],
@@ -44,8 +44,8 @@ class Plugin:
         """
         answer = await ctx.clarify(question, options or (), timeout=self._settings.timeout_s)
         if answer and answer.strip():
-            return ToolResult(text=answer, data=Reply(answer=answer, answered=True))
+            return ToolResult(text=answer, data=Clarification(answer=answer, answered=True))
         advice = f"Go on with the default: {default}" if default else "Use your judgement, and say what you assumed."
         return ToolResult(
-            text=f"No answer came. {advice}", value=default or "", data=Reply(answer=default, answered=False)
+            text=f"No answer came. {advice}", value=default or "", data=Clarification(answer=default, answered=False)
         )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from ethos_runtime import Runtime, hookimpl
 
-from .importing.acceptance import Acceptance
+from .imports.acceptance import Acceptance
 from .settings import Settings
 
 if TYPE_CHECKING:

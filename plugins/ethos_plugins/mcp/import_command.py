@@ -11,8 +11,8 @@ from ethos_runtime import ConfigError
 from ethos_runtime.commands import note, say
 from ethos_runtime.config import find_home, load_config, structure
 
-from .importing.acceptance import Acceptance
-from .importing.reading import read_servers
+from .imports.acceptance import Acceptance
+from .imports.reader import read_servers
 from .server_settings import ServerSettings
 from .settings import Settings
 
@@ -26,7 +26,7 @@ _config_option = click.option("--config", metavar="FILE", help="Default: $ETHOS_
 @_config_option
 def import_servers(path: Path, config: str | None) -> None:
     """Copy the servers in another client's JSON settings into ethos.toml. None is started."""
-    from .importing.copying import append_servers
+    from .imports.writer import append_servers
 
     home = find_home(None)
     settings, config_path = load_config(config, home)

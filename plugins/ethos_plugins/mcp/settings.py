@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from attrs import field, frozen
 
-from .importing.reading import ServersFile, read_servers
+from .imports.reader import ServersFile, read_servers
 from .server_settings import SERVER_NAME, ServerSettings
 
 

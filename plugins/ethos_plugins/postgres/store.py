@@ -27,7 +27,7 @@ from ethos_runtime.store import (
     revise_note,
 )
 
-from . import erasing, pruning, queries, records, rows, transfer
+from . import erasure, pruner, queries, records, rows, transfer
 from .database import Database, Fetch
 from .leases import Leases, lost
 from .listener import Listener
@@ -201,7 +201,7 @@ class PostgresStore:
 
         async def erase(fetch: Fetch) -> None:
             nonlocal was_listed  # a commit whose reply was lost leaves nothing for the next try to find
-            was_listed |= await erasing.delete_session(fetch, session)
+            was_listed |= await erasure.delete_session(fetch, session)
 
         await self._database.atomically(erase)
         return was_listed
@@ -210,7 +210,7 @@ class PostgresStore:
         sessions: list[str] = []
 
         async def erase(fetch: Fetch) -> None:
-            sessions.extend(await erasing.forget_sender(fetch, sender, tenant))
+            sessions.extend(await erasure.forget_sender(fetch, sender, tenant))
 
         await self._database.atomically(erase)
         return list(dict.fromkeys(sessions))
@@ -254,8 +254,8 @@ class PostgresStore:
     async def prune(
         self, older_than: timedelta, *, sinks: Collection[str] = (), ignore_sinks: Collection[str] = ()
     ) -> PruneReport:
-        run = Pruning(older_than, await pruning.sink_states(self._fetch), sinks, ignore_sinks)
-        await pruning.prune(self._database, run, self._lease_seconds)
+        run = Pruning(older_than, await pruner.sink_states(self._fetch), sinks, ignore_sinks)
+        await pruner.prune(self._database, run, self._lease_seconds)
         return run.report()
 
     async def _pieces(self, key: NoteKey) -> list[NotePiece]:

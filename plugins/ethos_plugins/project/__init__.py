@@ -26,10 +26,10 @@ class ProjectContext:
         return policy.project_context and has_tool and policy.files.read_roots != ()
 
     async def stable_context(self, ctx: ToolContext[Any]) -> str:
-        from .rules import Rules
+        from .rules import ProjectRules
 
         opening = f"# Project\nYour working folder is {ctx.workspace}. Relative paths start there."
-        return "\n\n".join([opening, *Rules(ctx, self._limit).sections()])
+        return "\n\n".join([opening, *ProjectRules(ctx, self._limit).sections()])
 
 
 class Date:

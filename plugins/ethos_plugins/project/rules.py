@@ -29,7 +29,7 @@ _IMPORT = re.compile(r"(?<![^\s(])@([\w.~/-]+)")
 _PATH = re.compile(r"(?<![\w.~/:-])[\w./-]+")
 
 
-class Rules:
+class ProjectRules:
     """One turn's reading of the rules. Their texts share `limit` bytes, of which the nearest get the first pick."""
 
     def __init__(self, ctx: ToolContext[Any], limit: int) -> None:

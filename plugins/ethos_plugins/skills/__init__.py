@@ -45,7 +45,7 @@ class Skills:
         return "skill_view" in policy.builtin_tools
 
     async def stable_context(self, ctx: ToolContext[Any]) -> str | None:
-        from .listing import list_for_prompt
+        from .catalog import list_for_prompt
 
         return await list_for_prompt(ctx, self._library, self._settings.max_listing_bytes)
 
@@ -57,8 +57,8 @@ class Skills:
 
     @cached_property
     def _tools(self) -> list[Tool]:
-        from .saving import Saver
-        from .viewing import Viewer
+        from .save_tool import Saver
+        from .view_tool import Viewer
 
         tools = [Viewer(self._library).skill_view, Saver(self._library, self._settings.max_saved).skill_save]
         return [evolve(tool, skills=self._library) for tool in tools]

@@ -22,7 +22,7 @@ class BadDocument(ValueError):
 
 
 @frozen(kw_only=True)
-class Document:
+class SkillDocument:
     name: str
     # On one line.
     description: str
@@ -32,7 +32,7 @@ class Document:
     remarks: tuple[str, ...]
 
 
-def parse(text: str) -> Document:
+def parse(text: str) -> SkillDocument:
     """`text` has LF line endings and no byte-order mark."""
     if (found := _FRONT_MATTER.match(text)) is None:
         raise BadDocument("it has no front matter. Start it with `name:` and `description:` between two lines of ---")
@@ -41,7 +41,7 @@ def parse(text: str) -> Document:
     entries = _entries(found[1])
     if not (description := _value(entries.get("description", ""))):
         raise BadDocument("its front matter has no description. Add `description:`, and say when to use the skill")
-    return Document(
+    return SkillDocument(
         name=_value(entries.get("name", "")).partition(" #")[0],
         description=description,
         body=text[found.end() :].strip("\n"),

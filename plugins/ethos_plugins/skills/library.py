@@ -29,7 +29,7 @@ _MAX_DESCRIPTION_CHARS = 4_000
 
 
 @frozen
-class Found:
+class FoundSkills:
     """The usable skills by name, and a sentence for each thing that was skipped, hidden or ignored."""
 
     skills: dict[str, Skill] = field(factory=dict)
@@ -72,13 +72,13 @@ class Library:
         if "skill_save" in ctx.policy.builtin_tools:
             last_script.record(ctx, args, succeeded=succeeded)
 
-    async def find(self, policy: Policy, tenant: str | None) -> Found:
+    async def find(self, policy: Policy, tenant: str | None) -> FoundSkills:
         folders = [
             (source, folder)
             for source, folder in dict.fromkeys(self._folders(policy, tenant))
             if source == "plugin" or os.path.lexists(folder)
         ]
-        return await asyncio.to_thread(_search, folders, policy) if folders else Found()
+        return await asyncio.to_thread(_search, folders, policy) if folders else FoundSkills()
 
     def saved_folder(self, policy: Policy, tenant: str | None) -> Path:
         owner = "no-tenant" if tenant is None else _folder_name(tenant)
@@ -115,7 +115,7 @@ def _folder_name(owner: str) -> str:
     return f"{re.sub('[^A-Za-z0-9]+', '-', owner)[:32]}-{digest}"
 
 
-def _search(folders: Sequence[tuple[str, Path]], policy: Policy) -> Found:
+def _search(folders: Sequence[tuple[str, Path]], policy: Policy) -> FoundSkills:
     skills: dict[str, Skill] = {}
     problems: list[str] = []
     for source, parent in folders:
@@ -129,7 +129,7 @@ def _search(folders: Sequence[tuple[str, Path]], policy: Policy) -> Found:
                 problems += [f"In {folder}: {remark}." for remark in remarks]
             elif not _are_copies(first, skill):
                 problems.append(f"Skipped {folder}: {first.folder} has the same name, and hides it. Rename one.")
-    return Found(dict(sorted(skills.items())), problems)
+    return FoundSkills(dict(sorted(skills.items())), problems)
 
 
 def _are_copies(one: Skill, other: Skill) -> bool:
@@ -206,7 +206,7 @@ def _load(skill: Skill, policy: Policy) -> tuple[Skill, Sequence[str]]:
 
 
 @lru_cache(maxsize=10_000)
-def _read_head(path: str, stamp: object) -> document.Document | str:
+def _read_head(path: str, stamp: object) -> document.SkillDocument | str:
     """The file without its body, or why it cannot be used. `stamp` changes whenever the file does."""
     try:
         file = read_text(path, "SKILL.md", files.MAX_TEXT_BYTES)

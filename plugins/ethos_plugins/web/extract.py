@@ -8,7 +8,7 @@ from msgspec import Meta
 from ethos_runtime import ToolContext, ToolError, ToolResult, tool
 from ethos_runtime.tools import mark_untrusted
 
-from .reader import Reader
+from .reader import PageReader
 from .settings import Settings
 
 _PAGE_CHARS = 20_000
@@ -26,7 +26,7 @@ class Page(TypedDict):
 
 
 class WebExtract:
-    def __init__(self, settings: Settings, reader: Reader) -> None:
+    def __init__(self, settings: Settings, reader: PageReader) -> None:
         self._settings, self._reader = settings, reader
 
     @tool(toolset="web", read_only=True, data=Page)

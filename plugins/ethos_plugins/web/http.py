@@ -22,7 +22,7 @@ _PAGE_HEADERS = {"Accept": "text/html, text/markdown, text/plain;q=0.9, */*;q=0.
 
 
 @frozen(kw_only=True)
-class Response:
+class Download:
     url: str
     status: int
     media_type: str
@@ -32,7 +32,7 @@ class Response:
     truncated: bool
 
 
-async def get_page(address: str, rules: NetworkRules, settings: Settings) -> Response:
+async def get_page(address: str, rules: NetworkRules, settings: Settings) -> Download:
     """Follows redirects itself, so that every hop meets the network rules and the address rule."""
     url = parse_url(address)
     for _ in range(_MAX_REDIRECTS + 1):
@@ -60,7 +60,7 @@ def parse_url(address: str, base: URL | None = None) -> URL:
     raise ToolError("invalid_input", "That is not a web address. Give one that starts with http:// or https://.")
 
 
-async def _get_public(url: URL, settings: Settings) -> Response:
+async def _get_public(url: URL, settings: Settings) -> Download:
     host, refused = url.raw_host or "", []
 
     def open_socket(target: aiohttp.AddrInfoType) -> socket.socket:
@@ -88,7 +88,7 @@ async def send(
     *,
     json: Any = None,
     open_socket: Callable[[aiohttp.AddrInfoType], socket.socket] | None = None,
-) -> Response:
+) -> Download:
     """Each request has a connection of its own, with no cookies and no proxy. The caller sets the deadline."""
     try:
         async with (
@@ -101,7 +101,7 @@ async def send(
             body = bytearray()
             while len(body) <= max_bytes and (chunk := await response.content.read(65_536)):
                 body += chunk
-            return Response(
+            return Download(
                 url=str(url.with_user(None)),
                 status=response.status,
                 media_type=response.content_type if "Content-Type" in response.headers else "text/html",

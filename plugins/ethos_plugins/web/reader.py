@@ -12,7 +12,7 @@ from ethos_runtime import ToolError
 _WORKER = Path(__file__).with_name("worker.py")
 
 
-class Reader:
+class PageReader:
     """The worker starts at the first page and stays for the next. A cancel or a deadline kills it."""
 
     def __init__(self) -> None:

@@ -1,4 +1,4 @@
-"""The program that `Reader` runs. It answers one page at a time, and ends when its input does."""
+"""The program that `PageReader` runs. It answers one page at a time, and ends when its input does."""
 
 import json
 import signal

@@ -13,10 +13,10 @@ from ....sandbox.seccomp import seccomp_filter
 from ....text import clip
 from ....tools import ToolError
 from ...arguments import Context
-from ..launching import SHELL, UNATTENDED, Launch
+from ..launch import SHELL, UNATTENDED, Launch
 from . import toolchains
 from .layout import Layout
-from .scanning import GIT
+from .scan import GIT
 
 _ISOLATION = "--unshare-all --unshare-user --disable-userns --cap-drop ALL --die-with-parent --proc /proc --dev /dev"
 _SCRATCH_BYTES = 2 * 1024**3

@@ -12,11 +12,11 @@ from pathlib import Path, PurePath
 from typing import Literal
 
 from ....tools import ToolError
-from ....tools.confinement import STATE_DIRECTORY, within
+from ....tools.files.confinement import STATE_DIRECTORY, within
 from ...arguments import Context
 from ...content import read_bytes
 from ..state import state_folder
-from .scanning import GIT, closed_to_others, guarded_paths
+from .scan import GIT, closed_to_others, guarded_paths
 from .toolchains import toolchain_paths
 
 # "scratch" is an empty folder in memory, which ends with the command.

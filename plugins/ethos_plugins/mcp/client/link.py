@@ -25,7 +25,7 @@ _REMOTE_IDLE_SECONDS = 30
 Progress = Callable[[float, float | None, str | None], Awaitable[None]]
 
 
-class Link:
+class ServerLink:
     def __init__(self, name: str, settings: ServerSettings, home: Path) -> None:
         self.name, self.settings, self._home = name, settings, home
         self._loop = asyncio.get_running_loop()

@@ -18,7 +18,7 @@ from ..sdk import load_sdk
 from ..server_settings import ServerSettings
 
 if TYPE_CHECKING:
-    from .link import Link
+    from .link import ServerLink
 
 # A server that hangs at start would otherwise hold up every turn for its whole deadline.
 _REST_AFTER_HANG_SECONDS = 60
@@ -31,7 +31,7 @@ class ServerTools:
         self.name, self.prefix = name, f"mcp__{name}__"
         self.settings, self._home, self._accepted = settings, home, accepted
         self.notes: list[str] = []
-        self._link: Link | None = None
+        self._link: ServerLink | None = None
         self._listing: asyncio.Task[Sequence[Tool]] | None = None
         self._retry_at = 0.0
 
@@ -70,10 +70,10 @@ class ServerTools:
     async def _list(self) -> Sequence[Tool]:
         self.check_accepted()
         await load_sdk()
-        from .link import Link
+        from .link import ServerLink
         from .tools import wrap_tools
 
-        self._link = self._link or Link(self.name, self.settings, self._home)
+        self._link = self._link or ServerLink(self.name, self.settings, self._home)
         try:
             tools, self.notes = wrap_tools(self.prefix, await self._link.list_tools(), self._link)
         except ToolError as error:

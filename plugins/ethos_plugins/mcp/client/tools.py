@@ -12,7 +12,7 @@ from mcp import types
 
 from ethos_runtime import ConfigError, Tool, ToolContext, ToolResult
 
-from .link import Link, Progress
+from .link import Progress, ServerLink
 from .results import convert_result
 
 _MAX_NAME_CHARS = 64
@@ -20,7 +20,7 @@ _MAX_DESCRIPTION_CHARS = 10_000
 _SECONDS_BETWEEN_PROGRESS = 0.5
 
 
-def wrap_tools(prefix: str, listed: Sequence[types.Tool], link: Link) -> tuple[list[Tool], list[str]]:
+def wrap_tools(prefix: str, listed: Sequence[types.Tool], link: ServerLink) -> tuple[list[Tool], list[str]]:
     """The tools, and a sentence for each tool or setting that is not in effect."""
     tools, notes = {}, []
     for remote in listed:
@@ -47,7 +47,7 @@ def local_name(prefix: str, remote: str) -> str:
     return name[: _MAX_NAME_CHARS - len(mark)] + mark
 
 
-def _wrap(name: str, remote: types.Tool, link: Link) -> Tool:
+def _wrap(name: str, remote: types.Tool, link: ServerLink) -> Tool:
     async def call(ctx: ToolContext[Any], args: dict[str, Any]) -> ToolResult:
         return convert_result(await link.call(remote.name, args, _reporter(ctx)), ctx, f"MCP server {link.name}")
 

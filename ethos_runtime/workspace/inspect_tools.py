@@ -9,7 +9,7 @@ from typing import Literal, NotRequired, TypedDict
 from ..image import Image
 from ..text import valid_unicode
 from ..tools import ToolError, ToolResult, tool
-from ..tools.confinement import os_errors
+from ..tools.files.confinement import os_errors
 from .arguments import Context, existing
 from .content import is_binary, load_text, read_bytes
 from .diffs import unified_diff

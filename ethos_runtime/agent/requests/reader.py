@@ -6,9 +6,9 @@ from typing import Any
 
 from attrs import evolve
 
+from ...checks import check_name, wrong_type
 from ...errors import EthosError
 from ...masking import Masker
-from ...mistakes import check_name, wrong_type
 from ...providers import Message, Request, ToolSpec, message_from_dict
 from ...store import RecordKind, Store
 from .layout import SHARED_TOOLS, masked, settings_from_dict, unpack

@@ -13,10 +13,10 @@ from typing import NamedTuple, Protocol
 
 from attrs import field, frozen
 
-from ..config.workspace import WorkspaceOptions
-from ..text import valid_unicode
-from .attached import ATTACHMENTS_DIRECTORY, AttachmentCopy
-from .result import ToolError
+from ...config.workspace import WorkspaceOptions
+from ...text import valid_unicode
+from ..result import ToolError
+from .attachments import ATTACHMENTS_DIRECTORY, AttachmentCopy
 
 STATE_DIRECTORY = ".ethos-state"
 # In the state directory: the new and the old contents of files. No tool may look at them.

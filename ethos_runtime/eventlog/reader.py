@@ -7,13 +7,13 @@ from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterable
 from datetime import datetime
 from typing import Any
 
+from ..checks import check_name, check_session_id, check_since, wrong_type
 from ..concurrency import first_of
 from ..errors import ConfigError, did_you_mean
 from ..events.codec import EVENT_TYPES, is_plugin_type
 from ..events.types import Audience, Event, TextDelta, ThinkingDelta, audiences_within
-from ..mistakes import check_name, check_session_id, check_since, wrong_type
 from ..store import Store
-from .following import Interest, alert_for
+from .followers import Interest, alert_for
 
 _FIRST_PAGE_EVENTS = 16
 _MAX_PAGE_EVENTS = 500

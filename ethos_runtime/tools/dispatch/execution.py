@@ -5,21 +5,24 @@ import inspect
 import logging
 import math
 import traceback
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
 from contextlib import aclosing
 from typing import Any
 
 from attrs import evolve
 
-from ..concurrency import settle
-from ..errors import describe
-from ..threads import in_thread
-from .context import ToolContext
-from .definition import Tool
-from .holding import Deferred, MustWait
-from .result import ToolError, ToolResult, as_result
-from .returned import MAX_ITEMS, bounded
-from .stopwatch import Stopwatch
+from ...concurrency import settle
+from ...errors import describe
+from ...text import bound_bytes, clip, map_strings
+from ...threads import in_thread
+from ..context import ToolContext
+from ..definition import Tool
+from ..held_calls import Deferred, MustWait
+from ..json_values import MAX_ITEMS, bounded
+from ..result import ToolError, ToolResult, as_result
+from ..schema.arguments import UnknownKey, name_unknown
+from ..scope import Scope
+from ..stopwatch import Stopwatch
 
 # How long a tool gets to end once it has been told to. A thread may not be listening, so it gets less.
 _TASK_GRACE_SECONDS = 10
@@ -28,6 +31,8 @@ _THREAD_GRACE_SECONDS = 1
 _PAUSED_POLL_SECONDS = 0.25
 
 log = logging.getLogger("ethos_runtime")
+
+_ERROR_CHARS = 16_000
 
 
 async def execute(tool: Tool, context: ToolContext[Any], args: dict[str, Any], stopwatch: Stopwatch) -> ToolResult:
@@ -117,3 +122,37 @@ async def _interrupt(work: asyncio.Future[Any], context: ToolContext[Any]) -> bo
 def _drop_coroutine(thread: asyncio.Future[Any]) -> None:
     if not thread.exception() and inspect.iscoroutine(thread.result()):
         thread.result().close()
+
+
+def tell_of(ignored: Sequence[UnknownKey], result: ToolResult, scope: Scope) -> ToolResult:
+    """Name the ignored arguments. This follows the bound, which would cut the note off."""
+    if not ignored:
+        return result
+    note = scope.masker.mask(f"[{name_unknown(ignored)}: ignored.]")
+    meta = {**result.meta, "ignored_arguments": note}
+    if result.is_error:  # the envelope must stay JSON
+        failure = ToolResult.failure(result.code or "", f"{result.error} {note}", **(result.data or {}))
+        return evolve(result, text=failure.text, meta=meta)
+    return evolve(result, text=f"{result.text}\n{note}", meta=meta)
+
+
+def finish(result: ToolResult, tool: Tool | None, scope: Scope) -> ToolResult:
+    """Mask, then bound, what a model or a log will see. A script's `value` and `data` stay exact."""
+    mask, chars = scope.masker.mask, tool.max_result_chars if tool else None
+    limit = scope.policy.files.options.max_output_bytes
+    if result.is_error:
+        code, message = result.code or "execution_failed", mask(result.error or "")
+        details = map_strings(result.data, mask) if isinstance(result.data, dict) else {}
+        failure = ToolResult.failure(code, message, **details)
+        # The envelope must stay JSON, so it is the message that gets cut.
+        room = chars or min(limit, _ERROR_CHARS)
+        kept = room
+        while len(failure.text) > room and kept and not (tool and tool.bounds_itself and details):
+            failure, kept = ToolResult.failure(code, clip(message, kept)), kept * 3 // 4
+        return evolve(failure, meta=result.meta)
+    text = mask(result.text)
+    if chars:
+        text = clip(text, chars)
+    elif not (tool and tool.bounds_itself):
+        text = bound_bytes(text, limit)
+    return result if text == result.text else evolve(result, text=text)

@@ -17,24 +17,23 @@ from typing import Any
 
 from attrs import evolve, frozen
 
-from ..errors import Halt, describe, did_you_mean
-from ..events.types import PendingKind
-from ..text import clip
-from .arguments import UnknownKey, out_of_string
+from ...errors import Halt, describe, did_you_mean
+from ...events.types import PendingKind
+from ...text import clip
+from ..context import ToolContext
+from ..definition import Tool
+from ..held_calls import Deferred, MustWait, Released, hold, pending_result
+from ..order import Earlier
+from ..preview import preview_args
+from ..result import ToolError, ToolResult
+from ..schema.arguments import UnknownKey, out_of_string
+from ..scope import Scope
+from ..stopwatch import Stopwatch
+from ..watchers import ToolCall, Watchers, copy_of
 from .bulk import is_bulky, off_the_loop
 from .call_log import CallLog
-from .context import ToolContext
-from .definition import Tool
-from .execution import execute
-from .finishing import finish, tell_of
+from .execution import execute, finish, tell_of
 from .guards import Blocked, FromScript, Guards, blocking_on_failure, describe_call
-from .holding import Deferred, MustWait, Released, hold, pending_result
-from .ordering import Earlier
-from .preview import preview_args
-from .result import ToolError, ToolResult
-from .scope import Scope
-from .stopwatch import Stopwatch
-from .watchers import ToolCall, Watchers, copy_of
 
 INTERRUPTED = ToolResult.failure("interrupted", "The call was interrupted, outcome unknown.")
 NEVER_RAN = ToolResult.failure("interrupted", "The call was interrupted before it ran.")

@@ -7,16 +7,16 @@ from typing import Any
 
 from attrs import evolve, field, frozen
 
-from ..errors import Halt
-from .approval import seek_approval
-from .catalog import ALIASES
-from .definition import Tool
-from .holding import BEHIND, PENDING, MustWait, defer
-from .middleware import MiddlewareFailed
-from .result import ToolError, ToolResult
-from .scope import Scope
-from .stopwatch import Stopwatch
-from .watchers import ToolCall, Watchers
+from ...errors import Halt
+from ..approval import seek_approval
+from ..catalog import ALIASES
+from ..definition import Tool
+from ..held_calls import BEHIND, PENDING, MustWait, defer
+from ..middleware import MiddlewareFailed
+from ..result import ToolError, ToolResult
+from ..scope import Scope
+from ..stopwatch import Stopwatch
+from ..watchers import ToolCall, Watchers
 
 
 @frozen(kw_only=True)
@@ -82,7 +82,7 @@ class Guards:
         asks |= _built_in_asks(scope, tool, call)
         if approved:
             asks.clear()
-        elif (asks and scope.approve is defer) or scope.plan.keeps_back(tool, from_script=script is not None):
+        elif (asks and scope.approve is defer) or scope.held.keeps_back(tool, from_script=script is not None):
             reason = "; ".join(asks.values()) or BEHIND
             if not (script and script.waits_instead and script.waits_instead(call, reason)):
                 raise MustWait(reason)

@@ -14,7 +14,7 @@ from ..events.types import PendingKind
 from ..masking import Masker
 from ..text import clip, map_strings
 from .approval import Approval
-from .ordering import is_change
+from .order import is_change
 from .preview import preview_args
 from .result import ToolError, ToolResult
 
@@ -111,7 +111,7 @@ class Released:
 
 
 @define(kw_only=True)
-class Plan:
+class HeldCalls:
     """The calls that a turn has held so far. They are stored only if the turn goes on to pause."""
 
     calls: list[HeldCall] = field(factory=list)
@@ -156,7 +156,7 @@ class Plan:
 
 
 def hold(scope: Scope, tool: Tool, call: ToolCall, reason: str, kind: PendingKind, number: int | None) -> ToolResult:
-    """Add the call to the turn's plan, and give the result that stands in for its own. Raises ToolError."""
+    """Add the call to those that the turn holds, and give the result that stands in for its own. Raises ToolError."""
     require_store(scope)
     if kind == "approval":
         args_json = _exact_json(call.args, scope.masker)
@@ -176,7 +176,7 @@ def hold(scope: Scope, tool: Tool, call: ToolCall, reason: str, kind: PendingKin
         number=number,
         in_line=number is not None or is_change(tool),
     )
-    scope.plan.add(held)
+    scope.held.add(held)
     return pending_result(reason, kind)
 
 

@@ -9,7 +9,7 @@ from attrs import evolve, frozen
 
 from ...text import to_json
 from ...tools import Tool, ToolError
-from ...tools.confinement import require_directory
+from ...tools.files.confinement import require_directory
 from ..arguments import Context, refuse_lookalike
 
 # Nobody is there to answer a program that waits. Git's editor accepts the message that git proposes; others fail.

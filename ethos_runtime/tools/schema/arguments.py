@@ -10,8 +10,8 @@ from typing import Any
 
 from attrs import frozen
 
-from ..text import clip, from_json, to_json
-from .result import ToolError
+from ...text import clip, from_json, to_json
+from ..result import ToolError
 from .shapes import Shape
 
 _INTEGER = re.compile(r"-?[0-9]{1,18}")

@@ -15,7 +15,7 @@ from typing import Any
 import attrs
 import msgspec
 
-from ..text import to_json
+from ...text import to_json
 
 _PLAIN = (str, int, bool, Any)
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean"}

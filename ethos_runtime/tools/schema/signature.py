@@ -11,10 +11,10 @@ from typing import Any
 
 from attrs import frozen
 
-from ..errors import ConfigError
-from .context import ToolContext
-from .result import ToolError, ToolResult
-from .schemas import builder_of, is_pydantic_field, schema_of, schema_within
+from ...errors import ConfigError
+from ..context import ToolContext
+from ..result import ToolError, ToolResult
+from .hints import builder_of, is_pydantic_field, schema_of, schema_within
 
 # The start of a section of arguments in the Google, NumPy or Sphinx style.
 _HAS_ARGUMENTS = re.compile(r"^(?:(?:Args|Arguments|Parameters|Params):?$|:(?:param|arg)\w* )", re.MULTILINE)

@@ -15,7 +15,7 @@ from ethos_runtime import ConfigError
 from ethos_runtime.config import structure
 
 from ..server_settings import SERVER_NAME, ServerSettings
-from .translating import ADDRESS_KEYS, Translator
+from .dialects import ADDRESS_KEYS, Translator
 
 # Claude Code keeps its prompt history in the same file.
 _MAX_BYTES = 50_000_000

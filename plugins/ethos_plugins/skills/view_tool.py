@@ -9,9 +9,9 @@ from ethos_runtime import ToolContext, ToolError, ToolResult, tool
 from ethos_runtime.tools import Skill
 
 from . import document, files
+from .catalog import fit
 from .invitation import check_invited
-from .library import Found, Library, main_file
-from .listing import fit
+from .library import FoundSkills, Library, main_file
 
 _LISTED_FILES = 100
 _MAX_PAGE_BYTES = 60_000
@@ -46,7 +46,7 @@ class Viewer:
         return ToolResult(text=_page(ctx, text, offset), value=text[offset:], pinned=file.lower() in ("", "skill.md"))
 
 
-def _list(ctx: ToolContext[Any], found: Found, query: str) -> str:
+def _list(ctx: ToolContext[Any], found: FoundSkills, query: str) -> str:
     words = query.casefold().split()
     matching = [
         skill

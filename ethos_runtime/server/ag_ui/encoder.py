@@ -19,7 +19,7 @@ from ...events import (
 )
 from ...store import Store
 from ...text import clip, to_json
-from ...tools.holding import PENDING
+from ...tools.held_calls import PENDING
 from ...tools.turn_result import TurnResult
 from ..deltas import Restart, with_whole_deltas
 from .inputs import Planned

@@ -2,11 +2,11 @@
 
 from typing import Any, TypedDict
 
-from ..events import Audience, ToolEnd, ToolStart
-from ..text import clip
-from .preview import preview_args, preview_result
-from .result import ToolResult
-from .scope import Scope
+from ...events import Audience, ToolEnd, ToolStart
+from ...text import clip
+from ..preview import preview_args, preview_result
+from ..result import ToolResult
+from ..scope import Scope
 
 
 class _Header(TypedDict):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from attrs import define, field
 
 if TYPE_CHECKING:
-    from ..store import StoredRecord
+    from ...store import StoredRecord
 
 
 @define(kw_only=True)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import TypeVar
 
-from ..threads import in_thread
+from ...threads import in_thread
 
 T = TypeVar("T")
 

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Literal, NotRequired, TypedDict
 
 from ...text import valid_unicode
 from ...tools import ToolError, ToolResult, tool
-from ...tools.attached import ATTACHMENTS_DIRECTORY
-from ...tools.confinement import require_directory, with_home
+from ...tools.files.attachments import ATTACHMENTS_DIRECTORY
+from ...tools.files.confinement import require_directory, with_home
 from ..arguments import Context, Count, existing, noted
 from ..lookalikes import folded, may_have_lookalikes, spelled_out
 from .findings import Skipped, SkippedPath

@@ -6,7 +6,7 @@ import time
 from collections.abc import Container, Iterator
 from functools import lru_cache
 
-from ....tools.confinement import STATE_DIRECTORY
+from ....tools.files.confinement import STATE_DIRECTORY
 
 GIT = ".git"
 # A file system's clock moves in steps, so a folder that changed this recently could change again and keep its time.

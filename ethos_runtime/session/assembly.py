@@ -10,7 +10,7 @@ from ..config import Config
 from ..errors import ConfigError
 from ..eventlog.sinks import deliver
 from ..masking import Masker
-from ..personality.loading import Personalities
+from ..personality.loader import Personalities
 from ..plugin_host import PluginHost
 from ..providers import Provider
 from ..providers.models import Models
@@ -21,7 +21,7 @@ from ..store import Store
 from ..store.choice import choose_store
 from ..tools import Tool
 from ..tools.catalog import Catalog, Origin
-from ..tools.dispatcher import Dispatcher
+from ..tools.dispatch.dispatcher import Dispatcher
 from ..tools.middleware import Middleware, MiddlewareChain
 from ..tools.watchers import AnyWatcher, Watchers
 from ..workspace.view import open_view

@@ -12,10 +12,10 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Protocol
 
-from ..private_folders import PrivateFolder
-from ..text import map_strings
-from ..threads import in_thread
-from .result import ToolError
+from ...private_folders import PrivateFolder
+from ...text import map_strings
+from ...threads import in_thread
+from ..result import ToolError
 
 ATTACHMENTS_DIRECTORY = ".ethos-attachments"
 _NAMED_PATH = re.compile(re.escape(ATTACHMENTS_DIRECTORY) + r"/(\w+)")

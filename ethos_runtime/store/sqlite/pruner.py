@@ -18,7 +18,7 @@ from ..kinds import RecordKind, kinds_with
 from ..pruning import Cut, Pruning
 from . import leases, records, rows, search
 from .queries import EVENT_TIME, time_text
-from .scrubbing import try_to_empty_log
+from .scrubber import try_to_empty_log
 from .worker import Worker
 
 T = TypeVar("T")
