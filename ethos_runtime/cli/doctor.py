@@ -11,6 +11,7 @@ from ..events import Notice
 from ..personality.loader import Personalities
 from ..runtime import Runtime
 from ..sandbox.choice import BUILT_IN, open_sandbox
+from ..sandbox.contract import Setup
 from .options import options
 from .output import say, say_json
 
@@ -92,7 +93,7 @@ async def _examine_sandbox(name: str, runtime: Runtime) -> Finding:
     try:
         sandbox = await open_sandbox(name, runtime.config.docker, runtime.config.scripts.packages, build=False)
         try:
-            await sandbox.prove()
+            await sandbox.prove(Setup())
         finally:
             await sandbox.aclose()
     except EthosError as error:

@@ -1,4 +1,4 @@
-"""The guest programs, in the form that the host sends into a new sandbox."""
+"""What a new sandbox is given: its environment, its folders, and the guest programs in the form that the host sends."""
 
 import json
 import marshal
@@ -7,8 +7,21 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-# Left alone, OpenBLAS starts a thread for each of the host's cores, and can fail at the process limit.
-ENVIRONMENT = {"HOME": "/tmp", "LANG": "C.UTF-8", "OPENBLAS_NUM_THREADS": "1", "MPLBACKEND": "Agg"}
+from ..config.sandbox import DockerSettings
+
+# The files in a view are copies, so git must not take a new inode or owner for a change, or record one.
+_GIT_SETTINGS = {"core.checkStat": "minimal", "core.trustctime": "false", "core.fsmonitor": "false", "gc.auto": "0"}
+ENVIRONMENT = {
+    "HOME": "/tmp",
+    "LANG": "C.UTF-8",
+    # Left alone, OpenBLAS starts a thread for each of the host's cores, and can fail at the process limit.
+    "OPENBLAS_NUM_THREADS": "1",
+    "MPLBACKEND": "Agg",
+    "GIT_OPTIONAL_LOCKS": "0",
+    "GIT_CONFIG_COUNT": str(len(_GIT_SETTINGS)),
+    **{f"GIT_CONFIG_KEY_{number}": key for number, key in enumerate(_GIT_SETTINGS)},
+    **{f"GIT_CONFIG_VALUE_{number}": value for number, value in enumerate(_GIT_SETTINGS.values())},
+}
 
 # Each comes after those that it imports.
 _MODULES = (
@@ -16,6 +29,11 @@ _MODULES = (
     *("guest.file_hooks", "guest.view_link", "guest.child", "guest.python_runner", "guest.cleanup"),
     *("guest.limits", "guest.supervisor"),
 )
+
+
+def writable_folders(settings: DockerSettings, view: str) -> dict[str, int]:
+    """Each is to be a tmpfs of so many megabytes. /sandbox and /node_modules are for the guest programs' own files."""
+    return {"/tmp": settings.tmp_mb, "/sandbox": 32, "/node_modules": 1, view: settings.view_mb}
 
 
 def python_arguments() -> list[str]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Protocol, cast
 
 from ..config.sandbox import DockerSettings, ScriptSettings
 from ..errors import ConfigError, did_you_mean
-from .contract import Packages, Sandbox, SandboxError
+from .contract import OTHER_FOLDER, Packages, Sandbox, SandboxError, Setup
 from .requirements import check_requirements, package_names
 
 if TYPE_CHECKING:
@@ -29,11 +29,13 @@ class BuiltInSandbox(Sandbox, Protocol):
     def shortfall(self) -> str | None:
         """What scripts here lack of what the settings ask for."""
 
-    async def prove(self) -> None:
+    async def prove(self, setup: Setup) -> None:
         """Start as for a script. Raises SandboxError."""
 
 
-async def open_sandbox(name: str, settings: DockerSettings, packages: Sequence[str], *, build: bool) -> BuiltInSandbox:
+async def open_sandbox(
+    name: str, settings: DockerSettings, packages: Sequence[str], *, build: bool, folder: str = OTHER_FOLDER
+) -> BuiltInSandbox:
     """One of BUILT_IN. With `build`, a missing image or set of packages is made. Raises SandboxError."""
     if name == "docker":
         from .docker.address import find_engine
@@ -46,7 +48,7 @@ async def open_sandbox(name: str, settings: DockerSettings, packages: Sequence[s
     if name == "bubblewrap":
         from .bubblewrap.sandbox import open_bubblewrap
 
-        return await open_bubblewrap(settings, packages, build=build)
+        return await open_bubblewrap(settings, packages, folder, build=build)
     from .embedded.sandbox import EmbeddedSandbox
 
     return EmbeddedSandbox(settings)
@@ -75,19 +77,22 @@ class SandboxChoice:
                 "To use them, run `ethos sandbox build` and choose the docker or bubblewrap sandbox."
             )
 
-    async def get(self) -> Sandbox:
+    async def get(self, folder: str = OTHER_FOLDER) -> Sandbox:
+        """`folder` is where the first script is likely to have its view."""
         if self._chosen is None:
             async with self._choosing:
-                self._chosen = self._built_in = self._built_in or await self._choose()
+                self._chosen = self._built_in = self._built_in or await self._choose(folder)
         return self._chosen
 
-    async def for_script(self, wanted: Sequence[str], report: Callable[[str], None]) -> tuple[Sandbox, Packages | None]:
+    async def for_script(
+        self, folder: str, wanted: Sequence[str], report: Callable[[str], None]
+    ) -> tuple[Sandbox, Packages | None]:
         """As `get`, with the `wanted` packages if it can install any. Raises InstallError or SandboxError.
 
         `auto` gives Docker up here if the first container cannot start. Trying a container in `get` would add a third
         of a second to every program, even one that runs no script.
         """
-        await self.get()
+        await self.get(folder)
         packages = None
         if self._on_trial:
             with suppress(SandboxError):  # the trial will meet the same fault
@@ -95,13 +100,13 @@ class SandboxChoice:
         async with self._choosing:
             if self._on_trial and (docker := self._pool):
                 try:
-                    await docker.prove(packages)
+                    await docker.prove(Setup(folder=folder, packages=packages))
                 except SandboxError as error:
-                    self._chosen = self._built_in = await self._instead_of_docker(error)
+                    self._chosen = self._built_in = await self._instead_of_docker(error, folder)
                     self._on_trial = False
                     await docker.aclose()
                 self._on_trial = False
-        return await self.get(), await self._install(wanted, report)
+        return await self.get(folder), await self._install(wanted, report)
 
     @property
     def installs_packages(self) -> bool:
@@ -140,24 +145,28 @@ class SandboxChoice:
         if self._chosen:
             await self._chosen.aclose()
 
-    async def _choose(self) -> BuiltInSandbox:
+    async def _choose(self, folder: str) -> BuiltInSandbox:
         if self._wanted != "auto":
-            sandbox = await open_sandbox(str(self._wanted), self._settings, self.configured_packages, build=True)
+            sandbox = await open_sandbox(
+                str(self._wanted), self._settings, self.configured_packages, build=True, folder=folder
+            )
             self._notice = self._notice or sandbox.shortfall
             return sandbox
         try:
             docker = await open_sandbox("docker", self._settings, self.configured_packages, build=False)
         except SandboxError as error:
-            return await self._instead_of_docker(error)
+            return await self._instead_of_docker(error, folder)
         self._on_trial = True
         return docker
 
-    async def _instead_of_docker(self, cause: SandboxError) -> BuiltInSandbox:
+    async def _instead_of_docker(self, cause: SandboxError, folder: str) -> BuiltInSandbox:
         from .docker.address import NoEngine
 
         fault = cause.fault if isinstance(cause, NoEngine) else cause
         try:
-            sandbox = await open_sandbox("bubblewrap", self._settings, self.configured_packages, build=False)
+            sandbox = await open_sandbox(
+                "bubblewrap", self._settings, self.configured_packages, build=False, folder=folder
+            )
         except SandboxError as error:
             lacking = " and none of the `packages` under [scripts]" if self.configured_packages else ""
             self._notice = (

@@ -1,6 +1,7 @@
 """What a sandbox does. It only runs code and relays; every limit and permission is enforced by the host."""
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from datetime import tzinfo
 from typing import Any, Literal, Protocol
@@ -8,6 +9,17 @@ from typing import Any, Literal, Protocol
 from attrs import frozen
 
 from ..errors import ConfigError
+
+# Where the view is if it cannot be at the workspace's own path.
+OTHER_FOLDER = "/workspace"
+# A view at or below one of these would hide what a sandbox runs on, and so would one at /tmp, /opt or /var itself.
+_SYSTEM = r"s?bin|lib|lib32|lib64|etc|proc|sys|dev|nix|sandbox|ethos|node_modules|usr(?!/src/)"
+_TAKEN = re.compile(rf"/(({_SYSTEM})(/.*)?|tmp|opt|var|)")
+
+
+def view_folder(workspace: str) -> str:
+    """The path at which a script has its view of a workspace."""
+    return workspace if workspace.isprintable() and not _TAKEN.fullmatch(workspace) else OTHER_FOLDER
 
 
 class SandboxError(ConfigError):
@@ -53,6 +65,14 @@ class Packages:
 
 
 @frozen(kw_only=True)
+class Setup:
+    """What one of our own sandboxes is made for: the folder that its view is mounted at, and any added packages."""
+
+    folder: str = OTHER_FOLDER
+    packages: Packages | None = None
+
+
+@frozen(kw_only=True)
 class Script:
     """One script to run. Scripts with different `owner`s must never share anything."""
 
@@ -60,6 +80,8 @@ class Script:
     code: str
     owner: tuple[str, ...]
     view: View | None = None
+    # Where the view is, and the script starts.
+    folder: str = OTHER_FOLDER
     keep: Namespace | None = None
     args: Sequence[str] = ()
     # That of its local time. None is UTC.

@@ -18,7 +18,7 @@ from ..concurrency import settle
 from ..private_folders import PrivateFolder
 from ..threads import in_thread
 from .contract import SandboxError, View
-from .guest.local_tree import MAX_CHANGED_FILES, OPENS_PER_TALLY, PLACEHOLDER, ROOT, SMALL_BYTES, Incoming, shown_mode
+from .guest.local_tree import MAX_CHANGED_FILES, OPENS_PER_TALLY, PLACEHOLDER, SMALL_BYTES, Incoming, shown_mode
 from .guest.mirror import Mirror
 
 # A file that is read or written crosses to the interpreter whole, and must fit in its memory.
@@ -55,8 +55,8 @@ Job = Generator[dict[str, Any], Any, Any]
 
 
 class EmbeddedFiles:
-    def __init__(self, view: View) -> None:
-        self._view = view
+    def __init__(self, view: View, root: str) -> None:
+        self._view, self._root = view, root
         self._folder = PrivateFolder("script")
         self._base = self._folder.path
         # It is made at the first operation, so that a script which touches no file costs nothing.
@@ -82,7 +82,7 @@ class EmbeddedFiles:
             options = {"universal_newlines": True}
         try:
             need = _OPEN_NEEDS[rest[0][0]] if operation == "open" else _NEEDS[operation]
-            name = shown.removeprefix(f"{ROOT}/")
+            name = shown.removeprefix(f"{self._root}/")
             # A walk does these to every file, and a thread would cost more than they do.
             if self._mirror and (status := self._mirror.tree.status_if_untouched(name)):
                 if operation in _TRUE_OF_A_FILE:
@@ -96,7 +96,7 @@ class EmbeddedFiles:
                 return await self._scan(shown, options["max_depth"], options["follow_symlinks"])
             if operation == "Path.mkdir" and options.get("parents"):
                 for parent in reversed(PurePosixPath(shown).parents):
-                    if str(parent).startswith((f"{ROOT}/", "/tmp/")):
+                    if self._is_within_reach(str(parent)):
                         await self.perform(operation, (parent,), {"exist_ok": True})
             if operation == "Path.rename":
                 source, target = await self._on_path(need, shown, str), str(rest[0]).translate(_FROM_MONTY)
@@ -105,7 +105,9 @@ class EmbeddedFiles:
         except OSError as error:
             if operation in _TRUE_OF_A_FILE:
                 return False
-            raise OSError(error.errno, error.strerror, shown.removeprefix(f"{ROOT}/").translate(_TO_MONTY)) from None
+            raise OSError(
+                error.errno, error.strerror, shown.removeprefix(f"{self._root}/").translate(_TO_MONTY)
+            ) from None
 
     async def report(self) -> None:
         """After a script that succeeded. Raises OSError."""
@@ -149,15 +151,20 @@ class EmbeddedFiles:
     async def _on_path(self, need: str, shown: str, act: Callable[[Path], Any]) -> Any:
         """Make one of the script's paths ready, and give `act` the host's path for it, in a thread."""
         inside = os.path.normpath(shown)
-        if not f"{inside}/".startswith((f"{ROOT}/", "/tmp/")):
+        if not self._is_within_reach(inside):
             raise PermissionError(errno.EACCES, "This path is outside the workspace")
         return await self._drive(self._prepared(need, self._base + inside, act))
 
+    def _is_within_reach(self, path: str) -> bool:
+        """The view is, and so is /tmp, but for the folders around a workspace that is in there."""
+        is_scratch = f"{path}/".startswith("/tmp/") and path.split("/")[:3] != self._root.split("/")[:3]
+        return is_scratch or f"{path}/".startswith(f"{self._root}/")
+
     def _make_mirror(self) -> Mirror:
         self._folder.make()
-        for folder in ("/tmp", os.path.dirname(ROOT)):
-            os.mkdir(self._base + folder)
-        return Mirror(self._base + ROOT, write=self._view.write, blind=self._view.blind)
+        for folder in ("/tmp", self._root):
+            os.makedirs(self._base + folder)
+        return Mirror(self._base + self._root, write=self._view.write, blind=self._view.blind, is_on_host=True)
 
     def _prepared(self, need: str, path: str, act: Callable[[Path], Any]) -> Job:
         mirror = self._mirror = self._mirror or self._make_mirror()

@@ -16,7 +16,7 @@ from ..config.sandbox import DockerSettings
 from ..threads import in_thread
 from . import framing
 from .bundle import bundle
-from .contract import Exit, Packages, SandboxError, Script, ScriptHost
+from .contract import Exit, SandboxError, Script, ScriptHost, Setup
 from .messages import SHORT_BYTES, decode, failed_request, parse
 from .pacing import MANY_CALLS
 from .stream import FrameStream, Rest
@@ -29,7 +29,10 @@ _ABOUT_FILES = (framing.ASK, framing.ANSWER)
 
 
 class Box(Protocol):
-    """An isolated place whose first process waits for the bundle: a container, or a bubblewrap process."""
+    """An isolated place whose first process waits for the bundle: a container, or a bubblewrap process.
+
+    That process starts in the folder for the view, which is a mount of its own and belongs to the process's user.
+    """
 
     @property
     def guest_options(self) -> dict[str, Any]:
@@ -70,8 +73,8 @@ class _ExitReport(msgspec.Struct):
 class Link:
     """Runs scripts in one box, one at a time, from `start` to `destroy`."""
 
-    def __init__(self, box: Box, settings: DockerSettings, packages: Packages | None = None) -> None:
-        self._box, self._settings, self.packages = box, settings, packages
+    def __init__(self, box: Box, settings: DockerSettings, setup: Setup) -> None:
+        self._box, self._settings, self.setup = box, settings, setup
         self._stream = FrameStream(self._take, self._stream_ended)
         self._renewing: asyncio.Task[None] | None = None
         # The script that is running. Its host is None before it starts and from its exit on.
@@ -257,6 +260,7 @@ def _order(script: Script) -> dict[str, Any]:
         "runtime": script.runtime,
         "code": script.code,
         "args": script.args,
+        "folder": script.folder,
         "keep": script.keep is not None,
         "zone": script.timezone and _zone_settings(script.timezone),
         "view": view and {name: getattr(view, name) for name in ("write", "blind", "looks_ahead", "files")},

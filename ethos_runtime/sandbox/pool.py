@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 
 from ..concurrency import settle
 from ..config.sandbox import DockerSettings
-from .contract import Exit, Packages, SandboxError, Script, ScriptHost
+from .contract import Exit, Packages, SandboxError, Script, ScriptHost, Setup
 from .link import Box, Link, NotStarted, StartAgain
 from .packages import Report
 from .queue import ScriptQueue
@@ -49,13 +49,13 @@ class PooledSandbox:
         self.queue = ScriptQueue(settings, memory)
         # Every sandbox that is not being destroyed is in `_alive`, and is starting, blank, running or idle.
         self._alive: set[Link] = set()
-        self._starting: Counter[Packages | None] = Counter()
+        self._starting: Counter[Setup] = Counter()
         self._blank: deque[Link] = deque()
         self._idle: dict[Link, _Resting] = {}  # longest idle first
-        # The scripts that wait for a blank sandbox, oldest first, each with the packages that it needs.
-        self._claims: dict[asyncio.Future[Link], Packages | None] = {}
-        # Spares get the packages of the latest script that took a blank sandbox.
-        self._spare_packages: Packages | None = None
+        # The scripts that wait for a blank sandbox, oldest first, each with the setup that it needs.
+        self._claims: dict[asyncio.Future[Link], Setup] = {}
+        # Spares get the setup of the latest script that took a blank sandbox.
+        self._spare_setup = Setup()
         self._installed: dict[frozenset[str], Packages] = {}
         self._installing: WeakValueDictionary[frozenset[str], asyncio.Lock] = WeakValueDictionary()
         self._install_slots = asyncio.Semaphore(_INSTALLS_AT_ONCE)
@@ -65,7 +65,7 @@ class PooledSandbox:
         self._first_spare: asyncio.TimerHandle | None = None
         self._closed = False
 
-    def new_box(self, packages: Packages | None) -> Box:
+    def new_box(self, setup: Setup) -> Box:
         raise NotImplementedError
 
     async def place_packages(self, requirements: list[str], report: Report) -> str:
@@ -90,10 +90,10 @@ class PooledSandbox:
             f"and a {settings.tmp_mb} MB scratch /tmp"
         )
 
-    async def prove(self, packages: Packages | None = None) -> None:
+    async def prove(self, setup: Setup) -> None:
         """Start a sandbox, and keep it for the first script. Raises SandboxError."""
         if not self._blank:
-            self._offer(await self._claim(packages))
+            self._offer(await self._claim(setup))
 
     async def run(self, script: Script, host: ScriptHost) -> Exit:
         while True:
@@ -139,21 +139,25 @@ class PooledSandbox:
                 return link, False
             if link.namespace or not link.reusable:
                 self._discard(link)
-        self._spare_packages = script.packages
+        setup = Setup(folder=script.folder, packages=script.packages)
+        # While each newcomer has a folder of their own, no spare is of use, and so none is replaced.
+        is_usual_folder, self._spare_setup = setup.folder == self._spare_setup.folder, setup
         self._blanks_taken += 1
         if self._blanks_taken > 1:
             self._spares_wanted = min(_MOST_SPARES, self._spares_wanted + 1)
-        if blank := next((link for link in self._blank if link.packages == script.packages), None):
+        if blank := next((link for link in self._blank if link.setup == setup), None):
             self._blank.remove(blank)
             asyncio.get_running_loop().call_soon(self._top_up)
             return blank, False
-        if self._blank and (len(self._blank) >= _MOST_SPARES or len(self._alive) >= self.queue.room):
+        if self._blank and (
+            (is_usual_folder and len(self._blank) >= self._spares_wanted) or len(self._alive) >= self.queue.room
+        ):
             self._discard(self._blank.popleft())
-        return await self._claim(script.packages), True
+        return await self._claim(setup), True
 
-    async def _claim(self, packages: Packages | None) -> Link:
+    async def _claim(self, setup: Setup) -> Link:
         claim: asyncio.Future[Link] = asyncio.get_running_loop().create_future()
-        self._claims[claim] = packages
+        self._claims[claim] = setup
         self._top_up()
         try:
             await asyncio.wait([claim])
@@ -175,9 +179,9 @@ class PooledSandbox:
 
     def _top_up(self) -> None:
         """Start a sandbox for each script that lacks one, and then spares as far as there is room."""
-        for packages in (Counter(self._claims.values()) - self._starting).elements():
+        for setup in (Counter(self._claims.values()) - self._starting).elements():
             self._shrink_to(self.queue.room - 1)
-            self._begin_start(packages)
+            self._begin_start(setup)
         while not self._closed and self._starting.total() - len(self._claims) + len(self._blank) < self._spares_wanted:
             if len(self._alive) >= self.queue.room:
                 stale = time.monotonic() - _STALE_SECONDS
@@ -185,7 +189,7 @@ class PooledSandbox:
                 if (link := next(unused, None)) is None:
                     return
                 self._discard(link)
-            self._begin_start(self._spare_packages)
+            self._begin_start(self._spare_setup)
 
     def _shrink_to(self, size: int) -> None:
         """A session that holds more than its share loses first. Warmth only saves time, while variables are work."""
@@ -197,10 +201,10 @@ class PooledSandbox:
             }
             self._discard(min(worth, key=worth.__getitem__))
 
-    def _begin_start(self, packages: Packages | None) -> None:
-        link = Link(self.new_box(packages), self.settings, packages)
+    def _begin_start(self, setup: Setup) -> None:
+        link = Link(self.new_box(setup), self.settings, setup)
         self._alive.add(link)
-        self._starting[packages] += 1
+        self._starting[setup] += 1
         self._chore(self._start(link))
 
     async def _start(self, link: Link) -> None:
@@ -213,22 +217,23 @@ class PooledSandbox:
                     raise SandboxError(_CLOSED)
         except StartAgain:
             self._discard(link)
-            self._begin_start(link.packages)
+            self._begin_start(link.setup)
         except Exception as error:
             self._discard(link)
-            if link.packages:  # their image or folder may have been removed, and the next script should look again
-                self._installed.pop(link.packages.requirements, None)
+            # The packages' image or folder may have been removed, and the next script should look again.
+            if packages := link.setup.packages:
+                self._installed.pop(packages.requirements, None)
             # A spare fails in silence, since the next script will meet the same failure and report it.
             if claim := self._pop_claim(link):
                 claim.set_exception(error)
         else:
             self._offer(link)
         finally:
-            self._starting[link.packages] -= 1
+            self._starting -= Counter([link.setup])
 
     def _pop_claim(self, link: Link) -> asyncio.Future[Link] | None:
         """That of the script which has waited longest for such a sandbox."""
-        claim = next((claim for claim, packages in self._claims.items() if packages == link.packages), None)
+        claim = next((claim for claim, setup in self._claims.items() if setup == link.setup), None)
         if claim:
             del self._claims[claim]
         return claim
@@ -272,6 +277,9 @@ class PooledSandbox:
 
 def _suits(link: Link, script: Script) -> bool:
     """A script gets just the packages that it names. Only kept variables bring along those of an earlier script."""
-    if link.namespace and link.packages:
-        return not script.packages or script.packages.requirements <= link.packages.requirements
-    return link.packages == script.packages
+    packages = link.setup.packages
+    if link.setup.folder != script.folder:
+        return False
+    if link.namespace and packages:
+        return not script.packages or script.packages.requirements <= packages.requirements
+    return packages == script.packages

@@ -7,6 +7,7 @@ from ..tools import Policy
 from .modules import missing_module_notes
 from .report import Outcome
 from .skills import Launch
+from .view import folder_under
 
 _MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '([\w.]{1,200})")
 _MISSING_LIBRARY = re.compile(r"ImportError: .*?(?:optional dependency '|`Import )(\w{1,100})")
@@ -18,7 +19,7 @@ async def hints(outcome: Outcome, sandbox: Sandbox, policy: Policy, start: Launc
     tail, found = outcome.stderr[-3000:], []
     if missing := _MISSING_MODULE.search(tail) or _MISSING_LIBRARY.search(tail):
         found += await missing_module_notes(missing[1], sandbox, policy, start.skill_files, installs=installs)
-    if f"'{policy.files.root}/" in tail:
+    if folder_under(policy) != str(policy.files.root) and f"'{policy.files.root}/" in tail:
         found.append("A script starts in the workspace under another name, so give its files by relative paths.")
     if "Invalid cross-device link" in tail:
         found.append("/tmp is another file system. Use shutil.move, or make the temporary file with dir='.'.")

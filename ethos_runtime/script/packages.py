@@ -13,6 +13,7 @@ from ..sandbox.contract import InstallError, Packages
 from ..sandbox.requirements import package_names, parse_requirement
 from ..tools import ToolContext, ToolError
 from ..tools.context import confirm_on_loop, held_reason_of
+from .view import folder_under
 
 _MAX_PACKAGES = 50
 _MAX_REQUIREMENT_CHARS = 200
@@ -41,7 +42,7 @@ class ScriptPackages:
                 context.progress(line.partition(" (from ")[0])
 
         try:
-            sandbox, packages = await self._sandbox.for_script(wanted, report)
+            sandbox, packages = await self._sandbox.for_script(folder_under(context.policy), wanted, report)
         except InstallError as error:
             raise ToolError("execution_failed", f"The script did not run. {error}") from None
         if not wanted or self._sandbox.installs_packages:

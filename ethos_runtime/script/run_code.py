@@ -30,7 +30,7 @@ from .packages import ScriptPackages
 from .report import Failure, Outcome, report
 from .results import Results
 from .skills import Launch, find_script, launch
-from .view import OpenView, ScriptView, ViewOrder
+from .view import OpenView, ScriptView, ViewOrder, folder_under
 
 NAME = "run_code"
 
@@ -50,7 +50,7 @@ class Scripts:
 
     async def add_to(self, policy: Policy) -> Policy:
         """The policy with run_code, described as it works under that policy."""
-        sandbox = await self.sandbox.get()
+        sandbox = await self.sandbox.get(folder_under(policy))
         key = (sandbox.name, policy.rules.max_calls_per_script, policy.skills is None, *policy.script_tools.values())
         if key not in self._tools:
             self._tools[key] = self._make_tool(sandbox, policy)
@@ -160,6 +160,7 @@ class Scripts:
             args=args.get("args") or (),
             owner=kept.owner if kept else (scope.session, scope.policy.personality),
             view=view,
+            folder=folder_under(scope.policy),
             keep=kept.namespace if kept else None,
             timezone=time_zone(scope.policy.timezone),
             packages=packages,

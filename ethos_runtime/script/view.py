@@ -6,7 +6,8 @@ from typing import Any, Protocol
 from attrs import frozen
 
 from ..sandbox import View
-from ..tools import ToolCall
+from ..sandbox.contract import OTHER_FOLDER, view_folder
+from ..tools import Policy, ToolCall
 from ..tools.dispatch.guards import FromScript, Guards
 from ..tools.scope import Scope
 
@@ -69,3 +70,9 @@ class ScriptView(View, Protocol):
 
 
 OpenView = Callable[[ViewOrder], ScriptView]
+
+
+def folder_under(policy: Policy) -> str:
+    """A personality that sees no files is not told the workspace's path, and its sandboxes suit any workspace."""
+    sees_files = not policy.builtin_tools.isdisjoint(("read_file", "write_file", "list_dir", "glob", "tree"))
+    return view_folder(str(policy.files.root)) if sees_files else OTHER_FOLDER

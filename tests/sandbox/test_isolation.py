@@ -74,7 +74,8 @@ async def test_a_script_cannot_reach_the_supervisor(runtime):
 LOOK = """
     import json, os, resource
     pids = [name for name in os.listdir("/proc") if name.isdigit()]
-    files = [name for folder in ("/tmp", "/dev/shm", "/dev/mqueue", "/sandbox") for name in os.listdir(folder)]
+    paths = [f"{top}/{name}" for top in ("/tmp", "/dev/shm", "/dev/mqueue", "/sandbox") for name in os.listdir(top)]
+    files = [path for path in paths if not os.getcwd().startswith(path)] + list(filter(os.path.lexists, "a"))
     segments = open("/proc/sysvipc/shm").readlines()[1:]
     print(json.dumps([len(pids), files, segments, hasattr(json, "mark"), resource.getrlimit(resource.RLIMIT_FSIZE)[0]]))
 """
@@ -93,13 +94,13 @@ LOOK = """
 )
 async def test_the_next_script_sees_nothing_of_the_last(runtime, litter):
     assert (await runtime.run_script(litter)).text.startswith("(no output)")
-    assert await printed(runtime, LOOK) == [2, ["workspace"], [], False, -1]
+    assert await printed(runtime, LOOK) == [2, [], [], False, -1]
 
 
 async def test_running_out_of_processes_leaves_the_next_script_working(runtime):
     code = "import os, time\nwhile os.fork(): pass\ntime.sleep(60)"
     assert "BlockingIOError" in (await runtime.run_script(code)).text
-    assert await printed(runtime, LOOK) == [2, ["workspace"], [], False, -1]
+    assert await printed(runtime, LOOK) == [2, [], [], False, -1]
 
 
 async def test_an_exit_status_is_reported(runtime):

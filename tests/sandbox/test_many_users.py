@@ -156,3 +156,18 @@ async def test_a_session_with_its_share_is_passed_over_and_a_cancel_frees_its_pl
 @pytest.mark.parametrize(("memory", "cap"), [(PLENTY, 64), (2 << 30, 16), (100 << 20, 2)])
 def test_the_default_cap_follows_memory(memory, cap):
     assert ScriptQueue(DockerSettings(), memory).cap == cap
+
+
+@pytest.mark.bubblewrap
+@pytest.mark.parametrize("cap", [1, 64])
+async def test_users_with_folders_of_their_own_each_get_a_sandbox_for_it(open_runtime, tmp_path, cap):
+    runtime = await open_runtime(sandbox="bubblewrap", config={"docker": {"max_containers": cap}})
+    folders = [tmp_path / name for name in "abcabccc"]
+    for folder in folders:
+        folder.mkdir(exist_ok=True)
+    scripts = [
+        runtime.run_script("import os; print(os.getcwd())", session=runtime.session(workspace=one)) for one in folders
+    ]
+    results = [*await asyncio.gather(*scripts[:4]), *[await script for script in scripts[4:]]]
+    assert [result.text for result in results] == list(map(str, folders))
+    await eventually(lambda: len(bubblewrap_processes()) <= min(cap, 12))

@@ -23,8 +23,14 @@ def refuse(monkeypatch):
     return refuse
 
 
-async def test_no_option_that_podman_refuses_is_sent(open_runtime, refuse):
-    refuse(lambda host: "id=" in str(host["Tmpfs"]) and 'unknown mount option "uid=65534": invalid mount option')
+async def test_an_engine_that_refuses_an_owner_for_a_tmpfs_is_given_podmans_option(open_runtime, refuse):
+    def as_podman(host):
+        if "id=" in str(host["Tmpfs"]):
+            return 'unknown mount option "uid=65534": invalid mount option'
+        host["Tmpfs"] = {path: given.replace(",U,", ",uid=65534,gid=65534,") for path, given in host["Tmpfs"].items()}
+        return None
+
+    refuse(as_podman)
     runtime = await open_runtime(sandbox="docker")
     assert (await runtime.run_script("echo 1 > /tmp/a; cp /tmp/a b; cat b", runtime="bash")).value == "1\n"
 

@@ -405,4 +405,30 @@ async def test_a_file_that_does_not_fit_names_the_limit(open_runtime, workspace,
 
 async def test_mistakes_get_their_next_step(runtime, workspace):
     assert "`packages` under [scripts]" in (await runtime.run_script("import polars")).data["notes"]
-    assert "relative paths" in (await runtime.run_script(f"open('{workspace}/a.txt')")).data["notes"]
+
+
+async def test_the_view_is_at_the_workspaces_own_path(open_runtime, every_sandbox, tmp_path):
+    runtime = await open_runtime(sandbox=every_sandbox)
+    code = """
+        import os
+        from pathlib import Path
+        here = Path({!r})
+        (here / "out").mkdir(parents=True)
+        (here / "out/b").write_text(open(here / "a").read())
+        found = ethos.call("read_file", path=str(Path("a").resolve()))["value"]
+        print(os.getcwd() == str(here), len(list(here.rglob("*"))), found)
+    """
+    (tmp_path / "link").symlink_to(tmp_path / "target")
+    odd = tmp_path / "Ann's: 50% #1, é"
+    for folder in (tmp_path / "target", odd):
+        lay_out(folder, {"a": "text"})
+    for folder in (tmp_path / "link", odd):
+        result = await run(runtime, code.format(str(folder)), session=runtime.session("s", workspace=folder))
+        assert result.value == "True 3 text\n", result.text
+        assert (folder / "out/b").read_text() == "text"
+
+
+async def test_a_workspace_among_the_sandboxs_own_folders_is_at_another_path_and_says_so(open_runtime, sandbox):
+    runtime = await open_runtime(sandbox=sandbox, workspace="/usr/share", personality="reviewer")
+    assert (await runtime.run_script("import os; print(os.getcwd(), os.path.isdir('doc'))")).text == "/workspace True"
+    assert "relative paths" in (await runtime.run_script("open('/usr/share/a.txt')")).data["notes"]

@@ -37,8 +37,9 @@ class Programs:
     # The folders that hold Python's library, and those within them that hold the host's own packages.
     python_folders: list[str]
     site_folders: list[str]
-    node: str | None
     bash: str | None
+    # By name, those that the machine has of node, git, rg and jq. They may be outside the system's folders.
+    others: dict[str, str]
 
 
 def find_programs() -> Programs:
@@ -66,7 +67,7 @@ def find_programs() -> Programs:
                 python=Python(executable=executable, abi=abi),
                 python_folders=sorted(filter(os.path.isdir, libraries)),
                 site_folders=sorted({os.path.realpath(folder) for folder in sites if os.path.isdir(folder)}),
-                node=_find_node(),
+                others={name: path for name in ("node", "git", "rg", "jq") if (path := _find_binary(name))},
                 bash=shutil.which("bash", path=SYSTEM_PATH),
             )
     raise SandboxError(
@@ -102,10 +103,10 @@ def _pythons() -> Iterator[str]:
             yield str(path)
 
 
-def _find_node() -> str | None:
-    for name in filter(None, (shutil.which("node", path=SYSTEM_PATH), shutil.which("node"))):
+def _find_binary(command: str) -> str | None:
+    for name in filter(None, (shutil.which(command, path=SYSTEM_PATH), shutil.which(command))):
         path = Path(name).resolve()
-        if path.stem.startswith("node") and is_reachable(path) and os.access(path, os.R_OK):
+        if path.stem.startswith(command) and is_reachable(path) and os.access(path, os.R_OK):
             with path.open("rb") as file:
                 if file.read(4) == b"\x7fELF":  # a version manager's shim cannot work without its home
                     return str(path)

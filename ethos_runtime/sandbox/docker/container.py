@@ -9,7 +9,7 @@ from aiodocker.containers import DockerContainer
 from aiodocker.stream import Stream
 
 from ...config.sandbox import DockerSettings
-from ..bundle import ENVIRONMENT, python_arguments
+from ..bundle import ENVIRONMENT, python_arguments, writable_folders
 from ..contract import SandboxError
 from ..link import StartAgain
 from .engine import ENGINE_ERRORS, Engine
@@ -26,18 +26,17 @@ class Container:
 
     lost = "The sandbox container went away: it was removed or ran out of memory, or the engine stopped."
 
-    def __init__(self, engine: Engine, settings: DockerSettings, packages: str | None = None) -> None:
-        """`packages` is a folder in the image."""
-        self._engine, self._settings = engine, settings
+    def __init__(self, engine: Engine, settings: DockerSettings, folder: str, packages: str | None = None) -> None:
+        """`folder` is for the view, and `packages` is a folder in the image."""
+        self._engine, self._settings, self._folder = engine, settings, folder
         self._container: DockerContainer | None = None
         self._stream: Stream | None = None
         self._attached: _Attached | None = None
-        self._names_owner = engine.needs_tmpfs_owner
         self.guest_options: dict[str, Any] = {"packages": packages}
 
     async def start(self, stream: asyncio.Protocol) -> None:
-        limit_cpu = self._engine.shortfall is None
-        specification = _specification(self._settings, limit_cpu=limit_cpu, name_owner=self._names_owner)
+        limit_cpu, name_owner = self._engine.shortfall is None, not self._engine.refuses_tmpfs_owner
+        specification = _specification(self._settings, self._folder, limit_cpu=limit_cpu, name_owner=name_owner)
         if packages := self.guest_options["packages"]:
             specification["Env"].append(f"PYTHONPATH={packages}")  # for a Python that a script starts
         try:
@@ -49,6 +48,9 @@ class Container:
         except SandboxError as error:
             if limit_cpu and self._engine.learn_of_no_cpu_controller(error):
                 raise StartAgain(str(error)) from None
+            if name_owner and "uid=65534" in str(error):
+                self._engine.refuses_tmpfs_owner = True
+                raise StartAgain(str(error)) from None
             raise
 
     def has_started(self) -> None:
@@ -57,9 +59,6 @@ class Container:
     async def why_not_started(self) -> str:
         stderr = self._attached.stderr if self._attached else b""
         said = stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        if "/tmp is not writable" in said and not self._names_owner:
-            self._engine.needs_tmpfs_owner = True
-            raise StartAgain(said)
         return (
             f"The image {self._settings.image} cannot run the sandbox: {said or 'it exited at once'}. "
             "It needs python3 (3.8 or later, with ctypes)."
@@ -128,9 +127,9 @@ class _Attached(asyncio.Protocol):
         self._stream.resume_writing()
 
 
-def _specification(settings: DockerSettings, *, limit_cpu: bool, name_owner: bool) -> dict[str, Any]:
-    # Podman refuses uid= and gid=. But an older runc ignores the mode, and copies that of the image's own /tmp.
-    access = "uid=65534,gid=65534" if name_owner else "mode=1777"
+def _specification(settings: DockerSettings, folder: str, *, limit_cpu: bool, name_owner: bool) -> dict[str, Any]:
+    # With U, Podman gives a tmpfs to the container's user.
+    options = f"rw,nosuid,nodev,{'uid=65534,gid=65534' if name_owner else 'U'}"
     memory = settings.memory_mb << 20
     return {
         "Image": settings.image,
@@ -138,7 +137,7 @@ def _specification(settings: DockerSettings, *, limit_cpu: bool, name_owner: boo
         "Cmd": python_arguments(),
         "User": "65534:65534",
         "Hostname": "sandbox",
-        "WorkingDir": "/",
+        "WorkingDir": folder,
         "Env": [f"{name}={value}" for name, value in ENVIRONMENT.items()],
         "Labels": labels(),
         "Healthcheck": {"Test": ["NONE"]},
@@ -155,10 +154,7 @@ def _specification(settings: DockerSettings, *, limit_cpu: bool, name_owner: boo
             "NetworkMode": "none",
             "IpcMode": "private",
             "ReadonlyRootfs": True,
-            "Tmpfs": {
-                "/tmp": f"rw,nosuid,nodev,{access},size={settings.tmp_mb}m",
-                "/sandbox": f"rw,nosuid,nodev,{access},size={settings.view_mb}m",
-            },
+            "Tmpfs": {path: f"{options},size={size}m" for path, size in writable_folders(settings, folder).items()},
             "ShmSize": 16 << 20,
             "CapDrop": ["ALL"],
             "SecurityOpt": ["no-new-privileges"],

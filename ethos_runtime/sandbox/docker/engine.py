@@ -45,8 +45,8 @@ class Engine:
         self.docker = aiodocker.Docker(url=url, connector=self._connector)
         # Set once the engine has refused to limit a container's CPU time.
         self.shortfall: str | None = None
-        # Set once a container has found that it cannot write to its /tmp.
-        self.needs_tmpfs_owner = False
+        # Set once the engine has refused uid= for a tmpfs, as Podman does.
+        self.refuses_tmpfs_owner = False
 
     async def __aenter__(self) -> "Engine":
         return self

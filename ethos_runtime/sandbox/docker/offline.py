@@ -1,4 +1,4 @@
-"""A build context that needs no registry: this machine's Python, Node, bash and their shared libraries."""
+"""A build context that needs no registry: this machine's Python, its other programs and their libraries."""
 
 import io
 import os
@@ -22,9 +22,9 @@ USER 65534:65534
 """
 # The packages have a layer of their own, so that the images of all lists share the one below it.
 _PACKAGES_STEP = b"COPY packages/ /\n"
-_COMMANDS = """node bash awk base64 basename cat chmod comm cp cut date diff dirname du env expr find grep gzip head id
-ln ls mkdir mktemp mv od paste rm rmdir sed seq sha256sum
-sleep sort stat tail tar tee touch tr uname uniq wc xargs yes"""
+_COMMANDS = """node bash git rg jq awk base64 basename cat chmod comm cp cut date diff dirname du env expr find grep
+gzip head id ln ls mkdir mktemp mv od paste rm rmdir sed seq sha256sum sleep sort stat tail tar tee touch tr uname uniq
+wc xargs yes"""
 # Third-party packages and site hooks may hold private data; the rest is only weight.
 _LEFT_OUT = re.compile(
     r"(site|dist)-packages|sitecustomize.*|config-.*|test|idlelib|_?tkinter.*|turtledemo|ensurepip|.*\.opt-\d\.pyc"
@@ -49,7 +49,7 @@ def write_offline_context(context: IO[bytes], report: Callable[[str], None], pac
     for name in _COMMANDS.split():
         if path := _find_program(name):
             files[f"usr/bin/{name}"] = path
-        elif name in ("node", "bash"):
+        elif name in ("node", "bash", "git", "rg", "jq"):
             report(f"{name} is not installed here, so the image will not have it")
     for part in _NODE_PARTS:
         files.update(_tree(Path("/usr/share/nodejs", part), f"usr/share/nodejs/{part}"))
@@ -69,7 +69,7 @@ def write_offline_context(context: IO[bytes], report: Callable[[str], None], pac
             with path.open("rb") as file:
                 status = os.fstat(file.fileno())
                 _add(archive, name, file, status.st_size, int(status.st_mtime))
-        for name, target in (("bin", "usr/bin"), ("usr/bin/sh", "bash")):
+        for name, target in (("bin", "usr/bin"), ("usr/bin/sh", "bash"), ("usr/local/bin/python", "python3")):
             link = tarfile.TarInfo(f"root/{name}")
             link.type, link.linkname = tarfile.SYMTYPE, target
             archive.addfile(link)

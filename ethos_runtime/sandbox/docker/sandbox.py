@@ -8,7 +8,7 @@ from contextlib import suppress
 from attrs import evolve
 
 from ...config.sandbox import DEFAULT_IMAGE, DockerSettings
-from ..contract import Packages, SandboxError
+from ..contract import SandboxError, Setup
 from ..packages import PACKAGES_PATH, Report
 from ..pool import PooledSandbox
 from ..requirements import check_requirements, package_names
@@ -34,11 +34,12 @@ class DockerSandbox(PooledSandbox):
     def shortfall(self) -> str | None:
         return self._engine.shortfall
 
-    def new_box(self, packages: Packages | None) -> Container:
+    def new_box(self, setup: Setup) -> Container:
         self._sweeping = self._sweeping or self._chore(self._sweep())
-        if packages:
-            return Container(self._engine, evolve(self.settings, image=packages.place), PACKAGES_PATH)
-        return Container(self._engine, self.settings)
+        if setup.packages:
+            settings = evolve(self.settings, image=setup.packages.place)
+            return Container(self._engine, settings, setup.folder, PACKAGES_PATH)
+        return Container(self._engine, self.settings, setup.folder)
 
     async def place_packages(self, requirements: list[str], report: Report) -> str:
         return await image_with_packages(self._engine, self.settings.image, self, requirements, report)

@@ -19,11 +19,10 @@ from ...config.sandbox import DockerSettings
 from ...errors import describe
 from ...text import map_strings, valid_unicode
 from ...threads import in_thread
-from ..contract import Exit, SandboxError, Script, ScriptHost
+from ..contract import Exit, SandboxError, Script, ScriptHost, Setup
 from ..embedded_files import OPERATIONS, EmbeddedFiles
 from ..framing import MAX_PAYLOAD
 from ..guest.api import call_request, pair_request
-from ..guest.local_tree import ROOT
 from ..messages import copy_request
 from ..pacing import MANY_CALLS, Breather
 from ..queue import ScriptQueue, host_memory
@@ -69,7 +68,7 @@ class EmbeddedSandbox:
         # Each owner's variables, longest unused first: their name, and a dump that only a worker ever decodes.
         self._kept: OrderedDict[tuple[str, ...], tuple[str, bytes]] = OrderedDict()
 
-    async def prove(self) -> None:
+    async def prove(self, setup: Setup) -> None:
         """Start a worker. Raises SandboxError."""
         await self._open()
 
@@ -80,7 +79,7 @@ class EmbeddedSandbox:
             return self._refuse(script, host, error)
         name, dump = self._kept.pop(script.owner, ("", b"")) if script.keep else ("", b"")
         resumed = script.keep is not None and name == script.keep.resume
-        files = EmbeddedFiles(script.view) if script.view else None
+        files = EmbeddedFiles(script.view, script.folder) if script.view else None
         try:
             async with (await self._open()).checkout(
                 script_name=FILENAME,
@@ -95,7 +94,7 @@ class EmbeddedSandbox:
             ) as session:
                 await (session.load_session(dump) if resumed else program.prepare(session))
                 host.started()
-                end = await _execute(session, program, host, files)
+                end = await _execute(session, program, script.folder, host, files)
                 return evolve(end, resumed=resumed, kept=await self._keep(script, session))
         except monty.MontyCrashedError as error:
             cause = f"crashed the interpreter ({error}), perhaps by going over {_MEMORY_MB} MB"
@@ -188,12 +187,12 @@ def _printer(host: ScriptHost) -> Iterator[Callable[[Any, str], None]]:
         output.clear()
 
 
-async def _execute(session: Any, program: Program, host: ScriptHost, files: EmbeddedFiles | None) -> Exit:
+async def _execute(session: Any, program: Program, folder: str, host: ScriptHost, files: EmbeddedFiles | None) -> Exit:
     # When each pending `asyncio.sleep` ends, by its call's id.
     alarms: dict[int, float] = {}
     try:
         with _printer(host) as write:
-            step = await session.feed_start(program.code, cwd=ROOT, print_callback=write)
+            step = await session.feed_start(program.code, cwd=folder, print_callback=write)
             while not isinstance(step, monty.MontyComplete):
                 step = await _advance(step, host, files, alarms)
     except (monty.MontyRuntimeError, monty.MontySyntaxError) as error:

@@ -16,7 +16,7 @@ from typing import Any, Callable
 
 from .. import framing
 from . import api
-from .local_tree import ROOT
+from .file_hooks import ROOT
 
 PR_SET_DUMPABLE = 4
 

@@ -4,27 +4,36 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import signal
 import time
 
 # More than any table holds while it is pristine.
 _TABLE_BYTES = 2048
+# The table of mounts spells a space as \040.
+_ESCAPE = re.compile(rb"\\([0-7]{3})")
 
 
 class Cleaner:
-    def __init__(self) -> None:
-        with open("/proc/self/mounts") as mounts:
-            points = [line.split()[1] for line in mounts]
+    def __init__(self, view: str) -> None:
+        self._view = view
+        self.reopen_view()
+        with open("/proc/self/mounts", "rb") as mounts:
+            points = [os.fsdecode(_ESCAPE.sub(_unescaped, line.split(b" ")[1])) for line in mounts]
         self._writable = [
             point
             for point in points
-            if not point.startswith(("/proc", "/sys")) and os.path.isdir(point) and os.access(point, os.W_OK)
+            if not f"{point}/".startswith(("/proc/", "/sys/")) and os.path.isdir(point) and os.access(point, os.W_OK)
         ]
         self._tables = []
         for path in ("/proc/sysvipc/shm", "/proc/sysvipc/sem", "/proc/sysvipc/msg", "/proc/self/limits"):
             with contextlib.suppress(FileNotFoundError):
                 self._tables.append(os.open(path, os.O_RDONLY))
         self._pristine = self._fingerprint()
+
+    def reopen_view(self) -> None:
+        """A mirror closes the folder of its view until that is listed."""
+        os.chmod(self._view, 0o755)
 
     def signal_all(self, number: int) -> None:
         with contextlib.suppress(ProcessLookupError):
@@ -53,12 +62,24 @@ class Cleaner:
     def wipe(self) -> bool:
         """False when some trace is left, in which case the sandbox must go."""
         try:
+            self.reopen_view()
             for folder in self._writable:
                 if os.listdir(folder):
-                    _empty(folder)
+                    self._empty(folder)
             return self._fingerprint() == self._pristine
         except (OSError, RecursionError):
             return False
+
+    def _empty(self, folder: str) -> None:
+        for entry in list(os.scandir(folder)):
+            if not entry.is_dir(follow_symlinks=False):
+                os.unlink(entry.path)
+            elif f"{self._view}/".startswith(f"{entry.path}/"):  # the view is mounted within /tmp
+                self._empty(entry.path)
+            else:
+                os.chmod(entry.path, 0o700)
+                self._empty(entry.path)
+                os.rmdir(entry.path)
 
     def _fingerprint(self) -> object:
         """What a script can change outside its files: System V IPC, and what children inherit from us."""
@@ -71,6 +92,10 @@ class Cleaner:
             os.sched_getaffinity(0),
             os.sched_getscheduler(0),
         )
+
+
+def _unescaped(escape: re.Match[bytes]) -> bytes:
+    return bytes([int(escape[1], 8)])
 
 
 def _process_states() -> dict[int, str]:
@@ -88,13 +113,3 @@ def _attributes(path: str) -> list[str]:
         return os.listxattr(path)
     except OSError:
         return []
-
-
-def _empty(folder: str) -> None:
-    for entry in list(os.scandir(folder)):
-        if entry.is_dir(follow_symlinks=False):
-            os.chmod(entry.path, 0o700)
-            _empty(entry.path)
-            os.rmdir(entry.path)
-        else:
-            os.unlink(entry.path)

@@ -19,8 +19,10 @@ from importlib.util import spec_from_file_location
 from typing import Any, Callable, Generator, Iterator
 
 from .databases import COMPANIONS
-from .local_tree import MAX_CHANGED_FILES, OPENS_PER_TALLY, ROOT, shown_mode
+from .local_tree import MAX_CHANGED_FILES, OPENS_PER_TALLY, shown_mode
 
+# The supervisor, which loads this module, starts in the folder for the view.
+ROOT = os.getcwd()
 ADDRESS = "\0ethos-view"
 MAX_MESSAGE = 1 << 15
 # Holds the answer to the latest "names". The supervisor removes it when the answers so far may be out of date.
@@ -448,4 +450,4 @@ def _is_probe_by_a_library() -> bool:
     while frame.f_back and frame.f_code.co_filename.startswith("<frozen importlib"):
         frame = frame.f_back
     source = frame.f_code.co_filename
-    return bool(frame.f_code.co_name == "<module>" and source != "script.py" and not source.startswith(ROOT))
+    return bool(frame.f_code.co_name == "<module>" and source != "script.py" and not _in_view(source))

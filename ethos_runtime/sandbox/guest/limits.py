@@ -7,11 +7,13 @@ import os
 import resource
 import time
 
+from .file_hooks import ROOT
+
 _CHECK_SECONDS = 0.05
 _OPEN_FILES = 1024
 # Thread stacks count against the limit on a process's data, and node cannot start with much less.
 _LEAST_DATA_BYTES = 256 << 20
-_FOLDERS = ("/tmp", "/sandbox", "/dev/shm")
+_FOLDERS = ("/tmp", "/sandbox", "/dev/shm", ROOT)
 # The kernel's own memory for each file, roughly.
 _INODE_BYTES = 1024
 _PAGE_BYTES = resource.getpagesize()

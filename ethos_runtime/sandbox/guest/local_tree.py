@@ -16,7 +16,6 @@ import sys
 import time
 from typing import Any, Callable, Iterable, Iterator, NamedTuple
 
-ROOT = "/sandbox/workspace"
 MAX_CHANGED_FILES = 50_000
 # Once a script has opened that many files for writing, its changes are counted this often.
 OPENS_PER_TALLY = 1_000
@@ -83,7 +82,9 @@ class Incoming:
 class LocalTree:
     """Its methods take names, which are paths below the root with no link in them. The root's own name is empty."""
 
-    def __init__(self, root: str) -> None:
+    def __init__(self, root: str, *, is_on_host: bool) -> None:
+        """`root` is an empty folder."""
+        self._is_on_host = is_on_host
         self.root, self._started_ns = root, time.time_ns()
         self.placed: dict[str, Placed] = {}
         # Files that the script opened to add to. Once dropped, each is kept open here, with its fingerprint.
@@ -91,7 +92,6 @@ class LocalTree:
         self._dropped: list[tuple[str, int, tuple[int, ...]]] = []
         # The name that each inode was placed under. Where inodes are used again, a freed one must be taken out.
         self.placed_as: dict[int, str] = {}
-        os.mkdir(root)
         self._adopt_folder("", _FOLDER_MODE)
 
     def place(self, entries: Iterable[list[Any]]) -> set[str]:
@@ -224,15 +224,12 @@ class LocalTree:
         named = sorted((name for name in closed if _mentions(start, os.path.basename(name))), key=len, reverse=True)
         return list(dict.fromkeys([*named, *(name for name in closed if os.path.dirname(name) in looked_in)]))
 
-    def remove_if_unused(self) -> bool:
+    def is_unused(self) -> bool:
         """Once the script has ended. True if it neither looked at anything nor made anything, as most do not."""
         if len(self.placed) > 1 or self._dropped:
             return False
-        try:
-            os.rmdir(self.root)
-        except OSError:
-            return False
-        return True
+        status = os.lstat(self.root)
+        return _change_to_folder(self.placed[""], status) is None and not _names_in(self.root, status.st_mode)
 
     def read_spans(self, spans: Iterable[list[Any]]) -> bytes:
         """Parts of changed files, one after another. Each is given by its name, offset and size."""
@@ -339,7 +336,7 @@ class LocalTree:
 
     def _link_text(self, name: str, target: str) -> str:
         """Relative, so that it works in an archive. Not in a tree on the host, where it could be moved to lead out."""
-        if self.root != ROOT:
+        if self._is_on_host:
             return self.local(target)
         return os.path.relpath(self.local(target), os.path.dirname(self.local(name)))
 

@@ -36,9 +36,11 @@ _CHANGES_PER_MESSAGE = 500
 
 
 class Mirror:
-    def __init__(self, root: str, *, write: bool, blind: bool, looks_ahead: bool = False) -> None:
+    def __init__(
+        self, root: str, *, write: bool, blind: bool, looks_ahead: bool = False, is_on_host: bool = False
+    ) -> None:
         """`blind` is for a personality that may neither read nor list: all that it has is a scratch folder."""
-        self.tree, self._write, self._blind = LocalTree(root), write, blind
+        self.tree, self._write, self._blind = LocalTree(root, is_on_host=is_on_host), write, blind
         self._copied_in: list[str] = []
         self._shows_tree = False
         # What each database that came with a log held at that time.

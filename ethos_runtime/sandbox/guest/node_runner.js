@@ -4,10 +4,10 @@
   const Module = require("module");
   const net = require("net");
 
-  // These match local_tree.py and framing.py.
-  const ROOT = "/sandbox/workspace";
-  const ETHOS_PACKAGE = "/sandbox/node_modules/ethos";
-  const MODULE = `${ROOT}/.script-${Math.random().toString(36).slice(2)}.mjs`;
+  const ETHOS_PACKAGE = "/node_modules/ethos";
+  // The view's folder, and the file in it that a script with imports is loaded from.
+  let root, moduleFile;
+  // These match framing.py.
   const RUN = 1, REQUEST = 6, HEADER = 9, MAX_PAYLOAD = 8 * 1024 * 1024;
 
   const channel = new net.Socket({ fd: 3 });
@@ -77,14 +77,15 @@
   function fail(error) {
     const lines = (error instanceof Error ? error.stack : `Uncaught ${require("util").inspect(error)}`).split("\n");
     const own = lines.filter((line) => !/^\s+at .*(node:|\[eval\])/.test(line));
-    console.error(own.join("\n").replaceAll(MODULE, `${ROOT}/script.mjs`));
+    console.error(own.join("\n").replaceAll(require("path").basename(moduleFile), "script.mjs"));
     process.exit(1);
   }
 
-  async function run({ code, args, zone }) {
+  async function run({ code, args, zone, folder }) {
+    [root, moduleFile] = [folder, `${folder}/.script-${Math.random().toString(36).slice(2)}.mjs`];
     let finished = false;
     if (zone) process.env.TZ = zone[0];
-    process.chdir(ROOT);
+    process.chdir(root);
     process.argv = [process.argv[0], "script.js", ...args];
     process.on("uncaughtException", fail);
     process.once("beforeExit", () => finished || fail(new Error("The script awaits a promise that never settles.")));
@@ -109,13 +110,13 @@
     const wrapped = `return (async () => {${code}\n})()`;
     if (/^\s*(import|export)\b/m.test(code) && !parses(wrapped)) {
       // Imports are resolved from the module's own file, so that is in the view until its first import removes it.
-      const remove = `import fs from 'node:fs'; fs.unlinkSync('${MODULE}')`;
-      fs.writeFileSync(MODULE, `import "data:text/javascript,${remove}";${code}`);
-      return import(MODULE);
+      const remove = `import fs from "node:fs"; fs.unlinkSync(${JSON.stringify(moduleFile)})`;
+      fs.writeFileSync(moduleFile, `import "data:text/javascript,${encodeURIComponent(remove)}";${code}`);
+      return import(require("url").pathToFileURL(moduleFile));
     }
-    const script = new Module(`${ROOT}/script.js`);
+    const script = new Module(`${root}/script.js`);
     script.filename = script.id;
-    script.paths = [...Module._nodeModulePaths("/tmp"), ...Module._nodeModulePaths(ROOT)];
+    script.paths = [...Module._nodeModulePaths("/tmp"), ...Module._nodeModulePaths(root)];
     process.mainModule = script;
     return script._compile(wrapped, script.id);
   }

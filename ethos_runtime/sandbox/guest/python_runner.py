@@ -20,7 +20,7 @@ from typing import Any, Container
 from .. import framing
 from . import api, file_hooks
 from .child import set_time_zone
-from .local_tree import ROOT
+from .file_hooks import ROOT
 
 FILENAME = "script.py"
 # The classes that are no files but hold one, and the attribute that has it.

@@ -24,8 +24,8 @@ from .. import framing
 from . import python_runner
 from .child import PR_SET_DUMPABLE, Child, execute, prctl, run_bash
 from .cleanup import Cleaner
+from .file_hooks import ROOT
 from .limits import Limits
-from .local_tree import ROOT
 from .mirror import Mirror, Steps
 from .view_link import ViewLink, listen
 
@@ -55,7 +55,7 @@ class Supervisor:
         self.expires = time.monotonic() + lease
         self.reader = framing.Reader()
         self.unsent = bytearray()
-        self.cleaner = Cleaner()
+        self.cleaner = Cleaner(ROOT)
         self.listener = listen()
         # The current script as the host sent it, its process while that runs, and its view of the workspace.
         self.order: dict[str, Any] = {}
@@ -138,7 +138,6 @@ class Supervisor:
         if self.limits:
             self.limits.postpone()
         if order["view"] is None:
-            os.mkdir(ROOT)
             launch(None)
         else:
             mirror = Mirror(ROOT, **{key: order["view"][key] for key in ("write", "blind", "looks_ahead")})
@@ -234,7 +233,7 @@ class Supervisor:
         self.forget_waiting()
         if self.view:
             self.view.drop_needs()
-        if self.view is None or (self.view.is_idle and self.view.mirror.tree.remove_if_unused()):
+        if self.view is None or (self.view.is_idle and self.view.mirror.tree.is_unused()):
             self.end(outcome)
             return
         report = self.view.mirror.report(self.order["code"], succeeded=outcome["status"] == 0)
@@ -265,7 +264,8 @@ class Supervisor:
         ((_, _, payload),) = framing.Reader().feed(framing.encode(framing.RUN, 0, json.dumps(_REHEARSAL).encode()))
         mirror = Mirror(ROOT, write=False, blind=False)
         ViewLink(mirror, self.listener, self.send).start(_fill_in(mirror, json.loads(payload.decode())), lambda _: None)
-        mirror.tree.remove_if_unused()
+        mirror.tree.is_unused()
+        self.cleaner.reopen_view()
 
     def forget_waiting(self) -> None:
         """They have been killed with all the rest."""
