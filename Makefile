@@ -16,7 +16,7 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/lint-imports --config .ci/import-circles.ini
+	$(BIN)/lint-imports .ci/import-circles.ini
 
 # One benchmark: make bench ONLY=sandbox
 bench: .venv/.installed-dev
