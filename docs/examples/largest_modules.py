@@ -5,7 +5,7 @@ from pathlib import Path
 import ethos
 
 lines, size = {}, 0
-for path in ethos.call("glob", pattern="**/*")["data"]["paths"]:  # every file that git does not ignore
+for path in ethos.glob(pattern="**/*")["paths"]:  # every file that git does not ignore
     content = Path(path).read_bytes()
     size += len(content)
     lines[path] = content.count(b"\n")

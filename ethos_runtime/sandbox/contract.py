@@ -114,6 +114,7 @@ class ScriptHost(Protocol):
     def request(self, message: object) -> asyncio.Future[Any]:
         """Answer `{"op": "call", "name", "args"}`, `{"op": "tools", "query"}` or `{"op": "describe", "name"}`.
 
+        A call with a list under "positional" is a tool as a function, whose answer has the `result` if it is `ok`.
         The future is cancelled if the run ends first.
         """
 

@@ -7,7 +7,7 @@ from attrs import evolve
 
 from ..events import ToolProgress
 from ..sandbox import SandboxError
-from ..tools import ToolCall, ToolError, ToolResult
+from ..tools import Tool, ToolCall, ToolError, ToolResult
 from ..tools.dispatch.dispatcher import Dispatcher
 from ..tools.dispatch.guards import FromScript
 from ..tools.held_calls import PENDING
@@ -15,6 +15,7 @@ from ..tools.scope import Scope
 from . import limits
 from .report import CallRecord
 from .results import Results
+from .signatures import function_name
 from .view import ScriptView
 
 _CAP, _BUDGET = "per_execution_cap", "turn_budget"
@@ -38,8 +39,11 @@ class Calls:
         self._sends: list[dict[str, Any]] = []
 
     def count(self, request: dict[str, Any]) -> CallRecord:
-        name = request.get("name")
-        record = CallRecord(number=len(self.records) + 1, tool=name[:100] if isinstance(name, str) else "")
+        name = name[:100] if isinstance(name := request.get("name"), str) else ""
+        if "positional" in request and name not in self._scope.policy.tools:
+            # A function's name cannot hold a hyphen.
+            name = next((tool for tool in self._scope.policy.tools if function_name(tool) == name), name)
+        record = CallRecord(number=len(self.records) + 1, tool=name)
         self.records.append(record)
         self.refused += record.number > self.cap or self._scope.budget.spent
         if record.number == limits.PROGRESS_AT_CALLS:
@@ -49,6 +53,8 @@ class Calls:
 
     async def make(self, request: dict[str, Any], record: CallRecord) -> dict[str, Any]:
         args = {} if request.get("args") is None else request["args"]
+        if (positional := request.get("positional")) and (tool := self._scope.policy.tools.get(record.tool)):
+            args = _with_positional(tool, positional, args)
         if "problem" in request:
             args = ToolError("invalid_input", f"The arguments cannot be sent as JSON: {str(request['problem'])[:500]}")
         refusal = None
@@ -81,6 +87,8 @@ class Calls:
                 await self.view.check_again(call)
             except (SandboxError, ToolError) as error:
                 result = ToolResult.failure("execution_failed", f"The call was made, but the view is stale: {error}")
+        if "positional" in request:
+            return self._results.for_function(call, result)
         return self._results.for_script(call, result)
 
     async def send_changed_files(self) -> list[str]:
@@ -99,8 +107,10 @@ class Calls:
         """What fell short, whether or not the script noticed."""
         codes, notes = Counter(record.code for record in self.records), []
         if refused := codes[_CAP]:
-            total = len(self.records)
-            notes.append(f"{refused} of {total} tool calls were refused by the cap of {self.cap}. {self._advice}")
+            total, budget = len(self.records), self._scope.budget
+            left = f"The turn's budget has {max(0, budget.limit - budget.used)} of its {budget.limit} calls left."
+            advice = f"{self._advice} {left}"
+            notes.append(f"{refused} of {total} tool calls were refused by the cap of {self.cap}. {advice}")
         if refused := codes[_BUDGET]:
             notes.append(f"{refused} tool calls were refused by the turn's budget of {self._scope.budget.limit}.")
         if cut := self._results.cut:
@@ -115,7 +125,7 @@ class Calls:
             return []
         tools = ", ".join(f"{n} {tool}" for tool, n in Counter(call.tool for call in held).most_common(_CODES_NAMED))
         if failed:
-            advice = "The code `pending` is no error: let the script go on to its end."
+            advice = "The code `pending` is no error: catch its ethos.ToolError, and let the script go on to its end."
             return [f"A script that fails holds nothing, so its pending calls ({tools}) are dropped. {advice}"]
         advice = "Do not make them again: a later message will give their outcomes."
         return [f"These calls are pending, and wait for an answer: {tools}. {advice}"]
@@ -142,3 +152,20 @@ class Calls:
             return ToolResult(text=f"{call.args['path']} will be sent once the script has succeeded.")
         advice = "Use open() and pathlib for it, or call the tool before the change or in the next script."
         raise ToolError("unapplied_change", f"The script's change to {changed} is not applied yet. {advice}")
+
+
+def _with_positional(tool: Tool, positional: object, keywords: object) -> object:
+    """A function's arguments by name, or the ToolError for them. One mapping by itself holds them all."""
+    parameters = tool.input_schema.get("properties", {})
+    if not isinstance(positional, list) or not isinstance(keywords, dict) or len(positional) > max(1, len(parameters)):
+        return ToolError("invalid_input", f"Give the arguments of {tool.name} by name.")
+    named = dict(zip(parameters, positional, strict=False))
+    if len(positional) == 1 and isinstance(only := positional[0], dict):
+        first = next(iter(parameters.values()), None)
+        is_first = isinstance(first, dict) and first.get("type") == "object" and not only.keys() <= parameters.keys()
+        named = named if is_first else only
+    elif not parameters:
+        return ToolError("invalid_input", f"Give the arguments of {tool.name} by name.")
+    if twice := named.keys() & keywords.keys():
+        return ToolError("invalid_input", f"{tool.name} was given {min(twice)[:100]} twice.")
+    return named | keywords

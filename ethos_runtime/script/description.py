@@ -1,18 +1,18 @@
 """What a model is told about scripts: run_code's description, `ethos.tools` and `ethos.describe`."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from ..errors import did_you_mean
 from ..sandbox import Sandbox
-from ..text import to_json
 from ..tools import Tool
 from ..tools.policy import Policy
 from . import limits
+from .signatures import Shapes, function_name, signature
 
 _MAX_BYTES = 4_990
 _MAX_SIGNATURES = 30
-_TYPE_NAMES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
+_HEADING = "Functions (? is optional, and no type is str):"
 
 _INTRODUCTION = f"""\
 Run a script in a sandbox. Only what it prints comes back (at most {limits.MAX_RESULT_CHARS:,} characters), so print \
@@ -20,12 +20,11 @@ a summary. Prefer one script when a task takes 3 or more tool calls with logic b
 filtering or counting. For 1 or 2 calls, call the tools directly. Notes at the end of the result say what \
 fell short."""
 
-_CALLS = f"""\
-Tools: ethos.call(name, args) or ethos.call(name, key=value) never raises. It gives {{ok: true, value, data, \
-truncated}} or {{ok: false, error, code}}. `value` is the text, with no line numbers, cut at \
-{limits.MAX_VALUE_CHARS:,} characters; `data` is the structured form. Report a call that failed; never skip it. \
-ethos.call_many([(name, args), ...]) runs calls side by side. ethos.tools(query) searches the callable tools, and \
-ethos.describe(name) gives one's schema and result shape."""
+_CALLS = """\
+Tools are functions: ethos.name(key=value) gives the result. It raises ethos.ToolError, with .code, if the call fails \
+or its result is cut; report such a call, never skip it. ethos.call(name, args) never raises, and gives {ok, value, \
+data, truncated} or {ok, error, code}; ethos.call_many([(name, args), ...]) runs such calls side by side. \
+ethos.tools(query) searches the tools, and ethos.describe(name) gives one's schemas."""
 
 _FILES_EXAMPLE = """\
 from pathlib import Path
@@ -34,9 +33,8 @@ print(len(sizes), "files; longest:", max(sizes, key=lambda name: sizes[name]))""
 
 _CALLS_EXAMPLE = """\
 import ethos
-ids = ["a", "b", "c"]
-for id, result in zip(ids, ethos.call_many([("some_tool", {"id": id}) for id in ids])):
-    print(id, result["data"] if result["ok"] else result["error"])"""
+for id in ["a", "b", "c"]:
+    print(id, ethos.some_tool(id=id))"""
 
 
 def argument_schema(sandbox: Sandbox, policy: Policy, *, installs: bool) -> dict[str, Any]:
@@ -74,7 +72,7 @@ def describe_run_code(sandbox: Sandbox, policy: Policy) -> str:
     writes = "write_file" in policy.builtin_tools
     calls = _CALLS
     if "js" in sandbox.runtimes:
-        calls += " In js, `ethos` is a global: await ethos.call, callMany, tools or describe. bash has no tools."
+        calls += " In js: await ethos.name({key: value}), or callMany. bash has no tools."
     paragraphs = [
         _INTRODUCTION,
         f"Runtimes: {', '.join(sandbox.runtimes)}. Sandbox ({sandbox.name}): {sandbox.summary}.",
@@ -108,20 +106,25 @@ def _describe_tools(tools: Sequence[Tool], room: int) -> str:
     """As much about the callable tools as fits: with result shapes, with arguments alone, or by name."""
     if not tools:
         return "No tools are callable from scripts."
-    heading = "Callable tools (? is optional):"
-    forms = (
-        [heading, *map(signature, tools)],
-        # The model has the schemas of advertised tools already, and lacks only the shape of their results.
-        [heading, *(f"{tool.name} -> {_result(tool)}" if tool.advertised else signature(tool) for tool in tools)],
-        [heading, *(f"{tool.name}({_members(tool.input_schema, 0)})" for tool in tools)],
-    )
-    for lines in forms if len(tools) <= _MAX_SIGNATURES else ():
-        if len(text := "\n".join(lines).encode()) <= room:
-            return text.decode()
+    for lines in _ways_to_list(tools) if len(tools) <= _MAX_SIGNATURES else ():
+        if len((text := "\n".join([_HEADING, *lines])).encode()) <= room:
+            return text
     listed = ", ".join(tool.name for tool in tools)
     if len(listed) > (room := max(room - 100, 500)):
         listed = listed[:room].rpartition(", ")[0] + " and more"
     return f"{len(tools)} tools are callable; search them with ethos.tools(query): {listed}"
+
+
+def _ways_to_list(tools: Sequence[Tool]) -> Iterator[list[str]]:
+    """The fullest first. The model has the arguments of advertised tools already, and lacks only their results."""
+    shapes = Shapes(tools, terse=True)
+    lines = [
+        f"{function_name(tool.name)}({'...' if tool.advertised else shapes.arguments(tool)}) -> {shapes.result(tool)}"
+        for tool in tools
+    ]
+    yield lines + [f"{name} = {shape}" for name, shape in shapes.definitions.items()]
+    plain = Shapes([], terse=True)
+    yield [f"{function_name(tool.name)}({'...' if tool.advertised else plain.arguments(tool)})" for tool in tools]
 
 
 def find_tools(policy: Policy, query: str) -> list[dict[str, str]]:
@@ -149,38 +152,3 @@ def describe_tool(policy: Policy, name: str) -> dict[str, Any]:
         "input_schema": dict(tool.input_schema),
         "data_schema": tool.data_schema and dict(tool.data_schema),
     }
-
-
-def signature(tool: Tool) -> str:
-    return f"{tool.name}({_members(tool.input_schema, 0)}) -> {_result(tool)}"
-
-
-def _result(tool: Tool) -> str:
-    return f"data: {_shape(tool.data_schema)}" if tool.data_schema else "value: str"
-
-
-def _members(schema: Mapping[str, Any], depth: int) -> str:
-    required = schema.get("required", ())
-    return ", ".join(
-        f"{name}{'' if name in required else '?'}: {_shape(inner, depth + 1)}"
-        for name, inner in schema.get("properties", {}).items()
-    )
-
-
-def _shape(schema: Any, depth: int = 0) -> str:
-    if not isinstance(schema, Mapping) or depth > 5:
-        return "any"
-    if "enum" in schema:
-        return " | ".join(map(to_json, schema["enum"]))
-    if options := schema.get("anyOf") or schema.get("oneOf"):
-        return " | ".join(_shape(option, depth + 1) for option in options)
-    kind = schema.get("type")
-    if isinstance(kind, list):
-        return " | ".join(_shape({**schema, "type": one}, depth + 1) for one in kind)
-    if kind == "array":
-        return f"[{_shape(schema.get('items'), depth + 1)}]"
-    if schema.get("properties"):
-        return f"{{{_members(schema, depth)}}}"
-    if kind == "object":
-        return f"{{str: {_shape(schema.get('additionalProperties'), depth + 1)}}}"
-    return _TYPE_NAMES.get(str(kind), "any")

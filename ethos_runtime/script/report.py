@@ -57,13 +57,13 @@ class Outcome:
 
 
 def report(outcome: Outcome) -> ToolResult:
-    if outcome.failure:
-        notes = _fitting(outcome.notes)
-        return evolve(_envelope(outcome, outcome.failure, notes), meta={"notes": notes})
     shortfalls = list(outcome.notes)
     if failed := outcome.failed_calls:
         counts = ", ".join(f"{number} {code}" for code, number in failed.items())
         shortfalls.append(f"{sum(failed.values())} of the script's tool calls failed: {counts}.")
+    if outcome.failure:
+        notes = _fitting(shortfalls)
+        return evolve(_envelope(outcome, outcome.failure, notes), meta={"notes": notes})
     notes = _fitting([outcome.summary, *shortfalls] if outcome.summary else shortfalls)
     ending = _as_lines(notes)
     meta = {"notes": notes, "ending": ending, "fell_short": bool(shortfalls)}

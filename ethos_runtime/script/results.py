@@ -37,6 +37,19 @@ class Results:
             self.cut[call.tool] += 1
         return {"ok": True, "value": clip(result.value, cap), "data": data, "truncated": cut}
 
+    def for_function(self, call: ToolCall | None, result: ToolResult) -> dict[str, Any]:
+        """The answer to `ethos.<tool>()`, for which a cut result is a failure."""
+        reply = self.for_script(call, result)
+        if call is None or not reply["ok"]:
+            return reply
+        if reply["truncated"]:
+            error = "The call ran, but its result is too large for a script. Ask for less, or read files with open()."
+            return {"ok": False, "error": error, "code": "truncated"}
+        data = reply["data"]
+        if (key := self._policy.tools[call.tool].value_key) and isinstance(data, dict):
+            data = {**data, key: reply["value"]}
+        return {"ok": True, "result": reply["value"] if data is None and not result.meta.get("is_none") else data}
+
     def refuse_write_back(self, call: ToolCall) -> None:
         if self.damaged and self._is_builtin(call, "write_file") and self._real(call.args["path"]) in self.damaged:
             raise ToolError(

@@ -39,6 +39,7 @@ class ToolOptions(TypedDict, total=False):
     advertised: bool
     paths: Paths
     effect: Effect
+    value_key: str | None
 
 
 @frozen(kw_only=True, eq=False)
@@ -68,6 +69,8 @@ class Tool:
     audience: Audience = field(default="user", validator=lambda _tool, _field, value: audiences_within(value))
     # False keeps the tool out of the model's list; scripts still find it.
     advertised: bool = True
+    # For a tool whose `data` lacks its `value`: the key under which `ethos.<name>()` adds that to the `data`.
+    value_key: str | None = None
     # A personality that has this tool has this library's skills, and run_code can run their scripts.
     skills: SkillLibrary | None = field(default=None, repr=False)
     _signature: Signature | None = field(default=None, repr=False)

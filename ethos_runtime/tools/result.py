@@ -70,7 +70,8 @@ def as_result(returned: object) -> ToolResult:
     if isinstance(returned, str):
         return ToolResult(text=returned)
     if not isinstance(returned, ToolResult):
-        return ToolResult(data=(data := nearest_json(returned)), text=to_json(data))
+        data = nearest_json(returned)
+        return ToolResult(data=data, text=to_json(data), meta={"is_none": True} if data is None else {})
     if not (isinstance(returned.text, str) and isinstance(returned.value, str)):
         raise TypeError("a ToolResult's text and value must be strings")
     if not all(isinstance(image, Image) for image in returned.images):

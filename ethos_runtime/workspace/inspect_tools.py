@@ -82,7 +82,7 @@ def file_stat(ctx: Context, path: str) -> FileStatus:
     return info
 
 
-@tool(toolset="file", read_only=True, data=Comparison)
+@tool(toolset="file", read_only=True, data=Comparison, value_key="diff")
 def diff(ctx: Context, from_: str, to: str) -> ToolResult:
     """A unified diff of two text files. Line endings and byte-order marks are ignored."""
     paths = [(existing(ctx, path), path) for path in (from_, to)]

@@ -39,7 +39,7 @@ class FileContents(TypedDict):
     files: list[FileContent]
 
 
-@tool(toolset="file", read_only=True, bounds_itself=True, data=FileInfo)
+@tool(toolset="file", read_only=True, bounds_itself=True, data=FileInfo, value_key="content")
 def read_file(ctx: Context, path: str, offset: int | None = None, limit: Count = 0) -> ToolResult:
     """Read a text file as numbered lines. With offset or limit, the file may have any size.
 

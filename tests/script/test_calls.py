@@ -227,7 +227,7 @@ async def test_the_description_has_the_signatures_of_callable_tools(open_runtime
     runtime = await open_runtime(sandbox=sandbox)
     description = (await runtime.policy()).tools["run_code"].description
     assert "3 or more tool calls" in description
-    assert "-> data: {paths: [str]" in description.partition("\nglob")[2].partition("\n")[0]
+    assert "-> {paths: [str]" in description.partition("\nglob")[2].partition("\n")[0]
     assert "bash(" not in description
 
 

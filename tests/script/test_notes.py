@@ -50,7 +50,7 @@ async def test_max_calls_stops_at_the_ceiling_and_the_budget(open_echo, limits, 
 async def test_the_note_survives_output_that_is_cut(open_echo):
     result = await (await open_echo()).run_script(COUNT + "\nprint('x' * 50_000)")
     assert len(result.text) <= 10_000
-    assert result.text.endswith("Pass a higher max_calls to run_code.")
+    assert result.text.endswith("Pass a higher max_calls to run_code. The turn's budget has 379 of its 500 calls left.")
 
 
 async def test_a_model_is_told_how_many_calls_failed(open_echo):

@@ -4,6 +4,7 @@ import builtins
 import collections
 import datetime
 import decimal
+import re
 import sys
 from functools import cache, partial
 from importlib.resources import files
@@ -16,7 +17,7 @@ from ...threads import in_thread
 from ..contract import Script
 from .rewrite import FILENAME, STAND_INS, Rewritten, rewrite
 
-_MENDS = frozenset({"iterators", "regexes", "dates", "gaps"})
+_MENDS = frozenset({"iterators", "regexes", "dates", "gaps", "functions"})
 # Longer scripts are rewritten off the event loop.
 _SHORT_CHARS = 500
 _SHOWN_FRAMES = 20
@@ -53,7 +54,7 @@ class Program:
                 lines += [f"    {line.strip()}" for line in source[number - 1 : number]]
             else:
                 lines.append(f"  In {function}, which is not in this script")
-        return "\n".join([*lines, error.display("type-msg")])
+        return "\n".join([*lines, re.sub(r"^binascii.Incomplete", "ethos.ToolError", error.display("type-msg"))])
 
 
 def _serve_mends(*, args: tuple[Any, ...], **_: Any) -> str:

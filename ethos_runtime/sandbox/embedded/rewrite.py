@@ -4,7 +4,7 @@ import ast
 import threading
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeGuard, TypeVar
 
 from attrs import frozen
 
@@ -36,6 +36,8 @@ _SPECIAL_NAMES = {
         *(f"r{name}" for name in _OPERATORS),
     )
 }
+# What the `ethos` module has by itself in Monty, and the members of a ToolError.
+_API, _ERROR_MEMBERS = ("call", "call_many", "tools", "describe"), ("code", "message", "tool", "__name__")
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 # Before 3.11.8, two threads that parse at once can upset each other's count of the depth.
@@ -100,9 +102,13 @@ class _Rewriter(ast.NodeTransformer):
         self._methods = {member.name for cls in classes for member in cls.body if isinstance(member, _FUNCTIONS)}
         # A name that the script gives a meaning of its own is left alone.
         self._own_names = {name for node in nodes if (name := _bound_name(node))}
+        self._own_names |= {
+            alias.asname or alias.name for node in nodes if _is_from_ethos(node) for alias in node.names
+        }
         # The standard name of what the script imports under another.
         self._imported = {node.asname or node.name: node.name for node in nodes if isinstance(node, ast.alias)}
         self._has_paths = not {"pathlib", "Path", "PurePosixPath"}.isdisjoint([*self._imported.values(), *_names(tree)])
+        self._callees = {node.func for node in nodes if isinstance(node, ast.Call)}
         self._scopes: list[ast.AST] = []
         # For each scope, the names that its generator expressions assign with `:=`.
         self._assigned: dict[ast.AST, set[str]] = {}
@@ -187,12 +193,19 @@ class _Rewriter(ast.NodeTransformer):
         node.attr = self._mangled(node.attr)
         if isinstance(node.ctx, ast.Store):
             _check_special_name(node, node.attr)
+        elif self._is_ethos(node.value) and node.attr not in _API:
+            return self._mend("functions.named", ast.Constant(node.attr))
+        elif node.attr in _ERROR_MEMBERS and node not in self._callees:
+            return self._mend("functions.member", self.visit(node.value), ast.Constant(node.attr))
         return self.generic_visit(node)
+
+    def _is_ethos(self, node: ast.expr) -> bool:
+        return isinstance(node, ast.Name) and self._standard_name(node) == "ethos"
 
     def _standard_name(self, callee: ast.expr) -> str:
         """The name under which the standard library has what is called, or "" if it is the script's own."""
         if isinstance(callee, ast.Attribute):
-            return "" if callee.attr in self._methods else callee.attr
+            return "" if callee.attr in self._methods or self._is_ethos(callee.value) else callee.attr
         if isinstance(callee, ast.Name) and callee.id not in self._own_names:
             return self._imported.get(callee.id, callee.id)
         return ""
@@ -211,6 +224,11 @@ class _Rewriter(ast.NodeTransformer):
         return [ast.copy_location(statement, node) for statement in statements]
 
     def visit_ImportFrom(self, node: ast.ImportFrom) -> list[ast.stmt]:
+        if node.module == "ethos":
+            self.mends.add("functions")
+            wanted = {alias.asname or alias.name: alias.name for alias in node.names}
+            wanted = {name: name for name in (*_API, "ToolError")} if "*" in wanted else wanted
+            return _statements("\n".join(f"{name} = _ethos.functions.named({tool!r})" for name, tool in wanted.items()))
         if node.module == "re":
             self.mends.add("regexes")
             node.module = "_ethos.regexes"
@@ -280,6 +298,8 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         name, keywords = self._standard_name(node.func), {keyword.arg for keyword in node.keywords}
+        if name == "getattr" and node.args[1:] and self._is_ethos(node.args[0]):
+            return self._mend("functions.named", self.visit(node.args[1]))
         if name == "type" and len(node.args) == 3:
             raise Unsupported(node, "makes a class with type(). Use a class statement")
         if "fold" in keywords and name in ("datetime", "time", "replace"):
@@ -389,6 +409,10 @@ def _bound_name(node: ast.AST) -> str | None:
     return (
         node.arg if isinstance(node, ast.arg) else node.name if isinstance(node, (ast.ClassDef, *_FUNCTIONS)) else None
     )
+
+
+def _is_from_ethos(node: ast.AST) -> TypeGuard[ast.ImportFrom]:
+    return isinstance(node, ast.ImportFrom) and node.module == "ethos"
 
 
 def _names(node: ast.AST) -> set[str]:

@@ -22,7 +22,7 @@ from ...threads import in_thread
 from ..contract import Exit, SandboxError, Script, ScriptHost, Setup
 from ..embedded_files import OPERATIONS, EmbeddedFiles
 from ..framing import MAX_PAYLOAD
-from ..guest.api import call_request, pair_request
+from ..guest.api import call_request, function_request, pair_request
 from ..messages import copy_request
 from ..pacing import MANY_CALLS, Breather
 from ..queue import ScriptQueue, host_memory
@@ -43,7 +43,7 @@ _SMALL_RESULT_CHARS = 100_000
 # For the kept variables of all sessions together.
 _KEPT_MB = 512
 # The functions of the `ethos` module, each with the name of its first parameter.
-_API = {"call": "name", "call_many": "calls", "tools": "query", "describe": "name"}
+_API = {"call": "name", "call_many": "calls", "tools": "query", "describe": "name", "call_function": "name"}
 
 
 class EmbeddedSandbox:
@@ -233,6 +233,8 @@ async def _advance(step: Any, host: ScriptHost, files: EmbeddedFiles | None, ala
 async def _answer(function: str, args: tuple[Any, ...], keywords: dict[str, Any], host: ScriptHost) -> Any:
     if function == "call":
         return await host.request(copy_request(call_request(args, keywords)))
+    if function == "call_function" and [type(argument) for argument in args] == [str, tuple, dict]:
+        return await host.request(copy_request(function_request(*args)))
     first = args[0] if args else keywords.get(_API[function])
     if function != "call_many":
         return await host.request(copy_request({"op": function, _API[function]: first}))
@@ -245,6 +247,6 @@ async def _answer(function: str, args: tuple[Any, ...], keywords: dict[str, Any]
 
 async def _as_valid_unicode(answer: Any) -> Any:
     results = answer if isinstance(answer, list) else [answer]
-    if sum(len(str(result.get("value"))) for result in results) <= _SMALL_RESULT_CHARS:
+    if sum(len(str(result.get("value", result.get("result")))) for result in results) <= _SMALL_RESULT_CHARS:
         return map_strings(answer, valid_unicode)
     return await in_thread(lambda: map_strings(answer, valid_unicode))

@@ -1,4 +1,4 @@
-"""Call the agent's tools: ethos.call, ethos.call_many, ethos.tools and ethos.describe."""
+"""The `ethos` module of a script: each tool as a function, and call, call_many, tools and describe."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ import contextlib
 import itertools
 import json
 import os
-from typing import Any, Iterable
+from types import ModuleType
+from typing import Any, Callable, Iterable
 
 from .. import framing
 
@@ -25,6 +26,34 @@ _reading = _thread.allocate_lock()
 # A held lock for each thread that waits while another reads.
 _sleepers: list[_thread.LockType] = []
 _owner: int | None = None
+
+
+class ToolError(Exception):
+    """A tool that was called as a function failed, or its result was cut."""
+
+    __module__ = "ethos"
+
+    def __init__(self, code: str, message: str = "", tool: str = "") -> None:
+        super().__init__(code, message, tool)
+        self.code, self.message, self.tool = code, message, tool
+
+    def __str__(self) -> str:
+        return f"{self.tool} ({self.code}): {self.message}"
+
+
+def function_for(name: str) -> Callable[..., Any]:
+    """Any name gives a function, since only the host knows the tools. A wrong one fails when it is called."""
+    if name.startswith("__"):
+        raise AttributeError(f"module 'ethos' has no attribute {name!r}")
+
+    def function(*positional: Any, **keywords: Any) -> Any:
+        (reply,) = _exchange([function_request(name, positional, keywords)])
+        if not reply["ok"]:
+            raise ToolError(reply["code"], reply["error"], name)
+        return reply["result"]
+
+    function.__name__ = function.__qualname__ = name
+    return function
 
 
 def call(*positional: Any, **keywords: Any) -> Any:
@@ -52,6 +81,16 @@ def tools(query: str = "") -> Any:
 def describe(name: str) -> Any:
     """One tool's description, argument schema and result shape."""
     return _exchange([{"op": "describe", "name": name}])[0]
+
+
+# It has none of this module's other names, which would hide the tools of the same names.
+MODULE = ModuleType("ethos", __doc__)
+vars(MODULE).update({member.__name__: member for member in (ToolError, call, call_many, tools, describe)})
+vars(MODULE).update(__getattr__=function_for, __all__=[name for name in vars(MODULE) if not name.startswith("_")])
+
+
+def function_request(name: str, positional: Iterable[Any], keywords: dict[str, Any]) -> dict[str, Any]:
+    return {"op": "call", "name": name, "args": keywords, "positional": list(positional)}
 
 
 def call_request(positional: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:

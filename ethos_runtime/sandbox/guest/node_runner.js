@@ -67,12 +67,36 @@
   const call = (name, args) => exchange({ op: "call", name, args });
   const callPair = (pair) =>
     Array.isArray(pair) ? call(...pair) : exchange({ op: "call", problem: "each entry must be a [name, args] pair" });
-  globalThis.ethos = {
+
+  class ToolError extends Error {
+    constructor(code, message, tool) {
+      super(`${tool} (${code}): ${message}`);
+      Object.assign(this, { name: "ToolError", code, tool });
+    }
+  }
+
+  const functionFor = (name) => async (...positional) => {
+    const reply = await exchange({ op: "call", name, positional });
+    if (!reply.ok) throw new ToolError(reply.code, reply.error, name);
+    return reply.result;
+  };
+  // The names that `await`, JSON and module loaders look for on any object.
+  const isToolName = (name) => typeof name === "string" && !/^(then|toJSON|default|__\w+)$/.test(name);
+  const api = {
+    ToolError,
     call,
     callMany: (calls) => Promise.all((calls?.[Symbol.iterator] ? [...calls] : [null]).map(callPair)),
     tools: (query = "") => exchange({ op: "tools", query }),
     describe: (name) => exchange({ op: "describe", name }),
   };
+  // Any other name gives a function, since only the host knows the tools. A wrong one fails when it is called.
+  globalThis.ethos = new Proxy(api, {
+    get: (_, name) => (name in api || !isToolName(name) ? api[name] : functionFor(name)),
+    // Node's loader asks for this before it takes an export.
+    getOwnPropertyDescriptor: (_, name) =>
+      Object.getOwnPropertyDescriptor(api, name) ??
+      (isToolName(name) ? { value: functionFor(name), configurable: true } : undefined),
+  });
 
   function fail(error) {
     const lines = (error instanceof Error ? error.stack : `Uncaught ${require("util").inspect(error)}`).split("\n");
@@ -100,10 +124,12 @@
   function start(code) {
     // `ethos` is a global, but a model may well load it as it does in Python.
     if (/["']ethos["']/.test(code)) {
-      const names = Object.keys(ethos).map((name) => `exports.${name} = ethos.${name};`);
+      // An `import` takes only the names that the module's text spells out, so that has every word of the script.
+      const words = [...new Set(code.match(/[A-Za-z_]\w*/g))].filter(isToolName);
+      const names = words.map((name) => `exports.${name} = 0;`).join("");
       fs.mkdirSync(ETHOS_PACKAGE, { recursive: true });
       fs.writeFileSync(`${ETHOS_PACKAGE}/package.json`, '{"main": "index.js"}');
-      fs.writeFileSync(`${ETHOS_PACKAGE}/index.js`, names.join("\n"));
+      fs.writeFileSync(`${ETHOS_PACKAGE}/index.js`, `${names}module.exports = ethos;`);
     }
     // The wrapper shares the first line, so that line numbers stay the script's own.
     code = code.replace(/^#!/, "//");

@@ -33,7 +33,7 @@ _STREAMS = [
     for fd in (1, 2)
 ]
 _MODULE = ModuleType("__main__")
-vars(_MODULE).update(ethos=api, __file__=FILENAME)
+vars(_MODULE).update(ethos=api.MODULE, __file__=FILENAME)
 _REHEARSAL: dict[str, Any] = {"code": "[f'{n}' for n in range(2)]", "args": [], "keep": False, "view": None}
 _install_hooks = file_hooks.installer()
 
@@ -55,7 +55,7 @@ _START_METHODS = {
 def main() -> int:
     sys.stdout, sys.stderr = _STREAMS
     api._owner = os.getpid()
-    sys.modules.update(__main__=_MODULE, ethos=api)
+    sys.modules.update(__main__=_MODULE, ethos=api.MODULE)
     sys.modules.update(_START_METHODS)
     sys.path.insert(0, "/tmp")
     _install_hooks()

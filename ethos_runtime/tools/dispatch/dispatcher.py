@@ -37,6 +37,11 @@ from .guards import Blocked, FromScript, Guards, blocking_on_failure, describe_c
 
 INTERRUPTED = ToolResult.failure("interrupted", "The call was interrupted, outcome unknown.")
 NEVER_RAN = ToolResult.failure("interrupted", "The call was interrupted before it ran.")
+# How the two categories that can be opened to scripts are opened.
+_OPT_INS = {
+    "MCP": " The operator can open it to scripts with `script_safe` in its server's settings.",
+    "plugins": " Its author can open it to scripts with `script_safe=True`.",
+}
 
 
 @frozen
@@ -258,7 +263,7 @@ def _find(scope: Scope, name: str, script: FromScript | None) -> Tool:
         raise Blocked("toolset", f"{message}.{hint}" if hint else message, "not_available")
     if script and (category := policy.script_excluded.get(name)):
         message = f"Tool {name} is not script-callable (excluded category: {category}). Call it directly."
-        raise Blocked("script_surface", message, "not_available")
+        raise Blocked("script_surface", message + _OPT_INS.get(category, ""), "not_available")
     return policy.tools[name]
 
 
