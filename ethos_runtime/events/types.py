@@ -72,6 +72,8 @@ class TurnStart(Event):
     # Who began the turn: "person", "job", or for a child turn "model".
     origin: str | None = _added_later()
     sender_name: str | None = _added_later()
+    # The host's span that the turn ran under, in the W3C's form.
+    traceparent: str | None = _added_later()
 
 
 @frozen(kw_only=True)

@@ -11,6 +11,7 @@ from ..errors import ConfigError, SessionBusy, describe
 from ..masking import Secret
 from ..routes import Route
 from ..runtime import Runtime
+from ..session.turn.trace import request_traceparent
 from ..store import StoreError
 from ..tools import Approver, wait_for_answer
 from .api import Api
@@ -120,6 +121,7 @@ class Server:
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         """Every failure leaves as the JSON envelope. What went wrong inside goes to the log, not to the client."""
+        request_traceparent.set(request.headers.get("traceparent"))
         try:
             if unmatched := request.match_info.http_exception:
                 self._token_of(request)

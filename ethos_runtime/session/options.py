@@ -27,6 +27,7 @@ class PlainOptions(TypedDict, total=False):
     key: str | None
     model: str | Provider | None
     instructions: str | None
+    traceparent: str | None
 
 
 class TurnOptions(PlainOptions, total=False):
@@ -100,6 +101,7 @@ OPTIONS = {
     "key":          Option(check_name, "given_again", "dropped",   "set_by_the_job", "given_again",      "taken"),
     "model":        Option(_model,     "stored",      "inherited", "given",          "given_again",      "refused"),
     "instructions": Option(_text,      "stored",      "dropped",   "given",          "given_again",      "refused"),
+    "traceparent":  Option(_text,      "given_again", "inherited", "given",          "given_again",      "taken"),
     "output":       Option(_shape,     "given_again", "dropped",   "given",          "given_again",      "refused"),
 }
 # fmt: on

@@ -27,6 +27,7 @@ _KEPT = frozenset(
         "resumes",
         "status",
         "tool",
+        "traceparent",
         "finish_reason",
         "next_model",
     }

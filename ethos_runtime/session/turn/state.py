@@ -44,6 +44,7 @@ from .hold import SessionHold
 from .inbox import Inbox
 from .queue import enclosing_turns
 from .services import Services
+from .trace import traceparent_for
 
 Kind = Callable[["RunningTurn"], Awaitable[None]]
 RunChild = Callable[["RunningTurn", Scope, ChildTask], Awaitable[TurnResult]]
@@ -76,6 +77,7 @@ class Opening(TypedDict, total=False):
     origin: Origin
     sender_name: str | None
     resumes: str
+    traceparent: str | None
 
 
 @frozen(kw_only=True)
@@ -112,7 +114,7 @@ class RunningTurn:
         self.error: BaseException | None = None
         # The whole results of the held calls that it has released, by call id. Their events have only previews.
         self.released: dict[str, str] = {}
-        self._opening = Opening(text="")
+        self._opening = Opening(text="", traceparent=traceparent_for(options.get("traceparent")))
         self._text = ""
         self._output: object = None
         self.masker = _masker_for(options.get("model"), services.masker)
