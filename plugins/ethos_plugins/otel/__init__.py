@@ -1,43 +1,56 @@
 """Sends turns, model requests and tool calls to an OpenTelemetry collector. A `[plugins.otel]` table turns it on."""
 
-import os
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
-from attrs import field, frozen
-
-from ethos_runtime import ConfigError, Secret, hookimpl
+from ethos_runtime import ConfigError, Runtime, hookimpl
 from ethos_runtime.config import Config
 from ethos_runtime.events import Sink
 
-_ENDPOINT_VARIABLES = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
+from .settings import Settings, destination_of, wants_metrics
+
+if TYPE_CHECKING:
+    from .sink import TelemetrySink
+
 _NEEDED_MODULES = ("opentelemetry.sdk", "opentelemetry.exporter.otlp.proto.http")
-
-
-@frozen(kw_only=True)
-class Settings:
-    endpoint: str | None = None
-    headers: dict[str, Secret] = field(factory=dict)
-    service_name: str | None = None
-    # Prompts, answers, arguments and results. The conventions leave them out unless asked.
-    content: bool = False
+log = logging.getLogger("ethos_runtime")
 
 
 class Plugin:
+    def __init__(self) -> None:
+        self._sink: TelemetrySink | None = None
+
     @hookimpl
-    def ethos_sinks(self, settings: Settings, config: Config) -> list[Sink]:
+    def ethos_sinks(self, settings: Settings, config: Config) -> Sink | None:
         if "otel" not in config.plugins:
-            return []
+            return None
         if not _installed():
             raise ConfigError("it needs the otel extra. Run: pip install 'ethos-runtime[otel]'")
-        endpoint = settings.endpoint or next(filter(None, map(os.environ.get, _ENDPOINT_VARIABLES)), "")
-        if not endpoint.startswith(("http://", "https://")):
-            raise ConfigError("set `endpoint` to the collector's OTLP/HTTP address, such as http://localhost:4318.")
-        headers = {name: secret.reveal() or "" for name, secret in settings.headers.items()}
-        for name in (name for name, value in headers.items() if not value):
-            raise ConfigError(f"the header {name} is empty. Set {settings.headers[name].env or 'its value'}.")
-        from .sink import SpanSink
+        destination = destination_of(settings)
+        if wants_metrics(settings) and not destination.metrics:
+            log.warning("No metrics are sent. Under [plugins.otel], set `metrics_endpoint`, or `metrics = false`.")
+        from .sink import TelemetrySink
 
-        return [SpanSink(settings.endpoint, headers, settings.service_name, content=settings.content)]
+        self._sink = TelemetrySink(destination, content=settings.content)
+        return self._sink
+
+    @hookimpl(specname="ethos_lifespan")
+    def ethos_lend_the_log(self, runtime: Runtime) -> None:
+        """A lifespan that asks for the runtime ends before the sinks do, so the one below cannot do this."""
+        if self._sink:
+            self._sink.look_back_in(runtime)
+
+    @hookimpl
+    @asynccontextmanager
+    async def ethos_lifespan(self) -> AsyncIterator[None]:
+        try:
+            yield
+        finally:
+            if self._sink:
+                await self._sink.aclose()
 
 
 def _installed() -> bool:

@@ -21,10 +21,19 @@ _PROVIDERS = {"openai-chat": "openai", "openai-responses": "openai", "gemini": "
 _FAILURES = ("retry", "fallback", "request_failed")
 
 
+@frozen
+class Trace:
+    """A trace that the host began has the id and the flags of the host's span. Otherwise a turn is its root."""
+
+    id: int
+    host_span: int | None = None
+    host_flags: int = 0
+
+
 @frozen(kw_only=True)
 class Span:
     name: str
-    trace: int
+    trace: Trace
     id: int
     parent: int | None
     start: datetime
@@ -32,16 +41,19 @@ class Span:
     attributes: dict[str, Any]
     client: bool = False
     error: str | None = None
+    # For a resume, the trace and the id of the paused turn's span.
+    link: tuple[int, int] | None = None
 
 
 @frozen(kw_only=True)
 class _Open:
     """What is known of a turn or a call before its end."""
 
-    trace: int
+    trace: Trace
     parent: int | None = None
     start: datetime
     attributes: dict[str, Any] = field(factory=dict)
+    link: tuple[int, int] | None = None
 
 
 @frozen(kw_only=True)
@@ -61,10 +73,19 @@ class Tracker:
     open: dict[int, _Open] = field(factory=dict)
     # By the span id of the turn.
     asking: dict[int, _Asking] = field(factory=dict)
+    # By the id of the turn.
+    paused_traces: dict[str, Trace] = field(factory=dict)
 
-    def after(self, events: Sequence[Event]) -> tuple["Tracker", list[Span]]:
-        """The spans that these events finish. This tracker is left as it was, in case they are offered again."""
-        later = evolve(self, open=dict(self.open), asking=dict(self.asking))
+    def follows(self, turn: str) -> bool:
+        return _id("turn", turn) in self.open
+
+    def after(self, events: Sequence[Event], paused: Sequence[TurnStart] = ()) -> tuple["Tracker", list[Span]]:
+        """The spans that these events finish. This tracker is left as it was, in case they are offered again.
+
+        `paused` has the starts of the turns that they resume.
+        """
+        paused_traces = {start.turn: _trace_of(start) for start in paused}
+        later = evolve(self, open=dict(self.open), asking=dict(self.asking), paused_traces=paused_traces)
         spans = [span for event in events for span in later._take(event) if span]
         still_open = dict(list(later.open.items())[-_MAX_OPEN:])
         asking = {turn_id: known for turn_id, known in later.asking.items() if turn_id in still_open}
@@ -72,11 +93,11 @@ class Tracker:
 
     def _take(self, event: Event) -> Iterator[Span | None]:
         turn_id = _id("turn", event.turn)
-        turn = self.open.setdefault(turn_id, _Open(trace=_id(event.turn, size=16), start=event.time))
+        turn = self.open.setdefault(turn_id, _Open(trace=_trace_of(event), start=event.time))
         yield from self._follow_requests(event, turn.trace, turn_id)
         yield self._follow_work(event, turn, turn_id)
 
-    def _follow_requests(self, event: Event, trace: int, turn_id: int) -> Iterator[Span | None]:
+    def _follow_requests(self, event: Event, trace: Trace, turn_id: int) -> Iterator[Span | None]:
         asking = self.asking.get(turn_id) or _Asking(since=event.time)
         span, model, since, counted = asking.counted, asking.model, event.time, None
         match event:
@@ -111,6 +132,8 @@ class Tracker:
         attributes = {"gen_ai.agent.name": event.personality, **_model(event.model)}
         if event.resumes:
             attributes["ethos.turn.resumes"] = event.resumes
+            if paused_trace := self.paused_traces.get(event.resumes):
+                turn = evolve(turn, link=(paused_trace.id, _id("turn", event.resumes)))
         if self.content and event.text:
             attributes["gen_ai.input.messages"] = _messages("user", event.text)
         # A delegated turn's session is its parent's, a slash and a name.
@@ -118,10 +141,11 @@ class Tracker:
         while event.parent and (session := session.rpartition("/")[0]):
             if caller := self.open.get(call_id := _id(session, event.parent)):
                 return evolve(turn, trace=caller.trace, parent=call_id, attributes=attributes)
-        return evolve(turn, attributes=attributes)
+        return evolve(turn, parent=turn.trace.host_span, attributes=attributes)
 
     def _turn_span(self, end: TurnEnd, turn: _Open, turn_id: int) -> Span:
-        attributes = _common("invoke_agent", end) | turn.attributes | {"ethos.turn.status": end.status}
+        ending = {"ethos.turn.status": end.status, "ethos.turn.cause": end.cause}
+        attributes = _common("invoke_agent", end) | turn.attributes | ending
         if self.content and end.text:
             finish = {"completed": "stop", "paused": "tool_call"}.get(end.status, "error")
             attributes["gen_ai.output.messages"] = _messages("assistant", end.text, finish_reason=finish)
@@ -135,14 +159,15 @@ class Tracker:
             start=turn.start,
             end=end.time,
             attributes=attributes,
-            error=end.status if end.status in ("failed", "halted") else None,
+            error=end.cause or "_OTHER" if end.status in ("failed", "halted") else None,
+            link=turn.link,
         )
 
-    def _tool_span(self, end: ToolEnd, trace: int, turn_id: int) -> Span:
+    def _tool_span(self, end: ToolEnd, trace: Trace, turn_id: int) -> Span:
         started = self.open.pop(span_id := _id(end.session, end.call_id), None)
         parent = _id(end.session, end.parent_id) if end.parent_id else turn_id
         if parent not in self.open and "ethos.turn.resumes" in self.open[turn_id].attributes:
-            parent = turn_id  # its script ran in the paused turn, which is another trace
+            parent = turn_id  # its script ran in the paused turn, whose span has ended
         attributes = {
             "gen_ai.tool.name": end.tool,
             "gen_ai.tool.type": "function",
@@ -163,7 +188,15 @@ class Tracker:
         )
 
 
-def _request_span(usage: UsageEvent, trace: int, turn_id: int) -> Span:
+def _trace_of(first: Event) -> Trace:
+    """The trace of the turn whose first event this is, unless it works for a call of another."""
+    if isinstance(first, TurnStart) and first.traceparent:
+        _, trace, span, flags = (int(number, 16) for number in first.traceparent.split("-"))
+        return Trace(trace, span, flags)
+    return Trace(_id(first.turn, size=16))
+
+
+def _request_span(usage: UsageEvent, trace: Trace, turn_id: int) -> Span:
     attributes = {
         **_model(usage.model),
         "gen_ai.usage.input_tokens": usage.input_tokens,
@@ -192,7 +225,7 @@ def _is_same_try(counted: Span, failure: Notice) -> bool:
     return counted.attributes["ethos.request.step"] == failure.step and not failure.http_status
 
 
-def _failed_request_span(notice: Notice, asking: _Asking, trace: int, turn_id: int) -> Span:
+def _failed_request_span(notice: Notice, asking: _Asking, trace: Trace, turn_id: int) -> Span:
     """Its `error.type` is the HTTP status, where there was one."""
     error, model = str(notice.http_status or "_OTHER"), _model(notice.model or asking.model)
     if asking.counted:
