@@ -38,7 +38,7 @@ class Fallbacks:
 
 @define(kw_only=True)
 class ModelClient:
-    """Makes the requests of one turn, those for summaries included, one at a time.
+    """Makes the requests of one turn, those for summaries and for tools included.
 
     Each request that is sent is a step, from 1. The tries of one request share its step.
     """
@@ -55,8 +55,11 @@ class ModelClient:
     _step: int = field(default=0, init=False)
     # The models that the turn has fallen back from. Middleware cannot send a request to one of them again.
     _down: set[str | None] = field(factory=set, init=False)
-    # Whether the user saw any text of the latest try.
+    # Of the try that failed last: its step, and whether the user saw any of its text.
+    _failed_step: int = field(default=0, init=False)
     _shown: bool = field(default=False, init=False)
+    # A tool's requests run side by side, and are recorded in the order of their steps.
+    _recording: asyncio.Lock = field(factory=asyncio.Lock, init=False)
 
     def request(
         self,
@@ -88,10 +91,11 @@ class ModelClient:
         request = self._fitted(request, model, history)
         for objection in await self.watchers.consult(self.scope, "before_request", request):
             raise Halt(objection.verdict.reason)
-        self._step += 1
-        if self.recorder:
-            await self.recorder.record(request, own_tools)
-        reply = await self._try_until_whole(model, request, history)
+        async with self._recording:
+            if self.recorder:
+                await self.recorder.record(request, own_tools)
+            step = self._step = self._step + 1
+        reply = await self._try_until_whole(model, request, history, step)
         if history and self.scope.middleware.has("on_answer") and reply.text:
             reply.replace_text(await self.scope.middleware.on_answer(self.scope.context, reply.text))
             if reply.text:
@@ -148,11 +152,11 @@ class ModelClient:
             request = evolve(request, messages=[without_pdfs(message) for message in request.messages])
         return request
 
-    async def _try_until_whole(self, model: Model, request: Request, history: History | None) -> Reply:
+    async def _try_until_whole(self, model: Model, request: Request, history: History | None, step: int) -> Reply:
         attempt = 1
         while True:
             try:
-                return await self._try(model, request, history)
+                return await self._try(model, request, history, step)
             except ProviderError as error:
                 error.model = model.id
                 if (delay := _delay(error, attempt, self.models.retries)) is None:
@@ -161,18 +165,18 @@ class ModelClient:
             await asyncio.sleep(delay)
             attempt += 1
 
-    async def _try(self, model: Model, request: Request, history: History | None) -> Reply:
+    async def _try(self, model: Model, request: Request, history: History | None, step: int) -> Reply:
         show = self.journal.emit_delta if history and not self.scope.middleware.has("on_answer") else None
         reply = Reply(model, self.scope.masker, show, history.may_have_call if history else lambda _: False)
         timing = Timing()
         try:
             await stream_into(reply, request, self.models.retries.stall_timeout_s, timing)
         except BaseException:
-            self._shown = reply.shown
+            self._failed_step, self._shown = step, reply.shown
             if reply.usage != Usage():  # the service charges for a failed or cancelled try too
-                self._count(reply, timing)
+                self._count(reply, timing, step)
             raise
-        self._count(reply, timing)
+        self._count(reply, timing, step)
         known_size = history.view.size if history and not self.scope.middleware.has("on_request") else None
         notice_a_cut_prompt(request, reply, self.journal, known_size)
         return reply
@@ -189,9 +193,9 @@ class ModelClient:
 
     def _facts(self, error: ProviderError) -> dict[str, Any]:
         """The fields of a notice that tell a program which request failed, and how."""
-        return {"step": self._step, "model": error.model, "http_status": error.http_status}
+        return {"step": self._failed_step, "model": error.model, "http_status": error.http_status}
 
-    def _count(self, reply: Reply, timing: Timing) -> None:
+    def _count(self, reply: Reply, timing: Timing, step: int) -> None:
         usage = reply.usage
         self.journal.emit(
             UsageEvent,
@@ -202,7 +206,7 @@ class ModelClient:
             cache_write_tokens=usage.cache_write_tokens,
             cost_usd=usage.cost_usd,
             duration_ms=timing.elapsed_ms(),
-            step=self._step,
+            step=step,
             finish_reason=reply.finish,
             first_token_ms=timing.first_token_ms,
         )

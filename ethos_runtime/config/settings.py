@@ -25,6 +25,8 @@ class Limits:
 
     max_tool_calls_per_turn: int | None = field(default=None, validator=optional(ge(0)))
     max_calls_per_script: int | None = field(default=None, validator=optional(ge(0)))
+    max_model_calls_per_turn: int = field(default=1000, validator=ge(0))
+    max_model_calls_at_once: int = field(default=16, validator=ge(1))
     max_steps: int = field(default=100, validator=ge(1))
     max_cost_usd: float | None = field(default=None, validator=optional(ge(0)))
     approval_timeout_s: float = field(default=300, validator=gt(0))

@@ -35,6 +35,8 @@ class Calls:
         self.records: list[CallRecord] = []
         self.refused = 0
         self._ignored: dict[str, str] = {}
+        # What calls that succeeded have said that they left undone.
+        self._shortfalls: list[str] = []
         # The arguments of each send_file that waits for the script's changes to be applied.
         self._sends: list[dict[str, Any]] = []
 
@@ -82,6 +84,8 @@ class Calls:
         record.end(result.code)
         if ignored := result.meta.get("ignored_arguments"):
             self._ignored.setdefault(record.tool, ignored)
+        if isinstance(shortfall := result.meta.get("shortfall"), str):
+            self._shortfalls.append(f"#{record.number} {record.tool}: {shortfall[:400]}")
         if call and not call.read_only and self.view and not self._scope.halted.done():
             try:
                 await self.view.check_again(call)
@@ -117,6 +121,9 @@ class Calls:
             which = ", ".join(f"{number} of {tool}" for tool, number in cut.most_common(_CODES_NAMED))
             advice = "Read files with open(), or ask for less at a time."
             notes.append(f"Results were truncated before the script saw them: {which}. {advice}")
+        notes += self._shortfalls[:3]
+        if more := len(self._shortfalls[3:]):
+            notes.append(f"{more} more calls were done only in part.")
         return notes + [f"In a call of {tool}: {note.strip('[]')[:300]}" for tool, note in self._ignored.items()][:3]
 
     def held_notes(self, *, failed: bool) -> list[str]:

@@ -6,6 +6,7 @@ from functools import partial
 
 from aiohttp import web
 
+from ..agent.schema_checks import SchemaChecks
 from ..events import Event
 from ..runtime import Runtime
 from ..session.session import Session
@@ -16,7 +17,6 @@ from ..tools.held_calls import defer
 from ..tools.turn_result import TurnResult
 from .call import Call
 from .refusal import Refusal
-from .schema_checks import SchemaChecks
 from .sent_files import keep_files
 from .sse import Streams, event_frame
 from .turns import Turns

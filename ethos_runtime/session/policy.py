@@ -76,6 +76,7 @@ class PolicyMaker:
             network_deny=(*safety.network_deny, *personality.network_deny),
             max_tool_calls=DEFAULT_MAX_TOOL_CALLS if max_calls is None else max_calls,
             max_calls_per_script=limits.max_calls_per_script,
+            max_model_calls=limits.max_model_calls_per_turn,
             max_steps=limits.max_steps,
             max_cost_usd=lowest(limits.max_cost_usd, personality.max_cost_usd),
         )

@@ -27,7 +27,7 @@ from ..text import clip, map_strings, to_json, valid_unicode
 from .approval import filtered_answer, first_answer
 from .json_values import nearest_json
 from .result import Attachment, ToolError
-from .scope import ChildTask, Fields
+from .scope import ChildTask, Fields, Prompts
 from .stopwatch import Stopwatch
 
 if TYPE_CHECKING:
@@ -228,6 +228,23 @@ class ToolContext(Generic[Deps]):
             extra_tools=extra_tools,
         )
         return session, await scope.run_child(scope, task)
+
+    async def ask_model(
+        self,
+        prompts: Sequence[str],
+        *,
+        schema: dict[str, Any] | None = None,
+        instructions: str = "",
+        model: str | None = None,
+    ) -> list[Any]:
+        """One answer for each prompt, from a model with no tools and no history. It counts as the turn's usage.
+
+        An answer is text, or JSON that fits `schema`. A prompt that failed has a ToolError in its place.
+        """
+        if self._scope.ask_model is None:
+            raise ToolError("not_available", "Only a call in a Runtime's turn can ask a model.")
+        asked = Prompts(texts=prompts, schema=schema, instructions=instructions, model=model)
+        return await self._scope.ask_model(self._scope, asked)
 
     @property
     def _store(self) -> Store:

@@ -62,6 +62,7 @@ class Rules:
     network_deny: tuple[str, ...] = _rule(_in_either, ())
     max_tool_calls: int = _rule(min, DEFAULT_MAX_TOOL_CALLS)
     max_calls_per_script: int | None = _rule(lowest, None)
+    max_model_calls: int = _rule(min, 1000)
     max_steps: int = _rule(min, 100)
     max_cost_usd: float | None = _rule(lowest, None)
 

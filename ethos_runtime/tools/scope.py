@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Unpack
 
 from attrs import define, field, frozen
@@ -80,6 +80,9 @@ class SharedState:
     waiting: dict[str, asyncio.Future[Any]] = field(factory=dict)
     # Pairs of tool and asker that were approved for the rest of the turn.
     granted: set[tuple[str, str]] = field(factory=set)
+    # The prompts that tools have put to a model, and the places for those that are under way.
+    model_calls: Budget = field(factory=lambda: Budget(0))
+    model_slots: asyncio.Semaphore = field(factory=asyncio.Semaphore)
     attachments: list[Attachment] = field(factory=list)
     # None where changes to files cannot be kept for an undo.
     changes: ChangeLog | None = None
@@ -97,6 +100,16 @@ class ChildTask:
     prompt: str
     personality: Personality | str | None
     extra_tools: Collection[str]
+
+
+@frozen(kw_only=True)
+class Prompts:
+    """What a call asks of a model."""
+
+    texts: Sequence[str]
+    schema: dict[str, Any] | None
+    instructions: str
+    model: str | None
 
 
 @frozen(kw_only=True)
@@ -124,6 +137,7 @@ class Scope:
     # How many turns this one works for.
     depth: int = 0
     run_child: Callable[[Scope, ChildTask], Awaitable[TurnResult]] | None = None
+    ask_model: Callable[[Scope, Prompts], Awaitable[list[Any]]] | None = None
     # In a child turn, that of the call which it works for.
     outer_stopwatch: Stopwatch | None = None
 

@@ -9,6 +9,7 @@
 - write_file
 - send_file
 - run_code
+- ask_model
 - clarify
 - skill_view
 - skill_save

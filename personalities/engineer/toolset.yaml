@@ -25,6 +25,7 @@
 - run_tests
 - lint
 - run_code
+- ask_model
 - clarify
 - delegate_task
 - memory_read

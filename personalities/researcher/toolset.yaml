@@ -9,6 +9,7 @@
 - grep
 - write_file
 - run_code
+- ask_model
 - clarify
 - delegate_task
 - dispatch_team

@@ -203,7 +203,7 @@ async def test_a_turn_that_stops_before_its_json_is_an_error(sdk):
 
 
 async def test_a_schema_that_would_take_years_to_check_fails_its_own_turn_and_holds_up_nobody(sdk, monkeypatch):
-    monkeypatch.setattr("ethos_runtime.server.schema_checks._SECONDS", 2)
+    monkeypatch.setattr("ethos_runtime.agent.schema_checks._SECONDS", 2)
     doubling = {str(level): {"allOf": [{"$ref": f"#/$defs/{level + 1}"}] * 2} for level in range(60)}
     endless = {"$ref": "#/$defs/0", "$defs": doubling | {"60": {"type": "object"}}}
     client = await sdk("{}")

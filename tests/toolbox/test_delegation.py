@@ -94,7 +94,8 @@ async def test_a_programs_own_tool_keeps_the_name_of_one_of_these(open_runtime):
     runtime = await open_runtime(tools=[own], toolset=["delegate_task", "dispatch_team"])
     assert list((await runtime.policy()).tools) == ["delegate_task", "dispatch_team"]
     assert (await runtime.call_tool("delegate_task")).text == "Mine."
-    assert list((await runtime.policy(Personality(id="p", plugins=["delegation"]))).tools) == ["dispatch_team"]
+    policy = await runtime.policy(Personality(id="p", plugins=["delegation"]))
+    assert list(policy.tools) == ["ask_model", "dispatch_team"]
 
 
 @pytest.mark.parametrize("extra", [[], ["write_*"]])

@@ -10,6 +10,7 @@ from ...providers.messages import Origin
 from ...tools.scope import Scope
 from ..attachments import without_useless_paths
 from ..pauses.report import close_expired
+from ..turn.requests import client_of
 from ..turn.state import RunningTurn
 from .steps import Received, receive, take_session, working
 
@@ -71,15 +72,7 @@ async def assemble_loop(turn: RunningTurn, scope: Scope) -> Loop:
 
 def _client(turn: RunningTurn, scope: Scope) -> ModelClient:
     assert turn.model
-    return ModelClient(
-        scope=scope,
-        models=turn.services.models,
-        watchers=turn.services.dispatcher.watchers,
-        journal=turn.journal,
-        spending=turn.spending,
-        provider=turn.model.provider,
-        recorder=turn.services.requests.recorder(scope, turn.journal, turn.hold.cached.stored),
-    )
+    return client_of(turn, scope, turn.model)
 
 
 def _compactor(turn: RunningTurn, history: History, client: ModelClient, overhead: int = 0) -> Compactor:

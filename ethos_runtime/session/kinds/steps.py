@@ -1,5 +1,6 @@
 """The steps that the kinds of turn share, in the order in which they take them."""
 
+import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -20,6 +21,7 @@ from ..kept_changes import change_log, recover_workspace
 from ..pauses.pause import pausing
 from ..pauses.record import read_pauses
 from ..turn.end import Repeated, usage_in
+from ..turn.requests import ask_model
 from ..turn.state import RunningTurn
 
 
@@ -112,8 +114,11 @@ async def working(turn: RunningTurn, *, asks_model: bool = False) -> AsyncIterat
     turn.start_work(personality.id, model)
     scope = await _open_scope(turn, personality)
     _keep_key(turn)
-    async with pausing(turn, scope):
-        yield scope
+    try:
+        async with pausing(turn, scope):
+            yield scope
+    finally:
+        turn.client = None  # it holds the scope, which holds the turn
 
 
 def _keep_key(turn: RunningTurn) -> None:
@@ -140,6 +145,8 @@ async def _open_scope(turn: RunningTurn, personality: Personality) -> Scope:
             watcher_state=turn.hold.cached.watcher_state,
             senders=set(journal.state.get("senders", ())),
             changes=changes,
+            model_calls=Budget(policy.rules.max_model_calls),
+            model_slots=asyncio.Semaphore(services.config.limits.max_model_calls_at_once),
         ),
         recorder=journal,
         masker=turn.masker,
@@ -155,6 +162,7 @@ async def _open_scope(turn: RunningTurn, personality: Personality) -> Scope:
         store=services.store,
         middleware=services.middleware,
         run_child=partial(turn.run_child, turn),
+        ask_model=partial(ask_model, turn),
     )
     if turn.parent:
         scope = turn.parent.adopt(scope)

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from attrs import frozen
+from attrs import field, frozen
 
 from ...agent.requests import RequestLog
+from ...agent.schema_checks import SchemaChecks
 from ...checks import wrong_type
 from ...config import Config
 from ...errors import ConfigError
@@ -48,6 +49,7 @@ class Services:
     sinks: Sequence[Sink]
     # From the Runtime's argument or the environment, both of which outrank a personality.
     model: str | Provider | None
+    schema_checks: SchemaChecks = field(factory=SchemaChecks)
 
     def choose_model(self, personality: Personality, wanted: str | Provider | None = None) -> Model:
         return self.models.resolve(wanted or self.model or personality.model or self.config.model)

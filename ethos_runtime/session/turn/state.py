@@ -25,6 +25,7 @@ from typing import TypedDict, Unpack
 
 from attrs import evolve, frozen
 
+from ...agent.client import ModelClient
 from ...agent.spending import Spending
 from ...eventlog.journal import Journal
 from ...events import TurnStart
@@ -109,6 +110,7 @@ class RunningTurn:
         self.run_child, self.parent = run_child, parent
         self.phase = Phase.QUEUED
         self.model: Model | None = None
+        self.client: ModelClient | None = None
         self.result: TurnResult | None = None
         # What ended the turn, unless it completed.
         self.error: BaseException | None = None

@@ -1,4 +1,4 @@
-"""`delegate_task` and `dispatch_team`: work handed to child turns."""
+"""Work that is handed on: to child turns by `delegate_task` and `dispatch_team`, or to a bare model by `ask_model`."""
 
 import asyncio
 from collections.abc import Sequence
@@ -9,6 +9,8 @@ from attrs.validators import ge, gt
 from msgspec import Meta
 
 from ethos_runtime import EthosError, Runtime, Tool, ToolContext, ToolError, ToolResult, hookimpl, tool
+
+from .model import ask_model
 
 Brief = Annotated[str, Meta(min_length=1, max_length=50_000)]
 Name = Annotated[str, Meta(min_length=1, max_length=200)]
@@ -50,10 +52,10 @@ class Plugin:
     name = ", ".join(prefix)
 
     @hookimpl
-    def ethos_tools(self, settings: Settings) -> list["Plugin"]:
+    def ethos_tools(self, settings: Settings) -> list["Plugin | Tool"]:
         self._settings = settings
         self._offer(settings.personalities or ())
-        return [self]
+        return [self, ask_model]
 
     @hookimpl
     def ethos_lifespan(self, runtime: Runtime) -> None:

@@ -1,4 +1,4 @@
-"""Holds an answer to the JSON Schema that a client sent."""
+"""Holds an answer to the JSON Schema that a client or a script sent."""
 
 import asyncio
 import json
@@ -8,8 +8,8 @@ from asyncio.subprocess import DEVNULL, PIPE
 from contextlib import suppress
 from typing import Any
 
-from ..agent.output import JsonSchema
 from ..errors import ConfigError
+from .output import JsonSchema
 
 _MOST_CHARS = 200_000
 # A check takes at most the schema's size times the value's, unless the schema has one of these.
@@ -29,11 +29,26 @@ class SchemaChecks:
         """Raises ConfigError for a schema that no answer could be checked against."""
         if (size := len(json.dumps(schema))) > _MOST_CHARS:
             raise ConfigError(f"The JSON Schema has {size:,} characters, and the limit is {_MOST_CHARS:,}.")
-        if problem := await self._problem_with(schema, []):
+        if problem := (await self._problems_with(schema, []))[0]:
             raise ConfigError(f"The JSON Schema cannot be used: {problem}.")
-        return JsonSchema(schema, lambda value: self._problem_with(schema, [value]))
+        # The values that come while a process is at work share the next one, since starting it is most of the cost.
+        waiting: dict[object, Any] = {}
+        problems: dict[object, str] = {}
+        checking = asyncio.Lock()
 
-    async def _problem_with(self, schema: dict[str, Any], values: list[Any]) -> str:
+        async def problem_with(value: Any) -> str:
+            waiting[ticket := object()] = value
+            async with checking:
+                if ticket not in problems:
+                    taken = {ticket: value} | waiting
+                    waiting.clear()
+                    found = await self._problems_with(schema, list(taken.values()))
+                    problems.update(zip(taken, found[1:], strict=True))
+            return problems.pop(ticket)
+
+        return JsonSchema(schema, problem_with)
+
+    async def _problems_with(self, schema: dict[str, Any], values: list[Any]) -> list[str]:
         from . import schema_worker
 
         text = json.dumps(schema)
@@ -41,7 +56,7 @@ class SchemaChecks:
             len(text) <= _MOST_CHARS_ON_THE_LOOP and len(text) * len(json.dumps(values)) <= _MOST_WORK_ON_THE_LOOP
         )
         if is_small and not _MAY_TAKE_FOR_EVER.search(text):
-            return schema_worker.problem_with(schema, values)
+            return schema_worker.problems_with(schema, values)
         async with self._processes:
             command = sys.executable, "-P", schema_worker.__file__, str(_SECONDS)
             process = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL)
@@ -53,4 +68,4 @@ class SchemaChecks:
                 await process.wait()
         if process.returncode:
             raise ConfigError(f"The JSON Schema could not be checked within {_SECONDS} s. Simplify it.")
-        return str(json.loads(answer))
+        return list(json.loads(answer))
