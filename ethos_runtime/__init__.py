@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from .session.turn.handle import Turn as Turn
     from .standalone import AgentTools as AgentTools
     from .standalone import create_agent_tools as create_agent_tools
+    from .store import TurnInfo as TurnInfo
     from .tools import Approval as Approval
     from .tools import Attachment as Attachment
     from .tools import Tool as Tool
@@ -56,6 +57,7 @@ _MODULES = {
     "routes": "Route",
     "runtime": "Runtime",
     "standalone": "AgentTools create_agent_tools",
+    "store": "TurnInfo",
     "tools": "Approval Attachment Tool ToolCall ToolContext ToolError ToolResult Verdict tool wait_for_answer",
     "tools.held_calls": "Deferred Pending defer",
     "tools.middleware": "TurnContext",

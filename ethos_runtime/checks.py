@@ -2,14 +2,16 @@
 
 import asyncio
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime
+from typing import Any
 
 from .errors import ConfigError, EthosError
-from .text import valid_unicode
+from .text import from_json, to_json, valid_unicode
 
 _MAX_NAME_CHARS = 512
+_MAX_METADATA_KEYS, _MAX_METADATA_KEY_CHARS, _MAX_METADATA_CHARS = 50, 100, 8000
 # The most that a database's integer holds.
 _MAX_LIMIT = 2**63 - 1
 
@@ -68,6 +70,26 @@ def check_since(since: object) -> None:
         raise wrong_type("since", "a datetime", since)
     if since and since.utcoffset() is None:
         raise ValueError("`since` needs a time zone. Use datetime.now(UTC) - timedelta(days=1), for example.")
+
+
+def check_metadata(argument: str, metadata: object) -> dict[str, Any]:
+    """Gives a copy, which later changes to the caller's object cannot reach."""
+    if not isinstance(metadata, Mapping):
+        raise wrong_type(argument, 'a dict, such as {"prompt": "v7"}', metadata)
+    for key in metadata:
+        if not (isinstance(key, str) and key.isprintable() and 0 < len(key) <= _MAX_METADATA_KEY_CHARS):
+            rule = f"a printable string of 1 to {_MAX_METADATA_KEY_CHARS} characters"
+            raise ConfigError(f"Each key of `{argument}` must be {rule}, not {key!r:.80}.")
+    try:
+        copy: dict[str, Any] = from_json(text := valid_unicode(to_json(dict(metadata))))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ConfigError(f"`{argument}` must be JSON: {error}. Turn that value into text or a number.") from None
+    if len(copy) > _MAX_METADATA_KEYS or len(text) > _MAX_METADATA_CHARS:
+        raise ConfigError(
+            f"`{argument}` may have {_MAX_METADATA_KEYS} keys and {_MAX_METADATA_CHARS:,} characters of JSON, "
+            f"not {len(copy):,} and {len(text):,}. Keep the rest in your own database, under the turn's id."
+        )
+    return copy
 
 
 def check_loop(opened_in: asyncio.AbstractEventLoop | None) -> None:

@@ -17,12 +17,12 @@ from .checks import (
     check_part,
     check_path,
     check_session_id,
-    check_since,
     wrong_type,
 )
 from .config import find_home, load_config
 from .errors import EthosError
 from .eventlog.reader import checked_filters, read_events
+from .eventlog.turns import read_turn_events, read_turns, usage_of_turns
 from .events import AnyEvent, Audience
 from .masking import Masker, Secret
 from .personality.model import Personality
@@ -41,7 +41,8 @@ from .session.options import TurnOptions
 from .session.pauses.record import list_pending
 from .session.session import Session
 from .session.sheet import character_sheet
-from .store import PruneReport, SessionInfo, Store
+from .store import PruneReport, SessionInfo, Store, TurnFilter, TurnInfo
+from .store.turns import TurnFacts
 from .tools import Approver, Tool, ToolResult
 from .tools.held_calls import Pending
 from .tools.middleware import Middleware
@@ -222,12 +223,33 @@ class Runtime:
         check_loop(self._loop)
         return await RequestReader(self.store, self._services.masker, session).request(turn, step)
 
-    async def usage(self, *, tenant: str | None = None, since: datetime | None = None) -> Usage:
-        """The tokens and cost of the stored `usage` events. With no `tenant`, those of every tenant."""
-        check_name("tenant", tenant)
-        check_since(since)
+    def turns(
+        self,
+        *,
+        since: datetime | None = None,
+        tenant: str | None = None,
+        session: str | None = None,
+        turn: str | None = None,
+        **facts: Unpack[TurnFacts],
+    ) -> AsyncIterator[TurnInfo]:
+        """The stored turns that meet all of these, oldest first. With no `tenant`, those of every tenant."""
         check_loop(self._loop)
-        return await self.store.usage(tenant=tenant, since=since)
+        return read_turns(self.store, TurnFilter(since=since, tenant=tenant, session=session, turn=turn, **facts))
+
+    async def usage(
+        self,
+        *,
+        tenant: str | None = None,
+        since: datetime | None = None,
+        session: str | None = None,
+        **facts: Unpack[TurnFacts],
+    ) -> Usage:
+        """The tokens and cost of the stored `usage` events. With no `tenant`, those of every tenant."""
+        check_loop(self._loop)
+        chosen = TurnFilter(since=since, tenant=tenant, session=session, **facts)
+        if chosen == TurnFilter(since=since, tenant=tenant):
+            return await self.store.usage(tenant=tenant, since=since)
+        return await usage_of_turns(self.store, chosen)
 
     async def schedules(self, *, session: str | None = None, tenant: str | None = None) -> list[Job]:
         """Scheduled jobs, soonest first. With no `tenant`, those of every tenant."""
@@ -324,11 +346,18 @@ class Runtime:
         since: datetime | None = None,
         tenant: str | None = None,
         turn: str | None = None,
+        **facts: Unpack[TurnFacts],
     ) -> AsyncIterator[AnyEvent]:
         """Stored events in commit order, from the cursor `after`. With `follow`, new ones as they come."""
         check_loop(self._loop)
         filters = checked_filters(after=after, session=session, types=types, since=since, tenant=tenant, turn=turn)
-        async with aclosing(read_events(self.store, audience=audience, follow=follow, **filters)) as events:
+        if TurnFilter(**facts) == TurnFilter():
+            events = read_events(self.store, audience=audience, follow=follow, **filters)
+        else:
+            chosen = TurnFilter(since=since, tenant=tenant, session=session, turn=turn, **facts)
+            types = filters["types"]
+            events = read_turn_events(self.store, chosen, after=after, audience=audience, types=types, follow=follow)
+        async with aclosing(events):
             async for event in events:
                 yield cast(AnyEvent, event)
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Collection, Iterable
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from ..checks import check_name, check_session_id, check_since, wrong_type
@@ -76,7 +77,7 @@ async def read_events(
         # Taken first, so that the read below covers everything up to it.
         head = await store.head() if follow else None
         start = after
-        async for event in _pages(store, after, filters):
+        async for event in pages(partial(store.events, **filters), after):
             yield event
             after = event.cursor
         if not follow:
@@ -94,13 +95,13 @@ async def wait_for_events(store: Store, head: str | None, *, unless: asyncio.Fut
 
 
 def paged_events(store: Store, after: str | None, **filters: Any) -> AsyncIterator[Event]:
-    return _pages(store, after, filters)
+    return pages(partial(store.events, **filters), after)
 
 
-async def _pages(store: Store, after: str | None, filters: dict[str, Any]) -> AsyncIterator[Event]:
+async def pages(read: Callable[..., Awaitable[list[Event]]], after: str | None) -> AsyncGenerator[Event]:
     """Stored events, a page at a time. A reader that stalls keeps its page, so pages are bounded by size too."""
     limit = _FIRST_PAGE_EVENTS
-    while page := await store.events(after=after, limit=limit, **filters):
+    while page := await read(after=after, limit=limit):
         fitting = _fitting(page)
         page = page[:fitting]
         limit = fitting or min(2 * limit, _MAX_PAGE_EVENTS)

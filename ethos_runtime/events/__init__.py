@@ -5,6 +5,7 @@ from .jsonl import read_jsonl
 from .schema import event_schema
 from .sink import Sink
 from .types import (
+    Annotation,
     Answer,
     AnyEvent,
     ApprovalRequest,
@@ -33,6 +34,7 @@ from .types import (
 )
 
 __all__ = [
+    "Annotation",
     "Answer",
     "AnyEvent",
     "ApprovalRequest",

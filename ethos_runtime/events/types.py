@@ -74,6 +74,7 @@ class TurnStart(Event):
     sender_name: str | None = _added_later()
     # The host's span that the turn ran under, in the W3C's form.
     traceparent: str | None = _added_later()
+    metadata: dict[str, Any] = field(factory=dict, metadata=_ADDED_LATER)
 
 
 @frozen(kw_only=True)
@@ -280,6 +281,16 @@ class Notice(Event):
 
 
 @frozen(kw_only=True)
+class Annotation(Event):
+    """Keys that are added to the metadata of the earlier turn `target`, or that replace its own."""
+
+    type: Literal["annotation"] = "annotation"
+    audience: Audience = "dashboard"
+    target: str
+    metadata: dict[str, Any]
+
+
+@frozen(kw_only=True)
 class TurnEnd(Event):
     """The last event of every turn."""
 
@@ -334,6 +345,7 @@ AnyEvent = (
     | AttachmentEvent
     | UsageEvent
     | Notice
+    | Annotation
     | TurnEnd
     | _Unknown
 )

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypedDict, cast
 from attrs import frozen
 
 from ..agent.output import Output
-from ..checks import check_name, check_part, wrong_type
+from ..checks import check_metadata, check_name, check_part, wrong_type
 from ..errors import ConfigError, did_you_mean
 from ..masking import Masker
 from ..providers import Provider
@@ -28,6 +28,7 @@ class PlainOptions(TypedDict, total=False):
     model: str | Provider | None
     instructions: str | None
     traceparent: str | None
+    metadata: Mapping[str, Any] | None
 
 
 class TurnOptions(PlainOptions, total=False):
@@ -75,6 +76,10 @@ def _model(name: str, value: object) -> None:
     check_part(name, value, method="stream")
 
 
+def _metadata(name: str, value: object) -> dict[str, Any]:
+    return check_metadata(name, value)
+
+
 def _shape(name: str, value: object) -> Output:
     return Output(value)
 
@@ -102,6 +107,7 @@ OPTIONS = {
     "model":        Option(_model,     "stored",      "inherited", "given",          "given_again",      "refused"),
     "instructions": Option(_text,      "stored",      "dropped",   "given",          "given_again",      "refused"),
     "traceparent":  Option(_text,      "given_again", "inherited", "given",          "given_again",      "taken"),
+    "metadata":     Option(_metadata,  "stored",      "inherited", "given",          "given_again",      "taken"),
     "output":       Option(_shape,     "given_again", "dropped",   "given",          "given_again",      "refused"),
 }
 # fmt: on

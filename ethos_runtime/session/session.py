@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar, Unpack, overload
 
 import attrs
 
-from ..checks import check_loop, check_name, wrong_type
+from ..checks import check_loop, check_metadata, check_name, wrong_type
 from ..errors import ConfigError, Mistake
 from ..providers import Message, Provider
 from ..store import Signal
@@ -20,6 +20,7 @@ from .binding import SessionBinding
 from .jobs.api import Order, add_job
 from .jobs.job import Job
 from .kinds.add import add_assistants_message, add_users_message
+from .kinds.annotate import annotate
 from .kinds.ask import ask, compact
 from .kinds.call import call
 from .kinds.child import run_child
@@ -113,10 +114,12 @@ class Session:
 
     async def rewind(self, turn_id: str) -> TurnResult:
         """Take that turn and all later ones out of the model's view and of search. The log stays whole."""
-        if not isinstance(turn_id, str):
-            raise wrong_type("turn_id", "the `turn` of a result, which is a string", turn_id)
-        check_name("turn id", turn_id)
-        return await self._finished(partial(rewind, turn_id), {})
+        return await self._finished(partial(rewind, _turn_id(turn_id)), {})
+
+    async def annotate(self, turn_id: str, metadata: Mapping[str, Any], *, sender: str | None = None) -> TurnResult:
+        """Add these keys to that turn's metadata, or replace them. It is a turn, and `sender` is whose remark it is."""
+        kind = partial(annotate, _turn_id(turn_id), check_metadata("metadata", metadata))
+        return await self._finished(kind, {"sender": sender})
 
     async def retry(self, **options: Unpack[TurnOptions]) -> TurnResult:
         """Run the last message again, with its sender and its files, in the place of the turn that answered it."""
@@ -241,6 +244,13 @@ class Session:
                 "Put the text in a file in the workspace, or raise max_message_chars under [sessions]."
             )
         return text
+
+
+def _turn_id(given: object) -> str:
+    if not isinstance(given, str):
+        raise wrong_type("turn_id", "the `turn` of a result, which is a string", given)
+    check_name("turn id", given)
+    return given
 
 
 def _resumption(answers: Answers, paused_turn: str | None, options: Mapping[str, Any]) -> Kind:

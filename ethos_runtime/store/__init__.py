@@ -25,6 +25,7 @@ from .pruning import Pruning
 from .records import StoredRecord
 from .rules import position_of, search_words, wrong_tenant
 from .sqlite import MemoryStore, SqliteStore
+from .turns import TurnFilter, TurnInfo, metadata_entries
 
 __all__ = [
     "Batch",
@@ -48,10 +49,13 @@ __all__ = [
     "StoreError",
     "StoreOpener",
     "StoredRecord",
+    "TurnFilter",
+    "TurnInfo",
     "checked_dump",
     "erase_event",
     "erase_state",
     "kinds_with",
+    "metadata_entries",
     "position_of",
     "revise_note",
     "search_words",

@@ -11,6 +11,7 @@ from ..events import Event
 from ..providers import Message, Usage
 from .kinds import RecordKind, lifetime_of
 from .records import StoredRecord
+from .turns import TurnFilter, TurnInfo
 
 Reason = Literal["in_turn", "records", "sink"]
 
@@ -206,6 +207,23 @@ class Store(Protocol):
         `after_seq` needs `session`, `since` needs a time zone, and no `tenant` means every one. A cursor is a rising
         decimal integer, perhaps with gaps, which only stores may rely on; any other text raises StoreError.
         """
+
+    async def turns(self, chosen: TurnFilter, *, after: str | None = None, limit: int = 100) -> list[TurnInfo]:
+        """A page of the chosen turns, in the order of their `cursor`. It takes no longer for the turns that it skips.
+
+        A turn is listed from its `turn_start` until that is pruned. `metadata_entries` says what its metadata is.
+        """
+
+    async def events_of(
+        self,
+        turns: Collection[TurnInfo],
+        *,
+        after: str | None = None,
+        audiences: Collection[str] | None = None,
+        types: Collection[str] | None = None,
+        limit: int = 500,
+    ) -> list[Event]:
+        """As `events`, but only those of these turns."""
 
     async def event_headers(self, after: str | None, limit: int) -> Sequence[tuple[str, str, str, str]]:
         """The cursor, session, type and audience of each event that `events(after=after, limit=limit)` would give."""

@@ -26,6 +26,7 @@ _KEPT = frozenset(
         "personality",
         "resumes",
         "status",
+        "target",
         "tool",
         "traceparent",
         "finish_reason",

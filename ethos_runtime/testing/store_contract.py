@@ -29,9 +29,10 @@ from ..store import (
 from .store_samples import add_turn as add_turn
 from .store_samples import as_records, dumped
 
-# So that its failures show their values, as this module's do.
-pytest.register_assert_rewrite(f"{__package__}.store_records_contract")
+# So that their failures show their values, as this module's do.
+pytest.register_assert_rewrite(f"{__package__}.store_records_contract", f"{__package__}.store_turns_contract")
 from .store_records_contract import RecordsContract  # noqa: E402
+from .store_turns_contract import TurnsContract  # noqa: E402
 
 _PATIENCE_SECONDS = 20
 _NOTE = NoteKey(personality="p")
@@ -46,7 +47,7 @@ def _places(events: Iterable[Event]) -> list[tuple[object, ...]]:
 
 
 @pytest.mark.asyncio
-class StoreContract(RecordsContract):
+class StoreContract(RecordsContract, TurnsContract):
     @pytest.fixture
     def second_store(self) -> Store:
         return MemoryStore()

@@ -70,8 +70,10 @@ async def test_the_schema_fits_a_real_stream_of_every_type(record, quick_ethos, 
 
     runtime = await open_runtime(model=ScriptedModel(call("refund"), "Done."), tools=[refund])
     await runtime.session("paused").ask("Pay.", approve=defer)
-    await runtime.session("paused").resume(True)
-    live += [attrs.evolve(event, cursor=None) async for event in runtime.events(types=["pending", "pending_end"])]
+    resumed = await runtime.session("paused").resume(True)
+    await runtime.session("paused").annotate(resumed.turn, {"rating": "up"})
+    later = runtime.events(types=["pending", "pending_end", "annotation"])
+    live += [attrs.evolve(event, cursor=None) async for event in later]
     assert {event.type for event in live} == set(EVENT_TYPES)
     for event in live:
         validator.validate(written := event_to_dict(event))

@@ -32,6 +32,7 @@ from ...events import TurnStart
 from ...masking import Masker
 from ...providers.messages import Origin
 from ...providers.models import Model
+from ...text import map_strings
 from ...tools.files.attachments import AttachmentCopy
 from ...tools.middleware import TurnContext
 from ...tools.scope import ChildTask, Scope
@@ -187,6 +188,7 @@ class RunningTurn:
             personality=personality,
             model=model.id if model else None,
             parent=self.parent.call_id if self.parent else None,
+            metadata=map_strings(self.options.get("metadata") or {}, self.masker.mask_event),
             **self._opening,
         )
         self.inbox.start_logging(self.context.sender)

@@ -8,6 +8,7 @@ from ...events import event_from_dict, event_to_dict
 from ..erasure import erase_event, erase_state, turns_to_erase
 from ..kinds import RecordKind
 from . import leases, records, rows, search
+from .turns import forget_metadata_of
 
 
 def delete_session(db: Connection, session: str) -> bool:
@@ -45,6 +46,7 @@ def _blank_event(db: Connection, id: int) -> None:
     (body,) = db.execute("SELECT body FROM events WHERE id = ?", [id]).fetchone()
     blank = rows.encode(event_to_dict(erase_event(event_from_dict(json.loads(body)))))
     db.execute("UPDATE events SET sender = NULL, body = ? WHERE id = ?", [blank, id])
+    forget_metadata_of(db, id)
 
 
 def _erase(db: Connection, session: str, turns: Collection[str] | None = None, sender: str | None = None) -> None:

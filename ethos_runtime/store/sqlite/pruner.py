@@ -16,7 +16,7 @@ from attrs import define, field
 from ..contract import Batch, StoreFull
 from ..kinds import RecordKind, kinds_with
 from ..pruning import Cut, Pruning
-from . import leases, records, rows, search
+from . import leases, records, rows, search, turns
 from .queries import EVENT_TIME, time_text
 from .scrubber import try_to_empty_log
 from .worker import Worker
@@ -161,6 +161,7 @@ def _cut(db: Connection, session: str, cut: Cut) -> dict[str, int]:
     """Gives how much went."""
     db.execute("UPDATE log_floor SET position = ?", [rows.head(db)])
     db.execute("UPDATE sessions SET token = token + 1 WHERE id = ?", [session])
+    turns.remove(db, session, cut.through_seq)
     events = db.execute("DELETE FROM events WHERE session = ? AND seq <= ?", [session, cut.through_seq]).rowcount
     records.apply(db, session, Batch(records=cut.speakers))
     if not cut.whole:

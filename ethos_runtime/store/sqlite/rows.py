@@ -15,7 +15,7 @@ from ...text import valid_unicode
 from ..contract import Batch, NoteKey, NotePiece, SessionInfo
 from ..erasure import revise_note
 from ..rules import lease_lost
-from . import records
+from . import records, turns
 
 _HEAD = "SELECT max(position, coalesce((SELECT max(id) FROM events), 0)) FROM log_floor"
 _STANDING = f"""
@@ -93,6 +93,9 @@ def _insert_events(db: Connection, session: str, events: Sequence[Event], first:
             for at, e in enumerate(events, first)
         ],
     )
+    for at, event in enumerate(events, first):
+        if event.type in turns.EVENT_TYPES:
+            turns.note(db, session, event, at, stamp(event.time))
 
 
 def _columns_after(last: Event) -> dict[str, object]:

@@ -76,8 +76,53 @@ MIGRATIONS = [
     UPDATE sessions SET noted = 1 WHERE id IN (SELECT session FROM notes WHERE sender IS NULL)
     """,
     # A turn's events follow its start without a break, so this finds them all, at the price of one entry for each turn.
+    # `turns` has a row for each, under the position of its start, and `turn_metadata` one for each key that an event
+    # has given it. Before this format a turn's end had no `cause`, and only the words of its reason said why.
     """
-    CREATE INDEX events_by_turn ON events (turn) WHERE type = 'turn_start'
+    CREATE INDEX events_by_turn ON events (turn) WHERE type = 'turn_start';
+    CREATE TABLE turns (
+        position INTEGER PRIMARY KEY, id TEXT NOT NULL, session TEXT NOT NULL, first_seq INTEGER NOT NULL,
+        started TEXT NOT NULL, tenant TEXT, personality TEXT,
+        end_position INTEGER, last_seq INTEGER, status TEXT, cause TEXT
+    );
+    INSERT INTO turns
+    SELECT position, turn, session, first_seq, started, tenant, personality, end_position, last_seq, status, CASE
+        WHEN status = 'completed' THEN NULL
+        WHEN reason GLOB 'The turn was cut off*' THEN 'cut_off'
+        WHEN reason GLOB 'The runtime was closed*' OR reason GLOB 'The scheduler was stopped*' THEN 'shutdown'
+        WHEN reason GLOB 'Stopped: the model refused*' THEN 'refusal'
+        WHEN reason GLOB 'Stopped: the model reached its output limit*' THEN 'output_limit'
+        WHEN reason GLOB 'Stopped: the model gave a blank*' THEN 'no_answer'
+        WHEN reason GLOB 'Stopped: the model wrote a tool call*' THEN 'no_answer'
+        WHEN reason GLOB 'Stopped: hit [0-9]*-step*' THEN 'step_limit'
+        WHEN reason GLOB 'Stopped: hit [0-9]*-tool-call*' THEN 'call_limit'
+        WHEN reason GLOB 'Stopped: hit the * cost cap*' THEN 'cost_limit'
+        WHEN status = 'paused' THEN 'held_calls'
+        WHEN status = 'halted' THEN 'guard'
+        WHEN status = 'cancelled' THEN 'cancelled'
+        WHEN status = 'failed' THEN 'error'
+    END FROM (
+        SELECT start.id AS position, start.turn, start.session, start.seq AS first_seq,
+            replace(json_extract(start.body, '$.time'), 'Z', '+00:00') AS started,
+            (SELECT tenant FROM sessions WHERE id = start.session) AS tenant,
+            json_extract(start.body, '$.personality') AS personality, ended.id AS end_position, ended.seq AS last_seq,
+            json_extract(ended.body, '$.status') AS status, json_extract(ended.body, '$.reason') AS reason
+        FROM events AS start LEFT JOIN events AS ended ON ended.turn = start.turn AND ended.id = (
+            SELECT id FROM events WHERE session = start.session AND seq > start.seq AND type = 'turn_end'
+            ORDER BY seq LIMIT 1
+        ) WHERE start.type = 'turn_start'
+    );
+    CREATE INDEX turns_by_session ON turns (session);
+    CREATE INDEX turns_by_time ON turns (started);
+    CREATE INDEX turns_by_tenant ON turns (tenant) WHERE tenant IS NOT NULL;
+    CREATE INDEX turns_by_personality ON turns (personality);
+    CREATE INDEX turns_by_status ON turns (status) WHERE status != 'completed';
+    CREATE INDEX turns_by_cause ON turns (cause) WHERE cause IS NOT NULL;
+    CREATE TABLE turn_metadata (
+        turn INTEGER, name TEXT, event INTEGER, json TEXT NOT NULL, tag TEXT NOT NULL, PRIMARY KEY (turn, name, event)
+    ) WITHOUT ROWID;
+    CREATE INDEX turn_metadata_by_tag ON turn_metadata (tag, turn);
+    CREATE INDEX turn_metadata_by_event ON turn_metadata (event)
     """,
 ]
 

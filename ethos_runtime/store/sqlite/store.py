@@ -28,7 +28,9 @@ from ..contract import (
 from ..pruning import Pruning
 from ..records import StoredRecord
 from ..rules import in_utc, lease_lost, position_of, search_words
+from ..turns import TurnFilter, TurnInfo
 from . import erasure, leases, pruner, queries, records, rows, search, transfer
+from . import turns as turn_index
 from .reserve import Reserve
 from .scrubber import Scrubber, try_to_empty_log
 from .watch import POLL_SECONDS, Watch
@@ -117,6 +119,23 @@ class SqliteStore:
         return await (self._scanner if may_scan else self._reader).run(
             queries.events, position_of(after), in_utc(since), tenant, after_seq=after_seq, limit=limit, **filters
         )
+
+    async def turns(self, chosen: TurnFilter, *, after: str | None = None, limit: int = 100) -> list[TurnInfo]:
+        worker = self._scanner if chosen.turn is None else self._reader
+        return await worker.run(turn_index.page, chosen, rows.stamp(chosen.since), position_of(after), limit)
+
+    async def events_of(
+        self,
+        turns: Collection[TurnInfo],
+        *,
+        after: str | None = None,
+        audiences: Collection[str] | None = None,
+        types: Collection[str] | None = None,
+        limit: int = 500,
+    ) -> list[Event]:
+        starts = [position_of(turn.cursor) for turn in turns]
+        worker = self._scanner if len(starts) > 1 else self._reader
+        return await worker.run(turn_index.events, starts, position_of(after), audiences, types, limit)
 
     async def event_headers(self, after: str | None, limit: int) -> list[tuple[str, str, str, str]]:
         return await self._reader.run(rows.event_headers, position_of(after), limit)

@@ -109,6 +109,7 @@ async def _blank_events(fetch: Fetch, number: int, turns: list[str] | None) -> N
 
 async def _blank(fetch: Fetch, events: list[Row]) -> None:
     await fetch(
+        "WITH metadata AS (DELETE FROM ethos.turn_metadata WHERE event = ANY($1)) "
         "UPDATE ethos.events SET sender = NULL, body = blank "
         "FROM unnest($1::bigint[], $2::text[]) AS blanks (place, blank) WHERE position = place",
         [row["position"] for row in events],

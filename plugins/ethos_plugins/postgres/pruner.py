@@ -52,8 +52,9 @@ _EVENTS_OF_TURN = (
 _REMOVE_EVENTS = """
     WITH gone AS (
         DELETE FROM ethos.events USING unnest($1::bigint[], $2::bigint[]) AS cuts (number, through_seq)
-        WHERE session = ANY($1) AND seq <= $4 AND session = number AND seq <= through_seq RETURNING position
+        WHERE session = ANY($1) AND seq <= $4 AND session = number AND seq <= through_seq RETURNING position, type
     ),
+    turns AS (DELETE FROM ethos.turns WHERE position = ANY(ARRAY(SELECT position FROM gone WHERE type = 'turn_start'))),
     floor AS (UPDATE ethos.log_floor SET position = greatest(position, (SELECT max(position) FROM gone))),
     outdated AS (UPDATE ethos.sessions SET token = token + 1 WHERE number = ANY($1)),
     speakers AS (

@@ -9,9 +9,9 @@ from collections.abc import Mapping
 
 import attrs
 
-from ethos_runtime.events import Event, event_from_dict, event_to_dict
+from ethos_runtime.events import Annotation, Event, TurnEnd, TurnStart, event_from_dict, event_to_dict
 from ethos_runtime.providers import Message, message_from_dict, message_to_dict
-from ethos_runtime.store import Batch, NoteKey, NotePiece, StoredRecord, StoreError, search_words
+from ethos_runtime.store import Batch, NoteKey, NotePiece, StoredRecord, StoreError, metadata_entries, search_words
 
 from .database import Row, to_json
 
@@ -65,6 +65,10 @@ def batch_row(batch: Batch, name: str, session: int, tenant: str | None) -> Row:
 
 def event_row(event: Event, session: int) -> Row:
     row = {name: getattr(event, name, None) for name in ("seq", "turn", "type", "audience", "sender")}
+    if isinstance(event, TurnStart | Annotation | TurnEnd):  # for the index of turns
+        facts = {name: getattr(event, name, None) for name in ("personality", "status", "cause")}
+        entries = [entry._asdict() for entry in metadata_entries(event)]
+        row["facts"] = facts | {"time": event.time.isoformat(), "metadata": entries}
     return row | {"session": session, "body": event_body(event)}
 
 

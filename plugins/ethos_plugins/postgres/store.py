@@ -23,11 +23,14 @@ from ethos_runtime.store import (
     Signal,
     StoredRecord,
     StoreError,
+    TurnFilter,
+    TurnInfo,
     position_of,
     revise_note,
 )
 
 from . import erasure, pruner, queries, records, rows, transfer
+from . import turns as turn_index
 from .database import Database, Fetch
 from .leases import Leases, lost
 from .listener import Listener
@@ -130,6 +133,21 @@ class PostgresStore:
     ) -> list[Event]:
         filters: dict[str, Any] = {"turn": turn, "audiences": audiences, "types": types, "limit": limit}
         return await queries.events(self._fetch, position_of(after), since, tenant, session, after_seq, **filters)
+
+    async def turns(self, chosen: TurnFilter, *, after: str | None = None, limit: int = 100) -> list[TurnInfo]:
+        return await self._database.atomically(partial(turn_index.page, chosen, position_of(after), limit))
+
+    async def events_of(
+        self,
+        turns: Collection[TurnInfo],
+        *,
+        after: str | None = None,
+        audiences: Collection[str] | None = None,
+        types: Collection[str] | None = None,
+        limit: int = 500,
+    ) -> list[Event]:
+        starts = [position_of(turn.cursor) for turn in turns]
+        return await turn_index.events(self._fetch, starts, position_of(after), audiences, types, limit)
 
     async def event_headers(self, after: str | None, limit: int) -> list[tuple[str, str, str, str]]:
         found = await self._fetch(

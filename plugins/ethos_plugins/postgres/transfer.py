@@ -98,7 +98,7 @@ async def restore(fetch: Fetch, records: AsyncIterable[Record]) -> None:
         if sum(map(len, page.values())) >= _PAGE or (isinstance(record, StoredRecord) and record.size > _LARGE_BYTES):
             await _insert(fetch, page)
     await _insert(fetch, page)
-    await fetch("ANALYZE ethos.sessions, ethos.events, ethos.messages, ethos.records")
+    await fetch("ANALYZE ethos.sessions, ethos.events, ethos.messages, ethos.records, ethos.turns")
     await fetch(_SUM_UP)
     await fetch("SELECT pg_notify('ethos_head', ethos.head()::text)")
 
