@@ -22,6 +22,7 @@ from ...store import StoreError
 from ..options import options
 from ..output import note, say, say_json
 from ..times import moment
+from ..turn_filters import turn_filters
 from .lines import readable
 from .requests import LAST_STEP, print_request
 from .timeline import Timeline, family_events
@@ -35,6 +36,7 @@ _MAX_PAGE_EVENTS = 50_000
 @click.option("--turn", metavar="ID", help="Only this turn.")
 @click.option("--tenant", help="Only this tenant's.")
 @click.option("--since", metavar="TIME", type=moment, help="Only from this time on: 2h, 7d, or a date and time.")
+@turn_filters
 @click.option(
     "--audience",
     type=click.Choice(audiences_within("internal")),
@@ -73,6 +75,10 @@ async def command(
         raise click.UsageError("--html writes one finished page. Leave out --follow and --json.")
     if file and (follow or filters["after"]):
         raise click.UsageError("--follow and --after read the store. To follow a file, pipe `tail -F` to `--from -`.")
+    facts = {name: value for name in ("status", "cause", "metadata") if (value := filters.pop(name))}
+    if facts and (file or step is not None):
+        raise click.UsageError("--status, --cause and --metadata choose stored turns. Leave out --from and --request.")
+    filters |= facts
     if step is not None:
         others = [file, html, follow, types, filters["after"], filters["since"], filters["audience"] != "internal"]
         if any(others):

@@ -55,6 +55,8 @@ def summary(event: Event) -> str:
             return f"{event.model} {duration(event.duration_ms)}, {tokens}{cost}{step}"
         case events.Notice():
             return f"{event.kind}: {event.message}"
+        case events.Annotation():
+            return f"{event.target}: {to_json(event.metadata)}"
         case events.TurnEnd():
             return f"{event.status}: {event.reason}" if event.reason else event.status
     return to_json(event.fields if isinstance(event, events.UnknownEvent) else event_to_dict(event))
