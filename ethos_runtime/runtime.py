@@ -10,10 +10,8 @@ from typing import Any, Self, Unpack, cast
 
 from .agent.requests import RequestReader
 from .checks import (
-    check_limit,
     check_lists,
     check_loop,
-    check_name,
     check_part,
     check_path,
     check_session_id,
@@ -37,6 +35,7 @@ from .session.binding import PersonalityChoice, bind, check_personality, directo
 from .session.jobs.api import cancel_job, list_jobs
 from .session.jobs.job import Job
 from .session.jobs.scheduler import OnFiring, OptionsFor, Scheduler
+from .session.listing import SessionFilters, list_sessions
 from .session.options import TurnOptions
 from .session.pauses.record import list_pending
 from .session.session import Session
@@ -177,12 +176,12 @@ class Runtime:
         workspace = self.workspace if workspace is None else directory(workspace)
         return Session(self._services, bind(id, personality or self._personality, workspace, tenant), loop)
 
-    async def sessions(self, *, tenant: str | None = None, limit: int | None = None) -> list[SessionInfo]:
-        """Stored sessions, latest first. With no `tenant`, those of every tenant."""
-        check_name("tenant", tenant)
-        check_limit(limit)
+    async def sessions(
+        self, *, after: str | None = None, limit: int | None = None, **filters: Unpack[SessionFilters]
+    ) -> list[SessionInfo]:
+        """Stored sessions, latest first, from the one past that `cursor`. With no `tenant`, those of every tenant."""
         check_loop(self._loop)
-        return await self.store.sessions(tenant=tenant, limit=limit)
+        return await list_sessions(self.store, after, limit, **filters)
 
     async def session_info(self, id: str) -> SessionInfo | None:
         check_session_id(id)

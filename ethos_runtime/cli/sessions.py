@@ -17,8 +17,8 @@ from ..store import SessionInfo
 from ..text import clip, printable, to_json
 from .options import with_runtime
 from .output import note, say, say_json
-from .phrases import count, no_changes, speaker_of
-from .times import age
+from .phrases import count, no_changes, one_line, speaker_of
+from .times import age, moment
 from .transfer import export, import_
 
 _SHOWN_CHARS = 300
@@ -35,21 +35,27 @@ def command() -> None:
 
 
 @command.command("list")
-@click.option("--tenant", help="Only this tenant's.")
+@click.option("--tenant", help="Only this tenant's. Default: every tenant's.")
+@click.option("-p", "--personality", "personality_id", metavar="ID", help="Only those of this personality.")
+@click.option("--sender", metavar="ID", help="Only those that this person has written in.")
+@click.option("--since", metavar="TIME", type=moment, help="Only those in use since: 2h, 7d, or a date and time.")
 @click.option("-n", "--limit", type=click.IntRange(1, 10**9), help="Only the latest few.")
 @with_runtime("config json")
-async def list_(runtime: Runtime, tenant: str | None, limit: int | None, as_json: bool) -> None:
+async def list_(runtime: Runtime, personality_id: str | None, limit: int | None, as_json: bool, **filters: Any) -> None:
     """List sessions, latest first."""
-    found = await runtime.sessions(tenant=tenant, limit=limit)
+    found = await runtime.sessions(personality=personality_id, limit=limit, **filters)
     if as_json:
         say_json([_facts(info) for info in found])
         return
-    if not found:
+    if not found and (personality_id or any(filters.values())):
+        note("No session matches.")
+    elif not found:
         note("There are no sessions. Start one with `ethos chat` or `ethos run`.")
     width = min(max((len(info.id) for info in found), default=0), 48)
     for info in found:
-        extras = "".join(f"  {name} {value}" for name in ("tenant", "parent") if (value := getattr(info, name)))
-        say(f"{info.id:<{width}}  {info.updated.astimezone():%Y-%m-%d %H:%M}  {info.message_count:>5} messages{extras}")
+        named = [f"{name} {value}" for name in ("personality", "tenant", "parent") if (value := getattr(info, name))]
+        when, size = f"{info.updated.astimezone():%Y-%m-%d %H:%M}", f"{info.message_count:>5} messages"
+        say("  ".join([info.id.ljust(width), when, size, *(one_line(fact, 600) for fact in named)]))
 
 
 @command.command()

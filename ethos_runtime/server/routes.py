@@ -125,6 +125,8 @@ ROUTES: tuple[Route, ...] = (
         shapes.RecordedRequest,
     ),
     Route("usage", "GET", "/v1/usage", operations.usage, (403, 501), shapes.UsageTotals, query=shapes.UsageQuery),
+    Route("delete_session", "DELETE", _SESSION, operations.delete_session, (403, 404)),
+    Route("forget", "POST", "/v1/forget", operations.forget_sender, (403,), shapes.Forgotten, body=shapes.ForgetBody),
     Route("prune", "POST", "/v1/prune", operations.prune, (403, 501), shapes.Pruned, body=shapes.PruneBody),
     Route(
         "ag_ui",

@@ -149,6 +149,11 @@ class PruneBody(Strict):
     )
 
 
+class ForgetBody(Strict):
+    sender: Name
+    tenant: Name | None = None
+
+
 class RunBody(Struct):
     """AG-UI's RunAgentInput, which that protocol defines in full. It also needs `threadId` and `runId`."""
 
@@ -165,6 +170,11 @@ class RunQuery(Strict):
 
 
 class SessionsQuery(TenantQuery):
+    personality: Name | None = None
+    sender: Annotated[Name | None, Meta(description="Someone who has started or steered one of its turns.")] = None
+    parent: Annotated[Name | None, Meta(description="The session that delegated to it.")] = None
+    since: Since = None
+    after: Annotated[str | None, Meta(description="The `next` of the previous page.")] = None
     limit: Annotated[int, Meta(ge=1, le=10_000)] = 100
 
 
@@ -260,6 +270,7 @@ class SessionSummary(Struct):
     id: str
     tenant: str | None
     parent: str | None
+    personality: str | None
     created: datetime
     updated: datetime
     message_count: int
@@ -267,6 +278,7 @@ class SessionSummary(Struct):
 
 class SessionList(Struct):
     sessions: list[SessionSummary]
+    next: Annotated[str | None, Meta(description="The `after` of the next page, if there is one.")]
 
 
 class TranscriptMessage(Struct):
@@ -310,6 +322,10 @@ class Pruned(Struct):
     records: int
     spared: Annotated[dict[str, str], Meta(description="Why each of these sessions still has something old.")]
     sinks_behind: list[str]
+
+
+class Forgotten(Struct):
+    sessions: Annotated[list[str], Meta(description="Those that held the sender's words or name.")]
 
 
 class Ok(Struct):

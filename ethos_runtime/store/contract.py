@@ -1,5 +1,6 @@
 """What a session store does. It is shaped for many processes that share one store."""
 
+from base64 import urlsafe_b64encode
 from collections.abc import AsyncIterable, AsyncIterator, Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any, Literal, Protocol
@@ -78,9 +79,15 @@ class SessionInfo:
     id: str
     tenant: str | None
     parent: str | None
+    personality: str | None
     created: datetime
     updated: datetime
     message_count: int
+
+    @property
+    def cursor(self) -> str:
+        """What `runtime.sessions(after=)` takes to go on with the next session. It is safe in a URL."""
+        return urlsafe_b64encode(f"{self.updated.isoformat()} {self.id}".encode()).decode().rstrip("=")
 
 
 @frozen(kw_only=True)
@@ -246,11 +253,23 @@ class Store(Protocol):
     async def turn_for_key(self, session: str, key: str) -> str | None: ...
 
     async def sessions(
-        self, *, id: str | None = None, tenant: str | None = None, limit: int | None = None
+        self,
+        *,
+        id: str | None = None,
+        tenant: str | None = None,
+        personality: str | None = None,
+        sender: str | None = None,
+        parent: str | None = None,
+        since: datetime | None = None,
+        after: tuple[datetime, str] | None = None,
+        limit: int | None = None,
     ) -> list[SessionInfo]:
-        """Sessions with a `turn_start` since they were last deleted, latest first. No `tenant` means every one.
+        """Sessions with a `turn_start` since they were last deleted, by falling `updated` and then `id`.
 
-        With an `id`, only that one. `created` is the time of the first such event, `updated` that of the last.
+        `created` is the time of the first such event, and `updated` that of the last event. `after` has the `updated`
+        and the `id` that ended the previous page. No `tenant` means every one. A `sender` has started or steered one of
+        the session's turns, and `since` is compared with `updated`. The `personality` is the `id` under that key of the
+        state, or else that of the latest `turn_start` which has one.
         """
 
     async def abandoned(self) -> Mapping[str, str | None]:

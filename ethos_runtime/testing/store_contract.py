@@ -10,6 +10,7 @@ class TestMyStore(StoreContract):
 
 import asyncio
 from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import pytest
@@ -175,6 +176,27 @@ class StoreContract(RecordsContract, TurnsContract):
         assert await store.sessions(tenant="t") == await store.sessions(limit=1) == [a]
         assert await store.sessions(id="b") == [b]
         assert await store.sessions(id="b", tenant="t") == []
+
+    async def test_sessions_are_filtered_and_paged(self, store: Store) -> None:
+        noon = datetime(2026, 1, 1, 12, tzinfo=UTC)
+        for session in ("a", "B", "é", "b"):
+            await add_turn(store, session, "x", time=noon, sender="ann", steered_by=session)
+        for session, state in (("old", {}), ("new", {"personality": {"id": "stored"}, "odd": "\0"})):
+            lease = await store.acquire(session, parent="a")
+            start = TurnStart(session=session, turn="t", seq=1, text="\0", personality="logged")
+            await store.append(
+                lease, Batch(events=[start, evolve(start, turn="u", seq=2, personality=None)], state=state)
+            )
+
+        async def ids(**filters: Any) -> list[str]:
+            return [info.id for info in await store.sessions(**filters)]
+
+        assert await ids() == ["new", "old", "é", "b", "a", "B"]
+        assert [info.personality for info in await store.sessions(limit=3)] == ["stored", "logged", None]
+        assert (await ids(personality="stored"), await ids(personality="logged")) == (["new"], ["old"])
+        assert await ids(parent="a") == await ids(since=noon + timedelta(microseconds=1)) == ["new", "old"]
+        assert await ids(sender="B", since=noon) == ["B"]
+        assert await ids(sender="ann", after=(noon, "é"), limit=2) == ["b", "a"]
 
     async def test_a_turn_with_no_end_and_no_holder_is_abandoned(self, store: Store) -> None:
         await add_turn(store, "finished", "x")

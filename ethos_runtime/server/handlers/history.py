@@ -30,14 +30,29 @@ _INERT = {"X-Content-Type-Options": "nosniff", "Content-Security-Policy": "sandb
 async def sessions(api: Api, call: Call) -> web.Response:
     """List sessions, latest first."""
     query, name_of = call.query(shapes.SessionsQuery), call.tenancy.name_of
-    found = await api.runtime.sessions(tenant=call.tenancy.choose(query.tenant), limit=query.limit)
+    found = await api.runtime.sessions(
+        tenant=call.tenancy.choose(query.tenant),
+        personality=query.personality,
+        sender=query.sender,
+        parent=query.parent and await call.tenancy.stored_id(api.runtime, query.parent),
+        since=query.since,
+        after=query.after,
+        limit=query.limit + 1,
+    )
+    page = found[: query.limit]
     summaries = [
         shapes.SessionSummary(
-            name_of(one.id), one.tenant, one.parent and name_of(one.parent), one.created, one.updated, one.message_count
+            id=name_of(one.id),
+            tenant=one.tenant,
+            parent=one.parent and name_of(one.parent),
+            personality=one.personality,
+            created=one.created,
+            updated=one.updated,
+            message_count=one.message_count,
         )
-        for one in found
+        for one in page
     ]
-    return respond(shapes.SessionList(summaries))
+    return respond(shapes.SessionList(summaries, next=page[-1].cursor if len(found) > len(page) else None))
 
 
 async def events(api: Api, call: Call) -> web.StreamResponse:

@@ -55,3 +55,21 @@ async def prune(api: Api, call: Call) -> web.Response:
     body = await call.body(shapes.PruneBody)
     report = await api.runtime.prune(timedelta(days=body.older_than_days), ignore_sinks=body.ignore_sinks)
     return respond(msgspec.convert(report, shapes.Pruned, from_attributes=True))
+
+
+async def delete_session(api: Api, call: Call) -> web.Response:
+    """Erase a session and those that it delegated to, for good. It needs a token for the internal audience."""
+    call.require("internal", "Erasure")
+    session = await api.session(call)
+    # The shield lets an erasure finish when its client leaves.
+    if not await asyncio.shield(api.runtime.delete_session(session.id)):
+        raise Refusal(404, "There is no such session. It may have been erased already.")
+    return respond(shapes.Ok())
+
+
+async def forget_sender(api: Api, call: Call) -> web.Response:
+    """Erase a sender's words, notes and name, for good. It needs a token for the internal audience."""
+    call.require("internal", "Erasure")
+    body = await call.body(shapes.ForgetBody)
+    sessions = await asyncio.shield(api.runtime.forget_sender(body.sender, tenant=call.tenancy.choose(body.tenant)))
+    return respond(shapes.Forgotten([call.tenancy.name_of(session) for session in sessions]))

@@ -12,7 +12,7 @@ import msgspec
 from ...events import Event, event_from_dict, event_to_dict
 from ...providers import Message, message_from_dict, message_to_dict
 from ...text import valid_unicode
-from ..contract import Batch, NoteKey, NotePiece, SessionInfo
+from ..contract import Batch, NoteKey, NotePiece
 from ..erasure import revise_note
 from ..rules import lease_lost
 from . import records, turns
@@ -170,26 +170,6 @@ def has_events_after(db: Connection, position: int) -> bool:
 def turn_for_key(db: Connection, session: str, key: str) -> str | None:
     row = db.execute("SELECT turn FROM keys WHERE session = ? AND key = ?", [session, key]).fetchone()
     return row[0] if row else None
-
-
-def sessions(db: Connection, only: str | None, tenant: str | None, limit: int | None) -> list[SessionInfo]:
-    rows = db.execute(
-        "SELECT id, tenant, parent, created, updated, message_count FROM sessions "
-        f"WHERE {'created IS NOT NULL' if only is None else 'created IS NOT NULL AND id = :id'} "
-        f"{'' if tenant is None else 'AND tenant = :tenant'} ORDER BY updated DESC LIMIT :limit",
-        {"id": only, "tenant": tenant, "limit": -1 if limit is None else limit},
-    )
-    return [
-        SessionInfo(
-            id=id,
-            tenant=owner,
-            parent=parent,
-            created=datetime.fromisoformat(created),
-            updated=datetime.fromisoformat(updated),
-            message_count=count,
-        )
-        for id, owner, parent, created, updated, count in rows
-    ]
 
 
 def read_note(db: Connection, key: NoteKey) -> list[NotePiece]:

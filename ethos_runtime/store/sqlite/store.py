@@ -29,7 +29,7 @@ from ..pruning import Pruning
 from ..records import StoredRecord
 from ..rules import in_utc, lease_lost, position_of, search_words
 from ..turns import TurnFilter, TurnInfo
-from . import erasure, leases, pruner, queries, records, rows, search, transfer
+from . import erasure, leases, listing, pruner, queries, records, rows, search, transfer
 from . import turns as turn_index
 from .reserve import Reserve
 from .scrubber import Scrubber, try_to_empty_log
@@ -173,9 +173,20 @@ class SqliteStore:
         return await self._reader.run(rows.turn_for_key, session, key)
 
     async def sessions(
-        self, *, id: str | None = None, tenant: str | None = None, limit: int | None = None
+        self,
+        *,
+        id: str | None = None,
+        tenant: str | None = None,
+        personality: str | None = None,
+        sender: str | None = None,
+        parent: str | None = None,
+        since: datetime | None = None,
+        after: tuple[datetime, str] | None = None,
+        limit: int | None = None,
     ) -> list[SessionInfo]:
-        return await self._reader.run(rows.sessions, id, tenant, limit)
+        names = {"id": id, "tenant": tenant, "personality": personality, "sender": sender, "parent": parent}
+        worker = self._scanner if id is None else self._reader
+        return await worker.run(listing.page, limit, in_utc(since), after, **names)
 
     async def abandoned(self) -> dict[str, str | None]:
         return await self._writer.run(leases.abandoned, self._watch.holder)

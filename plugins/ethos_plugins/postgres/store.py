@@ -29,7 +29,7 @@ from ethos_runtime.store import (
     revise_note,
 )
 
-from . import erasure, pruner, queries, records, rows, transfer
+from . import erasure, listing, pruner, queries, records, rows, transfer
 from . import turns as turn_index
 from .database import Database, Fetch
 from .leases import Leases, lost
@@ -173,16 +173,19 @@ class PostgresStore:
         return next((row["turn"] for row in await self._fetch(query, session, rows.digest(key))), None)
 
     async def sessions(
-        self, *, id: str | None = None, tenant: str | None = None, limit: int | None = None
+        self,
+        *,
+        id: str | None = None,
+        tenant: str | None = None,
+        personality: str | None = None,
+        sender: str | None = None,
+        parent: str | None = None,
+        since: datetime | None = None,
+        after: tuple[datetime, str] | None = None,
+        limit: int | None = None,
     ) -> list[SessionInfo]:
-        # The text differs with the filters so that each combination gets a plan of its own.
-        named = "$1::text IS NULL" if id is None else "id = $1"
-        theirs = "$2::text IS NULL" if tenant is None else "left(tenant, 200) = left($2, 200) AND tenant = $2"
-        query = (
-            "SELECT id, tenant, parent, created, updated, message_count FROM ethos.sessions "
-            f"WHERE created IS NOT NULL AND {named} AND {theirs} ORDER BY updated DESC LIMIT $3"
-        )
-        return [SessionInfo(**row) for row in await self._fetch(query, id, tenant, limit)]
+        names = {"id": id, "tenant": tenant, "personality": personality, "sender": sender, "parent": parent}
+        return await listing.page(self._fetch, limit, since, after, **names)
 
     async def abandoned(self) -> dict[str, str | None]:
         query = "SELECT id, tenant FROM ethos.sessions WHERE mid_turn AND NOT ethos.is_held(sessions, $1)"
