@@ -19,7 +19,7 @@ from .single_call import call_and_print
 @click.option("--timeout-ms", type=click.IntRange(min=1), help="At most 300000.")
 @click.option("--max-calls", type=click.IntRange(min=1), help="Raise the cap of 50 tool calls.")
 @click.option("--write/--dry-run", default=None, help="A dry run lists the changes to files, and applies none.")
-@click.option("--files", multiple=True, metavar="GLOB", help="Copy files in for js, bash and child processes.")
+@click.option("--files", multiple=True, metavar="GLOB", help="Copy files in before the start. It is seldom needed.")
 @click.option("--package", "packages", multiple=True, metavar="NAME", help="Install a package for the script.")
 @click.option("--keep", is_flag=True, help="Use the kept namespace, which ends with this command.")
 @click.option("-v", "--verbose", is_flag=True, help="Show each of the script's tool calls.")

@@ -17,6 +17,8 @@ ENVIRONMENT = {
     # Left alone, OpenBLAS starts a thread for each of the host's cores, and can fail at the process limit.
     "OPENBLAS_NUM_THREADS": "1",
     "MPLBACKEND": "Agg",
+    # A file that has not been copied in takes no room.
+    "BASH_FUNC_du%%": '() { command du --apparent-size "$@"; }',
     "GIT_OPTIONAL_LOCKS": "0",
     "GIT_CONFIG_COUNT": str(len(_GIT_SETTINGS)),
     **{f"GIT_CONFIG_KEY_{number}": key for number, key in enumerate(_GIT_SETTINGS)},
@@ -24,11 +26,9 @@ ENVIRONMENT = {
 }
 
 # Each comes after those that it imports.
-_MODULES = (
-    *("framing", "guest.api", "guest.local_tree", "guest.databases", "guest.questions", "guest.mirror"),
-    *("guest.file_hooks", "guest.view_link", "guest.child", "guest.python_runner", "guest.cleanup"),
-    *("guest.limits", "guest.supervisor"),
-)
+_GUEST_MODULES = """api local_tree databases questions mirror traps file_hooks child view_link python_runner cleanup
+limits supervisor"""
+_MODULES = ("framing", *(f"guest.{name}" for name in _GUEST_MODULES.split()))
 
 
 def writable_folders(settings: DockerSettings, view: str) -> dict[str, int]:

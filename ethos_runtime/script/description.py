@@ -47,7 +47,7 @@ def argument_schema(sandbox: Sandbox, policy: Policy, *, installs: bool) -> dict
     if ceiling is not None:
         max_calls = f"The cap on tool calls: {min(ceiling, limits.DEFAULT_MAX_CALLS)} if left out, at most {ceiling}."
     write = "False makes it a dry run: its changes to files are listed, and not applied."
-    files = "Globs of files to copy in before the start. Python's own open() needs none."
+    files = "Globs to copy in first. Give it only if a note asks for it."
     keep = "Python only: share variables with the earlier and later scripts that set this."
     script = "In place of code, a skill's script: <skill>/scripts/x.py" if policy.skills else "Not available."
     packages = 'Python packages to install, such as ["pypdf"].' if installs else "Not available."
@@ -94,7 +94,7 @@ def _describe_files(sandbox: Sandbox, tools: Collection[str], *, reads: bool, li
         if not lists:
             sentences.append("It cannot list folders.")
         if "bash" in sandbox.runtimes:
-            sentences.append("js, bash, child processes and C libraries can read only what `files` names.")
+            sentences.append("js, bash and programs such as git, rg and jq see it too.")
     if writes:
         sentences.append("If it succeeds, all its changes to files are applied. Use /tmp for scratch.")
     elif "send_file" in tools:

@@ -11,6 +11,13 @@ from .view import folder_under
 
 _MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '([\w.]{1,200})")
 _MISSING_LIBRARY = re.compile(r"ImportError: .*?(?:optional dependency '|`Import )(\w{1,100})")
+# As Python, a shell and Node tell of it.
+_MISSING_PROGRAM = re.compile(
+    r"in _execute_child\n(?:.*\n){1,3}FileNotFoundError: .*: '([\w.+-]{1,100})'"
+    r"|: ([\w.+-]{1,100}): (?:command )?not found"
+    r"|spawn(?:Sync)? ([\w.+-]{1,100}) ENOENT"
+)
+_IN_THE_IMAGE = ("python", "git", "rg", "jq")
 
 
 async def hints(outcome: Outcome, sandbox: Sandbox, policy: Policy, start: Launch, *, installs: bool) -> list[str]:
@@ -21,6 +28,11 @@ async def hints(outcome: Outcome, sandbox: Sandbox, policy: Policy, start: Launc
         found += await missing_module_notes(missing[1], sandbox, policy, start.skill_files, installs=installs)
     if folder_under(policy) != str(policy.files.root) and f"'{policy.files.root}/" in tail:
         found.append("A script starts in the workspace under another name, so give its files by relative paths.")
+    if missing := _MISSING_PROGRAM.search(tail):
+        program = next(filter(None, missing.groups()))
+        found.append(f"The sandbox has no program called {program}.")
+        if program in _IN_THE_IMAGE and sandbox.name == "docker":
+            found.append("`ethos sandbox build` makes an image that has it.")
     if "Invalid cross-device link" in tail:
         found.append("/tmp is another file system. Use shutil.move, or make the temporary file with dir='.'.")
     if "No space left on device" in tail:

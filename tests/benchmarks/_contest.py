@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -50,7 +51,10 @@ def run(contestant, job, url, *, env=None, cwd=None, under=(), **options):
     with tempfile.TemporaryDirectory() as home:
         passed = {name: value for name, value in os.environ.items() if name == "PATH" or name.startswith("DOCKER_")}
         env = {**passed, **QUIET, "HOME": home, **(env or {})}
-        return json.loads(subprocess.check_output([*under, *command], env=env, cwd=cwd or home).splitlines()[-1])
+        done = subprocess.run([*under, *command], env=env, cwd=cwd or home, stdout=subprocess.PIPE)
+    if not (done.returncode == -signal.SIGABRT and contestant in PEERS):  # Monty can abort as its host exits
+        done.check_returncode()
+    return json.loads(done.stdout.splitlines()[-1])
 
 
 def interleaved(measure, rounds):

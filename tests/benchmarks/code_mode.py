@@ -1,4 +1,4 @@
-"""What scripts save, and how our two sandboxes compare with pydantic-ai's code mode on Monty."""
+"""What scripts save, and how our sandboxes compare with pydantic-ai's code mode on Monty."""
 
 import asyncio
 import json
@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.request import urlopen
 
 from ethos_runtime import Personality, Runtime
-from tests.support.machine import docker_problem
+from tests.support.machine import bubblewrap_problem, docker_problem
 
 from ._contest import interleaved, run, version_of
 from ._measure import show
@@ -26,6 +26,7 @@ ENTRIES = {
     "pydantic-ai": ("pydantic_ai", {}),
     "ethos embedded": ("ethos", {"BENCH_SANDBOX": "embedded"}),
     "ethos docker": ("ethos", {"BENCH_SANDBOX": "docker"}),
+    "ethos bubblewrap": ("ethos", {"BENCH_SANDBOX": "bubblewrap"}),
 }
 # These keep to what Monty has, so that every contestant can try them. ROOT is where a contestant has the files.
 ROOTS = {"ethos": ".", "pydantic_ai": "/work"}
@@ -129,20 +130,21 @@ def warm_turns(url, work):
             print(f"\nA whole turn, {case}: wall time, against pydantic-ai")
             for label, took in figures.items():
                 if took[case]:
-                    show(label, took[case], figures["pydantic-ai"][case])
+                    is_judged = "standard library" in case and label in ("ethos docker", "ethos bubblewrap")
+                    show(label, took[case], figures["pydantic-ai"][case], 1 if is_judged else None)
                 else:
                     print(f"{label} fails")
 
 
 def ordinary_scripts(url, work):
     able = run_cases(url, work, ORDINARY, runs=1, warm_ups=0)
-    print(f"\n{'A script that uses':<24}" + "".join(f"{label:>16}" for label in able))
+    print(f"\n{'A script that uses':<24}" + "".join(f"{label:>18}" for label in able))
     for case in ORDINARY:
-        print(f"{case:<24}" + "".join(f"{'runs' if took[case] else 'fails':>16}" for took in able.values()))
+        print(f"{case:<24}" + "".join(f"{'runs' if took[case] else 'fails':>18}" for took in able.values()))
 
 
 def main():
-    if problem := docker_problem():
+    if problem := docker_problem() or bubblewrap_problem():
         raise SystemExit(problem)
     with tempfile.TemporaryDirectory() as folder, model_server() as url:
         for number in range(40):

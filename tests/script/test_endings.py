@@ -144,9 +144,9 @@ async def test_a_secret_is_exact_in_a_script_and_masked_in_what_it_prints(
 
 async def test_a_script_sees_no_host_file_or_variable(open_runtime, workspace, sandbox, monkeypatch):
     monkeypatch.setenv("HOST_ONLY", "marker-from-the-host")
-    (workspace / "private").write_text("marker-from-the-host")
+    (workspace.parent / "private").write_text("marker-from-the-host")
     runtime = await open_runtime(sandbox=sandbox)
-    assert (await runtime.run_script(f"print(open({str(workspace / 'private')!r}).read())")).is_error
+    assert (await runtime.run_script(f"print(open({str(workspace.parent / 'private')!r}).read())")).is_error
     assert "marker-from" not in (await runtime.run_script("import os; print(os.environ)")).text
 
 

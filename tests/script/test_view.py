@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import shutil
 import sqlite3
 import subprocess
 import sys
@@ -341,47 +340,6 @@ async def test_a_file_that_was_just_changed_is_sent_once_it_is_applied(runtime, 
     assert (await attached(code, True))[1] == [b"fresh"]
 
 
-SHOUT = "for f in in/*.txt; do tr a-z A-Z < $f > $f.up; done; rm -f old.md"
-OTHER_PROGRAMS = {
-    "bash": SHOUT,
-    "js": "const fs = require('fs'); fs.unlinkSync('old.md'); for (const f of fs.readdirSync('in')) "
-    "fs.writeFileSync(`in/${f}.up`, fs.readFileSync(`in/${f}`, 'utf8').toUpperCase())",
-    "python": f"import os; assert not os.system({SHOUT!r})",
-}
-
-
-async def test_files_are_copied_in_for_other_programs_and_changes_come_back(full, workspace):
-    for language, code in OTHER_PROGRAMS.items():
-        shutil.rmtree(workspace / "in", ignore_errors=True)
-        lay_out(workspace, {"in/a.txt": "a", "in/b.txt": "b", "old.md": ""})
-        result = await full.run_script(code, runtime=language, files=["in/*.txt"], write=True)
-        assert result.data == {"created": ["in/a.txt.up", "in/b.txt.up"], "changed": [], "removed": ["old.md"]}, (
-            language
-        )
-        assert (workspace / "in/b.txt.up").read_text() == "B", language
-    assert (await full.run_script("", files=["*.nope"])).code == "not_found"
-
-
-async def test_a_program_never_gets_zeros_or_a_short_listing_in_silence(full, workspace):
-    lay_out(workspace, {"a/b/c.txt": "needle", "d.txt": "needle"})
-    before = snapshot(workspace)
-    assert (await full.run_script("find . -type f | wc -l", runtime="bash")).value == "2\n"
-    assert (await full.run_script("echo add.txt", runtime="bash")).text == "add.txt"  # which does not name d.txt
-    hidden = await full.run_script("grep -r needle . 2>/dev/null | wc -l", runtime="bash")
-    assert "were not copied in" in hidden.text
-    captured = await full.run_script(
-        "import subprocess as s; print(s.run(['cat', 'd.txt'], capture_output=True).stdout)"
-    )
-    assert "were not copied in" in captured.text
-    for code in ("ln d.txt e.txt", "chmod u+r d.txt; cp d.txt e.txt", "chmod u+r d.txt; mv d.txt e.txt"):
-        result = await full.run_script(code, runtime="bash", write=True)
-        assert "never copied in" in result.error
-    assert snapshot(workspace) == before
-    moved = await full.run_script("mv d.txt e.txt; mv a z", runtime="bash")
-    assert moved.data["moved"] == [["a/b/c.txt", "z/b/c.txt"], ["d.txt", "e.txt"]]
-    assert snapshot(workspace) == {"e.txt": b"needle", "z": None, "z/b": None, "z/b/c.txt": b"needle"}
-
-
 async def test_a_file_that_does_not_fit_names_the_limit(open_runtime, workspace, full_sandbox):
     lay_out(workspace, {"big": bytes(3 << 20), "small": "ok", "medium": b"m" * 200_000})
     runtime = await open_runtime(sandbox=full_sandbox, config={"docker": {"view_mb": 2}})
@@ -401,10 +359,6 @@ async def test_a_file_that_does_not_fit_names_the_limit(open_runtime, workspace,
     said, count = (await run(runtime, once_there_is_room)).value.splitlines()
     assert "Raise view_mb" in said
     assert count == "200000"
-
-
-async def test_mistakes_get_their_next_step(runtime, workspace):
-    assert "`packages` under [scripts]" in (await runtime.run_script("import polars")).data["notes"]
 
 
 async def test_the_view_is_at_the_workspaces_own_path(open_runtime, every_sandbox, tmp_path):

@@ -3,12 +3,10 @@
 import gzip
 import os
 import shutil
-import sqlite3
 import subprocess
 import sys
 import tarfile
 import zipfile
-from contextlib import closing
 
 import pytest
 
@@ -103,13 +101,7 @@ async def test_what_was_in_the_way_comes_back_when_the_change_fails(open_runtime
 @pytest.mark.bubblewrap
 async def test_what_cannot_work_as_in_plain_python_says_so(open_runtime, workspace):
     fill(workspace)
-    with closing(sqlite3.connect(workspace / "other.db")) as db:
-        db.execute("create table t (n)")
     runtime = await open_runtime(sandbox="bubblewrap")
-    attach = """import sqlite3; db = sqlite3.connect(":memory:"); db.execute("ATTACH 'other.db' AS o")
-print(db.execute("select name from o.sqlite_master").fetchall())"""
-    assert "such as other.db, were not copied in" in (await runtime.run_script(attach)).text
-    assert (await runtime.run_script(attach, files=["other.db"])).value.strip() == "[('t',)]"
     assert (
         "permissions. Unchanged: d." in (await runtime.run_script("import os; os.chmod('d', 0o700)", write=True)).text
     )
@@ -117,12 +109,12 @@ print(db.execute("select name from o.sqlite_master").fetchall())"""
     assert "Use shutil.move" in (await runtime.run_script(across, write=True)).text
 
 
-async def test_a_javascript_module_imports_files_that_were_copied_in(open_runtime, full_sandbox, workspace):
+async def test_a_javascript_module_imports_the_workspaces_files(open_runtime, full_sandbox, workspace):
     lay_out(workspace, {"lib/sum.mjs": "export { two } from './two.mjs'", "lib/two.mjs": "export const two = 2"})
     runtime = await open_runtime(sandbox=full_sandbox)
     code = """import { two } from "./lib/sum.mjs"; import fs from "fs"; import { tools } from "ethos";
 console.log(two, fs.readdirSync(".").join(), typeof tools)"""
-    result = await runtime.run_script(code, runtime="js", files=["lib/*"], write=True)
+    result = await runtime.run_script(code, runtime="js", write=True)
     assert result.text == "2 lib function\n[note] No file was changed."
     failed = await runtime.run_script("import fs from 'fs'\nthrow new Error('no')", runtime="js")
     assert "script.mjs:2:" in failed.data["stderr"]

@@ -9,13 +9,14 @@ from __future__ import annotations
 import _signal  # type: ignore[import-not-found]
 import _socket
 import ctypes
+import json
 import os
 import time
 import traceback
-from typing import Any, Callable
+from typing import Callable
 
 from .. import framing
-from . import api
+from . import api, traps
 from .file_hooks import ROOT
 
 PR_SET_DUMPABLE = 4
@@ -26,32 +27,53 @@ prctl = ctypes.CDLL(None).prctl
 class Child:
     """A script's process, and our ends of its stdout, stderr and request channel."""
 
-    def __init__(self, body: Callable[[], int]) -> None:
+    def __init__(self, body: Callable[[], int], *, is_program: bool = False) -> None:
+        """A program has no hooks, so it is under traps from its start. Python sets its own when it needs them."""
         out, err = os.pipe(), os.pipe()
         channel = [end.detach() for end in _socket.socketpair()]
         theirs = out[1], err[1], channel[1]
         self.pid = os.fork()
         if self.pid == 0:
-            _become_script(theirs, body)
+            _become_script(theirs, body, is_program)
         for fd in theirs:
             os.close(fd)
         self.channel = channel[0]
+        self.traps: traps.Traps | None = None
+        if is_program:
+            link = _socket.socket(fileno=self.channel)
+            self.take_traps(traps.receive(link, 1)[1])
+            link.detach()
         self.sources = {out[0]: framing.STDOUT, err[0]: framing.STDERR, self.channel: framing.REQUEST}
         for fd in self.sources:
             os.set_blocking(fd, False)
         self.reader = framing.Reader()
         self.unsent = bytearray()
 
+    @property
+    def is_trapped(self) -> bool:
+        return self.traps is not None and self.traps.work
+
+    def take_traps(self, descriptor: int | None) -> None:
+        if descriptor is not None:
+            self.drop_traps()
+            self.traps = traps.Traps(descriptor, self.pid)
+
+    def drop_traps(self) -> None:
+        if self.traps:
+            self.traps.close()
+            self.traps = None
+
     def drop(self, fd: int) -> None:
         del self.sources[fd]
         os.close(fd)
 
     def close(self) -> None:
+        self.drop_traps()
         for fd in list(self.sources):
             self.drop(fd)
 
 
-def _become_script(descriptors: tuple[int, ...], body: Callable[[], int]) -> None:
+def _become_script(descriptors: tuple[int, ...], body: Callable[[], int], is_program: bool) -> None:
     status = 1
     try:
         _signal.set_wakeup_fd(-1)
@@ -64,6 +86,11 @@ def _become_script(descriptors: tuple[int, ...], body: Callable[[], int]) -> Non
         os.closerange(len(wanted), max(wanted) + 64)
         prctl(PR_SET_DUMPABLE, 1, 0, 0, 0)
         _volunteer_for_oom_kill()
+        if is_program:
+            os.chdir("/tmp")  # until it has its script
+            link = _socket.socket(fileno=api.CHANNEL)
+            traps.set_and_hand_over(link, b"!")
+            link.detach()
         status = body()
     except BaseException:
         traceback.print_exc()
@@ -100,7 +127,8 @@ def set_time_zone(zone: list[str] | None) -> None:
         time.tzset()
 
 
-def run_bash(script: dict[str, Any]) -> int:
+def run_bash() -> int:
+    script = json.loads(api._reply(0).decode())
     os.close(api.CHANNEL)
     set_time_zone(script["zone"])
     with open("/tmp/script.sh", "w", encoding="utf-8") as file:

@@ -1,12 +1,15 @@
 """Makes ordinary Python work on the mirror: before a script touches a path, the supervisor is asked to fill it in.
 
 An audit hook sees every `open`, also those made from C. The functions of `os` are wrapped, since some of them raise
-no audit event and others leave out the folder that a path is relative to.
+no audit event and others leave out the folder that a path is relative to. Once the script starts a program, forks or
+loads native code, the traps take over, which see everything and cost more.
 """
 
 from __future__ import annotations
 
 import _socket
+import _thread
+import contextlib
 import errno
 import json
 import os
@@ -18,6 +21,7 @@ from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import spec_from_file_location
 from typing import Any, Callable, Generator, Iterator
 
+from . import traps
 from .databases import COMPANIONS
 from .local_tree import MAX_CHANGED_FILES, OPENS_PER_TALLY, shown_mode
 
@@ -29,7 +33,7 @@ MAX_MESSAGE = 1 << 15
 NAMES_FILE = "/sandbox/.names"
 
 _STARTS_A_PROGRAM = {"subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "_posixsubprocess.fork_exec"}
-_EVENTS = frozenset({"open", "os.fork", "sqlite3.connect", *_STARTS_A_PROGRAM})
+_EVENTS = frozenset({"open", "import", "os.fork", "os.forkpty", "ctypes.dlopen", "sqlite3.connect", *_STARTS_A_PROGRAM})
 # Only tracebacks look for these.
 _NOT_FILES = ("<string>", "<unknown>", "<stdin>", "<fstring>", "<frozen ", "<_ethos")
 # For each function of `os`: its path arguments, each with what must be done first and the keyword of its folder.
@@ -61,6 +65,9 @@ has_written = False
 _opened_for_writing = 0
 # Once the script has made a link, a path in /tmp can lead into the view.
 _has_linked = False
+# None until the traps have been tried.
+_is_trapped: bool | None = None
+_trapping = _thread.RLock()
 # Until the script changes something, its walks are answered from the host's names, and nothing is placed for them.
 _walks_by_name = False
 # By the folder's absolute path, the names of its folders, files and links.
@@ -71,7 +78,7 @@ _CHANGES_NOTHING = ("stat", "lstat", "read", "list")
 def begin(view: dict[str, Any] | None) -> None:
     """Before each script."""
     global active, _walks_by_name
-    active, _walks_by_name = view is not None, bool(view and view["looks_ahead"])
+    active, _walks_by_name = view is not None, bool(view and view["looks_ahead"]) and _is_trapped is None
     _names.clear()
 
 
@@ -117,9 +124,9 @@ def prepare(need: str, path: Any, folder: int | None = None) -> None:
     if ".." in given and not _in_view(plain):
         if _in_view(start) and not os.access(plain, os.F_OK):
             raise PermissionError(errno.EACCES, "This path is outside the workspace", path)
-    elif _may_lead_in(plain):
+    elif _may_lead_in(plain) and not _is_trapped:
         _walks_by_name = _walks_by_name and need in _CHANGES_NOTHING
-        if not _is_ready(need, absolute):
+        if not _is_ready(need, given if folder is None else absolute):
             _ask(need, absolute, path)
 
 
@@ -131,25 +138,26 @@ def _in_view(absolute: str) -> bool:
     return f"{absolute}/".startswith(f"{ROOT}/")
 
 
-def _is_ready(need: str, absolute: str) -> bool:
+def _is_ready(need: str, path: str) -> bool:
     """The usual case needs no word with the supervisor: the modes say what has been fetched and listed."""
     if need in ("move", "move_onto", "append"):
         return False
     try:
-        mode = (_lstat if need in ("lstat", "remove", "create") else _stat)(absolute).st_mode
+        mode = (_lstat if need in ("lstat", "remove", "create") else _stat)(path).st_mode
     except OSError:  # a name that a listed folder lacks is free
-        return need == "create" and _is_ready("list", os.path.dirname(absolute.rstrip("/")))
+        return need == "create" and _is_ready("list", os.path.dirname(path.rstrip("/")) or ".")
     return need in ("stat", "lstat", "remove", "create") or bool(mode & stat.S_IRUSR)
 
 
-def _ask(need: str, absolute: str, path: Any) -> None:
+def _ask(need: str, absolute: str, path: Any, send: Callable[[Any, bytes], object] = _socket.socket.send) -> None:
     """The question is "NEED PATH". The answer is empty, or "ERRNO MESSAGE"."""
     # A socket for each question, so that threads and forked processes need no arrangement between them.
     link = _socket.socket(_socket.AF_UNIX, _socket.SOCK_DGRAM)
     try:
         link.settimeout(None)
         link.bind("")
-        link.sendto(f"{need} {absolute}".encode("utf-8", "surrogateescape"), ADDRESS)
+        link.connect(ADDRESS)
+        send(link, f"{need} {absolute}".encode("utf-8", "surrogateescape"))
         failure = link.recv(MAX_MESSAGE)
     finally:
         link.close()
@@ -159,20 +167,34 @@ def _ask(need: str, absolute: str, path: Any) -> None:
 
 
 def _audit(event: str, args: tuple[Any, ...]) -> None:
-    global _walks_by_name
     if event not in _EVENTS or not active:
         return
     if event == "open":
         # With no mode it is os.open, which is wrapped.
         if args[1] is not None and not (isinstance(args[0], str) and args[0].startswith(_NOT_FILES)):
             _before_open(args[0], args[2])
-    elif event == "os.fork":
-        _walks_by_name = False  # neither process would know of the other's changes
+    elif event == "import":
+        # It has a file only for native code. That of the standard library opens no file by itself, but for SQLite.
+        if args[1] and "/lib-dynload/" not in args[1]:
+            _set_traps()
     elif event == "sqlite3.connect":
         _before_sqlite(os.fsdecode(args[0]))
+        _set_traps()  # for ATTACH
     else:
-        _walks_by_name = False
-        _ask("tree", ROOT, None)
+        _set_traps()
+        if event in _STARTS_A_PROGRAM and not _is_trapped:
+            _ask("tree", ROOT, None)
+
+
+def _set_traps() -> None:
+    """Before the first fork at the latest, so that all of the script's processes are under the same ones."""
+    global _is_trapped, _walks_by_name
+    with _trapping:
+        if _is_trapped is None:
+            _is_trapped = _walks_by_name = False
+            with contextlib.suppress(OSError):
+                _ask("traps", ROOT, None, traps.set_and_hand_over)
+                _is_trapped = True
 
 
 def _before_open(path: Any, flags: int, folder: int | None = None) -> None:
@@ -181,12 +203,7 @@ def _before_open(path: Any, flags: int, folder: int | None = None) -> None:
         has_written, _opened_for_writing = True, _opened_for_writing + 1
         if active and _opened_for_writing > MAX_CHANGED_FILES and _opened_for_writing % OPENS_PER_TALLY == 0:
             _ask("tally", ROOT, path)
-    if flags & os.O_EXCL:
-        prepare("create", path, folder)
-    elif flags & os.O_CREAT:
-        prepare("truncate" if flags & os.O_TRUNC else "append", path, folder)
-    else:
-        prepare("read", path, folder)
+    prepare(traps.need_for_open(flags), path, folder)
 
 
 def _before_sqlite(database: str) -> None:
@@ -243,7 +260,7 @@ def _status(original: Callable[..., os.stat_result], path: Any, **options: Any) 
 
 def _unlocked(status: os.stat_result) -> os.stat_result:
     """A placeholder with the mode and the size on disk of the file that it stands for."""
-    if status.st_mode & stat.S_IRUSR or not active or status.st_dev != _device():
+    if status.st_mode & stat.S_IRUSR or not active or _is_trapped or status.st_dev != _device():
         return status
     pickled: Any = status.__reduce__()
     fields, named = pickled[1]
@@ -269,7 +286,7 @@ def _scandir(original: Callable[..., Any], path: Any = None) -> Any:
         return _Entries(kind(name, folder + name) for kind, some in zip(_KINDS, names) for name in some)
     prepare("list", "." if path is None else path)
     entries = original(path)
-    if active and not isinstance(path, int) and _is_viewed(path or "."):
+    if active and not _is_trapped and not isinstance(path, int) and _is_viewed(path or "."):
         return _Entries((_entry_for(entry) for entry in entries), entries.close)
     return entries
 

@@ -2,7 +2,7 @@
 
 A file that is known but not fetched is a placeholder: it has the right size and its owner may not read it, so a
 program that passes our hooks by is refused, and never reads zeros. A folder that is not listed may not be read
-either, so nobody gets a short listing.
+either, so nobody gets a short listing. Under traps nothing can pass by, and then both have their true modes.
 """
 
 from __future__ import annotations
@@ -83,8 +83,9 @@ class LocalTree:
     """Its methods take names, which are paths below the root with no link in them. The root's own name is empty."""
 
     def __init__(self, root: str, *, is_on_host: bool) -> None:
-        """`root` is an empty folder."""
+        """`root` is an empty folder. In a sandbox it is also the working folder."""
         self._is_on_host = is_on_host
+        self._has_true_modes = False
         self.root, self._started_ns = root, time.time_ns()
         self.placed: dict[str, Placed] = {}
         # Files that the script opened to add to. Once dropped, each is kept open here, with its fingerprint.
@@ -106,19 +107,30 @@ class LocalTree:
                 new.update([entry[0] for entry in inside if self._place(*entry)])
         return new
 
+    def show_true_modes(self) -> None:
+        """From now on, every process of the script is under traps."""
+        self._has_true_modes = True
+        for name, status in list(self._walk("")):
+            if origin := self.placeholder_at(name):
+                os.chmod(self.local(name), stat.S_IMODE(shown_mode(status.st_mode)))
+                self._note(origin, PLACEHOLDER, _fingerprint(os.lstat(self.local(name))))
+            elif self.state(name) == UNLISTED:
+                self.mark(name, UNLISTED)
+
     def fill(self, entry: list[Any], incoming: Incoming, at: str) -> None:
         """Turn a placeholder into the file that has been fetched. The script may have moved it to another name."""
-        name, _, size, mtime_ns, mode = entry
-        before = os.lstat(self.local(at))
+        name, _, size, mtime_ns, mode = entry[:5]
+        _, old_size, old_mtime_ns, _, old_mode = self.placed[name].fingerprint
         descriptor = self._open_placeholder(at)
         try:
             incoming.move_to(descriptor)
-            os.ftruncate(descriptor, size)
+            if size < old_size:
+                os.ftruncate(descriptor, size)
             self._note(name, FILE, _stamp(descriptor, mode | stat.S_IRUSR, mtime_ns))
         except OSError as error:
             os.ftruncate(descriptor, 0)
-            os.ftruncate(descriptor, before.st_size)
-            self._note(name, PLACEHOLDER, _stamp(descriptor, stat.S_IMODE(before.st_mode), before.st_mtime_ns - 1))
+            os.ftruncate(descriptor, old_size)
+            self._note(name, PLACEHOLDER, _stamp(descriptor, stat.S_IMODE(old_mode), old_mtime_ns - 1))
             raise no_room(error) from None
         finally:
             os.close(descriptor)
@@ -174,7 +186,7 @@ class LocalTree:
         if not stat.S_ISDIR(status.st_mode):
             return
         closed = stat.S_IMODE(status.st_mode) & ~stat.S_IRUSR
-        os.chmod(self.local(folder), closed | stat.S_IRUSR if state == FOLDER else closed)
+        os.chmod(self.local(folder), closed | stat.S_IRUSR if state == FOLDER or self._has_true_modes else closed)
         inode, mode = self.placed[folder].fingerprint
         self._note(folder, state, (status.st_ino, mode if inode == status.st_ino else closed | 0o700))
 
@@ -191,7 +203,7 @@ class LocalTree:
             if stat.S_ISDIR(status.st_mode) == was_folder:
                 present.add(name)
                 if placed and was_folder:
-                    kind = _change_to_folder(placed, status)
+                    kind = self._change_to_folder(placed, status)
             if kind and "__pycache__" not in name.split("/"):
                 found.append({"path": name, "kind": kind, "size": status.st_size, "mode": status.st_mode})
                 if not self._started_ns - _CLOCK_SLACK_NS < status.st_mtime_ns < time.time_ns() + _CLOCK_SLACK_NS:
@@ -229,7 +241,7 @@ class LocalTree:
         if len(self.placed) > 1 or self._dropped:
             return False
         status = os.lstat(self.root)
-        return _change_to_folder(self.placed[""], status) is None and not _names_in(self.root, status.st_mode)
+        return self._change_to_folder(self.placed[""], status) is None and not _names_in(self.root, status.st_mode)
 
     def read_spans(self, spans: Iterable[list[Any]]) -> bytes:
         """Parts of changed files, one after another. Each is given by its name, offset and size."""
@@ -244,6 +256,16 @@ class LocalTree:
             finally:
                 os.close(descriptor)
         return b"".join(parts)
+
+    def is_ready(self, need: str, path: str) -> bool:
+        """Whether a look at an absolute path, or a read of it, would find all that it should. False if in doubt."""
+        try:
+            local = self.local(path[len(self.root) + 1 :].lstrip("/")) if path.startswith(f"{self.root}/") else path
+            inode = os.stat(local, follow_symlinks=need != "lstat").st_ino
+        except OSError:
+            return False
+        is_filled = inode not in self.placed_as or self.state(self.placed_as[inode]) in (FILE, FOLDER)
+        return need in ("stat", "lstat") or (need in ("read", "list") and is_filled)
 
     def is_unknown(self, name: str) -> bool:
         """Whether the host may have something here: we have placed nothing, and the script has made nothing."""
@@ -284,12 +306,17 @@ class LocalTree:
         real = os.path.realpath(path) if follow or last in ("", ".", "..") else f"{os.path.realpath(folder)}/{last}"
         return real[len(self.root) + 1 :] if f"{real}/".startswith(f"{self.root}/") else None
 
-    def local(self, name: str) -> str:
+    def path(self, name: str) -> str:
+        """The absolute path, as a script may give it."""
         return f"{self.root}/{name}" if name else self.root
+
+    def local(self, name: str) -> str:
+        """The path for our own calls. A way through an image's root costs several times as much as a relative one."""
+        return self.path(name) if self._is_on_host else name or "."
 
     def _is_plain(self, name: str) -> bool:
         """Whether a name has no link and no dots in it. Most have none, and this is far quicker than resolving it."""
-        local = self.root
+        local = self.local("")
         for part in (parts := name.split("/")):
             try:
                 if stat.S_ISLNK(os.lstat(local := f"{local}/{part}").st_mode):
@@ -302,7 +329,9 @@ class LocalTree:
         os.chmod(self.local(name), stat.S_IWUSR)  # nobody can read it until it is whole
         return os.open(self.local(name), os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
 
-    def _place(self, name: str, kind: str, content: Any = 0, mtime_ns: int = 0, mode: int = _FOLDER_MODE) -> bool:
+    def _place(
+        self, name: str, kind: str, content: Any = 0, mtime_ns: int = 0, mode: int = _FOLDER_MODE, text: str = ""
+    ) -> bool:
         """`content` is a file's size, or the name that a link leads to."""
         local = self.local(name)
         try:
@@ -311,14 +340,15 @@ class LocalTree:
                 self._adopt_folder(name, mode)
                 os.utime(local, ns=(mtime_ns, mtime_ns))
             elif kind == "link":
-                os.symlink(self._link_text(name, content), local)
+                os.symlink(self._link_text(name, content, text), local)
                 self._note(name, LINK, _fingerprint(os.lstat(local)))
             else:
-                descriptor = os.open(local, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0)
+                closed = mode & ~_OWNER_ACCESS | (0 if mode & stat.S_IWUSR else _READ_ONLY)
+                mode = shown_mode(closed) if self._has_true_modes else closed
+                descriptor = os.open(local, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
                 try:
                     os.ftruncate(descriptor, content)
-                    closed = mode & ~_OWNER_ACCESS | (0 if mode & stat.S_IWUSR else _READ_ONLY)
-                    self._note(name, PLACEHOLDER, _stamp(descriptor, closed, mtime_ns))
+                    self._note(name, PLACEHOLDER, _stamp(descriptor, mode, mtime_ns))
                 finally:
                     os.close(descriptor)
         except (FileExistsError, FileNotFoundError, NotADirectoryError):
@@ -334,14 +364,14 @@ class LocalTree:
         if name in self.placed and self.placed_as.get(inode := self.placed[name].fingerprint[0]) == name:
             del self.placed_as[inode]
 
-    def _link_text(self, name: str, target: str) -> str:
+    def _link_text(self, name: str, target: str, text: str) -> str:
         """Relative, so that it works in an archive. Not in a tree on the host, where it could be moved to lead out."""
         if self._is_on_host:
-            return self.local(target)
-        return os.path.relpath(self.local(target), os.path.dirname(self.local(name)))
+            return self.path(target)
+        return text or os.path.relpath(self.path(target), os.path.dirname(self.path(name)))
 
     def _adopt_folder(self, name: str, mode: int) -> None:
-        os.chmod(self.local(name), mode & 0o077 | 0o300)
+        os.chmod(self.local(name), mode & 0o077 | (0o700 if self._has_true_modes else 0o300))
         self._note(name, UNLISTED, (os.lstat(self.local(name)).st_ino, mode | 0o700))
 
     @contextlib.contextmanager
@@ -354,6 +384,13 @@ class LocalTree:
         yield
         if before and stat.S_ISDIR(before.st_mode):
             os.utime(self.local(folder), ns=(before.st_atime_ns, before.st_mtime_ns))
+
+    def _change_to_folder(self, placed: Placed, status: os.stat_result) -> str | None:
+        inode, mode = placed.fingerprint
+        is_unlocked = status.st_mode & stat.S_IRUSR and not self._has_true_modes
+        if placed.state == UNLISTED and (status.st_ino != inode or is_unlocked):
+            return "unfetched"  # moved away or unlocked, it has passed for an empty one
+        return "folder_mode" if status.st_ino == inode and not _has_mode(status, mode) else None
 
     def _with_origins(self, changes: list[dict[str, Any]]) -> list[dict[str, Any]]:
         """Say what each was called when it was placed. A placeholder holds zeros, and must never pass for its file."""
@@ -406,13 +443,6 @@ def _mentions(code: str, name: str) -> bool:
     return name in code and bool(re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w.-])", code))
 
 
-def _change_to_folder(placed: Placed, status: os.stat_result) -> str | None:
-    inode, mode = placed.fingerprint
-    if placed.state == UNLISTED and (status.st_ino != inode or status.st_mode & stat.S_IRUSR):
-        return "unfetched"  # moved away or unlocked, it has passed for an empty one
-    return "folder_mode" if status.st_ino == inode and not _has_mode(status, mode) else None
-
-
 def _was_only_moved(placed: Placed, status: os.stat_result) -> bool:
     """A rename changes nothing of a fingerprint but the time of the last change."""
     return placed.fingerprint[:3] == _fingerprint(status)[:3] and placed.fingerprint[4] == status.st_mode
@@ -430,10 +460,12 @@ def _has_mode(folder: os.stat_result, mode: int) -> bool:
 
 def _stamp(descriptor: int, mode: int, mtime_ns: int) -> tuple[int, ...]:
     """Give a file its mode and time, and return its fingerprint."""
-    os.fchmod(descriptor, mode)
     # One nanosecond off, so that a write within the same tick of the kernel's clock still shows.
     os.utime(descriptor, ns=(mtime_ns, mtime_ns + 1))
-    return _fingerprint(os.fstat(descriptor))
+    if stat.S_IMODE((status := os.fstat(descriptor)).st_mode) != mode:
+        os.fchmod(descriptor, mode)
+        status = os.fstat(descriptor)
+    return _fingerprint(status)
 
 
 def _fingerprint(status: os.stat_result) -> tuple[int, ...]:

@@ -13,9 +13,8 @@ import os
 from collections import deque
 from typing import Any, Callable
 
-from . import databases
+from .databases import Databases
 from .local_tree import (
-    FILE,
     FOLDER,
     MAX_CHANGED_FILES,
     SMALL_BYTES,
@@ -33,6 +32,9 @@ _MAX_LINKS = 40
 # How much of the tree is listed for a program that cannot ask for itself.
 _TREE_ENTRIES = 25_000
 _CHANGES_PER_MESSAGE = 500
+_QUESTIONS_BEFORE_LISTING = 8
+_OF_THE_LINK_ITSELF = ("lstat", "create", "remove", "move", "move_onto")
+_ONLY_OF_WHAT_IS_THERE = ("stat", "lstat", "read", "list", "remove", "remove_folder", "move")
 
 
 class Mirror:
@@ -43,8 +45,7 @@ class Mirror:
         self.tree, self._write, self._blind = LocalTree(root, is_on_host=is_on_host), write, blind
         self._copied_in: list[str] = []
         self._shows_tree = False
-        # What each database that came with a log held at that time.
-        self._database_digests: dict[str, str] = {}
+        self._databases = Databases(self.tree)
         self.host = Questions(looks_ahead=looks_ahead)
         # Where Python has walked by names alone, and so may go on to look at many of those.
         self._walked: set[str] = set()
@@ -52,11 +53,19 @@ class Mirror:
         self._listings: dict[str, set[str]] = {}
         # The folders that the script has made where the host had nothing.
         self._made: set[str] = set()
+        self._asked_for_programs = 0
+        # The first path that a program failed to get, and why. All that it was told is a number.
+        self._program_failure: tuple[str, str] | None = None
 
     def prepare(self, need: str, path: str) -> Steps:
         """Make an absolute path ready for what the script is about to do to it. Raises OSError if it may not."""
         if need == "tally":
             self.refuse_too_many_changes()
+            return
+        # The usual case is a read of a listed file by its own name, which leaves no link to resolve.
+        name = path[len(self.tree.root) + 1 :]
+        is_usual = need == "read" and path == self.tree.path(name) and self.tree.is_placeholder(name)
+        if is_usual and (yield from self._fetch(name, name)):
             return
         parts = path.split("/") if ".." in path else []
         for index, part in enumerate(parts):
@@ -77,6 +86,25 @@ class Mirror:
             "tree": lambda _: self.show_tree(),
         }
         yield from needs[need](path)
+
+    def prepare_for_program(self, need: str, path: str) -> Steps:
+        """As `prepare`. Programs look for many files that are not there, and git looks at each of its own by name."""
+        name = self.tree.name(path, follow=need not in _OF_THE_LINK_ITSELF)
+        if name is None or (self._blind and need == "read"):
+            return
+        if name not in self.tree.placed and not os.path.lexists(self.tree.local(name)):
+            if self._asked_for_programs >= _QUESTIONS_BEFORE_LISTING:
+                self._walked.add("")
+                yield from self._list_walked(name)
+            if not self._is_free_on_host(name):
+                self._asked_for_programs += 1
+            elif need in _ONLY_OF_WHAT_IS_THERE:
+                return
+        try:
+            yield from self.prepare(need, path)
+        except OSError as error:
+            self._program_failure = self._program_failure or (name, error.strerror or "")
+            raise
 
     def refuse_too_many_changes(self) -> None:
         """So that a script stops when it passes the limit, and not after all its work."""
@@ -105,16 +133,16 @@ class Mirror:
         self.tree.place(trail)
         if fetched and self.tree.placeholder_at(at) == name:
             self.tree.fill(trail[-1], incoming, at)
-            self._note_database(databases.database_of(name))
+            self._databases.note_fetched(name)
         return bool(fetched)
 
     def copy_in(self, names: list[str]) -> Steps:
         self._copied_in = names
         for name in names:
-            yield from self._read(self.tree.local(name))
+            yield from self._read(self.tree.path(name))
 
     def show_tree(self) -> Steps:
-        """List the nearest folders, and those that hold copied files, for a program that has no hooks."""
+        """List the nearest folders, and those that hold copied files, for a program that has no hooks or traps."""
         if self._shows_tree:
             return
         self._shows_tree = True
@@ -126,7 +154,7 @@ class Mirror:
             folder = pending.popleft()
             if len(self.tree.placed) < _TREE_ENTRIES or folder in wanted:
                 with contextlib.suppress(OSError):  # the folder stays closed
-                    yield from self._list(self.tree.local(folder), quiet=True)
+                    yield from self._list(self.tree.path(folder), quiet=True)
                     with os.scandir(self.tree.local(folder)) as entries:
                         pending += (join(folder, one.name) for one in entries if one.is_dir(follow_symlinks=False))
                     self.tree.watch(folder)
@@ -149,14 +177,14 @@ class Mirror:
                 kept.append(name)
             else:
                 self.tree.drop(name)
-                self._database_digests.pop(databases.database_of(name), None)
+                self._databases.forget(name)
         for folder in {*relist, *map(os.path.dirname, stale)}:
             if self.tree.state(folder) == FOLDER:
                 with contextlib.suppress(OSError):
                     self.tree.mark(folder, UNLISTED)
         for name in set(self._copied_in).intersection(stale):
             with contextlib.suppress(OSError):  # it is then a placeholder, or gone
-                yield from self._read(self.tree.local(name))
+                yield from self._read(self.tree.path(name))
         if self._shows_tree:
             self._shows_tree = False
             yield from self.show_tree()
@@ -165,46 +193,19 @@ class Mirror:
     def report(self, code: str, *, succeeded: bool) -> Steps:
         """Tell the host how the script left things. Before it answers, the host may ask for the changed files."""
         yield from self.host.tell_news()
+        if self._program_failure:
+            yield from self.host.ask("failed", path=self._program_failure[0], cause=self._program_failure[1])
         if self._shows_tree and (withheld := self.tree.withheld(code)):
             yield from self.host.ask("withheld", count=len(withheld), path=withheld[0])
         if succeeded and self._write and os.path.isdir(self.tree.root):
             self.tree.refuse_lost_writes()
         try:
-            changes = self._without_database_reads(self.tree.changes()) if succeeded else []
+            changes = self._databases.without_reads(self.tree.changes()) if succeeded else []
         except OSError as error:  # such as folders nested past the longest path
-            changes = [{"path": self.tree.name(str(error.filename)[:200], follow=False) or "", "kind": "other"}]
+            name = self.tree.name(os.path.join(self.tree.root, str(error.filename))[:200], follow=False)
+            changes = [{"path": name or "", "kind": "other"}]
         for start in range(0, len(changes), _CHANGES_PER_MESSAGE):
             yield from self.host.ask("changed", changes=changes[start : start + _CHANGES_PER_MESSAGE])
-
-    def _note_database(self, name: str) -> None:
-        tree = self.tree
-        if all(tree.state(one) == FILE and tree.status_if_untouched(one) for one in (f"{name}-wal", name)):
-            with contextlib.suppress(OSError):
-                self._database_digests[name] = databases.content_digest(tree.local(name))
-
-    def _without_database_reads(self, changes: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        names = {change["path"] for change in changes}
-        concerned = {databases.database_of(name) for name in names if name.endswith(databases.COMPANIONS)}
-        opened = {name for name in concerned | (names & set(self._database_digests)) if self._is_database(name)}
-        only_read = set(filter(self._was_only_read, opened))
-        return [
-            change
-            for change in changes
-            if (database := databases.database_of(change["path"])) not in only_read
-            # This one is shared memory, which means nothing outside the sandbox.
-            and not (database in opened and change["path"].endswith("-shm") and change["kind"] == "file")
-        ]
-
-    def _is_database(self, name: str) -> bool:
-        return os.path.isfile(self.tree.local(name)) and databases.is_database(self.tree.local(name))
-
-    def _was_only_read(self, name: str) -> bool:
-        local = self.tree.local(name)
-        if name in self._database_digests:
-            is_same_mode = self.tree.placed[name].fingerprint[4:] == (os.lstat(local).st_mode,)
-            return is_same_mode and databases.content_digest(local) == self._database_digests[name]
-        is_untouched = self.tree.state(name) == FILE and self.tree.status_if_untouched(name) is not None
-        return is_untouched and not databases.has_log(local)
 
     def _stat(self, path: str, *, follow: bool = True, quiet: bool = False, by_listing: bool = True) -> Steps:
         for _ in range(_MAX_LINKS):
@@ -222,15 +223,17 @@ class Mirror:
         has_listed = False
         for folder in itertools.dropwhile(lambda folder: folder not in self._walked, folders_above(name)):
             if self.tree.state(folder) == UNLISTED and (yield from self.host.has_listing(folder)):
-                yield from self._list(self.tree.local(folder))
+                yield from self._list(self.tree.path(folder))
                 has_listed = self.tree.state(folder) == FOLDER
         return has_listed
 
     def _is_free_on_host(self, name: str) -> bool:
         """True if what the host has said already shows that it has nothing under this name, however spelled."""
-        folder, _, last = name.rpartition("/")
+        above = folders_above(name)
+        depth, folder = next(pair for pair in reversed(list(enumerate(above))) if pair[1] in self.tree.placed)
         if self.tree.state(folder) != FOLDER:
-            return not self._made.isdisjoint(folders_above(name))
+            return not self._made.isdisjoint(above)
+        last = name.split("/")[depth]
         is_plain = last.isascii() and not last.lower().startswith(".ethos")  # attachments are in no listing
         return is_plain and last.lower() not in self._listings.get(folder, [last.lower()])
 

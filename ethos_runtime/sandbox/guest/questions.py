@@ -50,14 +50,14 @@ class Questions:
         """The names in a folder and in those that a walk comes to next, as JSON. It is empty if they may not go."""
         received = bytearray()
         if self.looks_ahead:
-            yield from self.ask("ahead", received.extend, kind="names", path=folder, quiet=True)
+            yield from self._ask_ahead("names", folder, received)
         return bytes(received)
 
     def has_listing(self, folder: str) -> Asking[bool]:
         """Whether the host has sent, or now sends, the folder's listing ahead."""
         if self.looks_ahead and folder not in self._listings and folder not in self._held_back:
             received = bytearray()
-            yield from self.ask("ahead", received.extend, kind="list", path=folder, quiet=True)
+            yield from self._ask_ahead("list", folder, received)
             self._listings.update(json.loads(received or b"{}"))
             if folder not in self._listings:
                 self._held_back.add(folder)
@@ -76,7 +76,7 @@ class Questions:
         self._reads += 1
         if self.looks_ahead and name not in self._files and not is_large and self._reads > _READS_BEFORE_A_SWEEP:
             received, start = bytearray(), 0
-            answer = yield from self.ask("ahead", received.extend, kind="read", path=name, quiet=True)
+            answer = yield from self._ask_ahead("read", name, received)
             for trail in answer.get("trails", ()):
                 sent, _, size = trail[-1][:3]
                 self._files[sent], start = (trail, bytes(received[start : start + size])), start + size
@@ -91,6 +91,11 @@ class Questions:
         """Drop all that was sent ahead."""
         self._listings.clear()
         self._files.clear()
+
+    def _ask_ahead(self, kind: str, name: str, received: bytearray) -> Asking[dict[str, Any]]:
+        answer = yield from self.ask("ahead", received.extend, kind=kind, path=name, quiet=True)
+        self.looks_ahead = not answer.get("no_more")
+        return answer
 
     def _use(self, how: str, name: str) -> Asking[None]:
         if len(self._used[how]) >= _USED_PER_MESSAGE:

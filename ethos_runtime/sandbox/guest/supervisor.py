@@ -32,20 +32,18 @@ from .view_link import ViewLink, listen
 HOST_IN, HOST_OUT = 0, 1
 # Past this much unsent output, a script's writes block until the host catches up.
 BACKLOG = 1 << 20
-# By runtime, the signs that a script may open files without our hooks. The workspace is listed ahead only for those.
-UNHOOKED_ACCESS = {
-    "bash": re.compile(""),
-    "js": re.compile(r"\b(fs|child_process|require|import|process\.(binding|getBuiltinModule))\b"),
-    # SQLite opens these from C, and would take a database that it did not find for a new, empty one.
-    "python": re.compile(r"""\b(attach\s+(database\b|['"?:])|vacuum\s+into\b)""", re.IGNORECASE),
-}
+# The sign that a js script may open files.
+_USES_FILES = re.compile(r"\b(fs|child_process|require|import|process\.(binding|getBuiltinModule))\b")
 _REHEARSAL = {"runtime": "python", "code": "", "view": {"files": []}}
 
 
-def _fill_in(mirror: Mirror, script: dict[str, Any]) -> Steps:
-    """What must be there before the script starts. Only Python can ask for more."""
-    yield from mirror.copy_in(script["view"]["files"])
-    if UNHOOKED_ACCESS[script["runtime"]].search(script["code"]):
+def _fill_in(mirror: Mirror, order: dict[str, Any], script: Child | None) -> Steps:
+    """What must be there before the script starts. Where there are no traps, only Python can ask for more."""
+    if script and script.is_trapped:
+        mirror.tree.show_true_modes()
+    yield from mirror.copy_in(order["view"]["files"])
+    uses_files = order["runtime"] == "bash" or (order["runtime"] == "js" and _USES_FILES.search(order["code"]))
+    if uses_files and not (script and script.is_trapped):
         yield from mirror.show_tree()
 
 
@@ -89,6 +87,10 @@ class Supervisor:
                 reading += script.sources
             if script and self.view and self.view.is_idle:
                 reading.append(self.listener.fileno())
+            trapped = {
+                child.traps.descriptor: child for child in (script, *self.waiting.values()) if child and child.traps
+            }
+            reading += trapped
             limits = self.limits if script else None
             until = min(self.expires, news_due, limits.next_check if limits else math.inf)
             ready, _, _ = select.select(reading, writing, [], max(0, until - time.monotonic()))
@@ -98,8 +100,10 @@ class Supervisor:
             for fd in ready:
                 if script and script is self.script and fd in script.sources:
                     self.relay(script, fd)
+                elif fd in trapped:
+                    self.attend(trapped[fd])
             if self.script and self.view and self.listener.fileno() in ready:
-                self.view.take_need()
+                self.view.take_need(self.script)
             if woken in ready:
                 os.read(woken, 4096)
                 self.reap()
@@ -128,39 +132,57 @@ class Supervisor:
             self.view.take_frame(kind, request_id, payload)
 
     def begin(self, order: dict[str, Any], payload: bytes) -> None:
+        """The script's process waits for its order until the view is ready."""
+
         def launch(failure: OSError | None) -> None:
             if failure:
                 self.end({"status": 1, "problem": failure.strerror})
             else:
                 self.script = self.start(order, payload)
 
-        self.order = order
+        self.order, runtime = order, order["runtime"]
         if self.limits:
             self.limits.postpone()
+        if not self.kept and runtime not in self.waiting:
+            self.waiting[runtime] = self.prepare(runtime)
         if order["view"] is None:
             launch(None)
         else:
             mirror = Mirror(ROOT, **{key: order["view"][key] for key in ("write", "blind", "looks_ahead")})
             self.view = ViewLink(mirror, self.listener, self.send)
-            self.view.start(_fill_in(mirror, order), launch)
+            self.view.start(_fill_in(mirror, order, self.kept or self.waiting[runtime]), launch)
 
     def start(self, order: dict[str, Any], payload: bytes) -> Child:
         runtime = order["runtime"]
-        if runtime == "bash":
-            return Child(lambda: run_bash(order))
         order["resumed"] = self.kept is not None
         if self.kept:
             child, self.kept = self.kept, None
             os.kill(child.pid, signal.SIGCONT)
         else:
             child = self.waiting.pop(runtime) if runtime in self.waiting else self.prepare(runtime)
-        if not order["keep"]:
+        if not order["keep"] and runtime != "bash":
             self.used.add(runtime)
         child.unsent += framing.encode(framing.RUN, 0, payload)
         return child
 
     def prepare(self, runtime: str) -> Child:
-        return Child(python_runner.main if runtime == "python" else lambda: execute("node", "-e", self.node_runner))
+        if runtime == "python":
+            return Child(python_runner.main)
+        return Child(
+            run_bash if runtime == "bash" else lambda: execute("node", "-e", self.node_runner), is_program=True
+        )
+
+    def attend(self, child: Child) -> None:
+        """Take a call that the child's traps hold. One that waits for its script has no view yet."""
+        try:
+            call = child.traps and child.traps.take()
+        except EOFError:
+            child.drop_traps()
+            return
+        if child.traps and call and child is self.script and self.view:
+            self.view.take_call(child.traps, call)
+        elif child.traps and call:
+            child.traps.answer(call.id)
 
     def relay(self, script: Child, fd: int) -> bool:
         """Pass on one read. False when there was nothing to read."""
@@ -263,7 +285,9 @@ class Supervisor:
         """The fork has made our pages cost a fault each to write to. Pay for those of the next start while idle."""
         ((_, _, payload),) = framing.Reader().feed(framing.encode(framing.RUN, 0, json.dumps(_REHEARSAL).encode()))
         mirror = Mirror(ROOT, write=False, blind=False)
-        ViewLink(mirror, self.listener, self.send).start(_fill_in(mirror, json.loads(payload.decode())), lambda _: None)
+        ViewLink(mirror, self.listener, self.send).start(
+            _fill_in(mirror, json.loads(payload.decode()), None), lambda _: None
+        )
         mirror.tree.is_unused()
         self.cleaner.reopen_view()
 
@@ -302,7 +326,6 @@ def main(node_runner: str, lease: float, limits: dict[str, int] | None = None, p
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     if not os.access("/tmp", os.W_OK):
         raise SystemExit("its /tmp is not writable")
-    os.chdir("/tmp")
     if packages:
         site.addsitedir(packages)
         sys.path.sort(key=lambda folder: folder.endswith("-packages"))  # an image's own versions come last

@@ -14,7 +14,10 @@ from functools import partial
 from typing import Any, Callable, Generator
 
 from .. import framing
-from .file_hooks import ADDRESS, MAX_MESSAGE, NAMES_FILE
+from . import traps
+from .child import Child
+from .file_hooks import ADDRESS, MAX_MESSAGE, NAMES_FILE, ROOT
+from .local_tree import MAX_CHANGED_FILES, OPENS_PER_TALLY
 from .mirror import Mirror, Steps
 
 # Called with a job's result, or with the OSError that ended it.
@@ -37,6 +40,7 @@ class ViewLink:
         self._jobs: deque[tuple[Generator[Any, Any, Any], Done]] = deque()
         self._waits_for_host = False
         self._news_due = math.inf
+        self._opened_for_writing = 0
 
     @property
     def is_idle(self) -> bool:
@@ -58,14 +62,31 @@ class ViewLink:
             self._news_due = min(self._news_due, time.monotonic() + _NEWS_SECONDS)
         return self._news_due
 
-    def take_need(self) -> None:
+    def take_need(self, script: Child) -> None:
         try:
-            message, asker = self._listener.recvfrom(MAX_MESSAGE)
+            message, descriptor, asker = traps.receive(self._listener, MAX_MESSAGE)
         except OSError:
             return
         need, _, path = message.decode("utf-8", "surrogateescape").partition(" ")
-        job = self._write_names(path) if need == "names" else self.mirror.prepare(need, path)
-        self.start(job, partial(self._tell_script, asker))
+        script.take_traps(descriptor)
+        if need != "traps":
+            job = self._write_names(path) if need == "names" else self.mirror.prepare(need, path)
+            self.start(job, partial(self._tell_script, asker))
+        elif script.is_trapped:
+            self.mirror.tree.show_true_modes()
+            self._tell_script(asker, None)
+        else:
+            self._tell_script(asker, OSError(errno.ENOSYS, "There are no traps here"))
+
+    def take_call(self, held_by: traps.Traps, call: traps.Call) -> None:
+        def answer(failure: OSError | None) -> None:
+            held_by.answer(call.id, (failure.errno or errno.EIO) if failure else 0)
+
+        is_ready = self.mirror.tree.is_ready
+        if needs := [(need, path) for need, path in call.needs if _may_lead_in(path) and not is_ready(need, path)]:
+            self.start(self._prepare_call(needs), answer)
+        else:
+            answer(None)
 
     def drop_needs(self) -> None:
         """Those of a script that has ended. Whoever asked is told so, in case it is a kept thread."""
@@ -80,6 +101,14 @@ class ViewLink:
             self._advance(json.loads(payload.decode()))
         else:
             self._answer_query(query_id, json.loads(payload))
+
+    def _prepare_call(self, needs: list[tuple[str, str]]) -> Steps:
+        for need, path in needs:
+            if need in ("create", "truncate", "append"):
+                self._opened_for_writing += 1
+                if self._opened_for_writing > MAX_CHANGED_FILES and self._opened_for_writing % OPENS_PER_TALLY == 0:
+                    yield from self.mirror.prepare_for_program("tally", path)
+            yield from self.mirror.prepare_for_program(need, path)
 
     def _write_names(self, path: str) -> Steps:
         """They go to the script in a file, since they may be more than a message holds."""
@@ -130,3 +159,8 @@ class ViewLink:
         answer = f"{failure.errno or errno.EIO} {failure.strerror}" if failure else ""
         with contextlib.suppress(OSError, TypeError):
             self._listener.sendto(answer.encode(errors="backslashreplace"), asker)
+
+
+def _may_lead_in(path: str) -> bool:
+    """Most of a program's calls are about the system's own files, among which no link leads to the view."""
+    return path.startswith((ROOT, "/tmp/", "/proc/", "/dev/shm/", "/sandbox/")) or "/." in path or "//" in path

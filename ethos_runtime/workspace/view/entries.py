@@ -30,6 +30,8 @@ class Entry(NamedTuple):
     content: int | str = 0
     mtime_ns: int = 0
     mode: int = 0
+    # A link's own text, if that is just another spelling of the direct way there. To git, any other is a change.
+    text: str = ""
 
 
 class Found(NamedTuple):
@@ -150,8 +152,10 @@ def _describe(files: Workspace, name: str) -> Found | None:
             if files.refusal(target, from_script=True):  # it shows as an empty file that cannot be read
                 return Found(Entry(name, "file"), version_shown(path))
             if within(target, files.real_root):
-                link = Entry(name, "link", target[len(files.real_root) :].lstrip("/"))
-                return Found(link, version_shown(path))
+                leads_to, text = target[len(files.real_root) :].lstrip("/"), os.readlink(path)
+                direct = os.path.relpath(f"/{leads_to}", os.path.dirname(f"/{name}"))
+                is_direct = text.removeprefix("./").rstrip("/") == direct
+                return Found(Entry(name, "link", leads_to, text=text if is_direct else ""), version_shown(path))
             status = os.stat(path)
     except (FileNotFoundError, NotADirectoryError):
         return None

@@ -36,7 +36,7 @@ _FAILURES_KEPT = 1_000
 class Question(msgspec.Struct):
     """What the mirror asks. With `quiet`, it has another way to go on after a refusal."""
 
-    op: Literal["stat", "list", "read", "claim", "ahead", "used", "forgotten", "withheld", "changed"]
+    op: Literal["stat", "list", "read", "claim", "ahead", "used", "forgotten", "failed", "withheld", "changed"]
     path: str = ""
     kind: Kind = "read"
     # What the script has used, since the last question, of what was sent ahead.
@@ -46,6 +46,7 @@ class Question(msgspec.Struct):
     look: bool = False
     follow: bool = True
     count: int = 0
+    cause: str = ""
     changes: Annotated[list[Reported], msgspec.Meta(max_length=1_000)] = []
 
 
@@ -113,9 +114,8 @@ class WorkspaceView:
         path = asked.path[:4096] or "."
         if asked.op == "changed":
             self._uncollected = ToolError("too_large" if code == "EFBIG" else "io_error", f"{message}.")
-        elif not asked.quiet and path not in self._failures and len(self._failures) < _FAILURES_KEPT:
-            self._failures[path] = message[:300]
-            self._guard.log("refused", path)
+        elif not asked.quiet:
+            self._note_failure(path, message)
         return {"errno": code, "error": message}
 
     async def unapplied_change(self, call: ToolCall) -> str | None:
@@ -189,8 +189,9 @@ class WorkspaceView:
     async def _answer(self, asked: Question, name: str, send: Send) -> dict[str, Any]:
         self._order.on_use()
         match asked.op:
-            # A script's own changes through tools are rare, and not worth following here.
-            case "ahead" if not self._draft:
+            case "ahead" if self._draft:  # changes through tools are rare, and not worth following there
+                return {"no_more": True}
+            case "ahead":
                 self._ahead = self._ahead or Ahead(self._ctx, self._guard, self._reader)
                 return await self._ahead.send(asked.kind, name, send)
             case "stat":
@@ -203,6 +204,8 @@ class WorkspaceView:
                 return await self._reader.read(name, send)
             case "forgotten":
                 self._ahead = None
+            case "failed":
+                self._note_failure(name or ".", asked.cause)
             case "withheld":
                 self._remarks[:] = [
                     f"Some files or folders ({asked.count:,}), such as {name[:200]}, were not copied in, so bash, js "
@@ -213,6 +216,11 @@ class WorkspaceView:
                 if self._query:
                     await self._ending.take(asked.changes, self._query)
         return {}
+
+    def _note_failure(self, path: str, message: str) -> None:
+        if path not in self._failures and len(self._failures) < _FAILURES_KEPT:
+            self._failures[path] = message[:300]
+            self._guard.log("refused", path)
 
     def _names_in(self, call: ToolCall) -> list[str]:
         """The names in the view that a workspace tool's call is about. Other tools have none."""

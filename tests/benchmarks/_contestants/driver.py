@@ -122,4 +122,4 @@ def agent_of(contestant):
 
 if __name__ == "__main__":
     contestant, job, url, options = sys.argv[1:]
-    print(json.dumps(asyncio.run(globals()[job](agent_of(contestant), url, **json.loads(options)))))
+    print(json.dumps(asyncio.run(globals()[job](agent_of(contestant), url, **json.loads(options)))), flush=True)
