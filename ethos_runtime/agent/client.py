@@ -85,7 +85,7 @@ class ModelClient:
         A reply that is to join `history` is streamed to the user. Any other is not shown.
         """
         self.spending.check()
-        own_tools = request.tools
+        built = request
         if self.scope.middleware.has("on_request"):
             model, request = await self._through_middleware(model, request, history)
         request = self._fitted(request, model, history)
@@ -93,7 +93,7 @@ class ModelClient:
             raise Halt(objection.verdict.reason)
         async with self._recording:
             if self.recorder:
-                await self.recorder.record(request, own_tools)
+                await self.recorder.record(request, built, is_aside=history is None)
             step = self._step = self._step + 1
         reply = await self._try_until_whole(model, request, history, step)
         if history and self.scope.middleware.has("on_answer") and reply.text:

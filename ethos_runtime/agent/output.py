@@ -39,6 +39,7 @@ class Output:
                 f"{shape!r} cannot be an output ({describe(error)}). "
                 "Give a JSON type, or an attrs class or dataclass defined at module level."
             ) from None
+        self.schema = schema
         self.instructions = f"Your final answer must be only JSON that fits this JSON Schema:\n{to_json(schema)}"
 
     async def checked(self, text: str) -> Any:

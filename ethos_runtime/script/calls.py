@@ -82,6 +82,8 @@ class Calls:
         call_id = f"{origin.parent_id}#{record.number}"
         result = await self._dispatcher.dispatch(scope, record.tool, args, call_id, origin)
         record.end(result.code)
+        if call and scope.on_script_result:
+            scope.on_script_result(call_id, call.args, result)
         if ignored := result.meta.get("ignored_arguments"):
             self._ignored.setdefault(record.tool, ignored)
         if isinstance(shortfall := result.meta.get("shortfall"), str):

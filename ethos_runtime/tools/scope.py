@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from .approval import Approver, Clarifier
     from .files.change_log import ChangeLog
     from .policy import Policy
-    from .result import Attachment
+    from .result import Attachment, ToolResult
     from .stopwatch import Stopwatch
     from .turn_result import TurnResult
 
@@ -138,6 +138,8 @@ class Scope:
     depth: int = 0
     run_child: Callable[[Scope, ChildTask], Awaitable[TurnResult]] | None = None
     ask_model: Callable[[Scope, Prompts], Awaitable[list[Any]]] | None = None
+    # Is given the id, the checked arguments and the result of each call of a script's, if those are recorded.
+    on_script_result: Callable[[str, dict[str, Any], ToolResult], None] | None = None
     # In a child turn, that of the call which it works for.
     outer_stopwatch: Stopwatch | None = None
 

@@ -223,7 +223,7 @@ async def test_a_long_list_of_tools_is_stored_once_for_all_sessions(open_runtime
     for name in "ab":
         await runtime.session(name, tenant=name).ask("Go.")
     await runtime.delete_session("a")
-    assert len(await all_records(runtime.store, RecordKind.REQUEST_TOOLS)) == 1
+    assert len(await all_records(runtime.store, RecordKind.REQUEST_TOOLS)) == 2  # for models, and for replays
     assert sum(piece.size for piece in await pieces(runtime, "b")) < 1000
     assert await recorded(runtime, "b") == model.requests[1:]
 

@@ -9,10 +9,17 @@ A turn has one `request` record. Its data has three lists:
             `kept` of the step before, and then those that `added` stands for: `[start, end]` is that stretch of the
             session's transcript, and a number is a piece.
 
+Since 0.3 it also has what a replay needs. A turn that makes calls with no model has a record for this alone.
+
+    asides   The steps whose replies did not join the conversation: summaries, and the prompts that tools sent.
+    built    If middleware changed the first of the other steps: `[head, 0, *added]` for that request as it was before.
+    setting  What `Setting.plain_facts` gives, and `tools`, the key of the shared list of their facts or null. It may
+             also have pieces: `large_state`, `output_schema` and `script_results`.
+
 A piece is compressed JSON under the hash of its content, and belongs to the session. It holds a text, a list of tools,
-or a list of messages. In such a list a number is a position in the transcript, and an object is a message that was
-not sent as it is stored, because compaction or middleware made or changed it, or its speaker was named. Among its
-parts, `[position, index]` stands for an image or a document that the transcript has.
+a part of the setting or a list of messages. In such a list a number is a position in the transcript, and an object is
+a message that was not sent as it is stored, because compaction or middleware made or changed it, or its speaker was
+named. Among its parts, `[position, index]` stands for an image or a document that the transcript has.
 
 A long list of tools holds nobody's words, and is the same in many sessions. It is kept once for the whole store, and
 a head names it by its key.

@@ -13,6 +13,8 @@ from ...providers import Message, Request, ToolSpec, message_from_dict
 from ...store import RecordKind, Store
 from .layout import SHARED_TOOLS, masked, settings_from_dict, unpack
 
+_USUAL_MESSAGE_BYTES, _MOST_PAGE_BYTES = 2000, 2**22
+
 
 class NoSuchRequest(EthosError, LookupError):
     """The store has no record of that request. The message says why."""
@@ -33,28 +35,37 @@ class RequestReader:
         """Raises NoSuchRequest if it was never made, was not recorded, or has been erased or pruned."""
         _check_names(turn, step)
         data = await self._turn_record(turn)
-        steps, keys = data["steps"], data["pieces"]
+        steps = data["steps"]
         if step > len(steps):
             raise NoSuchRequest(f"The turn {turn} has no step {step}. Its last request is that of step {len(steps)}.")
         if steps[step - 1] is None:
             raise NoSuchRequest(f"Step {step} of {turn} could not be recorded. Its `request_log` notice says why.")
-        head = data["heads"][steps[step - 1][0]]
+        request = await self.last_of(steps[:step], data)
+        # An erasure moves the transcript's positions, so what was read counts only if none came meanwhile.
+        await self._turn_record(turn)
+        return request
+
+    async def last_of(self, steps: Sequence[Any], data: Mapping[str, Any]) -> Request:
+        """The request of the last of these steps of a turn's record. Raises NoSuchRequest if a part has gone."""
+        head, keys = data["heads"][steps[-1][0]], data["pieces"]
         shapes = {name: tuple if name in head.get("tuples", ()) else list for name in ("messages", "tools")}
-        request = Request(
+        return Request(
             model=head["model"],
             session=self._session,
             settings=settings_from_dict(head.get("settings", {})),
             instructions=await self._text([keys[index] for index in head.get("instructions", ())]),
             context=await self._text([keys[index] for index in head.get("context", ())]),
             tools=shapes["tools"](await self._tools(head.get("tools"), keys)),
-            messages=shapes["messages"](await self._messages(steps[:step], keys)),
+            messages=shapes["messages"](await self._messages(steps, keys)),
         )
-        # An erasure moves the transcript's positions, so what was read counts only if none came meanwhile.
-        await self._turn_record(turn)
-        return request
+
+    @property
+    def end(self) -> int:
+        """The position in the transcript that follows the last message which the requests read so far refer to."""
+        return max(self._transcript, default=-1) + 1
 
     async def _turn_record(self, turn: str) -> Mapping[str, Any]:
-        if record := await self._store.record(self._session, RecordKind.REQUEST, turn):
+        if (record := await self._store.record(self._session, RecordKind.REQUEST, turn)) and record.data["steps"]:
             return record.data
         events = await self._store.events(session=self._session, turn=turn, types=["turn_start", "usage"], limit=2)
         if not events:
@@ -70,12 +81,12 @@ class RequestReader:
         )
 
     async def _text(self, keys: Sequence[str]) -> str:
-        return "\n\n".join([self._masker.mask_event(await self._piece(key)) for key in keys])
+        return "\n\n".join([self._masker.mask_event(await self.piece(key)) for key in keys])
 
     async def _tools(self, name: int | str | None, keys: Sequence[str]) -> list[ToolSpec]:
         if name is None:
             return []
-        tools = await (self._piece(name, shared=True) if isinstance(name, str) else self._piece(keys[name]))
+        tools = await (self.piece(name, shared=True) if isinstance(name, str) else self.piece(keys[name]))
         return [ToolSpec(**masked(tool, self._masker)) for tool in tools]
 
     async def _messages(self, steps: Sequence[list[Any] | None], keys: Sequence[str]) -> list[Message]:
@@ -84,14 +95,21 @@ class RequestReader:
         for _, kept, *added in filter(None, steps):
             del entries[kept:]
             for item in added:
-                entries += range(*item) if isinstance(item, list) else await self._piece(keys[item])
+                entries += range(*item) if isinstance(item, list) else await self.piece(keys[item])
         if lacking := [at for entry in entries for at in _positions_in(entry) if at not in self._transcript]:
-            stored = await self._store.messages(self._session, min(lacking))
-            self._transcript = dict(enumerate(stored, min(lacking))) | self._transcript
-            if max(lacking) not in self._transcript:
-                raise _erased()
+            await self._read_transcript(min(lacking), max(lacking) + 1)
         # Masking a long history takes a while.
         return await asyncio.to_thread(lambda: [self._message(entry) for entry in entries])
+
+    async def _read_transcript(self, start: int, end: int) -> None:
+        """A page at a time, since a long session may go on far beyond `end`."""
+        while start < end:
+            size = min((end - start) * _USUAL_MESSAGE_BYTES, _MOST_PAGE_BYTES)
+            if not (page := await self._store.messages(self._session, start, page_bytes=size)):
+                raise _erased()
+            for position, message in enumerate(page[: end - start], start):
+                self._transcript.setdefault(position, message)
+            start += len(page)
 
     def _message(self, entry: int | Mapping[str, Any]) -> Message:
         source = self._transcript[entry] if isinstance(entry, int) else entry
@@ -109,7 +127,7 @@ class RequestReader:
                 parts.insert(at, self._transcript[position].parts[index])
         return evolve(written, parts=tuple(parts))
 
-    async def _piece(self, key: str, *, shared: bool = False) -> Any:
+    async def piece(self, key: str, *, shared: bool = False) -> Any:
         if key not in self._pieces:
             owner, kind = (
                 (SHARED_TOOLS, RecordKind.REQUEST_TOOLS) if shared else (self._session, RecordKind.REQUEST_PIECE)

@@ -1,6 +1,8 @@
 """Writes down each request of a turn. A step costs only what it adds, and is stored in the turn's own commits."""
 
-from collections.abc import Container, Sequence
+import asyncio
+from collections.abc import Container, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from attrs import define, field
@@ -15,6 +17,7 @@ from ...text import from_json
 from ...tools.scope import Scope
 from .layout import SHARED_TOOLS, Piece, masked, settings_to_dict, tool_to_dict
 from .repeats import AlreadyStored, grouped, in_sections
+from .setting import LARGE_STATE, Setting
 
 # Before a piece of this many bytes is written, the store is asked whether it has it.
 _HUGE = 100_000
@@ -37,14 +40,20 @@ class RequestLog:
     """What the recorders of one runtime have in common."""
 
     def __init__(self, store: Store, *, enabled: bool) -> None:
-        self._store, self._enabled = store, enabled
+        self._store, self.enabled = store, enabled
         self._toolsets: LRUCache[tuple[str, ...], _Toolset] = LRUCache(_REMEMBERED_TOOLSETS)
+        self._tool_facts: LRUCache[tuple[object, ...], str] = LRUCache(_REMEMBERED_TOOLSETS)
 
-    def recorder(self, scope: Scope, journal: Journal, stored: AlreadyStored) -> "RequestRecorder | None":
-        """None if requests are not recorded."""
-        if not self._enabled:
-            return None
-        return RequestRecorder(store=self._store, scope=scope, journal=journal, stored=stored, toolsets=self._toolsets)
+    def recorder(self, scope: Scope, journal: Journal, stored: AlreadyStored, setting: Setting) -> "RequestRecorder":
+        return RequestRecorder(
+            store=self._store,
+            scope=scope,
+            journal=journal,
+            stored=stored,
+            setting=setting,
+            toolsets=self._toolsets,
+            tool_facts=self._tool_facts,
+        )
 
 
 @define(kw_only=True)
@@ -55,12 +64,17 @@ class RequestRecorder:
     scope: Scope
     journal: Journal
     stored: AlreadyStored
+    setting: Setting
     # By the names of their tools.
     toolsets: LRUCache[tuple[str, ...], _Toolset]
-    # The record's three lists. Each piece's key gives its index.
+    # The keys of the lists of tools' facts that are stored, by the toolset and the tools.
+    tool_facts: LRUCache[tuple[object, ...], str]
+    # The record's parts. Each piece's key gives its index.
     _pieces: dict[str, int] = field(factory=dict, init=False)
     _heads: list[dict[str, Any]] = field(factory=list, init=False)
     _steps: list[list[Any] | None] = field(factory=list, init=False)
+    _asides: list[int] = field(factory=list, init=False)
+    _for_replay: dict[str, Any] = field(factory=dict, init=False)
     # The latest request, as it was when it was sent.
     _last_head: tuple[object, ...] = field(default=(), init=False)
     _last_messages: list[Message] = field(factory=list, init=False)
@@ -69,20 +83,73 @@ class RequestRecorder:
     def __attrs_post_init__(self) -> None:
         self._earlier_pieces, self.stored.pieces = self.stored.pieces, self._pieces
 
-    async def record(self, request: Request, own_tools: Sequence[ToolSpec]) -> None:
-        """Add the next step. `own_tools` are those that the request had before middleware saw it."""
-        try:
-            step = await self._step(request, own_tools)
-        except Exception as error:
-            # Middleware can put anything in a request. If the provider takes it, the turn goes on.
-            step, self._last_messages = None, []
-            message = f"The request of step {len(self._steps) + 1} was not recorded: {describe(error)}"
-            self.journal.emit(Notice, kind="request_log", message=message, audience="dashboard")
+    async def record(self, request: Request, built: Request, *, is_aside: bool) -> None:
+        """Add the next step. `built` is the request as it was before middleware saw it."""
+        is_opening = not is_aside and len(self._steps) == len(self._asides)
+        if not self._steps:
+            await self._add_setting()
+        step = None
+        # Middleware can put anything in a request. If the provider takes it, the turn goes on.
+        with self._telling_of_failure(f"The request of step {len(self._steps) + 1}"):
+            if is_opening and self.scope.middleware.has("on_request") and _says_otherwise(built, request):
+                self._last_messages = []
+                self._for_replay["built"] = await self._step(built, built.tools)
+                self._last_messages = []
+            step = await self._step(request, built.tools)
+        if step is None:
+            self._last_messages = []
         self._steps.append(step)
+        if is_aside:
+            self._asides.append(len(self._steps))
+        self._save()
+
+    async def finish(self) -> None:
+        """Call it once the turn's work is over."""
+        if not self._steps:
+            await self._add_setting()
+        if (results := self.setting.script_results) and "setting" in self._for_replay:
+            with self._telling_of_failure("What the turn's scripts were told"):
+                piece = await asyncio.to_thread(lambda: Piece.of(results.masked(self.scope.masker)))
+                self._put(piece.key, await asyncio.to_thread(piece.packed))
+                index = self._pieces.setdefault(piece.key, len(self._pieces))
+                self._for_replay["setting"] = {**self._for_replay["setting"], "script_results": index}
+        if results or not self._steps:
+            self._save()
+
+    def _save(self) -> None:
         # Copies, since the store reads them later, perhaps in another thread.
-        data = {"pieces": list(self._pieces), "heads": self._heads.copy(), "steps": self._steps.copy()}
+        lists = {"heads": self._heads.copy(), "steps": self._steps.copy(), "asides": self._asides.copy()}
+        data = {"pieces": list(self._pieces), **lists, **self._for_replay}
         session, turn = self.scope.session, self.scope.turn
         self.journal.put_record(StoredRecord(session=session, kind=RecordKind.REQUEST, key=turn, turn=turn, data=data))
+
+    @contextmanager
+    def _telling_of_failure(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            message = f"{what} was not recorded: {describe(error)}"
+            self.journal.emit(Notice, kind="request_log", message=message, audience="dashboard")
+
+    async def _add_setting(self) -> None:
+        setting, masker = self.setting, self.scope.masker
+        with self._telling_of_failure("The turn's setting"):
+            facts = masked(setting.plain_facts(), masker)
+            parts = {"large_state": setting.part_of_state(LARGE_STATE), "output_schema": setting.output_schema}
+            for name, part in parts.items():
+                if part:
+                    facts[name] = await self._keep(Piece.of(encode_json(masked(part, masker))))
+            tools = setting.personality.toolset, *setting.policy.tools.values()
+            if (key := self.tool_facts.get(tools)) is None and setting.policy.tools:
+                piece = Piece.of(encode_json(masked(setting.tool_facts(), masker)))
+                await self._share(key := piece.key, piece.packed())
+                self.tool_facts[tools] = key
+            self._for_replay["setting"] = facts | {"tools": key}
+
+    async def _share(self, key: str, blob: bytes) -> None:
+        await self.store.put_record(
+            StoredRecord(session=SHARED_TOOLS, kind=RecordKind.REQUEST_TOOLS, key=key, blob=blob)
+        )
 
     async def _step(self, request: Request, own_tools: Sequence[ToolSpec]) -> list[Any]:
         shapes = type(request.messages), type(request.tools)
@@ -136,10 +203,7 @@ class RequestRecorder:
                 self._put(toolset.key, toolset.blob)
             return self._pieces.setdefault(toolset.key, len(self._pieces))
         if not toolset.is_shared:
-            kind = RecordKind.REQUEST_TOOLS
-            await self.store.put_record(
-                StoredRecord(session=SHARED_TOOLS, kind=kind, key=toolset.key, blob=toolset.blob)
-            )
+            await self._share(toolset.key, toolset.blob)
             toolset.is_shared = True
         return toolset.key
 
@@ -167,6 +231,11 @@ class RequestRecorder:
     def _put(self, key: str, blob: bytes) -> None:
         piece = StoredRecord(session=self.scope.session, kind=RecordKind.REQUEST_PIECE, key=key, blob=blob)
         self.journal.put_record(piece)
+
+
+def _says_otherwise(built: Request, sent: Request) -> bool:
+    is_same_text = (built.instructions, built.context) == (sent.instructions, sent.context)
+    return not (is_same_text and list(built.messages) == list(sent.messages))
 
 
 def _count_same(before: list[Message], now: list[Message]) -> int:

@@ -21,7 +21,7 @@ from ..kept_changes import change_log, recover_workspace
 from ..pauses.pause import pausing
 from ..pauses.record import read_pauses
 from ..turn.end import Repeated, usage_in
-from ..turn.requests import ask_model
+from ..turn.requests import ask_model, recorder_of, with_setting
 from ..turn.state import RunningTurn
 
 
@@ -112,13 +112,15 @@ async def working(turn: RunningTurn, *, asks_model: bool = False) -> AsyncIterat
     personality = turn.services.personalities.get(turn.binding.personality)
     model = turn.services.choose_model(personality, turn.options.get("model")) if asks_model else None
     turn.start_work(personality.id, model)
-    scope = await _open_scope(turn, personality)
+    scope = with_setting(turn, await _open_scope(turn, personality))
     _keep_key(turn)
     try:
         async with pausing(turn, scope):
             yield scope
     finally:
-        turn.client = None  # it holds the scope, which holds the turn
+        recorder, turn.client = recorder_of(turn, scope), None  # the client holds the scope, which holds the turn
+        if recorder and turn.inbox.is_open:  # one that was interrupted must end at once, and is never replayed
+            await recorder.finish()
 
 
 def _keep_key(turn: RunningTurn) -> None:

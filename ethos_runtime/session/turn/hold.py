@@ -49,7 +49,7 @@ class SessionHold:
         self.place.leased.set_result(None)
         self.cached = self._services.cache.take(session)
         if self.cached.token != lease.token - 1:
-            self.cached.view = None
+            self.cached.drop_view()
             if (lease := await close_open_turn(store, lease)) is not self._lease:
                 self._lease = lease
                 await close_abandoned_turns(store)  # its children were cut off with it

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from attrs import evolve
+
 from ...agent.client import Fallbacks, ModelClient
 from ...agent.output import Output
+from ...agent.requests import RequestRecorder
+from ...agent.requests.setting import ScriptResults, Setting
 from ...errors import ConfigError, Halt
 from ...providers.models import Model
 from ...tools import ToolError
@@ -25,9 +29,37 @@ def client_of(turn: RunningTurn, scope: Scope, model: Model) -> ModelClient:
         journal=turn.journal,
         spending=turn.spending,
         provider=model.provider,
-        recorder=turn.services.requests.recorder(scope, turn.journal, turn.hold.cached.stored),
+        recorder=recorder_of(turn, scope),
     )
     return turn.client
+
+
+def recorder_of(turn: RunningTurn, scope: Scope) -> RequestRecorder | None:
+    """None if requests are not recorded."""
+    if turn.client:
+        return turn.client.recorder
+    if turn.setting is None:
+        return None
+    return turn.services.requests.recorder(scope, turn.journal, turn.hold.cached.stored, turn.setting)
+
+
+def with_setting(turn: RunningTurn, scope: Scope) -> Scope:
+    """Note how things stand as the turn begins its work, for a replay. Gives the scope that its calls are to have."""
+    if not (turn.services.requests.enabled and scope.personality):
+        return scope
+    outermost, shape = turn, turn.options.get("output")
+    while outermost.parent:
+        outermost = outermost.parent.turn
+    turn.setting = Setting(
+        personality=scope.personality,
+        policy=scope.policy,
+        workspace=str(turn.binding.workspace),
+        ceiling=turn.binding.ceiling,
+        state=outermost.journal.state,
+        output_schema=shape and shape.schema,
+        script_results=(results := ScriptResults()),
+    )
+    return evolve(scope, on_script_result=results.add)
 
 
 async def ask_model(turn: RunningTurn, scope: Scope, prompts: Prompts) -> list[Any]:

@@ -26,6 +26,7 @@ from typing import TypedDict, Unpack
 from attrs import evolve, frozen
 
 from ...agent.client import ModelClient
+from ...agent.requests.setting import Setting
 from ...agent.spending import Spending
 from ...eventlog.journal import Journal
 from ...events import TurnStart
@@ -112,6 +113,7 @@ class RunningTurn:
         self.phase = Phase.QUEUED
         self.model: Model | None = None
         self.client: ModelClient | None = None
+        self.setting: Setting | None = None
         self.result: TurnResult | None = None
         # What ended the turn, unless it completed.
         self.error: BaseException | None = None
