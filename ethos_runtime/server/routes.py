@@ -108,6 +108,15 @@ ROUTES: tuple[Route, ...] = (
     Route(
         "rewind", "POST", f"{_SESSION}/rewind", conversation.rewind, (429, 501), shapes.Result, body=shapes.RewindBody
     ),
+    Route(
+        "annotate",
+        "POST",
+        f"{_TURN}/annotate",
+        conversation.annotate,
+        (429,),
+        shapes.Result,
+        body=shapes.AnnotationBody,
+    ),
     _lists_by_tenant("pending", "GET", "/v1/pending", pauses.list_pending, returns=shapes.PendingList),
     _lists_by_tenant("session_pending", "GET", f"{_SESSION}/pending", pauses.list_pending, returns=shapes.PendingList),
     _lists_by_tenant("schedules", "GET", "/v1/schedules", schedules.list_jobs, returns=shapes.JobList),

@@ -3,8 +3,9 @@
 from datetime import MAXYEAR, MINYEAR, datetime
 from typing import Annotated, Any, Literal
 
-from msgspec import UNSET, Meta, Struct, field
+from msgspec import UNSET, Meta, Struct, UnsetType, field
 
+from ..errors import Cause
 from ..events import Audience, Status
 
 Name = Annotated[str, Meta(min_length=1, max_length=512, pattern=r"^[^\x00-\x1f\x7f]*$")]
@@ -22,6 +23,8 @@ Defer = Annotated[bool, Meta(description="Hold a call that needs approval and pa
 DenialMessage = Annotated[str | None, Meta(description="What the model is told about a refusal.")]
 Objects = Annotated[list[dict[str, Any]], Meta(max_length=20_000)]
 _FewObjects = Annotated[list[dict[str, Any]], Meta(max_length=2000)]
+Metadata = Annotated[dict[str, Any], Meta(description="A small object to find the turn by.")]
+WantedAudience = Annotated[Audience | None, Meta(description="By default, the widest that the token may see.")]
 Stream = Annotated[bool, Meta(description="With false, the response is the turn's result, as JSON.")]
 
 
@@ -48,6 +51,7 @@ class Words(Strict):
 
 
 class MessageBody(Words):
+    metadata: Metadata | None = None
     personality: Personality = None
     steerable_by: SteerableBy = "anyone"
     defer: Defer = False
@@ -64,6 +68,11 @@ class RetryBody(Strict):
 
 class RewindBody(Strict):
     turn: Annotated[Name, Meta(description="The first turn to take out of the model's view.")]
+
+
+class AnnotationBody(Strict):
+    metadata: Metadata
+    sender: Sender = None
 
 
 class CallAnswer(Strict):
@@ -122,24 +131,32 @@ class AnswerBody(Strict):
 
 
 class AudienceQuery(Strict):
-    audience: Annotated[Audience | None, Meta(description="By default, the widest that the token may see.")] = None
-
-
-class EventsQuery(AudienceQuery):
-    after: Annotated[Opaque | None, Meta(description="A cursor. `Last-Event-ID` takes precedence.")] = None
-    types: Annotated[Opaque | None, Meta(description="Event types, separated by commas.")] = None
-    since: Since = None
-    tenant: Name | None = None
-    turn: Opaque | None = None
-    follow: Annotated[bool, Meta(description="Stay open, and send new events as they are stored.")] = False
+    audience: WantedAudience = None
 
 
 class TenantQuery(Strict):
     tenant: Name | None = None
 
 
-class UsageQuery(TenantQuery):
+class TurnsQuery(TenantQuery):
     since: Since = None
+    personality: Name | None = None
+    status: Status | None = None
+    cause: Cause | None = None
+    metadata: Annotated[Text | None, Meta(description='A JSON object, such as {"rating": "down"}.')] = None
+
+
+class EventsQuery(TurnsQuery):
+    audience: WantedAudience = None
+    after: Annotated[Opaque | None, Meta(description="A cursor. `Last-Event-ID` takes precedence.")] = None
+    types: Annotated[Opaque | None, Meta(description="Event types, separated by commas.")] = None
+    turn: Opaque | None = None
+    follow: Annotated[bool, Meta(description="Stay open, and send new events as they are stored.")] = False
+
+
+class UsageQuery(TurnsQuery):
+    by: Annotated[Opaque | None, Meta(description="Any of tenant, model, day and personality, with commas.")] = None
+    timezone: Annotated[Name, Meta(description="The IANA name of the zone whose days are meant.")] = "UTC"
 
 
 class PruneBody(Strict):
@@ -308,12 +325,28 @@ class RecordedRequest(Struct):
     settings: dict[str, Any]
 
 
-class UsageTotals(Struct):
+class UsageSum(Struct):
+    requests: int
+    unpriced_requests: int
     input_tokens: int
     output_tokens: int
     cache_read_tokens: int
     cache_write_tokens: int
     cost_usd: Annotated[float | None, Meta(description="Null if the cost of any request is unknown.")]
+    priced_cost_usd: Annotated[float, Meta(description="The cost of the requests that have a price.")]
+
+
+class UsageGroup(UsageSum):
+    """It has those of the last four that `by` names."""
+
+    tenant: str | UnsetType | None = UNSET
+    model: str | UnsetType = UNSET
+    day: str | UnsetType = UNSET
+    personality: str | UnsetType | None = UNSET
+
+
+class UsageTotals(UsageSum):
+    groups: Annotated[list[UsageGroup], Meta(description="Empty without `by`.")]
 
 
 class Pruned(Struct):

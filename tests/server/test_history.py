@@ -4,6 +4,7 @@ import asyncio
 import base64
 import re
 from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -163,6 +164,29 @@ async def test_usage_and_events_are_found_by_tenant_time_and_turn(serve):
     tomorrow = (datetime.now(UTC) + timedelta(days=1)).isoformat()
     assert (await client.json("GET", "/v1/usage", params={"since": tomorrow}))[1]["input_tokens"] == 0
     assert (await client.json("GET", "/v1/usage", token=USER_TOKEN))[0] == 403
+
+
+async def test_a_thumbs_down_finds_its_turns_events_and_cost(serve):
+    client = await serve(["One.", Usage(input_tokens=10, cost_usd=1)], ["Two.", Usage(input_tokens=200)])
+    (start, *_) = await client.turn("a", "1", body={"tenant": "acme", "metadata": {"prompt": 7}})
+    await client.turn("b", "2")
+    route = f"turns/{start['turn']}/annotate"
+    assert (await client.post("a", route, metadata={"rating": "down"}))[1]["status"] == "completed"
+    assert (await client.post("b", route, metadata={"rating": "down"}))[0] == 400
+
+    chosen = {"metadata": '{"rating": "down", "prompt": 7}', "status": "completed"}
+    assert {event["turn"] for event in await client.log(params=chosen)} == {start["turn"]}
+    assert (await client.json("GET", "/v1/usage", params=chosen))[1]["cost_usd"] == 1
+    assert (await client.json("GET", "/v1/events", params=chosen, token=USER_TOKEN))[0] == 403
+    assert (await client.json("GET", "/v1/events", params=chosen | {"follow": "true"}))[0] == 400
+
+    for zone in ("Pacific/Kiritimati", "Pacific/Pago_Pago"):
+        _, used = await client.json("GET", "/v1/usage", params={"by": "tenant,day", "timezone": zone})
+        day = str(datetime.fromisoformat(start["time"]).astimezone(ZoneInfo(zone)).date())
+        groups = [(group["tenant"], group["day"], group["input_tokens"]) for group in used["groups"]]
+        assert (groups, used["cost_usd"]) == ([("acme", day, 10), (None, day, 200)], None)
+    for wrong in ({"by": "week"}, {"timezone": "Mars"}, {"metadata": "rating=down"}, {"metadata": "[]"}):
+        assert (await client.json("GET", "/v1/usage", params=wrong))[0] == 400
 
 
 async def test_pruning_removes_what_is_old_and_is_not_for_a_user_token(serve):

@@ -70,6 +70,7 @@ def requests_for(name, turn, call_id):
         ("POST", "/v1/sessions/{session}/schedules"): {"json": {"text": "Repeat.", "cron": "0 0 1 1 *"}},
         ("DELETE", "/v1/sessions/{session}/schedules/{job}"): {},
         ("DELETE", "/v1/sessions/{session}"): {},
+        ("POST", "/v1/sessions/{session}/turns/{turn}/annotate"): {"json": {"metadata": {"rating": "down"}}},
         ("POST", "/v1/forget"): {"json": {"sender": "ann"}},
         ("POST", "/v1/prune"): {"json": {"older_than_days": 0}},
         ("POST", "/v1/ag-ui"): {"json": {"threadId": name, "runId": "r", "messages": [repeat | {"id": "m"}]}},

@@ -30,6 +30,7 @@ async def post_message(api: Api, call: Call) -> web.StreamResponse:
         sender=message.sender,
         sender_name=message.sender_name,
         steerable_by=message.steerable_by,
+        metadata=message.metadata,
         attachments=_attachments(message.attachments),
     )
     turn = session.turn(message.text, **options)
@@ -58,6 +59,15 @@ async def rewind(api: Api, call: Call) -> web.Response:
     body, session = await call.body(shapes.RewindBody), await api.session(call, tenant=await api.tenant_of(call))
     api.turns.check_room()
     return respond(result_shape(await session.rewind(body.turn), call.path["session"]))
+
+
+async def annotate(api: Api, call: Call) -> web.Response:
+    """Add to a turn's metadata, as a thumbs-down does."""
+    body = await call.body(shapes.AnnotationBody)
+    session = await api.session(call, tenant=await api.tenant_of(call))
+    api.turns.check_room()
+    result = await session.annotate(call.path["turn"], body.metadata, sender=body.sender)
+    return respond(result_shape(result, call.path["session"]))
 
 
 async def retry(api: Api, call: Call) -> web.StreamResponse:

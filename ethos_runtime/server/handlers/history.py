@@ -2,14 +2,17 @@
 
 import re
 from contextlib import aclosing
+from typing import Any
 from urllib.parse import quote
 
+import msgspec
 from aiohttp import web
 
 from ...eventlog.reader import check_types, read_events
+from ...eventlog.turns import read_turn_events
 from ...providers import Message
 from ...providers.messages import message_to_dict
-from ...store import RecordKind
+from ...store import RecordKind, TurnFilter
 from ...store.contract import all_records, rewound_turns
 from ...text import map_strings, to_json
 from .. import shapes
@@ -62,20 +65,45 @@ async def events(api: Api, call: Call) -> web.StreamResponse:
     types = query.types.split(",") if query.types else None
     check_types(types or ())
     await api.check_cursor(after)
-    stored = read_events(
+    store, chosen = (
         api.runtime.store,
-        after=after,
-        session=await api.session_filter(call),
-        audience=audience,
-        types=types,
-        follow=query.follow,
-        until=api.drained,
-        since=query.since,
-        turn=query.turn,
-        tenant=call.tenancy.choose(query.tenant),
+        chosen_turns(call, query, session=await api.session_filter(call), turn=query.turn),
     )
+    of_any_event: dict[str, Any] = {name: getattr(chosen, name) for name in ("session", "since", "tenant", "turn")}
+    if chosen == TurnFilter(**of_any_event):
+        stored = read_events(
+            store, after=after, audience=audience, types=types, follow=query.follow, until=api.drained, **of_any_event
+        )
+    elif query.follow:  # whole turns would come out of the order of their cursors, which reconnecting relies on
+        raise Refusal(
+            400, "`follow` cannot filter by personality, status, cause or metadata. Follow `turn_end` instead."
+        )
+    else:
+        call.require("dashboard", "Choosing turns")
+        stored = read_turn_events(store, chosen, after=after, audience=audience, types=types)
     with api.streams.place():
         return await api.send_events(call, stored)
+
+
+def chosen_turns(
+    call: Call, query: shapes.TurnsQuery, *, session: str | None = None, turn: str | None = None
+) -> TurnFilter:
+    try:
+        metadata = None if query.metadata is None else msgspec.json.decode(query.metadata, type=dict[str, Any])
+    except (ValueError, RecursionError):
+        raise Refusal(
+            400, 'The query parameter `metadata` must be a JSON object, such as {"rating": "down"}.'
+        ) from None
+    return TurnFilter(
+        since=query.since,
+        tenant=call.tenancy.choose(query.tenant),
+        session=session,
+        turn=turn,
+        personality=query.personality,
+        status=query.status,
+        cause=query.cause,
+        metadata=metadata or None,
+    )
 
 
 async def transcript(api: Api, call: Call) -> web.Response:

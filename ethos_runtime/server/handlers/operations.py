@@ -8,11 +8,13 @@ from aiohttp import web
 from attrs import evolve
 
 from ...agent.requests import NoSuchRequest, request_to_dict
+from ...eventlog.usage import as_rows, groupings, usage_by
 from ...store import StoreError
 from .. import shapes
 from ..api import Api
 from ..call import Call, respond
 from ..refusal import Refusal
+from .history import chosen_turns
 
 _HEALTH_TIMEOUT_S = 5
 
@@ -43,8 +45,10 @@ async def usage(api: Api, call: Call) -> web.Response:
     """Sum tokens and cost. It needs a token for the dashboard audience, or a wider one."""
     call.require("dashboard", "Usage")
     query = call.query(shapes.UsageQuery)
-    used = await api.runtime.usage(tenant=call.tenancy.choose(query.tenant), since=query.since)
-    return respond(msgspec.convert(used, shapes.UsageTotals, from_attributes=True))
+    by, zone = groupings(query.by) if query.by else (), api.runtime.config.schedules.zone(query.timezone)
+    groups, total = await usage_by(api.runtime.store, chosen_turns(call, query), by, zone)
+    rows = as_rows(by, groups) if by else []
+    return respond(msgspec.convert(total.to_json() | {"groups": rows}, shapes.UsageTotals))
 
 
 async def prune(api: Api, call: Call) -> web.Response:
