@@ -30,6 +30,7 @@ _COMMANDS = {
     "sessions": "List, show, undo, delete and move sessions.",
     "skills": "List a personality's skills.",
     "tools": "List a personality's tools, or call one.",
+    "usage": "Sum tokens and cost, by tenant, model, day or personality.",
 }
 _PLUGIN_COMMANDS = "ethos_runtime.commands"
 

@@ -2,7 +2,8 @@
 
 import asyncio
 import functools
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager
 from typing import Any
 
 import click
@@ -50,6 +51,17 @@ async def _until_stopped(work: Coroutine[Any, Any, int | None]) -> int | None:
         return await work
     except asyncio.CancelledError:
         raise click.Abort from None
+
+
+@asynccontextmanager
+async def reading_store(config: str | None) -> AsyncIterator[Runtime]:
+    """A runtime of which only the store is open, so that a reader starts no sink and no plugin's connections."""
+    runtime = Runtime(config=config)
+    await runtime.store.open()
+    try:
+        yield runtime
+    finally:
+        await runtime.store.aclose()
 
 
 def with_runtime(names: str, **fixed: Any) -> Callable[[AsyncCommand], Callable[..., None]]:

@@ -1,7 +1,13 @@
 """Writing to the terminal. Results go to stdout, everything else to stderr, and no text can drive the terminal."""
 
 import json
+import os
 import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
 
 import click
 
@@ -22,3 +28,22 @@ def say_json(value: object) -> None:
 def note(text: str) -> None:
     """Tell the user something on stderr, which leaves stdout to results."""
     click.echo(printable(text), err=True)
+
+
+@contextmanager
+def private_file(file: str) -> Iterator[BinaryIO]:
+    """A place for users' words, where - is stdout. Only its owner can read it, and it replaces a file once whole."""
+    if file == "-":
+        yield sys.stdout.buffer
+        sys.stdout.flush()
+    elif os.path.exists(file) and not os.path.isfile(file):  # a pipe or a device
+        with open(file, "wb") as output:
+            yield output
+    else:
+        path = Path(file).resolve()
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder, open(Path(folder, "draft"), "wb") as output:
+            os.fchmod(output.fileno(), 0o600)
+            yield output
+            output.flush()
+            os.fsync(output.fileno())
+            os.replace(output.name, path)

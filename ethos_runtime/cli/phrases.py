@@ -1,9 +1,11 @@
 """How calls, times and amounts are put into words, the same in the terminal and on the page."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from datetime import datetime
 from typing import Any
 
+from ..eventlog.usage import UsageSum
 from ..events import ToolEnd
 from ..providers import Message
 from ..text import from_json, printable
@@ -64,6 +66,17 @@ def count(number: int, noun: str) -> str:
 
 def dollars(cost: float) -> str:
     return f"${cost:,.2f}" if cost >= 1 or cost == 0 else f"${cost:.4f}"
+
+
+def cost_of(used: UsageSum, spell: Callable[[float], str] = dollars) -> str:
+    """A plus sign says that some of the requests had no price."""
+    if used.unpriced_requests and used.unpriced_requests == used.requests:
+        return "unknown"
+    return spell(used.priced_cost_usd) + "+" * bool(used.unpriced_requests)
+
+
+def local_time(time: datetime) -> str:
+    return f"{time.astimezone():%Y-%m-%d %H:%M}"
 
 
 def no_changes(path: str | None) -> str:

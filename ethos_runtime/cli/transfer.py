@@ -6,12 +6,9 @@ a whole one. Each earlier format is a part of the latest, so one reader takes th
 
 import json
 import os
-import sys
-import tempfile
 from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
-from pathlib import Path
 from typing import Any, BinaryIO, cast
 
 import click
@@ -22,7 +19,7 @@ from ..runtime import Runtime
 from ..store import MemoryStore, Record, SessionRecord, SqliteStore, Store, StoreError
 from ..store.dumps import record_from_dict, record_to_dict
 from .options import options
-from .output import note
+from .output import note, private_file
 from .phrases import count
 
 _FORMATS = [{"format": "ethos-sessions", "version": version} for version in (1, 2, 3)]
@@ -127,22 +124,9 @@ def _is_database(file: str) -> bool:
 
 @contextmanager
 def _output(file: str) -> Iterator[BinaryIO]:
-    """A file is private to its owner, and replaces an earlier export only once it is whole."""
     try:
-        if file == "-":
-            yield sys.stdout.buffer
-            sys.stdout.flush()
-        elif os.path.exists(file) and not os.path.isfile(file):  # a pipe or a device
-            with open(file, "wb") as output:
-                yield output
-        else:
-            path = Path(file).resolve()
-            with tempfile.TemporaryDirectory(dir=path.parent) as folder, open(Path(folder, "export"), "wb") as output:
-                os.fchmod(output.fileno(), 0o600)
-                yield output
-                output.flush()
-                os.fsync(output.fileno())
-                os.replace(output.name, path)
+        with private_file(file) as output:
+            yield output
     except OSError as error:
         raise EthosError(f"Cannot write the export to {file}: {error.strerror}. Name another place.") from None
 

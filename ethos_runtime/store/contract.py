@@ -261,6 +261,7 @@ class Store(Protocol):
         sender: str | None = None,
         parent: str | None = None,
         since: datetime | None = None,
+        in_turn: bool = False,
         after: tuple[datetime, str] | None = None,
         limit: int | None = None,
     ) -> list[SessionInfo]:
@@ -269,7 +270,8 @@ class Store(Protocol):
         `created` is the time of the first such event, and `updated` that of the last event. `after` has the `updated`
         and the `id` that ended the previous page. No `tenant` means every one. A `sender` has started or steered one of
         the session's turns, and `since` is compared with `updated`. The `personality` is the `id` under that key of the
-        state, or else that of the latest `turn_start` which has one.
+        state, or else that of the latest `turn_start` which has one. One is `in_turn` until its last event is a
+        `turn_end`.
         """
 
     async def abandoned(self) -> Mapping[str, str | None]:

@@ -195,6 +195,7 @@ class StoreContract(RecordsContract, TurnsContract):
         assert [info.personality for info in await store.sessions(limit=3)] == ["stored", "logged", None]
         assert (await ids(personality="stored"), await ids(personality="logged")) == (["new"], ["old"])
         assert await ids(parent="a") == await ids(since=noon + timedelta(microseconds=1)) == ["new", "old"]
+        assert await ids(in_turn=True) == ["new", "old"]
         assert await ids(sender="B", since=noon) == ["B"]
         assert await ids(sender="ann", after=(noon, "é"), limit=2) == ["b", "a"]
 

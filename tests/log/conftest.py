@@ -1,8 +1,11 @@
+import shutil
+
 import pytest
 
 from ethos_runtime import ToolContext, Usage, tool
 from ethos_runtime.providers import ProviderError, ThinkingChunk
 from ethos_runtime.testing import ScriptedModel, call
+from tests.support.machine import require
 
 MARKUP = '</pre></div><img src="x" onerror="document.title=1"><script>document.title=1</script>\x1b[2J\u2028é'
 SCRIPT = f"""# {MARKUP.replace(chr(0x2028), "")}
@@ -50,3 +53,14 @@ def record(open_runtime, workspace):
         return events
 
     return record
+
+
+@pytest.fixture
+async def tab():
+    from playwright.async_api import async_playwright
+
+    require(None if (chromium := shutil.which("chromium")) else "chromium is not installed")
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=chromium)
+        yield await browser.new_page()
+        await browser.close()

@@ -1,27 +1,11 @@
 import json
 import re
-import shutil
-
-import pytest
-from playwright.async_api import async_playwright
 
 from ethos_runtime import Personality
-from ethos_runtime.cli import log
-from ethos_runtime.cli.log.page import page
-from ethos_runtime.cli.log.timeline import Timeline, family_events
+from ethos_runtime.cli.log import page_file
 from ethos_runtime.events import event_to_dict
 from ethos_runtime.providers import ProviderError
 from ethos_runtime.testing import ScriptedModel, call
-from tests.support.machine import require
-
-
-@pytest.fixture
-async def tab():
-    require(None if (chromium := shutil.which("chromium")) else "chromium is not installed")
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=chromium)
-        yield await browser.new_page()
-        await browser.close()
 
 
 async def test_the_page_works_in_a_browser_and_text_stays_text(record, quick_ethos, workspace, tab, markup):
@@ -63,12 +47,15 @@ async def test_a_page_can_be_made_from_json_lines(record, quick_ethos):
     assert "11 inner calls" in quick_ethos("log", "--from", "-", "--html", "-", input=lines).stdout
 
 
-async def test_any_stretch_of_the_log_makes_a_page(record):
-    events = [event for event in await record() if event.seq]
-    for cut in range(0, len(events), 3):
-        assert ">unfinished<" in page(Timeline(events[: cut + 1])) or cut + 1 == len(events)
-        assert ">completed<" in page(Timeline(events[cut:]))
-    assert "No events match" in page(Timeline())
+async def test_any_stretch_of_the_log_makes_a_page(record, quick_ethos):
+    def page_of(lines):
+        return quick_ethos("log", "--from", "-", "--html", "-", input="".join(lines)).stdout
+
+    lines = [json.dumps(event_to_dict(event)) + "\n" for event in await record() if event.seq]
+    for cut in range(0, len(lines), 3):
+        assert ">unfinished<" in page_of(lines[: cut + 1]) or cut + 1 == len(lines)
+        assert ">completed<" in page_of(lines[cut:])
+    assert "No events match" in page_of([])
 
 
 async def test_a_full_page_keeps_the_latest_events_and_says_so(open_runtime, quick_ethos, monkeypatch):
@@ -77,7 +64,7 @@ async def test_a_full_page_keeps_the_latest_events_and_says_so(open_runtime, qui
     await runtime.session("a").ask("Early question")
     last = await runtime.session("a").ask("Late question")
     turns = [event.turn async for event in runtime.events()]
-    monkeypatch.setattr(log, "_MAX_PAGE_EVENTS", kept := turns.count(last.turn))
+    monkeypatch.setattr(page_file, "_MAX_PAGE_EVENTS", kept := turns.count(last.turn))
     html = quick_ethos("log", "-s", "a", "--html", "-").stdout
     assert f"{len(turns) - kept} earlier events did not fit" in html
     outside_requests = re.sub(r"<details.*</details>", "", html, flags=re.DOTALL)
@@ -86,17 +73,15 @@ async def test_a_full_page_keeps_the_latest_events_and_says_so(open_runtime, qui
     assert "Early" not in outside_requests
 
 
-async def test_a_delegated_turn_goes_under_its_call_and_counts_in_the_totals(open_runtime):
+async def test_a_delegated_turn_goes_under_its_call_and_counts_in_the_totals(open_runtime, quick_ethos):
     model = ScriptedModel(call("delegate_task", task="Look"), "Found it", "Done", "Elsewhere")
     runtime = await open_runtime(model=model, toolset=["delegate_task"])
     await runtime.session("a").ask("Go")
     await runtime.session("b").ask("Go")
-    timeline = Timeline([event async for event in family_events(runtime, "a")])
-    [[turn]] = timeline.sessions.values()
-    assert [child.end.text for child in turn.steps[1].delegated] == ["Found it"]
-    assert timeline.totals.turns == 1
-    assert timeline.totals.requests == 3
-    assert "Found it" in page(timeline)
+    html = quick_ethos("log", "-s", "a", "--html", "-").stdout
+    assert '<dd class="value">1</dd><dd>3 model requests, 1 delegated turn</dd>' in html
+    assert html.index("delegate_task") < html.index("<p>Found it</p>") < html.index("<p>Done</p>")
+    assert "Elsewhere" not in html
 
 
 async def test_a_request_opens_from_its_row_and_what_repeats_is_shown_once(

@@ -12,7 +12,8 @@ from attrs import frozen
 from ...errors import ConfigError, did_you_mean
 from ...text import printable
 from ..attachments import read_attachment
-from ..log.timeline import Timeline, family_events
+from ..log.timeline import family_events
+from ..log.totals import Totals
 from ..phrases import count, dollars, no_changes, one_line
 from ..preview import Preview
 
@@ -121,17 +122,17 @@ async def _model(chat: Conversation, name: str) -> None:
 
 
 async def _usage(chat: Conversation, _: str) -> None:
-    timeline = Timeline()
+    totals = Totals()
     async for event in family_events(chat.runtime, chat.session_id):
-        timeline.add(event)
-    totals = timeline.totals
-    cost = dollars(totals.cost_usd)
-    if totals.unpriced_requests:
-        unpriced = f"{count(totals.unpriced_requests, 'request')} with no price"
-        cost = f"unknown: {unpriced}" if totals.unpriced_requests == totals.requests else f"{cost}, and {unpriced}"
+        totals.add(event)
+    used = totals.usage
+    cost = dollars(used.priced_cost_usd)
+    if used.unpriced_requests:
+        unpriced = f"{count(used.unpriced_requests, 'request')} with no price"
+        cost = f"unknown: {unpriced}" if used.unpriced_requests == used.requests else f"{cost}, and {unpriced}"
     rows = [
-        ("Turns", f"{totals.turns:,}, with {count(totals.requests, 'model request')}"),
-        ("Tokens", f"{totals.input_tokens:,} in ({totals.cached_tokens:,} cached), {totals.output_tokens:,} out"),
+        ("Turns", f"{totals.turns:,}, with {count(used.requests, 'model request')}"),
+        ("Tokens", f"{used.input_tokens:,} in ({used.cache_read_tokens:,} cached), {used.output_tokens:,} out"),
         ("Cost", cost),
         ("Tool calls", f"{totals.calls:,} ({totals.inner_calls:,} in scripts)"),
     ]

@@ -18,12 +18,12 @@ class Html(str):
 Content = str | Iterable["Content"] | None
 
 
-def tag(name: str, *content: Content, **attributes: str) -> Html:
-    """`name` may carry classes, as in `div.row.failed`."""
+def tag(name: str, /, *content: Content, **attributes: str) -> Html:
+    """`name` may carry classes, as in `div.row.failed`. An underscore in an attribute's name is a hyphen."""
     element, *classes = name.split(".")
     if classes:
         attributes["class"] = " ".join(classes)
-    spelled = "".join(f' {key}="{escape(printable(value))}"' for key, value in attributes.items())
+    spelled = "".join(f' {key.replace("_", "-")}="{escape(printable(text))}"' for key, text in attributes.items())
     return Html(f"<{element}{spelled}>{_joined(content)}</{element}>")
 
 

@@ -1,53 +1,102 @@
-"""A timeline as one HTML page, with no script and nothing to fetch."""
+"""The log as one HTML page with nothing to fetch: one session's timeline, or an overview and an index of many."""
 
+import base64
+import hashlib
 import json
-from datetime import UTC, datetime, timedelta
+from collections.abc import Sequence
+from datetime import datetime, timedelta
 from importlib.resources import files
 
 from ...events import Event, MessageEvent, Notice, Steer, ToolProgress, UsageEvent
-from ..phrases import count, dollars, duration, failure, has_failed, subject
+from ...session.open_calls import OpenCall
+from ...text import to_json
+from ..phrases import cost_of, count, dollars, duration, failure, has_failed, local_time, subject
 from .lines import summary
 from .markup import Content, Html, markdown, source, tag
+from .overview import Overview
+from .overview_cards import overview_cards
 from .requests import step_of
-from .timeline import LoggedCall, LoggedTurn, Timeline, Totals, began
+from .session_index import session_index
+from .timeline import LoggedCall, LoggedTurn, Timeline, began
+from .totals import Totals
 
 _HEAD = """<meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'{}">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta name="referrer" content="no-referrer">"""
-_OPEN_SESSIONS = 5
 
 
-def page(timeline: Timeline, *, left_out: int = 0) -> str:
-    sessions = timeline.sessions
-    title = next(iter(sessions)) if len(sessions) == 1 else count(len(sessions), "session")
-    style = Html(files(__package__).joinpath("page.css").read_text(encoding="utf-8"))
-    body = [
-        tag("header", tag("h1", tag("span.brand", "ethos log"), " ", title)),
-        tag("p.warning", f"{count(left_out, 'earlier event')} did not fit on this page.") if left_out else None,
-        [_figures(timeline.totals), _kept_out(timeline.totals)] if sessions else tag("p.empty", "No events match."),
-        _sessions(sessions),
-    ]
-    head = tag("head", Html(_HEAD), tag("title", f"ethos log: {title}"), tag("style", style))
-    return "<!doctype html>\n" + tag("html", head, tag("body", tag("main", body)), lang="en")
+def page(
+    timeline: Timeline,
+    overview: Overview,
+    *,
+    left_out: int = 0,
+    filters: str = "",
+    waiting: Sequence[OpenCall] | None = None,
+) -> str:
+    """The `overview` has had every event, and the `timeline` all but the `left_out` earliest."""
+    totals, sessions = overview.totals, timeline.sessions
+    cut = f"{count(left_out, 'earlier event')} did not fit on this page." if left_out else None
+    content: Content
+    if not overview.has_many_sessions:
+        title, style, script = next(iter(sessions), "no events"), _asset("page.css"), None
+        content = [
+            tag("p.warning", cut, " The totals include them.") if cut else None,
+            [_figures(totals), _kept_out(totals)] if sessions else tag("p.empty", "No events match."),
+            [map(_turn, turns) for turns in sessions.values()],
+        ]
+    else:
+        title, style, script = "overview", _asset("page.css", "overview.css"), _asset("session_index.js")
+        if cut:
+            first = local_time(min(turn.began for turn in timeline.turns.values()))
+            cut += f" This list and its figures begin at {first}, but all that is above covers the whole period."
+        content = [
+            _figures(totals, always_failures=True),
+            overview_cards(overview, waiting, timeline.turns),
+            _kept_out(totals),
+            session_index(sessions, _turn, cut),
+        ]
+    period = " to ".join(dict.fromkeys(map(str, (min(overview.days), max(overview.days))))) if overview.days else None
+    about = " · ".join(filter(None, [period, filters, f"made {_moment(datetime.now())}"]))
+    header = tag("header", tag("h1", tag("span.brand", "ethos log"), " ", title), tag("p.meta", about))
+    head = tag("head", _head(script), tag("title", f"ethos log: {title}"), tag("style", style))
+    body = tag("body", tag("main", header, content), script and tag("script", script))
+    return "<!doctype html>\n" + tag("html", head, body, lang="en")
 
 
-def _figures(totals: Totals) -> Html:
-    def figure(label: str, value: str, detail: str) -> Html:
+def _asset(*names: str) -> Html:
+    return Html("".join(files(__package__).joinpath(name).read_text(encoding="utf-8") for name in names))
+
+
+def _head(script: str | None) -> Html:
+    """The policy names our own script by its hash, so a browser would run no other."""
+    digest = script and base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    return Html(_HEAD.format(f"; script-src 'sha256-{digest}'" if script else ""))
+
+
+def _figures(totals: Totals, *, always_failures: bool = False) -> Html:
+    def figure(label: str, value: Content, detail: str) -> Html:
         return tag("div.figure", tag("dt", label), tag("dd.value", value), tag("dd", detail))
 
-    failed = f", {totals.failed_calls:,} failed" if totals.failed_calls else ""
-    cached = f"{totals.cached_tokens:,} of them cached"
-    priced = totals.requests > totals.unpriced_requests or not totals.requests
-    unpriced = f"{count(totals.unpriced_requests, 'request')} with no price" if totals.unpriced_requests else "USD"
+    used = totals.usage
+    delegated = f", {count(totals.delegated_turns, 'delegated turn')}" if totals.delegated_turns else ""
+    failed_turns = tag("span.bad", f"{totals.failed_turns:,}") if totals.failed_turns else "0"
+    failed_calls = f", {totals.failed_calls:,} failed" if totals.failed_calls else ""
+    unpriced = f"{count(used.unpriced_requests, 'request')} with no price" if used.unpriced_requests else "USD"
+    shows_failures = always_failures or totals.failed_turns or totals.halted_turns
     return tag(
         "dl.figures",
-        figure("Turns", f"{totals.turns:,}", count(totals.requests, "model request")),
-        figure("Tool calls", f"{totals.calls:,}", f"{totals.inner_calls:,} in scripts{failed}"),
-        figure("Tokens in", f"{totals.input_tokens:,}", cached),
-        figure("Tokens out", f"{totals.output_tokens:,}", ""),
-        figure("Cost", dollars(totals.cost_usd) if priced else "unknown", unpriced),
+        figure("Turns", f"{totals.turns:,}", count(used.requests, "model request") + delegated),
+        figure("Failed turns", failed_turns, f"and {totals.halted_turns:,} halted") if shows_failures else None,
+        figure("Tool calls", f"{totals.calls:,}", f"{totals.inner_calls:,} in scripts{failed_calls}"),
+        figure("Tokens in", _amount(used.input_tokens), f"{_amount(used.cache_read_tokens)} cached"),
+        figure("Tokens out", _amount(used.output_tokens), ""),
+        figure("Cost", cost_of(used), unpriced),
     )
+
+
+def _amount(tokens: int) -> str:
+    return f"{tokens:,}" if tokens < 10**6 else f"{tokens / 10**6:,.1f}M"
 
 
 def _kept_out(totals: Totals) -> Html | None:
@@ -64,26 +113,11 @@ def _kept_out(totals: Totals) -> Html | None:
     )
 
 
-def _sessions(sessions: dict[str, list[LoggedTurn]]) -> Content:
-    if len(sessions) == 1:
-        return [map(_turn, turns) for turns in sessions.values()]
-    latest_first = sorted(sessions.items(), key=lambda item: item[1][-1].latest, reverse=True)
-    return [
-        _fold(
-            "session",
-            [tag("h2", name), tag("span.meta", f"{count(len(turns), 'turn')} · {_moment(turns[-1].latest)}")],
-            map(_turn, turns),
-            unfolded=place < _OPEN_SESSIONS,
-        )
-        for place, (name, turns) in enumerate(latest_first)
-    ]
-
-
 def _turn(turn: LoggedTurn) -> Html:
-    start, end = turn.start, turn.end
-    status = end.status if end else "unfinished"
+    start, end, status = turn.start, turn.end, turn.status
     about = [start.personality, start.model, start.resumes and f"resumes {start.resumes}"] if start else []
-    facts = " · ".join(filter(None, [*about, _moment(turn.began), duration(turn.duration_ms)]))
+    about += [f"{key}={_plain(value)}" for key, value in start.metadata.items()] if start else []
+    facts = " · ".join(filter(None, [*about, _moment(turn.began), duration(turn.duration_ms), turn.id]))
     asker = "task" if turn.depth else (start and start.sender) or "user"
     return tag(
         "article.turn",
@@ -92,7 +126,12 @@ def _turn(turn: LoggedTurn) -> Html:
         tag("div.steps", (_step(step, turn) for step in turn.steps)) if turn.steps else None,
         _said("ethos", tag("div.answer", markdown(end.text))) if end and end.text and status == "completed" else None,
         tag("p.reason", end.reason) if end and end.reason else None,
+        id=f"at-{turn.id}",
     )
+
+
+def _plain(value: object) -> str:
+    return value if isinstance(value, str) else to_json(value)
 
 
 def _said(who: str, what: Html) -> Html:
@@ -196,4 +235,4 @@ def _bar(offset: timedelta, took_ms: float, span_ms: float) -> Html:
 
 
 def _moment(time: datetime) -> str:
-    return time.astimezone(UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
+    return f"{time.astimezone():%Y-%m-%d %H:%M:%S %Z}"

@@ -1,4 +1,4 @@
-"""Puts events back together as turns, calls and totals. Any event may be missing: a filter or a crash leaves gaps."""
+"""Puts events back together as turns and calls. Any event may be missing: a filter or a crash leaves gaps."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from typing import Any
 from attrs import define, field
 
 from ... import events
+from ...eventlog.usage import UsageSum
 from ...events import Event, ToolEnd, ToolStart, TurnEnd, TurnStart, UsageEvent
 from ...runtime import Runtime
-from ..phrases import has_failed
 
 _MAX_DEPTH = 20
 
@@ -41,7 +41,9 @@ class LoggedCall:
 
 @define(kw_only=True)
 class LoggedTurn:
+    id: str
     session: str
+    tenant: str | None
     began: datetime
     latest: datetime
     depth: int = 0
@@ -50,41 +52,29 @@ class LoggedTurn:
     steps: list[LoggedCall | Event] = field(factory=list)
     # By step, the markup that opens from the row of its request.
     requests: dict[int, str] = field(factory=dict)
+    # One sum for all the turns of a session, and those that they delegated.
+    session_usage: UsageSum = field(factory=UsageSum)
+
+    @property
+    def status(self) -> str:
+        return self.end.status if self.end else "unfinished"
 
     @property
     def duration_ms(self) -> float:
         return (self.latest - self.began) / timedelta(milliseconds=1)
 
 
-@define
-class Totals:
-    turns: int = 0
-    requests: int = 0
-    calls: int = 0
-    inner_calls: int = 0
-    failed_calls: int = 0
-    input_tokens: int = 0
-    cached_tokens: int = 0
-    output_tokens: int = 0
-    # Of the requests that have a price.
-    cost_usd: float = 0
-    unpriced_requests: int = 0
-    inner_chars: int = 0
-    kept_out_chars: int = 0
-
-
 class Timeline:
     def __init__(self, source: Iterable[Event] = ()) -> None:
         # A delegated turn is not here, but under the call that it worked for.
         self.sessions: dict[str, list[LoggedTurn]] = {}
-        self.totals = Totals()
-        self._turns: dict[str, LoggedTurn] = {}
+        self.turns: dict[str, LoggedTurn] = {}
         self._calls: dict[tuple[str, str], LoggedCall] = {}
         for event in source:
             self.add(event)
 
     def add(self, event: Event) -> None:
-        turn = self._turns.get(event.turn) or self._open_turn(event)
+        turn = self.turns.get(event.turn) or self._open_turn(event)
         turn.latest = max(turn.latest, event.time)
         match event:
             case TurnStart():
@@ -98,7 +88,7 @@ class Timeline:
             case UsageEvent():
                 turn.began = min(turn.began, began(event))
                 turn.steps.append(event)
-                self._count_request(event)
+                turn.session_usage.add(event)
             case events.MessageEvent(final=True) | events.TextDelta() | events.ThinkingDelta():
                 pass  # the turn's end has the answer
             case events.PendingEnd():
@@ -108,16 +98,20 @@ class Timeline:
                 (call.remarks if call else turn.steps).append(event)
 
     def add_request(self, turn: str, step: int, markup: str) -> None:
-        self._turns[turn].requests[step] = markup
+        self.turns[turn].requests[step] = markup
 
     def _open_turn(self, event: Event) -> LoggedTurn:
-        turn = self._turns[event.turn] = LoggedTurn(session=event.session, began=event.time, latest=event.time)
+        turn = LoggedTurn(
+            id=event.turn, session=event.session, tenant=event.tenant, began=event.time, latest=event.time
+        )
         if (caller := self._caller(event)) and caller.depth < _MAX_DEPTH:
-            turn.depth = caller.depth + 1
+            turn.depth, turn.session_usage = caller.depth + 1, self.turns[caller.turn].session_usage
             caller.delegated.append(turn)
         else:
-            self.sessions.setdefault(event.session, []).append(turn)
-            self.totals.turns += 1
+            turns = self.sessions.setdefault(event.session, [])
+            turns.append(turn)
+            turn.session_usage = turns[0].session_usage
+        self.turns[event.turn] = turn
         return turn
 
     def _caller(self, event: Event) -> LoggedCall | None:
@@ -141,8 +135,6 @@ class Timeline:
         else:
             turn.steps.append(call)
         turn.began = min(turn.began, time)
-        self.totals.calls += 1
-        self.totals.inner_calls += bool(event.parent_id)
         return call
 
     def _close_call(self, turn: LoggedTurn, end: ToolEnd) -> None:
@@ -150,32 +142,17 @@ class Timeline:
         if call is None or call.end:
             call = self._open_call(turn, end, began(end))
         call.end = end
-        self.totals.failed_calls += has_failed(end)
-        self.totals.inner_chars += call.inner_chars
-        self.totals.kept_out_chars += call.kept_out_chars
-
-    def _count_request(self, usage: UsageEvent) -> None:
-        totals = self.totals
-        totals.requests += 1
-        totals.input_tokens += usage.input_tokens
-        totals.cached_tokens += usage.cache_read_tokens
-        totals.output_tokens += usage.output_tokens
-        totals.cost_usd += usage.cost_usd or 0
-        totals.unpriced_requests += usage.cost_usd is None
 
 
 def began(event: ToolEnd | UsageEvent) -> datetime:
     return event.time - timedelta(milliseconds=event.duration_ms)
 
 
-async def family_events(runtime: Runtime, session: str | None, **filters: Any) -> AsyncIterator[Event]:
-    """A session's events, then those of the sessions that it delegated to. With no session, every event."""
-    children: dict[str | None, list[str]] = {}
-    if session is not None:
-        for info in reversed(await runtime.store.sessions()):
-            children.setdefault(info.parent, []).append(info.id)
+async def family_events(runtime: Runtime, session: str, **filters: Any) -> AsyncIterator[Event]:
+    """A session's events, then those of the sessions that it delegated to."""
     family = [session]
     for member in family:
-        family += children.pop(member, ())
+        children = reversed(await runtime.sessions(parent=member))
+        family += [child.id for child in children if child.id != session]
         async for event in runtime.events(session=member, **filters):
             yield event

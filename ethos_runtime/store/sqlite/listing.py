@@ -27,12 +27,15 @@ def page(
     /,
     limit: int | None,
     since: datetime | None,
+    in_turn: bool,
     after: tuple[datetime, str] | None,
     **names: str | None,
 ) -> list[SessionInfo]:
     after_time, after_id = after or (None, None)
     values = names | {"since": stamp(since), "after_time": stamp(after_time), "after_id": after_id}
     tests = ["created IS NOT NULL", *(test for name, test in _TESTS.items() if values[name] is not None)]
+    if in_turn:
+        tests.append("mid_turn")
     # The page is chosen first, so that only its own personalities are looked up.
     found = db.execute(
         f"SELECT id, tenant, parent, {_PERSONALITY}, created, updated, message_count FROM sessions WHERE rowid IN ("

@@ -181,12 +181,13 @@ class SqliteStore:
         sender: str | None = None,
         parent: str | None = None,
         since: datetime | None = None,
+        in_turn: bool = False,
         after: tuple[datetime, str] | None = None,
         limit: int | None = None,
     ) -> list[SessionInfo]:
         names = {"id": id, "tenant": tenant, "personality": personality, "sender": sender, "parent": parent}
         worker = self._scanner if id is None else self._reader
-        return await worker.run(listing.page, limit, in_utc(since), after, **names)
+        return await worker.run(listing.page, limit, in_utc(since), in_turn, after, **names)
 
     async def abandoned(self) -> dict[str, str | None]:
         return await self._writer.run(leases.abandoned, self._watch.holder)

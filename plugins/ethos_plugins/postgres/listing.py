@@ -17,7 +17,12 @@ _WROTE_IN = "SELECT session FROM ethos.events WHERE left(sender, 200) = left({0}
 
 
 async def page(
-    fetch: Fetch, limit: int | None, since: datetime | None, after: tuple[datetime, str] | None, **names: str | None
+    fetch: Fetch,
+    limit: int | None,
+    since: datetime | None,
+    in_turn: bool,
+    after: tuple[datetime, str] | None,
+    **names: str | None,
 ) -> list[SessionInfo]:
     where = Conditions()
     where.add("id = {}", names["id"])
@@ -27,10 +32,11 @@ async def page(
     where.add('(updated, id COLLATE "C") < ({}, {})', *(after or (None, None)))
     where.add(f"number IN ({_WROTE_IN})", names["sender"])
     where.add(f"{_PERSONALITY} = {{}}", names["personality"])
+    tests = filter(None, ["created IS NOT NULL", "mid_turn" if in_turn else "", str(where)])
     # The page is chosen first, so that only its own personalities are looked up.
     found = await fetch(
         f"SELECT id, tenant, parent, {_PERSONALITY} AS personality, created, updated, message_count FROM ("
-        f"SELECT * FROM ethos.sessions WHERE created IS NOT NULL AND {str(where) or 'true'} "
+        f"SELECT * FROM ethos.sessions WHERE {' AND '.join(tests)} "
         f"{_LATEST_FIRST} LIMIT ${len(where.values) + 1}) AS chosen {_LATEST_FIRST}",
         *where.values,
         limit,

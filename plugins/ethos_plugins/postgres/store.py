@@ -181,11 +181,12 @@ class PostgresStore:
         sender: str | None = None,
         parent: str | None = None,
         since: datetime | None = None,
+        in_turn: bool = False,
         after: tuple[datetime, str] | None = None,
         limit: int | None = None,
     ) -> list[SessionInfo]:
         names = {"id": id, "tenant": tenant, "personality": personality, "sender": sender, "parent": parent}
-        return await listing.page(self._fetch, limit, since, after, **names)
+        return await listing.page(self._fetch, limit, since, in_turn, after, **names)
 
     async def abandoned(self) -> dict[str, str | None]:
         query = "SELECT id, tenant FROM ethos.sessions WHERE mid_turn AND NOT ethos.is_held(sessions, $1)"
