@@ -24,6 +24,7 @@ _STARTS_AT_ONCE = 8
 _INSTALLS_AT_ONCE = 3
 # A program that runs a few scripts and ends should not pay for a spare.
 _FIRST_SPARE_AFTER_SECONDS = 0.5
+_LULL_SECONDS, _LONGEST_WAIT_FOR_A_LULL = 0.1, 3
 # In a full pool, a spare is worth more than a warm sandbox that has been idle for this long.
 _STALE_SECONDS = 60
 _CLOSED = "The runtime is closed. Run scripts inside `async with Runtime(...)`."
@@ -63,6 +64,8 @@ class PooledSandbox:
         self._chores: set[asyncio.Task[None]] = set()
         self._blanks_taken = self._spares_wanted = 0
         self._first_spare: asyncio.TimerHandle | None = None
+        self._lull: asyncio.TimerHandle | None = None
+        self._last_script = 0.0
         self._closed = False
 
     def new_box(self, setup: Setup) -> Box:
@@ -119,8 +122,8 @@ class PooledSandbox:
 
     async def aclose(self) -> None:
         self._closed = True
-        if self._first_spare:
-            self._first_spare.cancel()
+        for timer in filter(None, (self._first_spare, self._lull)):
+            timer.cancel()
         for link in [*self._blank, *self._idle]:
             self._discard(link)
         while self._chores or self._alive:
@@ -131,6 +134,7 @@ class PooledSandbox:
         """A sandbox for this script, and whether it was started just now."""
         if self._closed:
             raise SandboxError(_CLOSED)
+        self._last_script = time.monotonic()
         resume = script.keep and script.keep.resume
         for link in [link for link, resting in reversed(self._idle.items()) if resting.owner == script.owner]:
             if link.reusable and link.namespace in (None, resume) and _suits(link, script):
@@ -158,7 +162,7 @@ class PooledSandbox:
     async def _claim(self, setup: Setup) -> Link:
         claim: asyncio.Future[Link] = asyncio.get_running_loop().create_future()
         self._claims[claim] = setup
-        self._top_up()
+        self._start_for_claims()
         try:
             await asyncio.wait([claim])
         except asyncio.CancelledError:
@@ -177,19 +181,32 @@ class PooledSandbox:
         if self._first_spare is None:
             self._first_spare = asyncio.get_running_loop().call_later(_FIRST_SPARE_AFTER_SECONDS, want_one)
 
-    def _top_up(self) -> None:
-        """Start a sandbox for each script that lacks one, and then spares as far as there is room."""
+    def _start_for_claims(self) -> None:
         for setup in (Counter(self._claims.values()) - self._starting).elements():
             self._shrink_to(self.queue.room - 1)
             self._begin_start(setup)
-        while not self._closed and self._starting.total() - len(self._claims) + len(self._blank) < self._spares_wanted:
-            if len(self._alive) >= self.queue.room:
-                stale = time.monotonic() - _STALE_SECONDS
-                unused = (link for link, resting in self._idle.items() if resting.since < stale and not link.namespace)
-                if (link := next(unused, None)) is None:
-                    return
-                self._discard(link)
-            self._begin_start(self._spare_setup)
+
+    def _top_up(self) -> None:
+        """Start one spare, if there is room. The next follows in a lull after it."""
+        if self._closed or self._starting or len(self._blank) >= self._spares_wanted:
+            return
+        if len(self._alive) >= self.queue.room:
+            stale = time.monotonic() - _STALE_SECONDS
+            unused = (link for link, resting in self._idle.items() if resting.since < stale and not link.namespace)
+            if (link := next(unused, None)) is None:
+                return
+            self._discard(link)
+        self._begin_start(self._spare_setup)
+
+    def _top_up_in_a_lull(self, at_the_latest: float) -> None:
+        """A start costs as much as fifty warm scripts, and would slow those that run beside it."""
+        if self._lull:
+            self._lull.cancel()
+        now = time.monotonic()
+        if now - self._last_script > _LULL_SECONDS or now > at_the_latest:
+            self._top_up()
+        else:
+            self._lull = asyncio.get_running_loop().call_later(_LULL_SECONDS, self._top_up_in_a_lull, at_the_latest)
 
     def _shrink_to(self, size: int) -> None:
         """A session that holds more than its share loses first. Warmth only saves time, while variables are work."""
@@ -228,6 +245,7 @@ class PooledSandbox:
                 claim.set_exception(error)
         else:
             self._offer(link)
+            asyncio.get_running_loop().call_soon(self._top_up_in_a_lull, time.monotonic() + _LONGEST_WAIT_FOR_A_LULL)
         finally:
             self._starting -= Counter([link.setup])
 
@@ -240,6 +258,7 @@ class PooledSandbox:
 
     def _offer(self, blank: Link) -> None:
         if claim := self._pop_claim(blank):
+            self._last_script = time.monotonic()
             claim.set_result(blank)
         elif len(self._blank) < _MOST_SPARES:
             self._blank.append(blank)
@@ -250,6 +269,7 @@ class PooledSandbox:
         seconds = self.settings.kept_timeout_s if link.namespace else self.settings.idle_timeout_s
         expiry = asyncio.get_running_loop().call_later(seconds, self._discard, link)
         self._idle[link] = _Resting(owner, time.monotonic(), expiry)
+        self._last_script = time.monotonic()
         self._shrink_to(self.queue.room)
 
     def _wake(self, link: Link) -> None:

@@ -14,7 +14,7 @@ from tests.support.machine import bubblewrap_problem, docker_problem
 from ._measure import median_ms, show
 from .sandbox import new_container
 
-USERS = 50
+USERS = 40
 SPARES_READY_SECONDS = 3
 
 
@@ -30,14 +30,16 @@ def scripts_of(runtime, sessions):
 async def taking_turns(runtime, sandbox):
     one = scripts_of(runtime, itertools.repeat("0"))
     many = scripts_of(runtime, itertools.cycle(map(str, range(USERS))))
-    for _ in range(2 * USERS):
+    for _ in range(USERS):
         await many()
+    just_arrived = await median_ms(many, USERS - 1)
     await asyncio.sleep(SPARES_READY_SECONDS)
     # In alternation, so that a busy moment of the machine falls on both.
     rounds = [(await median_ms(one, 2 * USERS), await median_ms(many, 2 * USERS)) for _ in range(3)]
     alone, together = map(statistics.median, zip(*rounds, strict=True))
     show(f"{sandbox}: an empty script of one user", alone)
-    show(f"{sandbox}: the same with {USERS} users taking turns", together, alone, 2)
+    show(f"{sandbox}: the second script of {USERS} users who have just arrived", just_arrived, alone, 2)
+    show(f"{sandbox}: the same later, with {USERS} users taking turns", together, alone, 2)
 
 
 async def arriving(runtime, cold):

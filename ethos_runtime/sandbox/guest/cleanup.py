@@ -16,14 +16,16 @@ _ESCAPE = re.compile(rb"\\([0-7]{3})")
 
 class Cleaner:
     def __init__(self, view: str) -> None:
-        self._view = view
+        self._view = os.open(view, os.O_RDONLY)
         self.reopen_view()
         with open("/proc/self/mounts", "rb") as mounts:
             points = [os.fsdecode(_ESCAPE.sub(_unescaped, line.split(b" ")[1])) for line in mounts]
+        way_to_view = [view[:end] for end in range(1, len(view)) if view[end] == "/"]  # it may be within /tmp
+        # Each folder that a script can write to, with a descriptor of it and the names that it starts with.
         self._writable = [
-            point
-            for point in points
-            if not f"{point}/".startswith(("/proc/", "/sys/")) and os.path.isdir(point) and os.access(point, os.W_OK)
+            (folder, os.open(folder, os.O_RDONLY), os.listdir(folder))
+            for folder in dict.fromkeys([*points, *way_to_view])
+            if not f"{folder}/".startswith(("/proc/", "/sys/")) and os.path.isdir(folder) and os.access(folder, os.W_OK)
         ]
         self._tables = []
         for path in ("/proc/sysvipc/shm", "/proc/sysvipc/sem", "/proc/sysvipc/msg", "/proc/self/limits"):
@@ -63,31 +65,24 @@ class Cleaner:
         """False when some trace is left, in which case the sandbox must go."""
         try:
             self.reopen_view()
-            for folder in self._writable:
-                if os.listdir(folder):
-                    self._empty(folder)
+            for folder, descriptor, at_first in self._writable:
+                if (names := os.listdir(descriptor)) != at_first:
+                    if not set(names).issuperset(at_first):
+                        return False
+                    for name in set(names).difference(at_first):
+                        _remove(f"{folder}/{name}")
             return self._fingerprint() == self._pristine
         except (OSError, RecursionError):
             return False
 
-    def _empty(self, folder: str) -> None:
-        for entry in list(os.scandir(folder)):
-            if not entry.is_dir(follow_symlinks=False):
-                os.unlink(entry.path)
-            elif f"{self._view}/".startswith(f"{entry.path}/"):  # the view is mounted within /tmp
-                self._empty(entry.path)
-            else:
-                os.chmod(entry.path, 0o700)
-                self._empty(entry.path)
-                os.rmdir(entry.path)
-
     def _fingerprint(self) -> object:
         """What a script can change outside its files: System V IPC, and what children inherit from us."""
         tables = [os.pread(table, _TABLE_BYTES, 0) for table in self._tables]
-        folders = [(os.stat(folder).st_mode, _attributes(folder)) for folder in self._writable]
+        folders = [(os.fstat(descriptor).st_mode, _attributes(descriptor)) for _, descriptor, _ in self._writable]
         return (
             tables,
             folders,
+            os.getcwd(),
             os.getpriority(os.PRIO_PROCESS, 0),
             os.sched_getaffinity(0),
             os.sched_getscheduler(0),
@@ -108,8 +103,18 @@ def _process_states() -> dict[int, str]:
     return states
 
 
-def _attributes(path: str) -> list[str]:
+def _attributes(descriptor: int) -> list[str]:
     try:
-        return os.listxattr(path)
+        return os.listxattr(descriptor)
     except OSError:
         return []
+
+
+def _remove(path: str) -> None:
+    try:
+        os.unlink(path)
+    except (IsADirectoryError, PermissionError):
+        os.chmod(path, 0o700)
+        for name in os.listdir(path):
+            _remove(f"{path}/{name}")
+        os.rmdir(path)
