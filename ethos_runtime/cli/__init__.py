@@ -20,6 +20,7 @@ _COMMANDS = {
     "log": "Read or follow the event log.",
     "mcp": "Serve a personality's tools to an MCP client.",
     "memory": "Show and edit memory notes.",
+    "pending": "List open approvals, and answer them.",
     "personality": "List, show and create personalities.",
     "plugin": "List plugins, or start a new one.",
     "run": "Run one turn.",

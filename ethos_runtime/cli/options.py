@@ -26,6 +26,14 @@ _RUNTIME_ARGUMENTS = ("personality", "workspace", "model", "sandbox", "config")
 AsyncCommand = Callable[..., Coroutine[Any, Any, int | None]]
 
 
+class ListsByDefault(click.Group):
+    """A group that runs its command `list` when it is given no other."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        names_no_command = not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names)
+        return super().parse_args(ctx, ["list", *args] if names_no_command else args)
+
+
 def options(names: str) -> Callable[[AsyncCommand], Callable[..., None]]:
     """Give an async command these shared options. What it returns is the exit status."""
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from attrs import frozen
 
+from ..session.open_calls import OpenCall
 from ..text import printable
 from ..tools import ToolCall, ToolError
 from ..tools.held_calls import Pending
@@ -23,7 +24,7 @@ class Preview:
     text: str = ""
 
 
-def preview(call: ToolCall | Pending) -> list[Preview]:
+def preview(call: ToolCall | Pending | OpenCall) -> list[Preview]:
     rest = dict(call.args)
     match call.tool, call.args:
         case "write_file", {"path": str(path), "content": str(content)}:
@@ -32,7 +33,9 @@ def preview(call: ToolCall | Pending) -> list[Preview]:
             main, shown = Preview("diff", _edits(path, [rest])), ["path", "old_string", "new_string", "replace_all"]
         case "multi_edit", {"path": str(path), "edits": [*edits]} if all(map(_is_edit, edits)):
             main, shown = Preview("diff", _edits(path, edits)), ["path", "edits"]
-        case "apply_changes", {"changes": [*changes]} if isinstance(call, Pending) and call.call_id.endswith("#files"):
+        case "apply_changes", {"changes": [*changes]} if not isinstance(call, ToolCall) and call.call_id.endswith(
+            "#files"
+        ):
             main, shown = Preview("diff", "\n".join(map(_held_change, changes))), ["changes"]
         case _, {"patch": str(patch)}:
             main, shown = Preview("diff", patch), ["patch"]
@@ -52,8 +55,8 @@ def _is_edit(edit: object) -> bool:
     return isinstance(edit, dict) and all(isinstance(edit.get(name), str) for name in ("old_string", "new_string"))
 
 
-def _replacement(call: ToolCall | Pending, path: str, content: str) -> str:
-    if isinstance(call, Pending):  # its workspace may not be this one
+def _replacement(call: ToolCall | Pending | OpenCall, path: str, content: str) -> str:
+    if not isinstance(call, ToolCall):  # its workspace may not be this one
         return _all_added(path, "replaces whatever is there", content)
     try:
         old = decode(read_bytes(call.files.resolve(path), path, _MAX_COMPARED_BYTES), path).text

@@ -6,19 +6,13 @@ from ..errors import EthosError
 from ..runtime import Runtime
 from ..session.jobs.job import Job
 from ..text import clip
-from .options import with_runtime
+from .options import ListsByDefault, with_runtime
 from .output import note, say, say_json
 
 _SHOWN_CHARS = 100
 
 
-class _ListsByDefault(click.Group):
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        names_no_command = not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names)
-        return super().parse_args(ctx, ["list", *args] if names_no_command else args)
-
-
-@click.group(cls=_ListsByDefault)
+@click.group(cls=ListsByDefault)
 def command() -> None:
     """List and cancel scheduled jobs. With no command, list them. They fire while `ethos serve` runs."""
 

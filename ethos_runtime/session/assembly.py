@@ -28,6 +28,7 @@ from ..workspace.view import open_view
 from .cleanup import retaining
 from .kept_changes import discard_all, records_of
 from .policy import PolicyMaker
+from .program import this_program
 from .turn.cache import SessionCache
 from .turn.queue import TurnQueue
 from .turn.recovery import closing_abandoned_turns
@@ -49,7 +50,7 @@ def make_services(
     sandbox: str | Sandbox | None,
 ) -> Services:
     """Nothing is opened or contacted yet. The arguments from `model` on are those of `Runtime`."""
-    catalog = _catalog(host, tools)
+    catalog, watchers, middleware = _catalog(host, tools), list(watchers), list(middleware)
     providers = host.named("ethos_providers")
     for provider in (*providers.values(), model):
         for secret in getattr(provider, "secrets", ()):
@@ -87,6 +88,7 @@ def make_services(
         ),
         contributors=host.provided("ethos_context"),
         sinks=host.provided("ethos_sinks"),
+        program=this_program(host.plugins.values(), tools, watchers, middleware),
     )
 
 

@@ -88,6 +88,8 @@ def announce(turn: RunningTurn, pause: Pause, entries: Sequence[PauseEntry]) -> 
 
 
 async def _store(turn: RunningTurn, scope: Scope) -> Pause:
+    program = turn.services.program
+    given_in_code = [f"the turn's `{name}`" for name in ("deps", "output") if turn.options.get(name) is not None]
     pause = Pause(
         session=scope.session,
         turn=turn.id,
@@ -98,6 +100,7 @@ async def _store(turn: RunningTurn, scope: Scope) -> Pause:
         has_model=turn.hold.history is not None,
         defers=scope.approve is defer,
         options=for_storing(turn.options, turn.masker),
+        program=evolve(program, own_parts=(*program.own_parts, *given_in_code)),
     )
     pause.save(turn.journal)
     due = pause.expires.timestamp()

@@ -15,6 +15,7 @@ from ...events.types import PendingOutcome
 from ...store import RecordKind, Store, StoredRecord
 from ...store.contract import all_records
 from ...tools.held_calls import HeldCall, Pending
+from ..program import Program
 from ..rights import Rights
 
 
@@ -70,6 +71,8 @@ class Pause:
     digests: dict[str, str | None]
     # The turns that answered a part of it. Their ids name it too.
     resumed_in: list[str] = field(factory=list)
+    # None in a pause from before 0.3.
+    program: Program | None = None
 
     @classmethod
     def of(cls, record: StoredRecord) -> Self:

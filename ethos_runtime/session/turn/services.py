@@ -22,6 +22,7 @@ from ...tools import ContextContributor
 from ...tools.dispatch.dispatcher import Dispatcher
 from ...tools.middleware import MiddlewareChain
 from ..policy import PolicyMaker
+from ..program import Program
 from .cache import SessionCache
 from .queue import TurnQueue
 
@@ -47,6 +48,7 @@ class Services:
     models: Models
     contributors: Sequence[ContextContributor]
     sinks: Sequence[Sink]
+    program: Program
     # From the Runtime's argument or the environment, both of which outrank a personality.
     model: str | Provider | None
     schema_checks: SchemaChecks = field(factory=SchemaChecks)
