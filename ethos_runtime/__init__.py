@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from .runtime import Runtime as Runtime
     from .session.jobs.job import Firing as Firing
     from .session.jobs.job import Job as Job
+    from .session.ownership import SessionProfile as SessionProfile
     from .session.session import Session as Session
     from .session.turn.handle import Turn as Turn
     from .standalone import AgentTools as AgentTools
@@ -45,6 +46,7 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "session.jobs.job": "Firing Job",
+    "session.ownership": "SessionProfile",
     "session.session": "Session",
     "session.turn.handle": "Turn",
     "tools.turn_result": "TurnResult",

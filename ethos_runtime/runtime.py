@@ -23,6 +23,7 @@ from .eventlog.reader import checked_filters, read_events
 from .eventlog.turns import read_turn_events, read_turns, usage_of_turns
 from .events import AnyEvent, Audience
 from .masking import Masker, Secret
+from .personality.loader import FOR_THE_OPERATOR
 from .personality.model import Personality
 from .plugin_host import PluginHost, secrets_in
 from .providers import Provider, Request, Usage
@@ -57,6 +58,7 @@ class Runtime:
     Args:
         model: A name such as "openai:gpt-6.1-sol", or a provider. It outranks the personality's and the settings'.
         personality: An id, a folder or a Personality. With `tools` and no personality, the agent has just those tools.
+        personalities: Further ones that are made in code, which sessions and jobs then know by their ids.
         tools: Your own tools, beside those of plugins.
         watchers: Rules that may refuse a call or halt a turn. They follow those of plugins.
         middleware: Objects that may change messages, requests, calls and answers. They follow those of plugins.
@@ -75,6 +77,7 @@ class Runtime:
         *,
         model: str | Provider | None = None,
         personality: PersonalityChoice | None = None,
+        personalities: Iterable[Personality] = (),
         tools: Iterable[Tool] | None = None,
         watchers: Iterable[AnyWatcher] = (),
         middleware: Iterable[Middleware] = (),
@@ -88,6 +91,7 @@ class Runtime:
         check_lists(tools=tools or (), watchers=watchers, middleware=middleware, plugins=plugins)
         check_part("model", model, method="stream")
         check_part("sandbox", sandbox, method="run")
+        check_lists(personalities=personalities)
         check_personality(personality)
         check_path("home", home or "")
         if not isinstance(config, str | os.PathLike | Mapping | None):
@@ -100,6 +104,9 @@ class Runtime:
         self.plugins = self._host.plugins
 
         own_tools = list(tools or ())
+        if personality is None and tools is not None:
+            # The catalog refuses anything that is not a tool, with a better message.
+            personality = Personality(id="default", toolset=[one.name for one in own_tools if isinstance(one, Tool)])
         self._services = make_services(
             self._host,
             masker,
@@ -107,15 +114,15 @@ class Runtime:
             config=self.config,
             config_path=self.config_path,
             model=model,
+            personality=personality,
+            personalities=personalities,
             tools=own_tools,
             watchers=watchers,
             middleware=middleware,
             store=store,
             sandbox=sandbox,
         )
-        if personality is None and tools is not None:
-            personality = Personality(id="default", toolset=[tool.name for tool in own_tools])
-        self._personality = personality or self.config.personality
+        self._personality = personality or self.config.personality or FOR_THE_OPERATOR
         self._services.policies.check_plugins(self.personality())
         if model:
             self.model()
@@ -169,12 +176,23 @@ class Runtime:
         personality: PersonalityChoice | None = None,
         workspace: StrPath | None = None,
         tenant: str | None = None,
+        bot: str | None = None,
+        private: bool | None = None,
     ) -> Session:
-        """The session with this id, which exists from its first turn on. With no id, a new one."""
-        loop = self._opened_in()
-        check_personality(personality)
-        workspace = self.workspace if workspace is None else directory(workspace)
-        return Session(self._services, bind(id, personality or self._personality, workspace, tenant), loop)
+        """The session with this id, which exists from its first turn on. With no id, a new one.
+
+        Its turns store the other arguments, and a later handle gets whichever it leaves out.
+
+        Args:
+            personality, workspace: They replace the stored ones. A new session has the runtime's by default.
+            tenant, bot: Whose it is. Neither can change, so a turn that names another fails.
+            private: Whether it is a chat that only its one sender reads.
+        """
+        loop, defaults = self._opened_in(), (self._personality, self.workspace)
+        binding = bind(
+            defaults, id, personality=personality, workspace=workspace, tenant=tenant, bot=bot, private=private
+        )
+        return Session(self._services, binding, loop)
 
     async def sessions(
         self, *, after: str | None = None, limit: int | None = None, **filters: Unpack[SessionFilters]
@@ -284,7 +302,7 @@ class Runtime:
         check_loop(self._opened_in())
         return Scheduler(
             self._services,
-            lambda id: bind(id, self._personality, self.workspace),
+            lambda id: bind((self._personality, self.workspace), id),
             self._schedulers,
             deps=deps,
             approve=approve,
@@ -366,7 +384,7 @@ class Runtime:
         return self._services.personalities.get(personality or self._personality)
 
     def personalities(self) -> list[str]:
-        """The ids of the personalities in the home, from plugins and bundled."""
+        """The ids of the personalities from code, in the home, from plugins and bundled."""
         return self._services.personalities.ids()
 
     def provider(self, model: str, *, key: str | Secret) -> Provider:
@@ -396,3 +414,8 @@ class Runtime:
         if self._loop is None:
             raise EthosError("The runtime is not open. Use `async with Runtime(...) as runtime`.")
         return self._loop
+
+
+def default_personality(runtime: Runtime) -> PersonalityChoice:
+    """For a bot or a server, which must name it to take a session from another. It is not part of the public API."""
+    return runtime._personality

@@ -7,7 +7,8 @@ from typing import Any
 
 from .. import Firing, Pending, Personality, defer
 from ..errors import ConfigError, EthosError
-from ..runtime import Runtime
+from ..personality.loader import FOR_STRANGERS, FOR_THE_OPERATOR
+from ..runtime import Runtime, default_personality
 from ..session.binding import PersonalityChoice
 from ..session.options import TurnOptions
 from ..session.turn.handle import Turn
@@ -26,7 +27,6 @@ from .traffic import Traffic
 
 log = logging.getLogger("ethos_runtime")
 
-DEFAULT_PERSONALITY = "assistant"
 EVERYONE = "*"
 
 
@@ -301,7 +301,7 @@ def _ids(name: str, given: Collection[str | int]) -> frozenset[str]:
     return frozenset(map(str, given))
 
 
-def _default_personality(runtime: Runtime) -> PersonalityChoice | None:
+def _default_personality(runtime: Runtime) -> PersonalityChoice:
     """The personality in the settings is the owner's own, and can usually write files and run commands."""
-    from_settings = runtime.personality() == runtime.personality(runtime.config.personality)
-    return DEFAULT_PERSONALITY if from_settings else None
+    from_settings = runtime.personality() == runtime.personality(runtime.config.personality or FOR_THE_OPERATOR)
+    return FOR_STRANGERS if from_settings else default_personality(runtime)

@@ -8,8 +8,9 @@ from typing import Any
 
 import click
 
-from ..bots.bot import DEFAULT_PERSONALITY, Bot
+from ..bots.bot import Bot
 from ..errors import ConfigError
+from ..personality.loader import FOR_STRANGERS
 from ..runtime import Runtime
 from .options import options
 from .output import note
@@ -46,7 +47,7 @@ def _split_ids(_context: click.Context, _option: click.Parameter, values: tuple[
     help="The only people who may answer an approval. Default: the person who asked.",
 )
 @click.option("--overhear/--no-overhear", default=True, help="Keep group messages not meant for it. Default: on.")
-@click.option("-p", "--personality", metavar="ID|DIR", default=DEFAULT_PERSONALITY, help="Default: assistant.")
+@click.option("-p", "--personality", metavar="ID|DIR", default=FOR_STRANGERS, help="Default: assistant.")
 @click.option("--tenant", metavar="NAME", help="Keeps this bot's sessions apart from another's in the same store.")
 @click.option("--api-url", metavar="URL", help="Default: the service's own API.")
 @options("workspace model sandbox config")

@@ -9,11 +9,12 @@ from typing import Any
 import click
 
 from ..runtime import Runtime
+from ..session.session import Session
 from .signals import on_stop
 
 _OPTIONS = {
-    "personality": click.option("-p", "--personality", metavar="ID|DIR", help="Default: engineer."),
-    "workspace": click.option("-w", "--workspace", metavar="DIR", default=".", help="Default: the current folder."),
+    "personality": click.option("-p", "--personality", metavar="ID|DIR", help="Default: the session's, or engineer."),
+    "workspace": click.option("-w", "--workspace", metavar="DIR", default=".", help="Default: the session's, or here."),
     "model": click.option("-m", "--model", metavar="PROVIDER:NAME", help="Such as openai:gpt-6.1-sol."),
     "session": click.option("-s", "--session", metavar="ID", help="Default: a new session."),
     "sandbox": click.option("--sandbox", metavar="NAME", help="auto (the default), docker, bubblewrap or embedded."),
@@ -85,3 +86,15 @@ def with_runtime(names: str, **fixed: Any) -> Callable[[AsyncCommand], Callable[
         return options(names)(command)
 
     return decorate
+
+
+def typed_option(name: str) -> str | None:
+    """The value of an option that was typed, and None for one that has only its default."""
+    context = click.get_current_context()
+    was_typed = context.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE
+    return context.params[name] if was_typed else None
+
+
+def chosen_session(runtime: Runtime, id: str | None) -> Session:
+    """It keeps its own personality and workspace, unless -p or -w names another."""
+    return runtime.session(id, personality=typed_option("personality"), workspace=typed_option("workspace"))

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Callable, Mapping
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 from ..eventlog.usage import UsageSum
@@ -83,3 +84,7 @@ def no_changes(path: str | None) -> str:
     if path:
         return f"The latest turn that changed files changed nothing at {path}."
     return "No file has been changed by the file tools or a script. Shell commands are not covered."
+
+
+def works_elsewhere(workspace: Path) -> str:
+    return f"This session works in {workspace}. To move it here, add `-w .`."

@@ -9,9 +9,9 @@ from ..events import event_to_dict
 from ..runtime import Runtime
 from .attachments import read_attachment
 from .bookmarks import Bookmarks
-from .options import with_runtime
+from .options import chosen_session, with_runtime
 from .output import note, say, say_json
-from .phrases import why_unfinished
+from .phrases import why_unfinished, works_elsewhere
 from .progress import Progress, approver, follow
 
 
@@ -27,12 +27,16 @@ async def command(
     if prompt == "-":
         prompt = decode_text(sys.stdin.buffer.read(MAX_BYTES + 1), "The prompt")
     files = [read_attachment(path, runtime.config.sessions.max_attachments_mb) for path in paths]
+    handle = chosen_session(runtime, session)
     # A setup problem is exit status 2, not a failed turn.
-    runtime.model()
-    await runtime.policy()
+    profile = await handle.profile()
+    runtime.model(profile.personality)
+    await runtime.policy(profile.personality)
+    if profile.workspace != runtime.workspace:
+        note(f"  · {works_elsewhere(profile.workspace)}")
 
     progress = Progress(verbose=verbose)
-    handle, chosen = runtime.session(session), click.get_current_context().params
+    chosen = click.get_current_context().params
     Bookmarks(runtime).keep(handle.id, chosen["personality"], chosen["model"])
     async with handle.turn(prompt, approve=approver(yes), attachments=files) as turn:
         await follow(turn, (lambda event: say_json(event_to_dict(event))) if as_json else progress.show)

@@ -4,7 +4,9 @@ import asyncio
 import ipaddress
 import os
 import resource
+from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -12,7 +14,8 @@ import click
 
 from ..concurrency import settle
 from ..config import find_home, load_config
-from ..config.server import DEFAULT_TOKENS, TOKEN_VARIABLE
+from ..config.server import DEFAULT_TOKENS, TOKEN_VARIABLE, Token
+from ..personality.loader import FOR_STRANGERS
 from ..runtime import Runtime
 from ..server.api import Api
 from ..server.app import Server
@@ -30,22 +33,23 @@ _BOTS_SESSIONS = ("telegram:", "slack:", "discord:")
 @click.command()
 @click.option("--host", metavar="ADDRESS", help="Default: 127.0.0.1.")
 @click.option("--port", type=click.IntRange(0, 65535), metavar="N", help="Default: 8765. 0 picks a free one.")
-@options("personality workspace model sandbox config yes")
-async def command(host: str | None, port: int | None, yes: bool, **arguments: Any) -> None:
+@click.option("-p", "--personality", metavar="ID|DIR", help="Default: that of the settings, or else assistant.")
+@options("workspace model sandbox config yes")
+async def command(host: str | None, port: int | None, personality: str | None, yes: bool, **arguments: Any) -> None:
     """Serve sessions over HTTP, with their events as SSE, and fire scheduled jobs. /openapi.json describes the routes.
 
     Clients send the token in ETHOS_SERVER_TOKEN. If no token is set, one is made in $ETHOS_HOME/server-token.
     SIGTERM or Ctrl-C lets running turns finish; a second one cancels them.
     """
-    _provide_token(arguments["config"])
+    home = find_home(None)
+    config = load_config(arguments["config"], home)[0]
+    _provide_token(config.server.tokens, home)
     _allow_many_connections()
-    async with Runtime(**arguments) as runtime:
+    async with Runtime(personality=personality or config.personality or FOR_STRANGERS, **arguments) as runtime:
         # A setup problem stops the server now, rather than failing every turn.
-        for personality in (None, *runtime.config.server.personalities):
-            runtime.model(personality)
-            await runtime.policy(personality)
-        for token in runtime.config.server.tokens:
-            runtime.session(workspace=token.workspace)
+        for offered in (None, *runtime.config.server.personalities):
+            runtime.model(offered)
+            await runtime.policy(offered)
 
         approve: Approver = (lambda *_: True) if yes else wait_for_answer
         server = Server(runtime, host=host, port=port, approve=approve)
@@ -91,10 +95,8 @@ def _belongs_to_no_bot(job: Job) -> bool:
     return not job.session.removeprefix(f"{job.tenant}:" if job.tenant else "").startswith(_BOTS_SESSIONS)
 
 
-def _provide_token(config: str | None) -> None:
+def _provide_token(tokens: Sequence[Token], home: Path) -> None:
     """The made token goes into the environment before the runtime starts, so that it is masked like a given one."""
-    home = find_home(None)
-    tokens = load_config(config, home)[0].server.tokens
     if tokens is DEFAULT_TOKENS and not any(token.secret.reveal() for token in tokens):
         path = home / "server-token"
         os.environ[TOKEN_VARIABLE] = token_in_file(path)

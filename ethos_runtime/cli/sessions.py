@@ -15,7 +15,7 @@ from ..runtime import Runtime
 from ..session.turn.end import usage_in
 from ..store import SessionInfo
 from ..text import clip, printable, to_json
-from .options import with_runtime
+from .options import chosen_session, with_runtime
 from .output import note, say, say_json
 from .phrases import count, no_changes, one_line, speaker_of
 from .times import age, moment
@@ -86,7 +86,7 @@ async def diff(runtime: Runtime, id: str, path: str | None) -> None:
     """Show what the latest turn of session ID that changed files did to them, or to those at or below PATH."""
     if await runtime.session_info(id) is None:
         raise _no_such(id)
-    if not (changes := await runtime.session(id).changes(path)):
+    if not (changes := await chosen_session(runtime, id).changes(path)):
         note(no_changes(path))
     elif sys.stdout.isatty():
         click.echo_via_pager(printable(changes))
@@ -99,9 +99,9 @@ async def diff(runtime: Runtime, id: str, path: str | None) -> None:
 @with_runtime("personality workspace config")
 async def undo(runtime: Runtime, id: str) -> None:
     """Take back what `ethos sessions diff ID` shows. Each further undo goes one turn further back."""
-    if (info := await runtime.session_info(id)) is None:
+    if await runtime.session_info(id) is None:
         raise _no_such(id)
-    result = await runtime.session(id, tenant=info.tenant).undo()
+    result = await chosen_session(runtime, id).undo()
     if result.status != "completed":
         raise EthosError(result.reason)
     say(result.text)

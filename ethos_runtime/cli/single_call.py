@@ -5,6 +5,7 @@ import shlex
 from ..runtime import Runtime
 from ..tools import ToolResult
 from ..tools.files.confinement import STATE_DIRECTORY
+from .options import chosen_session
 from .output import note, say, say_json
 from .phrases import why_unfinished
 from .progress import Progress, approver, follow
@@ -20,9 +21,9 @@ async def call_and_print(
     as_json: bool,
     verbose: bool = False,
 ) -> int:
-    await runtime.policy()  # a setup problem is exit status 2, not a failed call
+    handle = chosen_session(runtime, session)
+    await runtime.policy((await handle.profile()).personality)  # a setup problem is exit status 2, not a failed call
     progress = Progress(verbose=verbose, chips=False)
-    handle = runtime.session(session)
     async with handle.call(name, args, approve=approver(yes)) as turn:
         await follow(turn, progress.show)
     result: ToolResult | None = turn.result.output

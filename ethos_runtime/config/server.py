@@ -33,10 +33,14 @@ class Token:
     secret: Secret
     audience: Literal["user", "dashboard", "internal"] = "internal"
     tenant: str | None = field(default=None, validator=_check_tenant)
-    # The folder that its turns work in, in place of the server's.
+    # The folder that its turns work in, in place of the server's or of its tenant's own.
     workspace: str | None = None
-    # Whether it may answer approvals. Turn it off for a token whose holder must not approve their own calls.
-    approves: bool = True
+    # Whether it may answer approvals. By default a customer's may not: one with a tenant or the `user` audience.
+    approves: bool | None = None
+
+    @property
+    def may_approve(self) -> bool:
+        return self.tenant is None and self.audience != "user" if self.approves is None else self.approves
 
 
 # Unlike tokens that the operator lists, these may be unset.

@@ -50,7 +50,7 @@ class Config:
 
     model: str | None = None
     fallback_models: tuple[str, ...] = ()
-    personality: str = "engineer"
+    personality: str | None = None
     sandbox: str = "auto"
     store: str | None = field(default=None, repr=False)
     limits: Limits = Limits()

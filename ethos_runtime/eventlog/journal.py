@@ -33,7 +33,7 @@ class Journal:
         self.feed = Feed(partial(_read_stored, weakref.ref(self), store, session))
         self.state: SessionState = {}
         self._store, self._mask = store, masker.mask_event
-        self._session, self._turn, self._tenant = session, turn, tenant
+        self._session, self._turn, self.tenant = session, turn, tenant
         self._lease: Lease | None = None
         self._seq = 0
         self._messages: list[Message] = []
@@ -70,7 +70,7 @@ class Journal:
                 self._write_now()
 
     def emit_delta(self, kind: type[TextDelta | ThinkingDelta], masked_text: str) -> None:
-        self.feed.publish(kind(text=masked_text, session=self._session, turn=self._turn, tenant=self._tenant))
+        self.feed.publish(kind(text=masked_text, session=self._session, turn=self._turn, tenant=self.tenant))
 
     def record(self, kind: Callable[Fields, Event], /, *_: Fields.args, **fields: Fields.kwargs) -> Event:
         """Store an event without showing it."""
@@ -91,7 +91,7 @@ class Journal:
         for name, value in fields.items():
             if isinstance(value, str) and name not in _NEED_NO_MASK:
                 fields[name] = self._mask(value)
-        return kind(seq=seq, session=self._session, turn=self._turn, tenant=self._tenant, **fields)
+        return kind(seq=seq, session=self._session, turn=self._turn, tenant=self.tenant, **fields)
 
     def add(self, message: Message) -> None:
         self._messages.append(message)
@@ -131,7 +131,7 @@ class Journal:
 
     def _put_own(self, kind: str, key: str, **fields: Any) -> None:
         self.put_record(
-            StoredRecord(kind=kind, key=key, session=self._session, turn=self._turn, tenant=self._tenant, **fields)
+            StoredRecord(kind=kind, key=key, session=self._session, turn=self._turn, tenant=self.tenant, **fields)
         )
 
     def remember_key(self, key: str) -> None:

@@ -8,11 +8,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from attrs import frozen
+
+from ..checks import wrong_type
 from ..config.files import lookalike_hint, read_text
 from ..errors import ConfigError, did_you_mean
 from .config_file import parse_config, parse_yaml
 from .model import Personality
 
+# The defaults: of a program or a terminal, and of a bot or a server, where anyone who can write gets all its tools.
+FOR_THE_OPERATOR, FOR_STRANGERS = "engineer", "assistant"
 FILES = ("SOUL.md", "toolset.yaml", "config.yaml")
 _OFF = ("off", "false", "no")
 # For a model named with no provider.
@@ -21,11 +26,31 @@ _MAKERS = {"claude-": "anthropic", "gpt-": "openai", "gemini-": "gemini"}
 log = logging.getLogger("ethos_runtime")
 
 
+PersonalityChoice = Personality | str | os.PathLike[str]
+
+
+@frozen(kw_only=True)
+class PersonalityRef:
+    """How a session names its personality to a later process. The fields are stored, so none can be renamed."""
+
+    id: str
+    # For one that was given as a path, and so is not known by its id.
+    folder: str | None = None
+    # One that was made in code is never taken for a folder of the same name.
+    in_code: bool = False
+
+
 class Personalities:
     """The personalities that a home can see. One is read again whenever its files have changed."""
 
-    def __init__(self, home: Path, shipped: Iterable[Personality | str | os.PathLike[str]] = ()) -> None:
-        """`shipped` are the plugins' personalities, or their folders."""
+    def __init__(
+        self,
+        home: Path,
+        shipped: Iterable[PersonalityChoice] = (),
+        given: Iterable[Personality] = (),
+        own: PersonalityChoice | None = None,
+    ) -> None:
+        """`shipped` are the plugins' personalities, or their folders. `given` and `own` are the Runtime's arguments."""
         # A wheel carries the bundled ones inside the package; a checkout has them at its top.
         packaged = Path(__file__).with_name("bundled")
         self._folders = (
@@ -36,11 +61,52 @@ class Personalities:
         self._shipped: dict[str, Personality | Path] = {}
         for one in shipped:
             self._ship(one)
+        self._own = own
+        self._given: dict[str, Personality] = {}
+        for made in given:
+            if not isinstance(made, Personality):
+                raise wrong_type("personalities", "a list of Personality objects", made)
+            if self._given.setdefault(made.id, made) != made:
+                raise ConfigError(f"Two of `personalities` have the id {made.id!r}. Rename one.")
 
     def ids(self) -> list[str]:
-        return sorted({*self.directories(), *self._shipped})
+        return sorted({*self.directories(), *self._shipped, *self._given})
 
-    def _ship(self, given: Personality | str | os.PathLike[str]) -> None:
+    @property
+    def has_own(self) -> bool:
+        """Whether the program has made a default personality of its own."""
+        return isinstance(self._own, Personality)
+
+    def has(self, ref: PersonalityRef) -> bool:
+        return self._choice_for(ref) is not None
+
+    def ref(self, choice: PersonalityChoice | PersonalityRef) -> PersonalityRef:
+        if isinstance(choice, PersonalityRef):
+            return choice
+        personality = self.get(choice)
+        id, directory = personality.id, personality.directory
+        # A copy with other fields still has the folder of its original.
+        if directory is None or personality != self._loaded.get(directory, (None, None))[1]:
+            return PersonalityRef(id=id, in_code=True)
+        is_known_by_id = directory.parent in self._folders or directory == self._shipped.get(id)
+        return PersonalityRef(id=id, folder=None if is_known_by_id else str(directory))
+
+    def _choice_for(self, ref: PersonalityRef) -> PersonalityChoice | None:
+        own = self._own
+        if isinstance(own, Personality) and own.id == ref.id:
+            return own
+        if ref.id in self._given or (ref.id in self._shipped and not ref.folder):
+            return ref.id
+        if ref.in_code:
+            return None
+        if ref.folder and os.path.isdir(ref.folder):
+            return Path(ref.folder)
+        if own and not isinstance(own, Personality) and (found := self.get(own)).id == ref.id and self.ref(own).folder:
+            return found.directory  # the program's own folder, which a deploy has moved
+        is_installed = not ref.folder and any(os.path.isdir(folder / ref.id) for folder in self._folders)
+        return ref.id if is_installed else None
+
+    def _ship(self, given: PersonalityChoice) -> None:
         """A plugin may not take an id that is in use, since that would change an agent's rights unasked."""
         if not (isinstance(given, Personality) or (isinstance(given, str | os.PathLike) and os.path.isdir(given))):
             raise ConfigError(f"A plugin gave {given!r} to ethos_personalities. Give a Personality or its folder.")
@@ -61,7 +127,16 @@ class Personalities:
         }
         return dict(sorted(found.items()))
 
-    def get(self, wanted: Personality | str | os.PathLike[str]) -> Personality:
+    def get(self, wanted: PersonalityChoice | PersonalityRef) -> Personality:
+        if isinstance(wanted, PersonalityRef):
+            if (choice := self._choice_for(wanted)) is None:
+                raise ConfigError(
+                    f"The session runs as the personality {wanted.id!r}, which this runtime does not have. "
+                    "Give it in Runtime(personalities=[...]), or name another with `personality=` or -p."
+                )
+            wanted = choice
+        if isinstance(wanted, str) and wanted in self._given:
+            return self._given[wanted]
         if isinstance(wanted, str) and wanted in self._shipped and not (self._folders[0] / wanted).is_dir():
             wanted = self._shipped[wanted]
         if isinstance(wanted, Personality):

@@ -1,14 +1,19 @@
 """What the handlers share. Everything that another request may need is in the store, so any process can serve it."""
 
 import asyncio
+import logging
+import os
 from collections.abc import AsyncGenerator
 from functools import partial
+from pathlib import Path
 
 from aiohttp import web
 
 from ..agent.schema_checks import SchemaChecks
+from ..errors import ConfigError
 from ..events import Event
-from ..runtime import Runtime
+from ..runtime import Runtime, default_personality
+from ..session.binding import directory
 from ..session.session import Session
 from ..session.turn.handle import Turn
 from ..store import StoreError
@@ -19,7 +24,10 @@ from .call import Call
 from .refusal import Refusal
 from .sent_files import keep_files
 from .sse import Streams, event_frame
+from .tenancy import Tenancy, tenant_folder
 from .turns import Turns
+
+log = logging.getLogger("ethos_runtime")
 
 
 class Api:
@@ -32,24 +40,74 @@ class Api:
         self.schema_checks = SchemaChecks()
         self.drained: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         # A client's word is only ever a key of this table, never an id or a path to look up.
-        self.personalities = {runtime.personality(choice).id: choice for choice in (None, *settings.personalities)}
+        choices = default_personality(runtime), *settings.personalities
+        self.personalities = {runtime.personality(choice).id: choice for choice in choices}
 
-    async def session(
-        self, call: Call, name: str | None = None, *, personality: str | None = None, tenant: str | None = None
-    ) -> Session:
+    async def session(self, call: Call, name: str | None = None, *, tenant: str | None = None) -> Session:
         """The session that the caller knows by `name`, or else the one in the request's path."""
+        id = await call.tenancy.stored_id(self.runtime, call.path["session"] if name is None else name)
+        return self.runtime.session(id, tenant=call.tenancy.choose(tenant))
+
+    async def session_for_turn(
+        self,
+        call: Call,
+        name: str | None = None,
+        *,
+        personality: str | None = None,
+        tenant: str | None = None,
+        private: bool | None = None,
+    ) -> tuple[Session, str | None]:
+        """As `session`, with a personality that is offered and its tenant's own folder. It also gives that tenant."""
         if personality is not None and personality not in self.personalities:
-            raise Refusal(
-                403,
-                f"The personality {personality!r} is not offered. Use {' or '.join(self.personalities)}, "
-                "or add it to personalities under [server].",
-            )
-        return self.runtime.session(
-            await call.tenancy.stored_id(self.runtime, call.path["session"] if name is None else name),
+            raise self._not_offered(f"The personality {personality!r} is not offered.")
+        session = await self.session(call, name, tenant=tenant)
+        found = await self.runtime.session_info(session.id)
+        tenant = call.tenancy.choose(tenant)
+        if found and tenant is None:
+            tenant = found.tenant
+        if found and personality is None and tenant == found.tenant and not await self._is_offered(session):
+            raise self._not_offered("This session's own personality is not offered.")
+        session = self.runtime.session(
+            session.id,
             personality=None if personality is None else self.personalities[personality],
-            workspace=call.workspace,
-            tenant=call.tenancy.choose(tenant),
+            workspace=await self._workspace(call, session.id, tenant),
+            tenant=tenant,
+            private=private,
         )
+        return session, tenant
+
+    async def _is_offered(self, session: Session) -> bool:
+        """A session that was begun in a terminal must not bring `engineer` to the clients of a modest server."""
+        try:
+            own = (await session.profile()).personality
+        except ConfigError:
+            return False
+        return own.id in self.personalities and own == self.runtime.personality(self.personalities[own.id])
+
+    def _not_offered(self, what: str) -> Refusal:
+        return Refusal(403, f"{what} Use {' or '.join(self.personalities)}, or add it to personalities under [server].")
+
+    async def _workspace(self, call: Call, session: str, tenant: str | None) -> str | Path | None:
+        """None leaves the session where it is."""
+        if call.workspace and call.tenancy.tenant == tenant:
+            return call.workspace
+        if tenant is None and call.clearance == "internal":  # the operator's own token
+            return None
+        # The host may have chosen a folder for a session. One that was only a default holds other people's files.
+        if tenant is None or not Tenancy(tenant).has_named(session):
+            state = await self.runtime.store.state(session)
+            if "workspace" in state.get("named", ()) and os.path.isdir(state["workspace"]):
+                return None
+            if tenant is None:
+                is_elsewhere = state.get("workspace") not in (None, str(self.runtime.workspace))
+                return self.runtime.workspace if is_elsewhere else None
+        tokens = self.runtime.config.server.tokens
+        given = next((token.workspace for token in tokens if token.tenant == tenant and token.workspace), None)
+        try:
+            return given or tenant_folder(directory(call.workspace or self.runtime.workspace), tenant)
+        except ConfigError as error:
+            log.error("%s", error)
+            raise Refusal(500, "The server cannot make this tenant's folder. Its log has the cause.") from None
 
     async def session_filter(self, call: Call) -> str | None:
         """The stored id of the path's session, or None on a route for all sessions."""

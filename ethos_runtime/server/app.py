@@ -20,7 +20,7 @@ from .call import Call
 from .cors import allow_origins
 from .refusal import Refusal
 from .routes import ROUTES
-from .tenancy import Tenancy
+from .tenancy import Tenancy, tenant_folder
 from .tokens import Tokens
 
 log = logging.getLogger("ethos_runtime")
@@ -41,6 +41,10 @@ class Server:
         self._settings = settings = runtime.config.server
         self._host, self._port = host or settings.host, settings.port if port is None else port
         self._tokens = Tokens(settings.tokens)
+        for token in settings.tokens:  # a folder that cannot be used stops the server now, and not each turn
+            runtime.session(workspace=token.workspace)
+            if token.tenant is not None and token.workspace is None:
+                tenant_folder(runtime.workspace, token.tenant)
         self._bodies = Bodies(runtime.config)
         self.api = Api(runtime, approve)
         self.app = app = web.Application(middlewares=[self._guard], client_max_size=self._bodies.limit)
@@ -111,7 +115,7 @@ class Server:
         route = _ROUTES[request.match_info.route.name or ""]
         token = _NOBODY if route.public else self._token_of(request)
         with self._bodies.reader(request, token.tenant, takes_files=route.takes_files) as read_body:
-            call = Call(request, read_body, token.audience, Tenancy(token.tenant), token.workspace, token.approves)
+            call = Call(request, read_body, token.audience, Tenancy(token.tenant), token.workspace, token.may_approve)
             call.check_path()
             return await route.handle(self.api, call)
 

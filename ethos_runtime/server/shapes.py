@@ -16,7 +16,10 @@ Sender = Annotated[Name | None, Meta(description="Who wrote it, in the client's 
 SenderName = Annotated[Name | None, Meta(description="What the model is told that the sender is called.")]
 Tenant = Annotated[Name | None, Meta(description="Scopes memory. A session keeps its first tenant.")]
 Personality = Annotated[Name | None, Meta(description="The id of one that the operator offers.")]
-SteerableBy = Annotated[Literal["anyone", "sender"], Meta(description="Whose steers the turn takes.")]
+SteerableBy = Annotated[
+    Literal["anyone", "sender"] | None,
+    Meta(description="Whose steers it takes. By default its sender's, if it has one."),
+]
 Time = Annotated[datetime, Meta(tz=True)]
 Since = Annotated[Time | None, Meta(description="A time with its offset, such as 2026-01-31T00:00:00Z.")]
 Defer = Annotated[bool, Meta(description="Hold a call that needs approval and pause, rather than wait for an answer.")]
@@ -53,7 +56,8 @@ class Words(Strict):
 class MessageBody(Words):
     metadata: Metadata | None = None
     personality: Personality = None
-    steerable_by: SteerableBy = "anyone"
+    private: Annotated[bool | None, Meta(description="Whether only its sender reads the session. It is stored.")] = None
+    steerable_by: SteerableBy = None
     defer: Defer = False
     stream: Stream = True
 
@@ -61,7 +65,7 @@ class MessageBody(Words):
 class RetryBody(Strict):
     sender: Annotated[Name | None, Meta(description="If given, it must be the message's own.")] = None
     personality: Personality = None
-    steerable_by: SteerableBy = "anyone"
+    steerable_by: SteerableBy = None
     defer: Defer = False
     stream: Stream = True
 

@@ -5,15 +5,35 @@ be taken from under it. A bound token therefore names sessions in a space of its
 `tenant:acme:s`, and is shown to it as `s`.
 """
 
+import hashlib
+import re
+from pathlib import Path
 from urllib.parse import quote
 
 from attrs import evolve, frozen
 
+from ..errors import ConfigError
 from ..events import Event
 from ..runtime import Runtime
 from .refusal import Refusal
 
 _MAX_ID_CHARS = 512
+
+
+def tenant_folder(workspace: Path, tenant: str) -> Path:
+    """Make the tenant's own folder. No two names give the same one, even on a disk that ignores case."""
+    name = re.sub("[^a-z0-9_-]", "_", tenant.lower())[:64]
+    if name != tenant or not name:
+        name += "." + hashlib.sha256(tenant.encode()).hexdigest()[:32]
+    folder = workspace / "tenants" / name
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise ConfigError(
+            f"A tenant's folder {folder} cannot be made: {error.strerror}. "
+            "Give the server a workspace that it may write, with -w, or give the tenant's token one."
+        ) from None
+    return folder
 
 
 @frozen
@@ -46,6 +66,10 @@ class Tenancy:
                 400, f"With this token a session id has at most {_MAX_ID_CHARS - len(self._prefix)} characters."
             )
         return own
+
+    def has_named(self, stored_id: str) -> bool:
+        """Whether the session is in the tenant's own space of names."""
+        return stored_id.startswith(self._prefix)
 
     def name_of(self, stored_id: str) -> str:
         return stored_id.removeprefix(self._prefix)

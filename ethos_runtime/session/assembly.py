@@ -10,7 +10,8 @@ from ..config import Config
 from ..errors import ConfigError
 from ..eventlog.sinks import deliver
 from ..masking import Masker
-from ..personality.loader import Personalities
+from ..personality.loader import Personalities, PersonalityChoice
+from ..personality.model import Personality
 from ..plugin_host import PluginHost
 from ..providers import Provider
 from ..providers.models import Models
@@ -43,6 +44,8 @@ def make_services(
     config: Config,
     config_path: Path | None,
     model: str | Provider | None,
+    personality: PersonalityChoice | None,
+    personalities: Iterable[Personality],
     tools: Sequence[Tool],
     watchers: Iterable[AnyWatcher],
     middleware: Iterable[Middleware],
@@ -70,7 +73,7 @@ def make_services(
         queue=TurnQueue(config.sessions),
         cache=SessionCache(config.sessions),
         requests=RequestLog(store, enabled=config.sessions.record_requests),
-        personalities=Personalities(home, host.provided("ethos_personalities")),
+        personalities=Personalities(home, host.provided("ethos_personalities"), personalities, personality),
         dispatcher=dispatcher,
         middleware=MiddlewareChain([*host.provided("ethos_middleware"), *middleware], guard_seconds),
         sandbox=sandboxes,

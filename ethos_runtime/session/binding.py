@@ -8,32 +8,59 @@ from attrs import frozen
 
 from ..checks import check_name, check_path, check_session_id, wrong_type
 from ..errors import ConfigError
+from ..personality.loader import PersonalityChoice as PersonalityChoice
+from ..personality.loader import PersonalityRef
 from ..personality.model import Personality
 from ..tools.rules import Rules
-
-PersonalityChoice = Personality | str | os.PathLike[str]
 
 
 @frozen(kw_only=True)
 class SessionBinding:
-    """A session's id, with the personality, workspace and tenant that `runtime.session(...)` gave its turns."""
+    """A session's id, with what `runtime.session(...)` gave its turns. `ownership.py` adds what the session stores."""
 
     session: str
-    personality: PersonalityChoice
+    personality: PersonalityChoice | PersonalityRef
     workspace: Path
+    # Those of "personality" and "workspace" that the handle named. The others are the runtime's defaults.
+    named: frozenset[str] = frozenset()
     tenant: str | None = None
+    bot: str | None = None
+    private: bool | None = None
     # Narrows each turn's policy, for work that runs under stored rights or for another turn.
     ceiling: Rules | None = None
+    offers_tools: bool = True
     # A job's own zone, in the place of that of the settings.
     timezone: str | None = None
 
 
-def bind(id: str | None, personality: PersonalityChoice, workspace: Path, tenant: str | None = None) -> SessionBinding:
-    """With no id, that of a new session."""
+def bind(
+    defaults: tuple[PersonalityChoice, Path],
+    id: str | None,
+    *,
+    personality: PersonalityChoice | None = None,
+    workspace: str | os.PathLike[str] | None = None,
+    tenant: str | None = None,
+    bot: str | None = None,
+    private: bool | None = None,
+) -> SessionBinding:
+    """`defaults` are the runtime's personality and workspace. The rest are the arguments of `runtime.session`."""
     id = secrets.token_hex(6) if id is None else id
     check_session_id(id)
+    check_personality(personality)
     check_name("tenant", tenant)
-    return SessionBinding(session=id, personality=personality, workspace=workspace, tenant=tenant)
+    check_name("bot", bot)
+    if not isinstance(private, bool | None):
+        raise wrong_type("private", "True or False", private)
+    named = {"personality": personality or None, "workspace": workspace}
+    return SessionBinding(
+        session=id,
+        personality=personality or defaults[0],
+        workspace=defaults[1] if workspace is None else directory(workspace),
+        named=frozenset(name for name, value in named.items() if value is not None),
+        tenant=tenant,
+        bot=bot,
+        private=private,
+    )
 
 
 def check_personality(choice: object) -> None:

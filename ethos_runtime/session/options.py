@@ -20,7 +20,7 @@ class PlainOptions(TypedDict, total=False):
     deps: Any
     sender: str | None
     sender_name: str | None
-    steerable_by: Literal["anyone", "sender"]
+    steerable_by: Literal["anyone", "sender"] | None
     approve: Approver | None
     clarify: Clarifier | None
     attachments: Sequence[Attachment]

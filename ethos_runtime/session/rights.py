@@ -8,6 +8,7 @@ import msgspec
 from attrs import evolve, frozen
 
 from ..errors import ConfigError, EthosError
+from ..personality.loader import PersonalityRef
 from ..personality.model import Personality
 from ..tools import Policy
 from ..tools.rules import Rules
@@ -85,18 +86,18 @@ class Rights:
         )
 
     def find_personality(self, services: Services, binding: SessionBinding) -> Personality:
-        """The stored personality as it stands today. One that was made in code is known only to the binding."""
+        """The stored personality as it stands today. The handle may have brought one that was made in code."""
         personalities = services.personalities
+        refs = PersonalityRef(id=self.personality), PersonalityRef(id=self.personality, folder=self.personality_folder)
         try:
-            if (bound := personalities.get(binding.personality)).id == self.personality:
+            is_here = not isinstance(binding.personality, PersonalityRef) or personalities.has(binding.personality)
+            if is_here and (bound := personalities.get(binding.personality)).id == self.personality:
                 return bound
-            if self.personality in personalities.ids():
-                return personalities.get(self.personality)
-            if self.personality_folder and Path(self.personality_folder).is_dir():
-                return personalities.get(Path(self.personality_folder))
+            if found := next(filter(personalities.has, refs), None):
+                return personalities.get(found)
         except ConfigError as error:
             raise RightsRefused(f"The stored rights cannot be restored. {error}") from None
         raise RightsRefused(
             f"The stored rights are those of the personality {self.personality!r}, which this runtime does not have. "
-            "Install it, or pass it as runtime.session(id, personality=...)."
+            "Install it, or give it in Runtime(personalities=[...])."
         )

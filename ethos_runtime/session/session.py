@@ -28,6 +28,7 @@ from .kinds.resume import resume
 from .kinds.retry import retry as retry_last
 from .kinds.rewind import rewind
 from .options import PlainOptions, TurnOptions, checked, only
+from .ownership import SessionProfile, read_binding
 from .pauses.answers import Answers, check_answers
 from .turn.handle import Turn
 from .turn.services import Services
@@ -62,11 +63,11 @@ class Session:
         if resume is not None:
             if text is not None or retry:
                 raise ConfigError("A resume sends no message. Answer the pause first, and then ask.")
-            return self._turn(_resumption(resume, options.pop("turn", None), options), options, steerable=True)
+            return self._turn(_resumption(resume, options.pop("turn", None), options), options)
         if retry:
             if text is not None or any(only(options, retry="from_the_message").values()):
                 raise ConfigError("A retry sends the last message as it was. To change it, rewind and ask again.")
-            return self._turn(retry_last, options, steerable=True)
+            return self._turn(retry_last, options)
         return self._turn(partial(ask, self._checked(text), "person"), options, steerable=True)
 
     @overload
@@ -89,7 +90,7 @@ class Session:
 
         Answers that do not fit the pause raise ConfigError. With no pause left to answer, the turn fails.
         """
-        return await self._finished(_resumption(answers, turn, options), options, steerable=True)
+        return await self._finished(_resumption(answers, turn, options), options)
 
     def call(self, tool: str, args: object, **options: Unpack[TurnOptions]) -> Turn:
         """A turn that makes one call with no model. The call's result is in `turn.result.output`."""
@@ -137,8 +138,7 @@ class Session:
         """
         from .kinds.undo import latest_diff
 
-        check_loop(self._loop)
-        return await latest_diff(self._services, self._binding, None if path is None else os.fspath(path))
+        return await latest_diff(self._services, await self._read_binding(), None if path is None else os.fspath(path))
 
     async def undo(self) -> TurnResult:
         """Take back what `changes` shows, and tell the model. If that cannot be done whole, the turn fails."""
@@ -154,10 +154,20 @@ class Session:
             raise wrong_tenant(self.id)
         return await store.messages(self.id)
 
+    async def profile(self) -> SessionProfile:
+        """The personality, workspace and owner that a turn would have now. Raises ConfigError if one is not here."""
+        binding = await self._read_binding()
+        return SessionProfile(
+            personality=self._services.personalities.get(binding.personality),
+            workspace=binding.workspace,
+            tenant=binding.tenant,
+            bot=binding.bot,
+            private=binding.private,
+        )
+
     async def skills(self) -> list[Skill]:
         """The skills that a turn which started now would have, by name."""
-        check_loop(self._loop)
-        services, binding = self._services, self._binding
+        services, binding = self._services, await self._read_binding()
         policy = await services.policies.derive(services.personalities.get(binding.personality), binding.workspace)
         return list(await policy.skills.skills(policy, binding.tenant)) if policy.skills else []
 
@@ -184,9 +194,8 @@ class Session:
             wake: Start a model's turn whenever the script prints or fails.
             ctx: In a tool, its context. The job then has that turn's sender and rights.
         """
-        check_loop(self._loop)
         order = Order(text=text, script=script, at=at, cron=cron, timezone=timezone, wake=wake, sender=sender, ctx=ctx)
-        return await add_job(self._services, self._binding, order)
+        return await add_job(self._services, await self._read_binding(), order)
 
     # These three act at once, in whichever process runs the turn. Await one to learn whether a turn took it.
 
@@ -213,8 +222,12 @@ class Session:
             return self._signal("answer", call_id=call_id, answer=attrs.asdict(answer))
         return self._signal("answer", call_id=call_id, answer=answer if type(answer) is bool else self._checked(answer))
 
-    async def _finished(self, kind: Kind, options: Mapping[str, Any], *, steerable: bool = False) -> TurnResult:
-        async with self._turn(kind, options, steerable=steerable) as turn:
+    async def _read_binding(self) -> SessionBinding:
+        check_loop(self._loop)
+        return await read_binding(self._services.store, self._services.personalities, self._binding)
+
+    async def _finished(self, kind: Kind, options: Mapping[str, Any]) -> TurnResult:
+        async with self._turn(kind, options) as turn:
             result = await turn.wait()
         if isinstance(error := turn._running.error, Mistake):
             raise error
@@ -251,6 +264,11 @@ def _turn_id(given: object) -> str:
         raise wrong_type("turn_id", "the `turn` of a result, which is a string", given)
     check_name("turn id", given)
     return given
+
+
+def without_tools(session: Session) -> Session:
+    """For the server: a handle whose turns have no tools, which the session does not remember."""
+    return Session(session._services, attrs.evolve(session._binding, offers_tools=False), session._loop)
 
 
 def _resumption(answers: Answers, paused_turn: str | None, options: Mapping[str, Any]) -> Kind:

@@ -29,6 +29,10 @@ class StoreFull(StoreError):
     """The disk has no room for the write."""
 
 
+class WrongTenant(StoreError):
+    """The session belongs to another tenant."""
+
+
 class LeaseLost(StoreError):
     """Someone else holds the session now, so this holder may not write."""
 
@@ -249,6 +253,9 @@ class Store(Protocol):
 
     async def receive(self, lease: Lease) -> Signal:
         """Wait for the holder's next signal. Raises LeaseLost as soon as the lease is known to be gone."""
+
+    async def state(self, session: str) -> Mapping[str, Any]:
+        """The state that a lease would now have, for a reader that holds none."""
 
     async def turn_for_key(self, session: str, key: str) -> str | None: ...
 

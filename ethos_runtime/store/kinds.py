@@ -92,6 +92,13 @@ def kinds_with(**wanted: str) -> list[str]:
 class SessionState(TypedDict, total=False):
     """The small JSON object that a turn gets with its lease. Pruning leaves it until the session is removed."""
 
+    # Whose the session is, which `session/ownership.py` keeps. `personality` has the fields of a `PersonalityRef`.
+    personality: dict[str, Any]
+    workspace: str
+    # Those of the two that a handle named. The others were a runtime's defaults.
+    named: list[str]
+    bot: str
+    private: bool
     # The first two people who wrote, which is enough to know that the session is shared.
     senders: list[str]
     cost_usd: float
@@ -126,6 +133,11 @@ class StateLifetime:
 
 
 STATE: dict[str, StateLifetime] = {
+    "personality": StateLifetime(rewind="stays", erasure="stays"),
+    "workspace": StateLifetime(rewind="stays", erasure="stays"),
+    "named": StateLifetime(rewind="stays", erasure="stays"),
+    "bot": StateLifetime(rewind="stays", erasure="stays"),
+    "private": StateLifetime(rewind="stays", erasure="stays"),
     "senders": StateLifetime(rewind="stays", erasure="name_erased"),
     "cost_usd": StateLifetime(rewind="stays", erasure="stays"),
     "pause_due": StateLifetime(rewind="stays", erasure="stays"),

@@ -4,7 +4,7 @@ import json
 import re
 from datetime import UTC, datetime
 
-from .contract import LeaseLost, StoreError
+from .contract import LeaseLost, StoreError, WrongTenant
 from .records import StoredRecord
 
 # Chinese and Japanese put no spaces between words, so each of their characters counts as one.
@@ -47,7 +47,7 @@ def lease_lost(session: str) -> LeaseLost:
 
 def wrong_tenant(session: str) -> StoreError:
     """The error for a store to raise when one tenant asks for another's session."""
-    return StoreError(f"The session {session!r} belongs to another tenant. Use a different session id.")
+    return WrongTenant(f"The session {session!r} belongs to another tenant. Use a different session id.")
 
 
 def not_empty() -> StoreError:

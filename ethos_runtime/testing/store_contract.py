@@ -53,6 +53,11 @@ class StoreContract(RecordsContract, TurnsContract):
     def second_store(self) -> Store:
         return MemoryStore()
 
+    async def test_the_state_can_be_read_while_another_holds_the_lease(self, store: Store) -> None:
+        assert await store.state("s") == {}
+        await store.append(await store.acquire("s"), Batch(state={"workspace": "/a\0"}))
+        assert await store.state("s") == {"workspace": "/a\0"}
+
     async def test_what_is_appended_comes_back_unchanged(self, store: Store) -> None:
         odd, image = "nul \0 quote ' \U0001f600 \u2028 \\u0000", Image(data=bytes(range(256)), media_type="image/png")
         use = ToolUse(id="c", name="t", args={"z": 1.5, "a": [None, 2**70, odd]})

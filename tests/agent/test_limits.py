@@ -156,7 +156,7 @@ async def test_the_cache_counts_all_that_a_history_holds(open_runtime, chars):
         try:
             for number in range(60):
                 await runtime.session(str(number % 3)).ask(str(number).ljust(chars, "x"))
-            counted, before = cache._weight, held()
+            counted, before = cache._recent.currsize, held()
             cache.drop_views()
             assert 0.6 < (before - held()) / counted < 1.1
         finally:

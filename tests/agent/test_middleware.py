@@ -201,7 +201,7 @@ async def test_a_halt_on_a_steer_halts_its_turn(open_runtime, elsewhere):
     middleware = [having(on_message=on_message)]
     runtime = await open_runtime(model=ScriptedModel(call("pay", amount=1)), tools=[pay], middleware=middleware)
     sending = await open_runtime(middleware=middleware) if elsewhere else runtime
-    async with runtime.session("s").turn("go", sender="ada", approve=wait_for_answer) as turn:
+    async with runtime.session("s").turn("go", sender="ada", steerable_by="anyone", approve=wait_for_answer) as turn:
         await anext(event async for event in turn if event.type == "approval_request")
         await sending.session("s").steer("zanzibar", sender="bob")
         assert (await turn.wait()).status == "halted"

@@ -37,7 +37,7 @@ async def serving(answer):
         async with ChatServer(*[text_reply(answer)] * 100_000) as model:
             env = model.env | TOKENS | {"ETHOS_HOME": f"{folder}/home", "ETHOS_CONFIG": f"{folder}/ethos.toml"}
             async with (
-                serve_process(f"{folder}/work", "--sandbox", "embedded", env=env) as process,
+                serve_process(f"{folder}/work", "-p", "engineer", "--sandbox", "embedded", env=env) as process,
                 Client(process.url) as client,
             ):
                 yield client, process

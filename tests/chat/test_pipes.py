@@ -95,8 +95,10 @@ async def test_an_attached_file_is_saved_under_the_home_whatever_its_name_and_go
             return next(self.lines, None)
 
     runtime = await open_runtime(model=ScriptedModel(call("export"), "Here."), tools=[export])
-    unchosen = dict.fromkeys(["session", "personality", "model"])
-    await Conversation(runtime, Typed(), Details(), yes=False, **unchosen).run(expects_earlier=False)
+    unchosen = dict.fromkeys(["session", "model"])
+    await Conversation(runtime, Typed(), Details(), await runtime.session().profile(), yes=False, **unchosen).run(
+        expects_earlier=False
+    )
     [saved] = (home / "chat/files").glob("*/*/1-table.csv")
     assert saved.read_bytes() == b"1,2"
     assert f"Saved {saved}" in capsys.readouterr().err

@@ -68,7 +68,7 @@ async def test_a_job_is_erased_with_whoever_steered_the_turn_that_made_it(open_r
     model = ScriptedModel(steered, REMIND, "set", call("cron", action="create", text="Lunch.", in_minutes=5), "set")
     runtime = await open_runtime(model=model, toolset=["cron"], store=store)
     session = runtime.session("s")
-    await session.ask("remind me to call", sender="ann")
+    await session.ask("remind me to call", sender="ann", steerable_by="anyone")
     await session.ask("and of lunch", sender="ann")
     assert len(await runtime.schedules()) == 2
     await runtime.forget_sender("eve")

@@ -172,10 +172,10 @@ async def test_a_personality_can_only_tighten_the_operators_settings(open_runtim
     config = {"limits": {"max_tool_calls_per_turn": 20}, "safety": {"approval_mode": "manual", "deny_rules": ["a"]}}
     runtime = await open_runtime(config=config, sandbox="embedded")
     loose = await runtime.policy(Personality(id="p", max_tool_calls_per_turn=99, approval_mode="off", deny_rules=["b"]))
-    assert loose.max_tool_calls == 20
-    assert loose.approvals
-    assert loose.deny_rules == ("a", "b")
-    assert (await runtime.policy(Personality(id="p", max_tool_calls_per_turn=5))).max_tool_calls == 5
+    assert loose.rules.max_tool_calls == 20
+    assert loose.rules.approvals
+    assert loose.rules.deny_rules == ("a", "b")
+    assert (await runtime.policy(Personality(id="p", max_tool_calls_per_turn=5))).rules.max_tool_calls == 5
 
 
 async def test_the_bundled_personalities_are_whole_and_the_reviewer_only_reads(open_runtime):

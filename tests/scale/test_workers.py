@@ -21,7 +21,9 @@ async def test_a_turn_is_followed_steered_approved_and_cancelled_through_another
     (config := tmp_path / "ethos.toml").write_text(f'store = "{database}"\nsandbox = "embedded"')
     first, second = (calls_reply(("bash", {"command": f"touch {name}"})) for name in ("approved", "cancelled"))
     async with ChatServer(first, text_reply("Done."), second) as model, AsyncExitStack() as stack:
-        workers = [serve_process(workspace, "--config", config, env=model.env | TOKENS) for _ in range(2)]
+        workers = [
+            serve_process(workspace, "-p", "engineer", "--config", config, env=model.env | TOKENS) for _ in range(2)
+        ]
         workers = await asyncio.gather(*map(stack.enter_async_context, workers))
         near, far = [await stack.enter_async_context(Client(worker.url)) for worker in workers]
         followed = await stack.enter_async_context(far.stream("GET", "/v1/events?follow=true"))

@@ -23,7 +23,9 @@ async def test_a_job_made_in_the_chat_says_that_it_waits_and_the_server_fires_it
             assert "It will not fire here" in await screen.send("Remind me of the tea.")
         assert len(model.requests) == 2
 
-        async with serve_process(workspace, "--sandbox", "embedded", env=TOKENS | model.env) as server:
+        async with serve_process(
+            workspace, "-p", "engineer", "--sandbox", "embedded", env=TOKENS | model.env
+        ) as server:
             await eventually(lambda: len(model.requests) == 3)
             server.send_signal(signal.SIGTERM)
             assert await server.wait() == 0
@@ -37,7 +39,7 @@ async def test_a_second_signal_makes_the_server_cancel_a_running_job(open_runtim
 
     async with (
         ChatServer(calls_reply(("bash", {"command": "touch started; sleep 100"}))) as model,
-        serve_process(workspace, "--sandbox", "embedded", "--yes", env=TOKENS | model.env) as server,
+        serve_process(workspace, "-p", "engineer", "--sandbox", "embedded", "--yes", env=TOKENS | model.env) as server,
     ):
         await eventually((workspace / "started").exists)
         server.send_signal(signal.SIGTERM)

@@ -23,7 +23,7 @@ COMMAND = calls_reply(("bash", {"command": "env > seen.txt"}))
 async def test_sigterm_refuses_new_turns_and_lets_a_waiting_one_be_approved_and_finish(workspace, home):
     async with (
         ChatServer(COMMAND, text_reply("Done.")) as model,
-        serve_process(workspace, "--sandbox", "embedded", env=model.env) as process,
+        serve_process(workspace, "-p", "engineer", "--sandbox", "embedded", env=model.env) as process,
         Client(process.url, (home / "server-token").read_text().strip()) as client,
         client.stream("GET", "/v1/events?follow=true") as followed,
         client.message("s", "go") as events,
@@ -51,7 +51,7 @@ async def test_sigterm_refuses_new_turns_and_lets_a_waiting_one_be_approved_and_
 async def test_a_second_signal_cancels_the_turns_that_are_left(workspace, home):
     async with (
         ChatServer(COMMAND) as model,
-        serve_process(workspace, "--sandbox", "embedded", env=model.env | TOKENS) as process,
+        serve_process(workspace, "-p", "engineer", "--sandbox", "embedded", env=model.env | TOKENS) as process,
         Client(process.url) as client,
         client.message("s", "go") as events,
     ):
@@ -68,7 +68,10 @@ async def test_a_second_signal_cancels_the_turns_that_are_left(workspace, home):
 
 async def test_a_client_whose_server_is_killed_resumes_by_its_key_and_learns_that_the_turn_was_cut_off(workspace):
     async with ChatServer(COMMAND) as model:
-        starts = [serve_process(workspace, "--sandbox", "embedded", env=model.env | TOKENS) for _ in range(2)]
+        starts = [
+            serve_process(workspace, "-p", "engineer", "--sandbox", "embedded", env=model.env | TOKENS)
+            for _ in range(2)
+        ]
         async with starts[0] as doomed, starts[1] as spare, Client(doomed.url) as client, Client(spare.url) as other:
             async with client.message("s", "go", key="m1") as events:
                 seen = await until(events, "approval_request")

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.serving import path_of
 
-STRANGERS = [("acme", "globex"), ("acme", None), (None, "globex")]
+STRANGERS = [("acme", "globex"), (None, "globex")]
 
 
 @pytest.mark.parametrize(("owner", "stranger"), STRANGERS)

@@ -95,7 +95,7 @@ async def test_a_webhook_brings_a_deferred_result(serve, answer, told):
 
 async def test_a_token_that_may_not_approve_has_no_way_to(serve):
     refund, made = refunds()
-    tokens = [{"secret": TOKEN, "approves": False}, {"secret": USER_TOKEN, "audience": "user"}]
+    tokens = [{"secret": TOKEN, "approves": False}, {"secret": USER_TOKEN, "audience": "user", "approves": True}]
     client = await serve(call("refund", order=1), "Done.", tools=[refund], settings={"tokens": tokens})
     call_id = (await client.post("s", "messages", text="go", stream=False, defer=True))[1]["pending"][0]["call_id"]
 

@@ -45,7 +45,7 @@ async def test_a_job_that_is_refused_is_not_kept(serve):
 async def test_the_real_command_fires_a_job_whose_approval_waits_in_the_store(workspace):
     async with (
         ChatServer(calls_reply(("bash", {"command": "touch done"})), text_reply("Done.")) as model,
-        serve_process(workspace, "--sandbox", "embedded", env=model.env | TOKENS) as process,
+        serve_process(workspace, "-p", "engineer", "--sandbox", "embedded", env=model.env | TOKENS) as process,
         Client(process.url) as client,
     ):
         _, job = await client.post("s", "schedules", text="Touch it.", at=datetime.now(UTC).isoformat())

@@ -17,7 +17,13 @@ from tests.support.machine import eventually
 from tests.support.serving import TOKEN, Client, path_of, serve_process, until
 
 ACME, GLOBEX = "acme-token-0123456789", "globex-token-0123456789"
-BOUND = {"tokens": [{"secret": TOKEN}, {"secret": ACME, "tenant": "acme"}, {"secret": GLOBEX, "tenant": "globex"}]}
+BOUND = {
+    "tokens": [
+        {"secret": TOKEN},
+        {"secret": ACME, "tenant": "acme", "approves": True},
+        {"secret": GLOBEX, "tenant": "globex", "approves": True},
+    ]
+}
 SECRET = "the-merger-is-on"
 
 

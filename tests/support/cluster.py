@@ -96,7 +96,7 @@ async def open_cluster(folder, postgres, nats, *, workers, settings=""):
                 "OPENAI_BASE_URL": f"http://127.0.0.1:{runner.addresses[0][1]}/{number}",
                 "OPENAI_API_KEY": "loopback-key-0123",
             }
-            return stack.enter_async_context(serve_process(folder / "work", env=env))
+            return stack.enter_async_context(serve_process(folder / "work", "-p", "engineer", env=env))
 
         cluster.workers = await asyncio.gather(*map(start, range(workers)))
         cluster.clients = [await stack.enter_async_context(Client(worker.url)) for worker in cluster.workers]

@@ -8,7 +8,7 @@ import click
 
 from ...runtime import Runtime
 from ..bookmarks import Bookmarks
-from ..options import options
+from ..options import options, typed_option
 from ..signals import on_stop
 from .conversation import Conversation
 from .details import Details
@@ -41,8 +41,9 @@ async def command(
         if resume and (earlier := await bookmarks.latest()):
             session, personality, model = earlier.session, personality or earlier.personality, model or earlier.model
         # A setup problem is exit status 2, and is told before anyone has typed a message.
-        runtime.model(personality, model=model)
-        await runtime.policy(personality)
+        profile = await runtime.session(session, personality=personality, workspace=typed_option("workspace")).profile()
+        runtime.model(profile.personality, model=model)
+        await runtime.policy(profile.personality)
         screen: Screen
         if interactive := sys.stdin.isatty() and sys.stdout.isatty() and os.environ.get("TERM") != "dumb":
             from .terminal import Terminal
@@ -50,7 +51,8 @@ async def command(
             screen = Terminal(await bookmarks.messages())
         else:
             screen = Plain()
-        chat = Conversation(runtime, screen, details, session=session, personality=personality, model=model, yes=yes)
+        chat = Conversation(runtime, screen, details, profile, session=session, model=model, yes=yes)
+        chat.chosen_personality, chat.chosen_workspace = personality, typed_option("workspace")
         chat.progress.verbose = verbose
         running = asyncio.create_task(chat.run(expects_earlier=resume))
         # Dying at once would leave the terminal with no echo and no cursor.

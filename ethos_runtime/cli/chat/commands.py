@@ -66,7 +66,7 @@ async def message_for_skill(chat: Conversation, text: str) -> str | None:
 async def offer_completions(chat: Conversation) -> None:
     config = chat.runtime.config
     models = {
-        chat.runtime.model(chat.personality, model=chat.model),
+        chat.runtime.model(chat.profile.personality, model=chat.model),
         config.model,
         *config.fallback_models,
         *config.models,
@@ -77,7 +77,7 @@ async def offer_completions(chat: Conversation) -> None:
     }
     skills = {name: (description, ()) for name, description in await _skill_rows(chat)}
     own = {name: (command.description, choices.get(name, ())) for name, command in _COMMANDS.items()}
-    chat.screen.offer(own | skills, str(chat.runtime.workspace))
+    chat.screen.offer(own | skills, str(chat.profile.workspace))
 
 
 async def _skill_rows(chat: Conversation) -> list[tuple[str, str]]:
@@ -91,7 +91,14 @@ async def _help(chat: Conversation, _: str) -> None:
 
 
 async def _new(chat: Conversation, _: str) -> None:
-    earlier, chat.session_id = chat.session_id, chat.runtime.session().id
+    """It keeps the personality and the workspace, which the earlier session may have brought along."""
+    earlier, was = chat.session_id, chat.profile
+    chat.session_id = chat.runtime.session().id
+    fresh = await chat.session.profile()
+    if fresh.personality != was.personality:
+        chat.chosen_personality = str(was.personality.directory or was.personality.id)
+    if fresh.workspace != was.workspace:
+        chat.chosen_workspace = str(was.workspace)
     chat.screen.tell(f"New session {chat.session_id}. `ethos chat -s {earlier}` goes back to the last one.")
 
 
@@ -99,12 +106,13 @@ async def _personality(chat: Conversation, name: str) -> None:
     if name:
         chat.runtime.model(name, model=chat.model)
         await chat.runtime.policy(name)
-        chat.personality = name
+        chat.chosen_personality = name
+        chat.profile = await chat.session.profile()
         chat.keep_place()
         await offer_completions(chat)
         chat.screen.tell(chat.title)
         return
-    current, rows = chat.runtime.personality(chat.personality), []
+    current, rows = chat.profile.personality, []
     for known in dict.fromkeys([*chat.runtime.personalities(), current.id]):
         try:
             description = (current if known == current.id else chat.runtime.personality(known)).description
@@ -116,7 +124,7 @@ async def _personality(chat: Conversation, name: str) -> None:
 
 async def _model(chat: Conversation, name: str) -> None:
     if name:
-        chat.model = chat.runtime.model(chat.personality, model=name)
+        chat.model = chat.runtime.model(chat.profile.personality, model=name)
         chat.keep_place()
     chat.screen.tell(chat.title)
 
@@ -151,8 +159,8 @@ async def _compact(chat: Conversation, _: str) -> None:
 async def _attach(chat: Conversation, path: str) -> None:
     if not path:
         raise ConfigError("Name the file: /attach PATH.")
-    runtime = chat.runtime
-    file = read_attachment(runtime.workspace / Path(path).expanduser(), runtime.config.sessions.max_attachments_mb)
+    most_mb = chat.runtime.config.sessions.max_attachments_mb
+    file = read_attachment(chat.profile.workspace / Path(path).expanduser(), most_mb)
     chat.attached.append(file)
     chat.screen.tell(f"{file.name} will go with your next message.")
 

@@ -13,6 +13,7 @@ from ...errors import EthosError
 from ...events import ToolEnd, TurnEnd, TurnStart
 from ...runtime import Runtime
 from ...session.options import TurnOptions
+from ...session.ownership import SessionProfile
 from ...session.session import Session
 from ...session.turn.handle import Turn
 from ...store.saved_files import folder_of
@@ -21,7 +22,7 @@ from ...tools import Approval, Attachment
 from ...tools.held_calls import Pending
 from ...tools.turn_result import TurnResult
 from ..bookmarks import Bookmarks
-from ..phrases import count, one_line
+from ..phrases import count, one_line, works_elsewhere
 from ..progress import Progress, approver
 from . import commands
 from .details import Details
@@ -36,14 +37,17 @@ class Conversation:
         runtime: Runtime,
         screen: Screen,
         details: Details,
+        profile: SessionProfile,
         *,
         session: str | None,
-        personality: str | None,
         model: str | None,
         yes: bool,
     ) -> None:
         self.runtime, self.screen, self.progress = runtime, screen, Progress()
-        self.session_id, self.personality, self.model = runtime.session(session).id, personality, model
+        self.session_id, self.model, self.profile = runtime.session(session).id, model, profile
+        # What the user has named, in the place of what the session has stored.
+        self.chosen_personality: str | None = None
+        self.chosen_workspace: str | None = None
         self.had_failure = self.leaving = self._is_following = False
         self._details = details
         # The files that go with the next message.
@@ -54,16 +58,20 @@ class Conversation:
 
     @property
     def session(self) -> Session:
-        return self.runtime.session(self.session_id, personality=self.personality)
+        return self.runtime.session(
+            self.session_id, personality=self.chosen_personality, workspace=self.chosen_workspace
+        )
 
     @property
     def title(self) -> str:
-        model = self.runtime.model(self.personality, model=self.model)
-        return f"{self.runtime.personality(self.personality).id} · {model} · session {self.session_id}"
+        model = self.runtime.model(self.profile.personality, model=self.model)
+        return f"{self.profile.personality.id} · {model} · session {self.session_id}"
 
     async def run(self, *, expects_earlier: bool) -> None:
         await commands.offer_completions(self)
         self.screen.greet(self.title)
+        if self.profile.workspace != self.runtime.workspace:
+            self.screen.tell(works_elsewhere(self.profile.workspace))
         if not await self._recall() and expects_earlier:
             self.screen.tell("There is no earlier chat in this workspace, so this is a new one.")
         if held := await self._held_calls():
@@ -84,7 +92,7 @@ class Conversation:
         self.screen.tell(reason, problem=True)
 
     def keep_place(self) -> None:
-        Bookmarks(self.runtime).keep(self.session_id, self.personality, self.model)
+        Bookmarks(self.runtime).keep(self.session_id, self.chosen_personality, self.model)
 
     async def attend(
         self, work: Coroutine[Any, Any, TurnResult], cancel: Callable[[], object] | None = None
@@ -142,13 +150,12 @@ class Conversation:
         """Answer the session's oldest pause. Nothing runs until every question about it has been asked."""
         if not (held := await self._held_calls()):
             raise EthosError("This session has no paused turn.")
-        turn, tenant = held[0].turn, held[0].tenant
+        turn = held[0].turn
         answers = await self._unless_cancelled(self._answers_to([call for call in held if call.turn == turn]), None)
         if answers is None:
             self._tell_cancelled()
             return
-        session = self.runtime.session(self.session_id, personality=self.personality, tenant=tenant)
-        await self._follow(session.turn(resume=answers, turn=turn, **self._turn_options))
+        await self._follow(self.session.turn(resume=answers, turn=turn, **self._turn_options))
 
     async def _held_calls(self) -> list[Pending]:
         return await self.runtime.pending(session=self.session_id)

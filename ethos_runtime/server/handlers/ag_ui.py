@@ -28,7 +28,7 @@ async def run(api: Api, call: Call) -> web.StreamResponse:
     from ..ag_ui.inputs import plan_turn
 
     query, (given, messages) = call.query(shapes.RunQuery), _read(await call.json_object())
-    session = await api.session(call, given.thread_id, personality=query.personality)
+    session, tenant = await api.session_for_turn(call, given.thread_id, personality=query.personality)
     options = TurnOptions(sender=query.sender, approve=api.approver(deferring=True))
     with api.streams.place():
         api.turns.check_room()  # before the history is touched
@@ -38,7 +38,7 @@ async def run(api: Api, call: Call) -> web.StreamResponse:
             return await api.streams.send(call.request, refused(given, error), _frame)
         if planned.approves:
             call.check_approves()
-        await api.start(planned.turn, session, call.tenancy.tenant)
+        await api.start(planned.turn, session, tenant)
         try:
             return await api.streams.send(call.request, Encoder(api.runtime.store, given, planned).events(), _frame)
         finally:

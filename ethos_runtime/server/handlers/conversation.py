@@ -25,7 +25,9 @@ async def post_message(api: Api, call: Call) -> web.StreamResponse:
     message = await call.body(shapes.MessageBody)
     if not (message.text.strip() or message.attachments):
         raise Refusal(400, "The message is empty. Give it text or an attachment.")
-    session = await api.session(call, personality=message.personality, tenant=message.tenant)
+    session, tenant = await api.session_for_turn(
+        call, personality=message.personality, tenant=message.tenant, private=message.private
+    )
     options = turn_options(api, call, deferring=message.defer) | TurnOptions(
         sender=message.sender,
         sender_name=message.sender_name,
@@ -34,7 +36,7 @@ async def post_message(api: Api, call: Call) -> web.StreamResponse:
         attachments=_attachments(message.attachments),
     )
     turn = session.turn(message.text, **options)
-    return await deliver(api, call, session, call.tenancy.choose(message.tenant), turn, stream=message.stream)
+    return await deliver(api, call, session, tenant, turn, stream=message.stream)
 
 
 async def add(api: Api, call: Call) -> web.Response:
@@ -73,7 +75,7 @@ async def annotate(api: Api, call: Call) -> web.Response:
 async def retry(api: Api, call: Call) -> web.StreamResponse:
     """Run the last message again. The turn's events are streamed, and it goes on if the client leaves."""
     body, tenant = await call.body(shapes.RetryBody), await api.tenant_of(call)
-    session = await api.session(call, personality=body.personality, tenant=tenant)
+    session, _ = await api.session_for_turn(call, personality=body.personality, tenant=tenant)
     options = turn_options(api, call, deferring=body.defer) | TurnOptions(
         sender=body.sender, steerable_by=body.steerable_by
     )

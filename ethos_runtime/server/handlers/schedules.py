@@ -4,8 +4,7 @@ import msgspec
 from aiohttp import web
 
 from ...session.jobs.job import Job
-from ...store import StoreError
-from ...store.rules import wrong_tenant
+from ...store.contract import WrongTenant
 from .. import shapes
 from ..api import Api
 from ..call import Call, respond, respond_with_list
@@ -17,7 +16,8 @@ async def add_job(api: Api, call: Call) -> web.Response:
     body = await call.body(shapes.JobBody)
     if body.script is not None:  # it calls tools with no model, and so no instructions, in between
         call.require("internal", "A script")
-    session = await api.session(call, personality=body.personality, tenant=await api.tenant_of(call, body.tenant))
+    tenant = await api.tenant_of(call, body.tenant)
+    session, _ = await api.session_for_turn(call, personality=body.personality, tenant=tenant)
     try:
         job = await session.schedule(
             body.text,
@@ -28,9 +28,7 @@ async def add_job(api: Api, call: Call) -> web.Response:
             wake=body.wake,
             sender=body.sender,
         )
-    except StoreError as error:
-        if error.args != wrong_tenant(session.id).args:
-            raise
+    except WrongTenant as error:
         raise Refusal(400, str(error)) from None  # a session that has only jobs, or was deleted, still has its tenant
     return respond(_shown(api, call, job))
 

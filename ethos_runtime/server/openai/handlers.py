@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from ...runtime import Runtime
 from ...session.options import TurnOptions
-from ...session.session import Session
+from ...session.session import Session, without_tools
 from ..api import Api
 from ..call import Call, convert, respond
 from ..chats import ChatEntry, Importer, check_instructions
@@ -74,7 +74,7 @@ async def _run(
     whole: Callable[[Answering], Awaitable[Struct]],
     frames: Callable[[Answering], AsyncGenerator[bytes]],
 ) -> web.StreamResponse:
-    name, session = await _session_for(api, call, request, prompt)
+    name, session, tenant = await _session_for(api, call, request, prompt)
     importer = Importer(session, api.runtime.config.sessions, request.user or None)
     last = await asyncio.to_thread(prompt.last.as_newest, importer.limits)
     options = TurnOptions(
@@ -95,7 +95,7 @@ async def _run(
         headers = {shapes.SESSION_HEADER: name}
         if ignored := ignored + importer.left_out:
             headers[_IGNORED_HEADER] = quote(",".join(ignored)[:1000], safe=",[]", errors="replace")[:1000]
-        ended = await api.start(turn, session, call.tenancy.tenant)
+        ended = await api.start(turn, session, tenant)
         answering = Answering(turn=turn, ended=ended, session=name, model=request.model, wants_json=prompt.wants_json)
         try:
             if request.stream:
@@ -117,8 +117,10 @@ def _personality_of(api: Api, model: str) -> str:
     return models[model]
 
 
-async def _session_for(api: Api, call: Call, request: shapes.TurnRequest, prompt: ChatPrompt) -> tuple[str, Session]:
-    """The caller's name for the session, and the session.
+async def _session_for(
+    api: Api, call: Call, request: shapes.TurnRequest, prompt: ChatPrompt
+) -> tuple[str, Session, str | None]:
+    """The caller's name for the session, the session, and its tenant.
 
     With its tools, an agent that is asked for a title might do again what the quoted chat asks for. Nor is such a
     request a part of the chat, though a client may send it with the chat's headers.
@@ -127,13 +129,8 @@ async def _session_for(api: Api, call: Call, request: shapes.TurnRequest, prompt
     is_aside = id != request.model or prompt.is_housekeeping
     if name is None or is_aside:
         name = f"openai:{secrets.token_hex(12)}"
-    session = await api.session(call, name, personality=id)
-    if is_aside or request.tool_choice == "none":
-        toolless = evolve(api.runtime.personality(api.personalities[id]), toolset=(), plugins=(), mcp_servers=())
-        session = api.runtime.session(
-            session.id, personality=toolless, workspace=call.workspace, tenant=call.tenancy.tenant
-        )
-    return name, session
+    session, tenant = await api.session_for_turn(call, name, personality=id)
+    return name, without_tools(session) if is_aside or request.tool_choice == "none" else session, tenant
 
 
 def _instructions(prompt: ChatPrompt, importer: Importer) -> str | None:

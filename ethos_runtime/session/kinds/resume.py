@@ -6,7 +6,6 @@ from typing import cast
 from ...agent.history import History
 from ...errors import EthosError
 from ...providers import Message, Text
-from ...store.rules import wrong_tenant
 from ...tools.held_calls import defer
 from ..options import TurnOptions
 from ..pauses.answers import Answers, choose_pause, match
@@ -65,8 +64,6 @@ async def resume(answers: Answers, paused_turn: str | None, turn: RunningTurn) -
 async def _find(turn: RunningTurn, answers: Answers, paused_turn: str | None) -> Pause | None:
     binding = turn.binding
     pauses = await read_pauses(turn.services.store, session=binding.session, tenant=binding.tenant)
-    if any(pause.rights.tenant != binding.tenant for pause in pauses):
-        raise wrong_tenant(binding.session)
     return choose_pause(pauses, answers, paused_turn)
 
 

@@ -30,12 +30,13 @@ class _LastAsked:
 async def retry(turn: RunningTurn) -> None:
     """The earlier turn goes only once this one is ready to run. Messages that were added since then stay."""
     await take_session(turn)
-    turn.open_log(steerable=True)
+    turn.open_log()
     last = await _find_last_asked(turn)
     await _check_may_repeat(turn, last)
     message = last.message
     files = await attachments_of(turn.services.store, turn.binding.session, message)
     turn.go_on_with(turn.options | {"sender": message.sender, "sender_name": message.sender_name, "attachments": files})
+    turn.inbox.takes_steers = True
     received = await receive(turn, message.text, message.origin, again=True)
     async with working(turn, asks_model=True) as scope:
         await take_out(turn, last.turns, last.tail, last.start.seq or 0)

@@ -102,7 +102,7 @@ async def receive(turn: RunningTurn, text: str, origin: Origin = "person", *, ag
 
 def start_writing(turn: RunningTurn) -> None:
     """In the place of `working`, for a turn that runs no tool and asks no model, and so needs no policy."""
-    turn.start_work(turn.services.personalities.get(turn.binding.personality).id, None)
+    turn.start_work(turn.services.personalities.ref(turn.binding.personality).id, None)
     _keep_key(turn)
 
 
@@ -110,6 +110,8 @@ def start_writing(turn: RunningTurn) -> None:
 async def working(turn: RunningTurn, *, asks_model: bool = False) -> AsyncIterator[Scope]:
     """Log the turn's start, and give the scope of its calls. Raises Paused if the block ends with calls held."""
     personality = turn.services.personalities.get(turn.binding.personality)
+    if not turn.binding.offers_tools:
+        personality = evolve(personality, toolset=(), plugins=(), mcp_servers=())
     model = turn.services.choose_model(personality, turn.options.get("model")) if asks_model else None
     turn.start_work(personality.id, model)
     scope = with_setting(turn, await _open_scope(turn, personality))

@@ -10,7 +10,7 @@ from ...agent.requests import AlreadyStored
 from ...eventlog.journal import Journal
 from ...providers import Message
 from ...store import Lease, StoreError
-from ...store.contract import rewound_turns
+from ...store.contract import WrongTenant, rewound_turns
 from ..binding import SessionBinding
 from .cache import CachedSession
 from .queue import Place
@@ -27,6 +27,8 @@ class SessionHold:
     def __init__(self, services: Services, binding: SessionBinding, place: Place, parent: str | None) -> None:
         self._services, self._binding, self.place, self._parent = services, binding, place, parent
         self._earlier_cancels = services.queue.cancels_under_way(binding.session)
+        # Once it is held, the session's own, which the handle may have left out.
+        self.tenant = binding.tenant
         self._lease: Lease | None = None
         self.cached = CachedSession()
         self.history: History | None = None
@@ -45,7 +47,14 @@ class SessionHold:
     async def take_lease(self) -> None:
         """Wait for other processes. If one has had the session since we did, end any turn that it left open."""
         store, session = self._services.store, self._binding.session
-        lease = self._lease = await store.acquire(session, tenant=self._binding.tenant, parent=self._parent)
+        try:
+            lease = await store.acquire(session, tenant=self.tenant, parent=self._parent)
+        except WrongTenant:
+            if self.tenant is not None or not (found := await store.sessions(id=session)):
+                raise
+            self.tenant = found[0].tenant
+            lease = await store.acquire(session, tenant=self.tenant, parent=self._parent)
+        self._lease = lease
         self.place.leased.set_result(None)
         self.cached = self._services.cache.take(session)
         if self.cached.token != lease.token - 1:

@@ -19,6 +19,7 @@ from __future__ import annotations
 import asyncio
 import secrets
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from copy import deepcopy
 from enum import Enum, auto
 from typing import TypedDict, Unpack
@@ -28,6 +29,7 @@ from attrs import evolve, frozen
 from ...agent.client import ModelClient
 from ...agent.requests.setting import Setting
 from ...agent.spending import Spending
+from ...errors import ConfigError
 from ...eventlog.journal import Journal
 from ...events import TurnStart
 from ...masking import Masker
@@ -42,6 +44,7 @@ from ..attachments import StoredFiles
 from ..binding import SessionBinding
 from ..kept_changes import settle_changes
 from ..options import TurnOptions
+from ..ownership import completed, remember_owner, with_personality
 from .end import Cancelled, Repeated, ended_by, record_end
 from .hold import SessionHold
 from .inbox import Inbox
@@ -153,7 +156,7 @@ class RunningTurn:
         self.hold = SessionHold(self.services, self.binding, place, parent_session)
         # With a key it may turn out that there is nothing to run, and then a steer would never be seen.
         self.inbox.takes_steers = steerable and not self.options.get("key")
-        self.inbox.sender_only = self.options.get("steerable_by") == "sender"
+        self.inbox.sender_only = _is_sender_only(self.options)
         working = self.inbox.work = asyncio.create_task(self._run(kind))
         self.task = place.task = asyncio.create_task(self._see_out(working))
         return self
@@ -164,6 +167,13 @@ class RunningTurn:
         await self.hold.take_lock()
         self._enter(Phase.LEASING)
         await self.hold.take_lease()
+        hold, services = self.hold, self.services
+        if hold.tenant != self.binding.tenant:
+            self.binding = evolve(self.binding, tenant=hold.tenant)
+            self.inbox.context, self.journal.tenant = evolve(self.context, tenant=hold.tenant), hold.tenant
+        if hold.lease.last_seq and not self.binding.ceiling:  # one with a ceiling has brought its own rights
+            state = await with_personality(services.store, self.binding.session, hold.lease.state)
+            self.binding = completed(self.binding, state, services.personalities)
 
     def open_log(self, *, steerable: bool = False) -> None:
         self._enter(Phase.PREPARING)
@@ -172,10 +182,10 @@ class RunningTurn:
         self.inbox.listen(self.services.store, self.hold.lease)
 
     def go_on_with(self, options: TurnOptions, binding: SessionBinding | None = None) -> None:
-        """For a resume or a retry, which learns from the store whose turn it is."""
+        """For a resume or a retry, which learns from the store whose turn it is, and takes no steer until then."""
         self.options, self.binding = options, binding or self.binding
         self.inbox.context = evolve(self.context, sender=options.get("sender"))
-        self.inbox.sender_only = options.get("steerable_by") == "sender"
+        self.inbox.sender_only = _is_sender_only(options)
 
     def opens_with(self, **facts: Unpack[Opening]) -> None:
         """Give only what may be logged: `turn_start` has it even if the turn fails before its work."""
@@ -193,6 +203,9 @@ class RunningTurn:
             metadata=map_strings(self.options.get("metadata") or {}, self.masker.mask_event),
             **self._opening,
         )
+        # Even a turn that was refused says whose the session is, but not one whose personality cannot be found.
+        with suppress(ConfigError):
+            remember_owner(self.binding, self.journal, self.services.personalities)
         self.inbox.start_logging(self.context.sender)
 
     def give(self, text: str, output: object = None) -> None:
@@ -257,6 +270,11 @@ class RunningTurn:
             else:
                 self.journal.add(message)
                 self.hold.cached.view = None
+
+
+def _is_sender_only(options: TurnOptions) -> bool:
+    """A steer runs with the turn's `deps` and approver, so by default nobody is lent a sender's."""
+    return options.get("steerable_by", "anyone" if options.get("sender") is None else "sender") == "sender"
 
 
 def _masker_for(model: object, shared: Masker) -> Masker:

@@ -167,6 +167,11 @@ def has_events_after(db: Connection, position: int) -> bool:
     return db.execute("SELECT 1 FROM events WHERE id > ?", [position]).fetchone() is not None
 
 
+def state(db: Connection, session: str) -> dict[str, Any]:
+    row = db.execute("SELECT state FROM sessions WHERE id = ?", [session]).fetchone()
+    return json.loads(row[0]) if row else {}
+
+
 def turn_for_key(db: Connection, session: str, key: str) -> str | None:
     row = db.execute("SELECT turn FROM keys WHERE session = ? AND key = ?", [session, key]).fetchone()
     return row[0] if row else None

@@ -169,6 +169,9 @@ class SqliteStore:
             raise lease_lost(lease.session)
         return signal
 
+    async def state(self, session: str) -> dict[str, Any]:
+        return await self._reader.run(rows.state, session)
+
     async def turn_for_key(self, session: str, key: str) -> str | None:
         return await self._reader.run(rows.turn_for_key, session, key)
 

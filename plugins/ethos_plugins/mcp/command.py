@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ethos_runtime import ConfigError, EthosError, Runtime
-from ethos_runtime.commands import note, options, say, say_json, with_runtime
+from ethos_runtime.commands import chosen_session, note, options, say, say_json, with_runtime
 from ethos_runtime.config import find_home, load_config
 
 from .client.source import ServerTools
@@ -57,13 +57,24 @@ async def serve(
     home = find_home(None)
     tokens = provide_tokens(load_config(arguments["config"], home)[0], home) if http else []
     async with Runtime(**arguments) as runtime:
-        tools = ToolServer(runtime, session=None if session is None else runtime.session(session).id, approve_all=yes)
+        if session is not None:
+            await _check_session(runtime, session)
+        tools = ToolServer(runtime, session=session, approve_all=yes)
         if http:
             await runtime.policy()  # a setup problem stops the server now, rather than failing every call
             port = 8766 if port is None else port
             await serve_http(tools, host=host or "127.0.0.1", port=port, names=names, tokens=tokens)
         else:
             await serve_stdio(tools)
+
+
+async def _check_session(runtime: Runtime, session: str) -> None:
+    """The client is offered the tools of the runtime's personality, so the session must not be another's."""
+    own = await chosen_session(runtime, session).profile()
+    if (own.personality, own.workspace) != (runtime.personality(), runtime.workspace):
+        raise ConfigError(
+            f"The session {session} runs as {own.personality.id} in {own.workspace}. Say with -p and -w what to serve."
+        )
 
 
 @command.command("list")

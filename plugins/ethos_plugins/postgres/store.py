@@ -1,5 +1,6 @@
 """The store contract on PostgreSQL."""
 
+import json
 import uuid
 from collections.abc import AsyncIterable, AsyncIterator, Collection
 from contextlib import asynccontextmanager
@@ -167,6 +168,10 @@ class PostgresStore:
         if head > position and not await self._fetch("SELECT FROM ethos.events WHERE position > $1 LIMIT 1", position):
             position = head  # all that was past the cursor has been pruned
         await self._listener.wait_past(position)
+
+    async def state(self, session: str) -> dict[str, Any]:
+        found = await self._fetch("SELECT state FROM ethos.sessions WHERE id = $1", session)
+        return json.loads(found[0]["state"]) if found else {}
 
     async def turn_for_key(self, session: str, key: str) -> str | None:
         query = f"SELECT turn FROM ethos.keys WHERE session = {_NUMBER} AND digest = $2"

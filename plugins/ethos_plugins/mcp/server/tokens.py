@@ -26,7 +26,7 @@ def provide_tokens(config: Config, home: Path) -> list[str]:
     widest = [
         one.secret
         for one in config.server.tokens
-        if one.audience == "internal" and one.approves and one.tenant is None and one.workspace is None
+        if one.audience == "internal" and one.may_approve and one.tenant is None and one.workspace is None
     ]
     if not widest:
         raise ConfigError(

@@ -77,7 +77,8 @@ class ToolServer:
 
     async def _run_turn(self, session: str, name: str, args: dict[str, Any], ask: Ask | None) -> types.CallToolResult:
         person = Person(ask)
-        async with self._runtime.session(session).call(
+        runtime = self._runtime
+        async with runtime.session(session, personality=runtime.personality(), workspace=runtime.workspace).call(
             name,
             args,
             approve=(lambda *_: Approval(True, by="--yes")) if self._approve_all else person.approve,
