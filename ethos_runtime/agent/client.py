@@ -16,12 +16,13 @@ from ..providers.settings import RetrySettings
 from ..text import clip
 from ..tools.scope import Scope
 from ..tools.watchers import Watchers
+from .cut_prompts import why_cut
 from .history import History
 from .model_view import for_other_model, without_images, without_pdfs
 from .reply import Reply
 from .requests import RequestRecorder
 from .spending import Spending
-from .stream import Timing, notice_a_cut_prompt, stream_into
+from .stream import Timing, stream_into
 
 # Another model may help with these, even when the service says that trying it again will not.
 _OUTAGES = ("quota", "rate_limit", "server")
@@ -177,8 +178,12 @@ class ModelClient:
                 self._count(reply, timing, step)
             raise
         self._count(reply, timing, step)
-        known_size = history.view.size if history and not self.scope.middleware.has("on_request") else None
-        notice_a_cut_prompt(request, reply, self.journal, known_size)
+        if why := why_cut(request, reply, self.journal, None if self.scope.middleware.has("on_request") else history):
+            self._failed_step, self._shown = step, False
+            if reply.shown:
+                message = "The server cut the prompt, so that answer is withdrawn."
+                self.journal.emit(Notice, kind="retry", message=message, step=step, model=model.id)
+            raise ProviderError("overflow", message=why)
         return reply
 
     def _announce(self, kind: str, message: str, error: ProviderError, **next_try: Any) -> None:

@@ -1,7 +1,8 @@
 """What every request of a turn holds besides its messages."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from attrs import frozen
 
@@ -12,6 +13,7 @@ from ..tools import ContextContributor, Tool, ToolContext
 from ..tools.scope import Scope
 
 _CONTEXT_TIMEOUT_SECONDS = 10
+_BOUNDS = ("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems")
 
 
 @frozen(kw_only=True)
@@ -33,7 +35,10 @@ async def build_prompt(
     contributed = [await _contribution(contributor, "context", scope) for contributor in contributors]
     instructions = scope.masker.mask("\n\n".join(filter(None, [instructions, *stable])))
     context = scope.masker.mask("\n\n".join(filter(None, [*contributed, *extras])))
-    described = _specs_and_sizes(tool for tool in scope.policy.tools.values() if tool.advertised)
+    listed, ours = list(filter(scope.policy.is_listed, scope.policy.tools.values())), scope.policy.builtin_tools
+    lean = iter(_lean_specs_and_sizes(tool for tool in listed if tool.name in ours))
+    whole = iter(_specs_and_sizes(tool for tool in listed if tool.name not in ours))
+    described = [next(lean if tool.name in ours else whole) for tool in listed]
     return Prompt(
         instructions=instructions,
         context=context,
@@ -60,5 +65,28 @@ async def _contribution(contributor: ContextContributor, method: str, scope: Sco
 @EncodingCache
 def _specs_and_sizes(tool: Tool) -> tuple[ToolSpec, int]:
     """A tool keeps one spec for life, so that providers can cache its bytes too."""
-    spec = ToolSpec(name=tool.name, description=tool.description, input_schema=tool.input_schema)
-    return spec, len(tool.description) + len(str(tool.input_schema))
+    return _spec_and_size(tool, tool.input_schema)
+
+
+@EncodingCache
+def _lean_specs_and_sizes(tool: Tool) -> tuple[ToolSpec, int]:
+    return _spec_and_size(tool, _lean(tool.input_schema))
+
+
+def _spec_and_size(tool: Tool, schema: Mapping[str, Any]) -> tuple[ToolSpec, int]:
+    spec = ToolSpec(name=tool.name, description=tool.description, input_schema=schema)
+    return spec, len(tool.description) + len(str(schema))
+
+
+def _lean(schema: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The schema of one of our own tools, without what a model would not get wrong. Calls still meet all of it."""
+    lean = {key: value for key, value in schema.items() if not _goes_without_saying(key, value)}
+    if isinstance(members := lean.get("properties"), Mapping):
+        lean["properties"] = {name: _lean(one) if isinstance(one, Mapping) else one for name, one in members.items()}
+    if isinstance(items := lean.get("items"), Mapping):
+        lean["items"] = _lean(items)
+    return lean
+
+
+def _goes_without_saying(key: str, value: object) -> bool:
+    return key in _BOUNDS or (key in ("default", "required") and value in ("", ".", 0, []))

@@ -28,6 +28,8 @@ class Personality:
     id: str
     instructions: str = ""
     toolset: tuple[str, ...] = field(default=(), converter=_names)
+    # The tools of the toolset that are left out of the model's list, wherever a script can call them.
+    script_only: tuple[str, ...] = field(default=(), converter=_names)
     name: str | None = None
     description: str = ""
     model: str | None = None

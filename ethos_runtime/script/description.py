@@ -12,19 +12,16 @@ from .signatures import Shapes, function_name, signature
 
 _MAX_BYTES = 4_990
 _MAX_SIGNATURES = 30
-_HEADING = "Functions (? is optional, and no type is str):"
+_HEADING = "Functions (? is optional, no type is str):"
 
 _INTRODUCTION = f"""\
-Run a script in a sandbox. Only what it prints comes back (at most {limits.MAX_RESULT_CHARS:,} characters), so print \
-a summary. Prefer one script when a task takes 3 or more tool calls with logic between them, such as looping, \
-filtering or counting. For 1 or 2 calls, call the tools directly. Notes at the end of the result say what \
-fell short."""
+Run a script in a sandbox. Only what it prints comes back (at most {limits.MAX_RESULT_CHARS:,} characters). Prefer one \
+script for 3 or more tool calls with logic between them; for 1 or 2, call the tools directly."""
 
 _CALLS = """\
-Tools are functions: ethos.name(key=value) gives the result. It raises ethos.ToolError, with .code, if the call fails \
-or its result is cut; report such a call, never skip it. ethos.call(name, args) never raises, and gives {ok, value, \
-data, truncated} or {ok, error, code}; ethos.call_many([(name, args), ...]) runs such calls side by side. \
-ethos.tools(query) searches the tools, and ethos.describe(name) gives one's schemas."""
+Tools are functions: ethos.name(key=value) gives the result, or raises ethos.ToolError (.code) if it fails or is cut. \
+Never skip a failure in silence. ethos.call(name, args) never raises: it gives {ok, value, data} or {ok, error, code}. \
+ethos.call_many([(name, args), ...]) runs such calls side by side. ethos.describe(name) explains a tool."""
 
 _FILES_EXAMPLE = """\
 from pathlib import Path
@@ -38,19 +35,16 @@ for id in ["a", "b", "c"]:
 
 
 def argument_schema(sandbox: Sandbox, policy: Policy, *, installs: bool) -> dict[str, Any]:
-    timeout = (
-        f"At most {limits.MAX_TIMEOUT_MS}. If left out it is {limits.DEFAULT_TIMEOUT_MS}, "
-        "and rises to the maximum at the script's first tool call or file."
-    )
+    timeout = f"At most {limits.MAX_TIMEOUT_MS}, as it is by default once a tool or file is used."
     ceiling = policy.rules.max_calls_per_script
-    max_calls = f"Raises the cap of {limits.DEFAULT_MAX_CALLS} tool calls, within the turn's budget."
+    max_calls = f"Raises the cap of {limits.DEFAULT_MAX_CALLS} tool calls."
     if ceiling is not None:
         max_calls = f"The cap on tool calls: {min(ceiling, limits.DEFAULT_MAX_CALLS)} if left out, at most {ceiling}."
-    write = "False makes it a dry run: its changes to files are listed, and not applied."
-    files = "Globs to copy in first. Give it only if a note asks for it."
-    keep = "Python only: share variables with the earlier and later scripts that set this."
-    script = "In place of code, a skill's script: <skill>/scripts/x.py" if policy.skills else "Not available."
-    packages = 'Python packages to install, such as ["pypdf"].' if installs else "Not available."
+    write = "False lists its changes to files, and applies none."
+    files = "Globs to copy in first, only if a note asks for it."
+    keep = "Share variables with other Python scripts that set this."
+    script = "In place of code: <skill>/scripts/x.py" if policy.skills else "Not available."
+    packages = 'To install, such as ["pypdf"].' if installs else "Not available."
     properties = {
         "runtime": {"type": "string", "description": " or ".join(sandbox.runtimes), "default": "python"},
         "code": {"type": "string"},
@@ -72,41 +66,40 @@ def describe_run_code(sandbox: Sandbox, policy: Policy) -> str:
     writes = "write_file" in policy.builtin_tools
     calls = _CALLS
     if "js" in sandbox.runtimes:
-        calls += " In js: await ethos.name({key: value}), or callMany. bash has no tools."
+        calls += " In js: await ethos.name({key: value}). bash has no tools."
     paragraphs = [
         _INTRODUCTION,
-        f"Runtimes: {', '.join(sandbox.runtimes)}. Sandbox ({sandbox.name}): {sandbox.summary}.",
+        f"Sandbox ({sandbox.name}): {sandbox.summary}.",
         _describe_files(sandbox, policy.builtin_tools, reads=reads, lists=lists, writes=writes),
         calls,
         f"Example:\n{_FILES_EXAMPLE if reads and lists else _CALLS_EXAMPLE}",
     ]
     text = "\n\n".join(paragraphs) + "\n\n"
-    return text + _describe_tools(list(policy.script_tools.values()), _MAX_BYTES - len(text.encode()))
+    return text + _describe_tools(policy, _MAX_BYTES - len(text.encode()))
 
 
 def _describe_files(sandbox: Sandbox, tools: Collection[str], *, reads: bool, lists: bool, writes: bool) -> str:
-    sentences = ["Files: the script cannot read the workspace, except through tools."]
+    sentences = ["It cannot read the workspace, except through tools."]
     if reads:
         sentences = [
-            "Files: the script starts in a private view of the workspace. Use open() and ordinary Python with "
-            "relative paths, on files of any size or kind; they do not count as tool calls."
+            "It starts in a private view of the workspace, where open() takes any file and counts as no tool call."
         ]
         if not lists:
             sentences.append("It cannot list folders.")
         if "bash" in sandbox.runtimes:
             sentences.append("js, bash and programs such as git, rg and jq see it too.")
     if writes:
-        sentences.append("If it succeeds, all its changes to files are applied. Use /tmp for scratch.")
+        sentences.append("If it succeeds, all its changes to files are applied.")
     elif "send_file" in tools:
         sentences.append("Files that it writes are scratch, but send_file can send them.")
     return " ".join(sentences)
 
 
-def _describe_tools(tools: Sequence[Tool], room: int) -> str:
+def _describe_tools(policy: Policy, room: int) -> str:
     """As much about the callable tools as fits: with result shapes, with arguments alone, or by name."""
-    if not tools:
+    if not (tools := list(policy.script_tools.values())):
         return "No tools are callable from scripts."
-    for lines in _ways_to_list(tools) if len(tools) <= _MAX_SIGNATURES else ():
+    for lines in _ways_to_list(tools, policy) if len(tools) <= _MAX_SIGNATURES else ():
         if len((text := "\n".join([_HEADING, *lines])).encode()) <= room:
             return text
     listed = ", ".join(tool.name for tool in tools)
@@ -115,16 +108,27 @@ def _describe_tools(tools: Sequence[Tool], room: int) -> str:
     return f"{len(tools)} tools are callable; search them with ethos.tools(query): {listed}"
 
 
-def _ways_to_list(tools: Sequence[Tool]) -> Iterator[list[str]]:
-    """The fullest first. The model has the arguments of advertised tools already, and lacks only their results."""
-    shapes = Shapes(tools, terse=True)
-    lines = [
-        f"{function_name(tool.name)}({'...' if tool.advertised else shapes.arguments(tool)}) -> {shapes.result(tool)}"
-        for tool in tools
-    ]
-    yield lines + [f"{name} = {shape}" for name, shape in shapes.definitions.items()]
-    plain = Shapes([], terse=True)
-    yield [f"{function_name(tool.name)}({'...' if tool.advertised else plain.arguments(tool)})" for tool in tools]
+def _ways_to_list(tools: Sequence[Tool], policy: Policy) -> Iterator[list[str]]:
+    """The fullest first. The model has the arguments of listed tools already, and lacks only their results."""
+    unlisted = [tool for tool in tools if not policy.is_listed(tool)]
+    giving = [tool for tool in tools if tool.name not in policy.builtin_tools or _finds_things(tool, policy)]
+    for with_results in (giving, []):
+        shapes, lines, others = Shapes(with_results, unlisted, terse=True), [], []
+        for tool in tools:
+            name, result = function_name(tool.name), f" -> {shapes.result(tool)}" if tool in with_results else ""
+            if tool in unlisted or result:
+                lines.append(f"{name}({shapes.arguments(tool) if tool in unlisted else '...'}){result}")
+            else:
+                others.append(name)
+        lines += [f"{name} = {shape}" for name, shape in shapes.definitions.items()]
+        yield [*lines, f"Also: {', '.join(others)}"] if others else lines
+
+
+def _finds_things(tool: Tool, policy: Policy) -> bool:
+    """Whether a script may well loop over the result of one of our own tools. The others' shapes are not worth room."""
+    if not tool.data_schema or tool.can_change or tool.effect.sends_file:
+        return False
+    return policy.is_listed(tool) or tool.effect.on == "files"
 
 
 def find_tools(policy: Policy, query: str) -> list[dict[str, str]]:

@@ -51,7 +51,13 @@ class Scripts:
     async def add_to(self, policy: Policy) -> Policy:
         """The policy with run_code, described as it works under that policy."""
         sandbox = await self.sandbox.get(folder_under(policy))
-        key = (sandbox.name, policy.rules.max_calls_per_script, policy.skills is None, *policy.script_tools.values())
+        key = (
+            sandbox.name,
+            policy.rules.max_calls_per_script,
+            policy.skills is None,
+            policy.script_only,
+            *policy.script_tools.values(),
+        )
         if key not in self._tools:
             self._tools[key] = self._make_tool(sandbox, policy)
         return evolve(

@@ -22,17 +22,17 @@ def function_name(tool: str) -> str:
 
 def signature(tool: Tool) -> str:
     """One that stands by itself."""
-    shapes = Shapes([])
+    shapes = Shapes()
     return f"{tool.name}({shapes.arguments(tool)}) -> {'data' if tool.data_schema else 'value'}: {shapes.result(tool)}"
 
 
 class Shapes:
-    """Spells the schemas of some tools. A shape that they have more than once gets a name, and is in `definitions`.
+    """Spells tools' schemas. A shape that these results and arguments repeat gets a name, and is in `definitions`.
 
     With `terse`, a member's type is left out if it is str.
     """
 
-    def __init__(self, tools: Iterable[Tool], *, terse: bool = False) -> None:
+    def __init__(self, results: Iterable[Tool] = (), arguments: Iterable[Tool] = (), *, terse: bool = False) -> None:
         self._terse = terse
         self._uses: Counter[str] = Counter()
         self._names: dict[str, str] = {}
@@ -40,10 +40,10 @@ class Shapes:
         self._within: list[str] = []
         self._steps = 0
         self._is_counting = True
-        for tool in tools:
+        for tool in results:
             self.result(tool)
-            if not tool.advertised:
-                self.arguments(tool)
+        for tool in arguments:
+            self.arguments(tool)
         self._is_counting = False
 
     def arguments(self, tool: Tool) -> str:
@@ -64,6 +64,9 @@ class Shapes:
         members = []
         for name, inner in schema.get("properties", {}).items():
             shape, mark = self._shape(inner, root, name, depth + 1), "" if name in schema.get("required", ()) else "?"
+            if self._terse and isinstance(inner, Mapping) and inner.get("default") is True:
+                members.append(f"{name}=True")  # which nobody would guess
+                continue
             members.append(name + mark if self._terse and shape == "str" else f"{name}{mark}: {shape}")
         return ", ".join(members)
 

@@ -55,6 +55,9 @@ class PolicyMaker:
             for name, (tool, origin) in selection.tools.items()
             if (category := excluded_category(tool, builtin=origin.builtin))
         }
+        notes += [
+            f"script_only {name}: a script cannot call it" for name in personality.script_only if name in excluded
+        ]
         files = evolve(self._workspace(personality, workspace), attachments=attachments)
         for root in dict.fromkeys((*(files.read_roots or ()), *(files.write_roots or ()), files.real_root)):
             if any(within(root, closed) for closed in files.unreadable):
@@ -98,7 +101,8 @@ class PolicyMaker:
             policy = policy.under(ceiling)
         if run_code.NAME not in policy.rules.tools:
             return policy
-        policy = await self.scripts.add_to(policy)
+        script_only = frozenset(personality.script_only).intersection(policy.script_tools)
+        policy = await self.scripts.add_to(evolve(policy, script_only=script_only))
         order = {ALIASES.get(name, name): index for index, name in enumerate(personality.toolset)}
         as_listed = sorted(policy.tools.items(), key=lambda item: order.get(item[0], len(order)))
         return evolve(policy, tools=MappingProxyType(dict(as_listed)))

@@ -22,6 +22,10 @@ async def character_sheet(services: Services, personality: Personality, policy: 
             f"- Script-callable (run_code): {len(policy.script_tools)} of {count} tools "
             f"(excluded: {', '.join(CATEGORIES)})"
         )
+        if policy.script_only:
+            toolset.append(
+                f"- Offered only in scripts: {', '.join(filter(policy.script_only.__contains__, policy.tools))}"
+            )
     elif "execute_code" in personality.toolset and "execute_code" not in policy.tools:
         toolset.append("- No scripts: the tool that runs them is run_code. List it in place of execute_code.")
 

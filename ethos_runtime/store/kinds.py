@@ -108,6 +108,8 @@ class SessionState(TypedDict, total=False):
     compacted: dict[str, Any]
     # How many turns in a row have ended on a refusal of unknown cause.
     unexplained_failures: int
+    # Of the last request to a server of unknown window: the model, its bytes, its tokens, and whether it was cut.
+    counted: list[Any]
     # What the user was last told, so that it is not repeated at every step.
     prompt_cut_by: str
     tools_left_out: str
@@ -143,6 +145,7 @@ STATE: dict[str, StateLifetime] = {
     "pause_due": StateLifetime(rewind="stays", erasure="stays"),
     "compacted": StateLifetime(rewind="mended", erasure="erased"),
     "unexplained_failures": StateLifetime(rewind="restored", erasure="stays"),
+    "counted": StateLifetime(rewind="restored", erasure="erased"),
     "prompt_cut_by": StateLifetime(rewind="stays", erasure="erased"),
     "tools_left_out": StateLifetime(rewind="stays", erasure="erased"),
     "namespaces": StateLifetime(rewind="restored", erasure="erased"),

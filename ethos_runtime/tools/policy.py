@@ -48,6 +48,8 @@ class Policy:
     script_excluded: Mapping[str, str] = field(factory=dict)
     # The names in `tools` that are the runtime's own. Only these give a script's view any right to files.
     builtin_tools: frozenset[str] = frozenset()
+    # The tools that the model is told of only as functions of a script.
+    script_only: frozenset[str] = frozenset()
     approval_timeout_s: float = 300
     # The IANA name of the zone of scripts' clocks. None is the host's.
     timezone: str | None = None
@@ -80,6 +82,10 @@ class Policy:
     @property
     def script_tools(self) -> dict[str, Tool]:
         return {name: tool for name, tool in self.tools.items() if name not in self.script_excluded}
+
+    def is_listed(self, tool: Tool) -> bool:
+        """Whether it is in the list of tools that a turn's model is sent."""
+        return tool.advertised and tool.name not in self.script_only
 
     @property
     def skills(self) -> SkillLibrary | None:

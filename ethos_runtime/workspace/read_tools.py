@@ -43,12 +43,9 @@ class FileContents(TypedDict):
 def read_file(ctx: Context, path: str, offset: int | None = None, limit: Count = 0) -> ToolResult:
     """Read a text file as numbered lines. With offset or limit, the file may have any size.
 
-    A script gets the exact text in `value`, cut at 262,144 characters. It should use open() for a whole file.
-
     Args:
-        path: Relative to the workspace root.
-        offset: The first line, counted from 1. -N starts N lines from the end.
-        limit: How many lines. 0 means 2000.
+        offset: The first line, from 1. -N counts from the end.
+        limit: How many lines. 2000 by default.
     """
     note_read(ctx, absolute := readable(ctx, path))
     file, start, total, truncated = _excerpt(ctx, absolute, path, offset, limit)

@@ -22,7 +22,7 @@ class Sent(TypedDict):
 
 @tool(toolset="file", effect=effect_of("file", sends_file=True), read_only=True, data=Sent)
 def send_file(ctx: Context, path: str) -> ToolResult:
-    """Give the user a file of any kind, such as a chart or a report, as an attachment. You do not see its content."""
+    """Give the user any file, such as a chart, as an attachment."""
     absolute = ctx.files.absolute(path)
     try:
         raw = _content(ctx, absolute, path)

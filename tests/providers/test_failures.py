@@ -252,13 +252,13 @@ def test_a_misspelled_fallback_is_found_at_the_start():
         Runtime(config={"fallback_models": ["antropic:x"]})
 
 
-async def test_a_silently_cut_prompt_gets_one_notice(api, serve, connect):
-    cut = Say("ok", tokens=(2048, 1, 0, 0))
-    session = await connect(await serve(api, cut, "ok", Say("ok", tokens=(30_000, 1, 29_990, 0)), cut, cut))
-    prompts = ["a" + " " * 40_000 + "b", "many words " * 4000, "cached", "go on", "and on"]
+async def test_a_very_low_count_gets_one_notice(api, serve, connect):
+    low = Say("ok", tokens=(500, 1, 0, 0))
+    session = await connect(await serve(api, low, low, low))
+    prompts = ["a" + " " * 40_000 + "b", "many words " * 4000, "and on"]
     seen = [notices((await events_of(session.turn(prompt)))[0]) for prompt in prompts]
-    assert [[notice.kind for notice in turn] for turn in seen] == [[], [], [], ["prompt_cut"], []]
-    assert "counted 2,048 tokens" in seen[3][0].message
+    assert [[notice.kind for notice in turn] for turn in seen] == [[], ["prompt_cut"], []]
+    assert "counted 500 tokens" in seen[1][0].message
 
 
 async def test_arguments_that_are_still_streaming_count_as_progress(api, serve, open_runtime):

@@ -51,7 +51,7 @@ class EmbeddedSandbox:
     runtimes = ("python",)
     shortfall = None
     summary = (
-        f"Monty, a subset of Python with no network and {_MEMORY_MB} MB of memory. Its only modules are "
+        f"a subset of Python with no network and {_MEMORY_MB} MB. Its only modules are "
         f"{MODULES}. It has no yield, del, eval, sys.exit or special methods like __len__. Text files must be "
         "UTF-8: pass no encoding. A sort key cannot call tools or open files"
     )

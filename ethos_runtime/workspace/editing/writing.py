@@ -68,8 +68,7 @@ def edit_file(
     """Replace literal text in a file. Line endings are kept.
 
     Args:
-        old_string: The text as it is in the file, without read_file's line numbers. It must occur once.
-        replace_all: Replace every occurrence instead.
+        old_string: As in the file, without line numbers. It must occur once, unless replace_all.
     """
     data, diff = _edit(ctx, path, [Edit(old_string=old_string, new_string=new_string, replace_all=replace_all)], False)
     summary = f"Replaced {counted(data['replacements'], 'occurrence')} in {data['path']}."

@@ -23,13 +23,11 @@ def grep(
     """Search files for a regex, line by line. Ignored and binary files are skipped.
 
     Args:
-        path: A folder, or one file.
-        glob: Only files like this, such as `*.py` or `src/**/*.ts`.
-        output_mode: The files' paths, the matching lines, or how many lines match in each file.
-        multiline: A match may span lines, and `.` matches newlines.
-        context: Lines to show on each side of a match, in content mode.
-        head_limit: At most this many results. 0 means all.
-        offset: Skip this many results.
+        glob: Such as `*.py` or `src/**/*.ts`.
+        multiline: A match, and `.`, may span lines.
+        context: Lines around a match, in content mode.
+        head_limit: At most this many results.
+        offset: Results to skip.
     """
     from .lines import line_finder
     from .page import Page

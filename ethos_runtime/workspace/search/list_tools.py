@@ -92,8 +92,7 @@ def glob(ctx: Context, pattern: str, path: str = ".", respect_gitignore: bool = 
     """List the files that match a pattern, newest first.
 
     Args:
-        pattern: Such as `src/**/*.{py,md}`. `*` stays within one folder; `**/` spans any number.
-        path: The folder to search.
+        pattern: Such as `src/**/*.{py,md}`. `*` stays within one folder.
     """
     from .globs import Matcher
     from .walk import shown_names, walk_files

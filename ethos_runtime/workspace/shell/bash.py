@@ -32,11 +32,10 @@ class Finished(TypedDict):
 @naming_the_shell
 @tool(toolset="terminal", needs_approval=True, timeout=math.inf, bounds_itself=True)
 async def bash(ctx: Context, command: str, cwd: str = ".", timeout_ms: Count = 0) -> Finished:
-    """Run a command in {shell}, with no input. A non-zero exit_code is a result, not an error.
+    """Run a command in {shell}, with no input. A non-zero exit_code is no error.
 
     Args:
-        cwd: Relative to the workspace root.
-        timeout_ms: 0 means the default, two minutes.
+        timeout_ms: Two minutes by default.
     """
     options, folder = ctx.files.options, working_folder(ctx, command, cwd)
     timeout_ms = min(timeout_ms or options.bash_timeout_ms, options.bash_timeout_max_ms)

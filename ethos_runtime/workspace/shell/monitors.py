@@ -27,11 +27,11 @@ _POLL_SECONDS = 0.075
 def monitor_start(
     ctx: Context, command: str, cwd: str = ".", ready_when: str | None = None, ready_timeout_ms: Count = 0
 ) -> Any:
-    """Start a command in {shell} in the background, such as a server. Follow it with monitor_poll.
+    """Start a command in {shell} in the background, such as a server.
 
     Args:
-        ready_when: A regex. Wait until the output matches it.
-        ready_timeout_ms: How long to wait for that. 0 means the default, 30 seconds.
+        ready_when: A regex to wait for in the output.
+        ready_timeout_ms: 30 seconds by default.
     """
     from .background import Monitor
 
@@ -59,8 +59,8 @@ def monitor_poll(ctx: Context, id: str, offset: Count = 0, match: str | None = N
     """Read a background command's output, and see whether it has ended.
 
     Args:
-        offset: In bytes. Pass the last next_offset to get only what is new.
-        match: A regex. Give only the lines that match it.
+        offset: The last next_offset, for only what is new.
+        match: A regex to filter lines.
     """
     from .background import Monitor
 
@@ -80,7 +80,7 @@ def monitor_poll(ctx: Context, id: str, offset: Count = 0, match: str | None = N
 
 @tool(toolset="terminal")
 def monitor_stop(ctx: Context, id: str) -> Any:
-    """Stop a background command and its children, and delete its output."""
+    """Stop a background command, and delete its output."""
     from .background import Monitor
 
     with os_errors(id):
@@ -90,7 +90,7 @@ def monitor_stop(ctx: Context, id: str) -> Any:
 
 @tool(toolset="terminal")
 def monitor_list(ctx: Context) -> Any:
-    """List the background commands, newest first."""
+    """List the background commands."""
     from .background import Monitor
 
     monitors = [

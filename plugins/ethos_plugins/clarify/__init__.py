@@ -36,11 +36,10 @@ class Plugin:
         options: Annotated[list[Choice], Meta(max_length=10)] | None = None,
         default: Choice | None = None,
     ) -> ToolResult:
-        """Ask the user one question and wait for the answer. Use it only when a wrong guess would be costly.
+        """Ask the user one question, only when a wrong guess would be costly.
 
         Args:
-            options: Answers to offer. The user may give another.
-            default: What to go on with if no answer comes.
+            default: If no answer comes.
         """
         answer = await ctx.clarify(question, options or (), timeout=self._settings.timeout_s)
         if answer and answer.strip():

@@ -23,15 +23,15 @@ _INPUT = {
             "type": "array",
             "items": {"type": "string", "maxLength": 1000},
             "maxItems": 100,
-            "description": "Added to the command, such as a file or a filter. No shell reads them.",
+            "description": "Such as a file or a filter. No shell reads them.",
         },
-        "cwd": {"type": "string", "description": "The project's folder, if it is not the workspace root."},
+        "cwd": {"type": "string", "description": "The project's folder."},
     },
     "required": [],
 }
 _TOOLS: dict[Job, tuple[str, str]] = {
-    "test": ("run_tests", "Run the project's tests. Failing tests are a result, not an error."),
-    "lint": ("lint", "Run the project's linter. Findings are a result, not an error."),
+    "test": ("run_tests", "Run the project's tests. Failing tests are no error."),
+    "lint": ("lint", "Run the project's linter. Findings are no error."),
 }
 
 

@@ -61,18 +61,17 @@ class Plugin:
         timezone: str = "",
         id: str = "",
     ) -> str:
-        """Schedule a reminder or other job in this session, or list or cancel the user's. `list` also tells the time.
+        """Schedule a reminder or job in this session, or list or cancel one. `list` also tells the time.
 
         To create, give text or script, and one of at, in_minutes and cron.
 
         Args:
-            text: The message that you get then, such as "Remind the user to call Ada."
-            script: Python that runs as in run_code, with no model. What it prints goes to the user.
-            wake: What the script prints, or its failure, goes to you instead.
-            at: A local time, as 2027-01-31T09:00.
-            cron: Five fields, for a job that repeats.
-            timezone: An IANA name, if the user's is not the default.
-            id: The job to cancel.
+            text: What you are told then, such as "Remind the user to call Ada."
+            script: Python, run with no model. The user gets what it prints.
+            wake: You get that, or its failure, instead.
+            at: Local, as 2027-01-31T09:00.
+            cron: Five fields, to repeat.
+            timezone: IANA, if the user's is not the default.
         """
         if (runtime := self._runtime) is None:
             raise ToolError("not_available", "Jobs need a session store. Call the tool through a Runtime.")

@@ -75,11 +75,11 @@ class Plugin:
 
     @tool(toolset="delegation", data=Report)
     async def delegate_task(self, ctx: ToolContext[Any], task: Brief, personality: Name | None = None) -> ToolResult:
-        """Hand a task to another agent and get its final answer. Its tool calls count against your budget.
+        """Hand a task to another agent, on your budget, and get its answer.
 
         Args:
-            task: Everything that it needs to know: it cannot see this conversation.
-            personality: The id of the personality to use. By default, your own.
+            task: All that it must know: it cannot see this conversation.
+            personality: By default, your own.
         """
         report = await self._run(ctx, Assignment(task=task, personality=personality))
         if report.status == "paused":

@@ -46,15 +46,13 @@ class Saver:
     async def skill_save(
         self, ctx: ToolContext[Any], name: str, description: str, instructions: str = "", replace: bool = False
     ) -> str:
-        """Save the script that you last ran with run_code as a skill, so that later sessions can run it by name.
-
-        It must have succeeded. Have it take whatever will vary from sys.argv. The user is asked first.
+        """Save your last run_code script, which must have succeeded, as a skill. Take what varies from sys.argv.
 
         Args:
-            name: Lower-case letters, digits and hyphens, such as weekly-report.
+            name: Such as weekly-report.
             description: What it does and when to use it.
-            instructions: What its arguments mean, and whatever else its next user should know.
-            replace: Overwrite a skill of this name that you saved before.
+            instructions: What its arguments mean.
+            replace: Overwrite your skill of this name.
         """
         _check(name, description, instructions)
         script = _savable_script(ctx.session_state)

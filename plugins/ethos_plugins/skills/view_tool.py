@@ -29,9 +29,9 @@ class Viewer:
         """Load a skill's instructions, or another of its files. With no name, list the skills.
 
         Args:
-            file: A path within the skill, such as references/api.md.
-            query: With no name, list only the skills that mention all of these words.
-            offset: The character to start from, when an earlier result was cut.
+            file: A path within the skill.
+            query: Words to filter the list by.
+            offset: In characters, after a cut result.
         """
         found = await self._library.find(ctx.policy, ctx.tenant)
         if not name:

@@ -31,10 +31,10 @@ class Todo(TypedDict):
 
 @tool(toolset="todo", sequential=True)
 async def todo_set(ctx: ToolContext[Any], todos: list[NewTodo]) -> ToolResult:
-    """Replace your todo list. Use it to plan work of three or more steps, and keep it current with todo_update.
+    """Replace your todo list. Use it to plan work of three or more steps.
 
     Args:
-        todos: Each has `content`, such as "Run the tests", and may have `activeForm`, such as "Running the tests".
+        todos: Such as content "Run the tests", activeForm "Running the tests".
     """
     return _store(ctx, [_make(number, todo) for number, todo in enumerate(todos, 1)])
 
@@ -69,12 +69,7 @@ async def todo_update(
     activeForm: str | None = None,
     notes: str | None = None,
 ) -> ToolResult:
-    """Change one task. Set it in_progress when you start it, and completed as soon as it is really done.
-
-    Args:
-        id: Such as "t1".
-        status: Only one task can be in_progress.
-    """
+    """Change one task. Set one at a time in_progress, and completed once it is really done."""
     todos = _load(ctx)
     if (todo := next((todo for todo in todos if todo["id"] == id), None)) is None:
         known = f"The ids run from t1 to t{len(todos)}." if todos else "The list is empty. Start one with todo_set."

@@ -1,0 +1,64 @@
+"""A server that drops a part of a long prompt and says nothing, in each of the ways that Ollama has."""
+
+import json
+
+import pytest
+
+from tests.support.model_server import Call, Say
+from tests.support.turns import events_of, of_type
+
+WINDOW = 4096
+
+
+def tokens(part):
+    return len(json.dumps(part, separators=(",", ":"))) // 4
+
+
+def dropping_old_messages(request):
+    request = {**request, "messages": list(request["messages"])}
+    while tokens(request) > WINDOW and len(request["messages"]) > 2:
+        del request["messages"][1]
+    return tokens(request) if tokens(request) <= WINDOW else WINDOW // 2 + 2
+
+
+WAYS = {
+    "keeps the window": lambda request: min(tokens(request), WINDOW),
+    "keeps half": lambda request: tokens(request) if tokens(request) <= WINDOW else WINDOW // 2 + 2,
+    "drops old messages": dropping_old_messages,
+}
+
+
+@pytest.fixture(params=WAYS)
+async def local(request, serve):
+    """It answers "whole" or "cut", and makes any calls in `local.calls` in a reply to a prompt that it cut."""
+
+    def reply(_):
+        sent = server.requests[-1]
+        counted = WAYS[request.param](sent)
+        is_whole = counted == tokens(sent)
+        return Say("whole" if is_whole else "cut", calls=[] if is_whole else server.calls, tokens=(counted, 1, 0, 0))
+
+    server = await serve("openai-chat", *[reply] * 100)
+    server.calls = []
+    return server
+
+
+@pytest.mark.parametrize("words", [800, 12_000])
+async def test_a_message_that_cannot_fit_fails_runs_nothing_and_names_the_setting(local, connect, workspace, words):
+    local.calls = [Call("write_file", {"path": "a.txt", "content": ""})]
+    session = await connect(local, sandbox="embedded", personality="engineer")
+    events, result = await events_of(session.turn("Lorem " * words))
+    assert (result.status, result.text) == ("failed", "")
+    assert "OLLAMA_CONTEXT_LENGTH" in result.reason and 'context_window under [models."main:m"]' in result.reason
+    assert [notice.kind for notice in of_type(events, "notice")[:2]] == ["prompt_cut", "retry"]
+    assert result.usage.input_tokens and not (workspace / "a.txt").exists()
+
+    local.calls = []
+    assert (await session.ask("Never mind.")).text == "whole"
+
+
+async def test_a_conversation_that_outgrows_the_window_is_made_to_fit_even_across_restarts(local, connect):
+    for number in range(8):
+        session = await connect(local, store="sqlite", toolset=[])
+        result = await session.ask(f"Part {number}: " + "some words " * (300 + 7 * number))
+        assert (result.status, result.text) == ("completed", "whole")
