@@ -30,6 +30,8 @@ Report = Callable[[str], None]
 PACKAGES_PATH = "/ethos/packages"
 
 _INSTALL_SECONDS = 900
+# The lines of pip and uv that tell a person how far they are. The others name the host's folders and indexes.
+_PROGRESS = ("Collecting", "Installing collected", "Resolved", "Prepared")
 # Pip, but unable to start a program. That is how it builds a source package, which it does even with --only-binary
 # when a wheel names one by URL. Pip also tests markers against the host, so it is given the sandbox's values.
 _CAREFUL_PIP = """
@@ -204,7 +206,8 @@ async def _run(command: Sequence[str], folder: Path, report: Report) -> tuple[in
         while process.stdout and (output := await process.stdout.readline()):
             if line := output.decode(errors="replace").strip():
                 last_lines.append(line)
-                report(line)
+                if line.startswith(_PROGRESS):
+                    report(line.partition(" (from ")[0])
         return await process.wait(), last_lines
     except BaseException:
         with suppress(ProcessLookupError):

@@ -70,7 +70,7 @@ def describe_run_code(sandbox: Sandbox, policy: Policy) -> str:
     paragraphs = [
         _INTRODUCTION,
         f"Sandbox ({sandbox.name}): {sandbox.summary}.",
-        _describe_files(sandbox, policy.builtin_tools, reads=reads, lists=lists, writes=writes),
+        _describe_files(sandbox, policy.tools.values(), reads=reads, lists=lists, writes=writes),
         calls,
         f"Example:\n{_FILES_EXAMPLE if reads and lists else _CALLS_EXAMPLE}",
     ]
@@ -78,7 +78,7 @@ def describe_run_code(sandbox: Sandbox, policy: Policy) -> str:
     return text + _describe_tools(policy, _MAX_BYTES - len(text.encode()))
 
 
-def _describe_files(sandbox: Sandbox, tools: Collection[str], *, reads: bool, lists: bool, writes: bool) -> str:
+def _describe_files(sandbox: Sandbox, tools: Collection[Tool], *, reads: bool, lists: bool, writes: bool) -> str:
     sentences = ["It cannot read the workspace, except through tools."]
     if reads:
         sentences = [
@@ -90,7 +90,7 @@ def _describe_files(sandbox: Sandbox, tools: Collection[str], *, reads: bool, li
             sentences.append("js, bash and programs such as git, rg and jq see it too.")
     if writes:
         sentences.append("If it succeeds, all its changes to files are applied.")
-    elif "send_file" in tools:
+    elif any(tool.effect.sends_file for tool in tools):
         sentences.append("Files that it writes are scratch, but send_file can send them.")
     return " ".join(sentences)
 

@@ -18,8 +18,6 @@ from .view import folder_under
 _MAX_PACKAGES = 50
 _MAX_REQUIREMENT_CHARS = 200
 _APPROVED_FILE = "approved-packages.txt"
-# The installer's lines that tell a person how far it is. The others name the host's folders and indexes.
-_PROGRESS = ("Installing", "Collecting", "Compiling", "Making")
 
 
 class ScriptPackages:
@@ -37,12 +35,8 @@ class ScriptPackages:
         wanted = _requested(args.get("packages") or (), code)
         approved = await self._ask(context, wanted, args) if wanted and self._sandbox.installs_packages else []
 
-        def report(line: str) -> None:
-            if line.startswith(_PROGRESS):
-                context.progress(line.partition(" (from ")[0])
-
         try:
-            sandbox, packages = await self._sandbox.for_script(folder_under(context.policy), wanted, report)
+            sandbox, packages = await self._sandbox.for_script(folder_under(context.policy), wanted, context.progress)
         except InstallError as error:
             raise ToolError("execution_failed", f"The script did not run. {error}") from None
         if not wanted or self._sandbox.installs_packages:
@@ -61,10 +55,10 @@ class ScriptPackages:
         if (held_reason := held_reason_of(context)) is not None:
             # Whoever released the call saw its arguments and its reason. A skill's file may have changed since.
             shown = package_names(_requested(args.get("packages") or (), args.get("code") or ""))
-            if unseen := sorted(set(new).difference(shown, re.split(r"[\s,]+", held_reason.rpartition(":")[2]))):
+            if unseen := [name for name in new if name not in shown and repr(name) not in held_reason]:
                 message = f"The script also needs {', '.join(unseen)}. Run it again, with those in `packages`."
                 raise ToolError("tool_blocked", message)
-        await confirm_on_loop(context, f"The script needs new packages from the index: {', '.join(new)}")
+        await confirm_on_loop(context, f"The script needs new packages from the index: {', '.join(map(repr, new))}")
         return new
 
     def _remember(self, names: Sequence[str]) -> list[str]:

@@ -22,16 +22,15 @@ class Results:
     def for_script(self, call: ToolCall | None, result: ToolResult) -> dict[str, Any]:
         if result.is_error or call is None:
             return {"ok": False, "error": result.error, "code": result.code}
-        if call.tool in self._policy.builtin_tools:
-            result = _with_read_data(call, result)
+        result = _with_read_data(call, result)
         cap = min(self._policy.tools[call.tool].max_result_chars or limits.MAX_VALUE_CHARS, limits.MAX_VALUE_CHARS)
         cut = len(result.value) > cap or _is_too_large(result.data)
         data = None if cut else result.data
-        if self._is_builtin(call, "read_file"):
+        if call.effect.file_text == "gives":
             cut = cut or result.data.get("truncated", False) or _stops_short(call, result)
             if cut or result.data["lossy"]:
                 self._note_damage(call.args["path"])
-        if self._is_builtin(call, "read_files"):
+        if call.effect.file_text == "gives_several":
             data = self._files_that_fit(result.data["files"], value_was_cut=cut)
         if cut:
             self.cut[call.tool] += 1
@@ -51,7 +50,7 @@ class Results:
         return {"ok": True, "result": reply["value"] if data is None and not result.meta.get("is_none") else data}
 
     def refuse_write_back(self, call: ToolCall) -> None:
-        if self.damaged and self._is_builtin(call, "write_file") and self._real(call.args["path"]) in self.damaged:
+        if self.damaged and call.effect.file_text == "takes" and self._real(call.args["path"]) in self.damaged:
             raise ToolError(
                 "invalid_input",
                 f"This script got a cut or lossy read of {call.args['path']}, so write_file would lose data. "
@@ -81,16 +80,13 @@ class Results:
             return self._policy.files.real(self._policy.files.absolute(path))
         return ""
 
-    def _is_builtin(self, call: ToolCall, name: str) -> bool:
-        return call.tool == name and name in self._policy.builtin_tools
-
 
 def _with_read_data(call: ToolCall, result: ToolResult) -> ToolResult:
     """Middleware may put a text of its own in a read's place. That is a lossy read, which must not be written back."""
     data = result.data if isinstance(result.data, dict) else {}
-    if call.tool == "read_file" and "lossy" not in data:
+    if call.effect.file_text == "gives" and "lossy" not in data:
         return evolve(result, data={"total_lines": len(result.value.splitlines()), **data, "lossy": True})
-    if call.tool == "read_files" and "files" not in data:
+    if call.effect.file_text == "gives_several" and "files" not in data:
         error = "Middleware changed this result, so it is only in `value`. Read each file with read_file."
         files = [{"path": path, "code": "tool_blocked", "error": error} for path in call.args["paths"]]
         return evolve(result, data={"files": files})

@@ -35,6 +35,8 @@ class Effect:
     never_in_scripts: str | None = None
     # It changes nothing by itself, but makes calls that can. Its result's `meta` has notes for the log.
     runs_script: bool = False
+    # What it does with the whole text of files. A script that was given a damaged text may not have it written back.
+    file_text: Literal["gives", "gives_several", "takes"] | None = None
     # It gives a file to the user, so it must see every change that came before it, and is guarded as a read too.
     sends_file: bool = False
 

@@ -8,6 +8,7 @@ from msgspec import Meta
 
 from ..text import bound_bytes, head_bytes
 from ..tools import ToolError, ToolResult, tool
+from ..tools.effects import effect_of
 from .arguments import Context, Count, counted, existing, readable, refuse_lookalike
 from .changes.seen import note_read
 from .content import BOM, TextFile, count_lines, each_line, load_text, with_lf
@@ -39,7 +40,14 @@ class FileContents(TypedDict):
     files: list[FileContent]
 
 
-@tool(toolset="file", read_only=True, bounds_itself=True, data=FileInfo, value_key="content")
+@tool(
+    toolset="file",
+    read_only=True,
+    bounds_itself=True,
+    data=FileInfo,
+    effect=effect_of("file", file_text="gives"),
+    value_key="content",
+)
 def read_file(ctx: Context, path: str, offset: int | None = None, limit: Count = 0) -> ToolResult:
     """Read a text file as numbered lines. With offset or limit, the file may have any size.
 
@@ -86,7 +94,13 @@ def _with_advice(error: ToolError) -> ToolError:
     )
 
 
-@tool(toolset="file", read_only=True, bounds_itself=True, data=FileContents)
+@tool(
+    toolset="file",
+    read_only=True,
+    bounds_itself=True,
+    data=FileContents,
+    effect=effect_of("file", file_text="gives_several"),
+)
 def read_files(ctx: Context, paths: Annotated[list[str], Meta(min_length=1, max_length=64)]) -> ToolResult:
     """Read up to 64 text files at once. One that fails does not fail the others."""
     loaded: list[tuple[str, TextFile | ToolError]] = []

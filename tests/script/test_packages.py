@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -42,7 +43,7 @@ class Person:
         self.answer, self.asked = answer, []
 
     def __call__(self, call, reason):
-        self.asked.append(reason.rpartition(": ")[2])
+        self.asked += re.findall("'(.*?)'", reason)
         return self.answer
 
 
@@ -107,7 +108,7 @@ async def test_a_skills_header_is_approved_through_a_pause_and_a_restart(open_ru
     write_skill(workspace)
     model = ScriptedModel(call("run_code", script="report/scripts/main.py"), "I have asked.", "Done.")
     paused = await (await open_runtime(sandbox="bubblewrap")).session("s").ask("Go.", model=model, approve=defer)
-    assert (paused.status, [held.reason.rpartition(": ")[2] for held in paused.pending]) == ("paused", ["tiny"])
+    assert (paused.status, [held.reason.rpartition(": ")[2] for held in paused.pending]) == ("paused", ["'tiny'"])
     later = await open_runtime(sandbox="bubblewrap")
     done = await later.session("s").resume({paused.pending[0].call_id: True}, model=model)
     assert done.status == "completed" and "42" in model.requests[-1].messages[-1].text

@@ -7,6 +7,7 @@ from typing import Annotated, NotRequired, TypedDict
 from msgspec import Meta
 
 from ...tools import ToolError, ToolResult, tool
+from ...tools.effects import effect_of
 from ..arguments import Context, counted, lookalike, readable, refuse_lookalike, require_size
 from ..changes.change import Change
 from ..content import BOM, with_lf
@@ -38,7 +39,7 @@ class Edits(TypedDict):
     warnings: list[str]
 
 
-@tool(toolset="file", needs_approval=touches_git, data=Written)
+@tool(toolset="file", needs_approval=touches_git, data=Written, effect=effect_of("file", file_text="takes"))
 def write_file(ctx: Context, path: str, content: str) -> ToolResult:
     """Create or replace a file with exactly this text, as UTF-8. Missing folders are made."""
     absolute = writable(ctx, path)
