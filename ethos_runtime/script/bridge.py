@@ -15,8 +15,8 @@ from ..tools.scope import Scope
 from . import limits
 from .calls import Calls
 from .clock import Clock
-from .description import describe_tool, find_tools
 from .report import CallRecord, Failure
+from .surface import describe_tool, find_tools
 
 _LONG_WAIT_SECONDS = 3
 # Output is decoded in pieces of this size, and off the event loop if there is more than one.

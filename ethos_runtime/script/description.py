@@ -1,14 +1,13 @@
-"""What a model is told about scripts: run_code's description, `ethos.tools` and `ethos.describe`."""
+"""What a model is told about scripts: run_code's description and arguments."""
 
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from ..errors import did_you_mean
 from ..sandbox import Sandbox
 from ..tools import Tool
 from ..tools.policy import Policy
 from . import limits
-from .signatures import Shapes, function_name, signature
+from .signatures import Shapes, function_name
 
 _MAX_BYTES = 4_990
 _MAX_SIGNATURES = 30
@@ -129,30 +128,3 @@ def _finds_things(tool: Tool, policy: Policy) -> bool:
     if not tool.data_schema or tool.can_change or tool.effect.sends_file:
         return False
     return policy.is_listed(tool) or tool.effect.on == "files"
-
-
-def find_tools(policy: Policy, query: str) -> list[dict[str, str]]:
-    from .ranking import rank_tools
-
-    return [
-        {
-            "name": tool.name,
-            "description": tool.description.partition("\n")[0][:200],
-            "signature": signature(tool),
-        }
-        for tool in rank_tools(policy.script_tools.values(), query)
-    ]
-
-
-def describe_tool(policy: Policy, name: str) -> dict[str, Any]:
-    if (tool := policy.script_tools.get(name)) is None:
-        error = f"Tool {name[:100]} is not callable from scripts.{did_you_mean(name, policy.script_tools)}"
-        return {"ok": False, "error": error, "code": "not_available"}
-    return {
-        "ok": True,
-        "name": tool.name,
-        "description": tool.description,
-        "signature": signature(tool),
-        "input_schema": dict(tool.input_schema),
-        "data_schema": tool.data_schema and dict(tool.data_schema),
-    }

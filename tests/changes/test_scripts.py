@@ -135,7 +135,7 @@ async def test_a_jobs_writes_are_applied_or_it_says_that_they_were_not(open_runt
 
 
 async def test_a_script_is_stopped_as_it_passes_the_limit_on_changed_files(open_runtime, workspace, monkeypatch):
-    for module in ("embedded_files", "guest.mirror"):
+    for module in ("embedded.files", "guest.mirror"):
         monkeypatch.setattr(f"ethos_runtime.sandbox.{module}.MAX_CHANGED_FILES", 900)
     runtime = await open_runtime(sandbox="embedded")
     result = await runtime.run_script("for n in range(9_000):\n    open(str(n), 'w').close()\n    last = n")

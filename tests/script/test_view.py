@@ -93,7 +93,7 @@ async def test_a_listed_file_is_read_as_it_is_now_and_only_once(open_runtime, sa
 
 
 async def test_more_small_files_than_the_embedded_sandbox_holds_in_memory(open_runtime, workspace, monkeypatch):
-    monkeypatch.setattr("ethos_runtime.sandbox.embedded_files._UNPLACED_BYTES", 10)
+    monkeypatch.setattr("ethos_runtime.sandbox.embedded.files._UNPLACED_BYTES", 10)
     lay_out(workspace, {name: name * 4 for name in "abcde"})
     runtime = await open_runtime(sandbox="embedded")
     code = "import os\nprint(*[open(name).read() for name in sorted(os.listdir('.')) * 2])"

@@ -15,7 +15,8 @@ import pydantic_monty as monty
 
 from ...threads import in_thread
 from ..contract import Script
-from .rewrite import FILENAME, STAND_INS, Rewritten, rewrite
+from .rewriter import STAND_INS, Rewritten, rewrite
+from .syntax import FILENAME
 
 _MENDS = frozenset({"iterators", "regexes", "dates", "gaps", "functions"})
 # Longer scripts are rewritten off the event loop.

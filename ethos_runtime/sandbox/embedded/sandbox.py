@@ -20,14 +20,15 @@ from ...errors import describe
 from ...text import map_strings, valid_unicode
 from ...threads import in_thread
 from ..contract import Exit, SandboxError, Script, ScriptHost, Setup
-from ..embedded_files import OPERATIONS, EmbeddedFiles
 from ..framing import MAX_PAYLOAD
 from ..guest.api import call_request, function_request, pair_request
 from ..messages import copy_request
 from ..pacing import MANY_CALLS, Breather
 from ..queue import ScriptQueue, host_memory
+from .files import OPERATIONS, EmbeddedFiles
 from .program import Program
-from .rewrite import FILENAME, Unsupported
+from .refusals import Unsupported
+from .syntax import FILENAME
 
 # Every standard module that Monty has. A test holds this to the installed version.
 MODULES = (

@@ -1,7 +1,7 @@
 import pytest
 
 from ethos_runtime import Tool
-from ethos_runtime.script.ranking import rank_tools
+from ethos_runtime.script.tool_search import rank_tools
 
 TOOLS = [
     Tool.from_schema(name, description, {"type": "object"}, lambda context, arguments: "")

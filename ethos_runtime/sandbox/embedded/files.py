@@ -14,12 +14,12 @@ from typing import Any
 
 import pydantic_monty as monty
 
-from ..concurrency import settle
-from ..private_folders import PrivateFolder
-from ..threads import in_thread
-from .contract import SandboxError, View
-from .guest.local_tree import MAX_CHANGED_FILES, OPENS_PER_TALLY, PLACEHOLDER, SMALL_BYTES, Incoming, shown_mode
-from .guest.mirror import Mirror
+from ...concurrency import settle
+from ...private_folders import PrivateFolder
+from ...threads import in_thread
+from ..contract import SandboxError, View
+from ..guest.local_tree import MAX_CHANGED_FILES, OPENS_PER_TALLY, PLACEHOLDER, SMALL_BYTES, Incoming, shown_mode
+from ..guest.mirror import Mirror
 
 # A file that is read or written crosses to the interpreter whole, and must fit in its memory.
 MAX_FILE_MB = 100
