@@ -65,6 +65,15 @@ async def test_a_function_gives_the_data_or_else_the_text(open_shop, every_sandb
     ]
 
 
+async def test_call_many_takes_any_iterator(open_shop, sandbox):
+    code = """
+        pairs = (("json", {"text": "a", "times": n}) for n in (1, 2))
+        results = ethos.call_many(pairs) + ethos.call_many(zip(["json"], [{"text": "a", "times": 3}]))
+        print([len(result["value"]) for result in results])
+    """
+    assert await printed(await open_shop(sandbox), code) == [1, 2, 3]
+
+
 async def test_a_failure_or_a_cut_result_raises_and_is_counted_even_if_it_is_caught(open_shop, sandbox):
     code = """
 import ethos

@@ -21,8 +21,8 @@ _CONSUMERS = {
     *("join", "fromkeys", "union", "intersection", "difference", "writelines", "writerows"),
     *("fsum", "prod", "mean", "fmean", "median", "mode", "stdev", "pstdev", "variance", "quantiles"),
 }
-# What the `ethos` module has by itself in Monty, and the members of a ToolError.
-_API, _ERROR_MEMBERS = ("call", "call_many", "tools", "describe"), ("code", "message", "tool", "__name__")
+# What a script can take from Monty's `ethos` module as it is, and the members of a ToolError.
+_API, _ERROR_MEMBERS = ("call", "tools", "describe"), ("code", "message", "tool", "__name__")
 Node = TypeVar("Node", bound=ast.AST)
 
 
@@ -164,7 +164,7 @@ class _Rewriter(ast.NodeTransformer):
         if node.module == "ethos":
             self.mends.add("functions")
             wanted = {alias.asname or alias.name: alias.name for alias in node.names}
-            wanted = {name: name for name in (*_API, "ToolError")} if "*" in wanted else wanted
+            wanted = {name: name for name in (*_API, "call_many", "ToolError")} if "*" in wanted else wanted
             return statements_of(
                 "\n".join(f"{name} = _ethos.functions.named({tool!r})" for name, tool in wanted.items())
             )

@@ -10,6 +10,8 @@ from typing import Any
 
 import ethos  # type: ignore[import-not-found]
 
+from .iterators import drained
+
 ToolError = binascii.Incomplete
 
 
@@ -17,7 +19,9 @@ def named(name: str) -> Any:
     """`ethos.<name>`."""
     if name == "ToolError":
         return ToolError
-    if name in ("call", "call_many", "tools", "describe"):
+    if name == "call_many":
+        return lambda calls: ethos.call_many(drained(calls))
+    if name in ("call", "tools", "describe"):
         return getattr(ethos, name)
 
     def function(*positional: Any, **keywords: Any) -> Any:
