@@ -32,21 +32,35 @@ from pathlib import Path
 def append(name, text):
     with open(name, "a") as file:
         file.write(text)
+def shell(command):
+    import subprocess
+    return subprocess.run(['bash', '-c', command], capture_output=True, text=True).stdout
 """
 
 
-def random_script(chance):
+# These go by names alone at first, and by the traps once a program has run.
+STEPS_OF_FULL_PYTHON = [
+    *["sorted(map(str, Path({0!r}).rglob('*')))", "sorted((top, sorted(names)) for top, _, names in os.walk('.'))"] * 2,
+    *["[path.read_text() for path in sorted(Path('.').rglob('*')) if path.is_file()]"] * 2,
+    *["(os.path.isdir({0!r}), os.path.isfile({1!r}))", "Path({0!r}).read_text()"] * 3,
+    "shell('mv -T {0} {1}')",
+    "shell('cp -r {0} {1}; rm -r {0}')",
+    "shell('echo {2} >> {0}; grep -r . {1} | sort')",
+]
+
+
+def random_script(chance, choices):
     def name():
         return "/".join(chance.choices("abc", k=chance.choice([1, 1, 2, 2, 3])))
 
-    steps = [chance.choice(STEPS).format(name(), name(), f"step {number}") for number in range(25)]
+    steps = [chance.choice(choices).format(name(), name(), f"step {number}") for number in range(25)]
     return PRELUDE + "".join(f"try:\n    print({step}, '.')\nexcept OSError:\n    print('failed')\n" for step in steps)
 
 
 async def test_random_scripts_do_what_they_do_in_plain_python(open_runtime, sandbox, workspace, tmp_path):
     runtime, plain = await open_runtime(sandbox=sandbox), tmp_path / "plain"
     for seed in range(8):
-        code = random_script(random.Random(seed))
+        code = random_script(random.Random(seed), STEPS + STEPS_OF_FULL_PYTHON * (sandbox != "embedded") * (seed % 2))
         for folder in (workspace, plain):
             shutil.rmtree(folder, ignore_errors=True)
             lay_out(folder, FILES)
@@ -70,8 +84,9 @@ def random_question(chance):
         return sometimes_odd("/".join(chance.choices(PARTS, [8] * 6 + [1] * 9, k=chance.randint(1, 3))))
 
     change = {"path": path(), "kind": chance.choice(KINDS), "size": sometimes_odd(1), "mode": chance.getrandbits(16)}
-    op = chance.choice(["stat", "list", "read", "claim", "withheld", "changed"])
+    op = chance.choice(["stat", "list", "read", "claim", "withheld", "changed", "ahead", "ahead", "failed"])
     question = {"op": op, "path": "" if op == "changed" else path(), "count": 1, "changes": [change]}
+    question |= {"kind": chance.choice(["names", "list", "read"]), "read": [path()], "listed": [path()]}
     return sometimes_odd({key: sometimes_odd(value) for key, value in question.items()})
 
 
