@@ -26,8 +26,8 @@ ENVIRONMENT = {
 }
 
 # Each comes after those that it imports.
-_GUEST_MODULES = """api local_tree databases questions mirror traps file_hooks child view_link python_runner cleanup
-limits supervisor"""
+_GUEST_MODULES = """api local_tree local_changes databases questions mirror traps file_hooks listing_hooks import_hooks
+child view_link python_runner cleanup limits supervisor"""
 _MODULES = ("framing", *(f"guest.{name}" for name in _GUEST_MODULES.split()))
 
 

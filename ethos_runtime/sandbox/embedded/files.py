@@ -290,8 +290,8 @@ class EmbeddedFiles:
                 await _uninterrupted(partial(self._place_files, mirror))
                 return await self._drive(mirror.forget(query["stale"], query["relist"]))
             if query["op"] == "first_change":
-                return await _uninterrupted(partial(mirror.tree.first_change, query["paths"]))
-            return await _uninterrupted(partial(mirror.tree.read_spans, query["spans"]))
+                return await _uninterrupted(partial(mirror.changes.first, query["paths"]))
+            return await _uninterrupted(partial(mirror.changes.read_spans, query["spans"]))
         except OSError as error:
             raise SandboxError(f"The sandbox could not report on the script's files: {error.strerror}") from None
 

@@ -1,4 +1,4 @@
-"""The sandbox's own copy of the workspace: what has been put there, and what the script has done to it since.
+"""The sandbox's own copy of the workspace: what has been put there, and in what state.
 
 A file that is known but not fetched is a placeholder: it has the right size and its owner may not read it, so a
 program that passes our hooks by is refused, and never reads zeros. A folder that is not listed may not be read
@@ -13,7 +13,6 @@ import os
 import re
 import stat
 import sys
-import time
 from typing import Any, Callable, Iterable, Iterator, NamedTuple
 
 MAX_CHANGED_FILES = 50_000
@@ -23,8 +22,6 @@ _OWNER_ACCESS = 0o600
 UNLISTED, FOLDER, PLACEHOLDER, FILE, LINK = "unlisted", "folder", "placeholder", "file", "link"
 
 _FOLDER_MODE = 0o755
-# Files are stamped by a coarser clock than ours.
-_CLOCK_SLACK_NS = 2 * 10**9
 # No placeholder may be written, so this bit marks one whose file may not be either. Only Linux lets a file have it.
 _READ_ONLY = stat.S_ISVTX if sys.platform == "linux" else 0
 # A fetched file up to this size waits in memory until it is put in place.
@@ -85,8 +82,8 @@ class LocalTree:
     def __init__(self, root: str, *, is_on_host: bool) -> None:
         """`root` is an empty folder. In a sandbox it is also the working folder."""
         self._is_on_host = is_on_host
-        self._has_true_modes = False
-        self.root, self._started_ns = root, time.time_ns()
+        self.has_true_modes = False
+        self.root = root
         self.placed: dict[str, Placed] = {}
         # Files that the script opened to add to. Once dropped, each is kept open here, with its fingerprint.
         self.appended: set[str] = set()
@@ -109,11 +106,11 @@ class LocalTree:
 
     def show_true_modes(self) -> None:
         """From now on, every process of the script is under traps."""
-        self._has_true_modes = True
-        for name, status in list(self._walk("")):
+        self.has_true_modes = True
+        for name, status in list(self.walk("")):
             if origin := self.placeholder_at(name):
                 os.chmod(self.local(name), stat.S_IMODE(shown_mode(status.st_mode)))
-                self._note(origin, PLACEHOLDER, _fingerprint(os.lstat(self.local(name))))
+                self._note(origin, PLACEHOLDER, fingerprint_of(os.lstat(self.local(name))))
             elif self.state(name) == UNLISTED:
                 self.mark(name, UNLISTED)
 
@@ -156,7 +153,7 @@ class LocalTree:
                 self.appended.remove(name)
                 descriptor = os.open(self.local(name), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
                 os.unlink(self.local(name))
-                self._dropped.append((name, descriptor, _fingerprint(os.fstat(descriptor))))
+                self._dropped.append((name, descriptor, fingerprint_of(os.fstat(descriptor))))
             else:
                 os.unlink(self.local(name))
 
@@ -174,7 +171,7 @@ class LocalTree:
     def refuse_lost_writes(self) -> None:
         """Raises OSError if some of what the script wrote may not be in the tree."""
         for name, descriptor, fingerprint in self._dropped:
-            if _fingerprint(os.fstat(descriptor)) != fingerprint:
+            if fingerprint_of(os.fstat(descriptor)) != fingerprint:
                 raise OSError(errno.EIO, f"{name} changed on the host while it was open. Close it before a tool's call")
         # A write that fails as its file is closed raises nothing, and leaves the file short.
         if not os.statvfs(self.root).f_bavail:
@@ -186,39 +183,9 @@ class LocalTree:
         if not stat.S_ISDIR(status.st_mode):
             return
         closed = stat.S_IMODE(status.st_mode) & ~stat.S_IRUSR
-        os.chmod(self.local(folder), closed | stat.S_IRUSR if state == FOLDER or self._has_true_modes else closed)
+        os.chmod(self.local(folder), closed | stat.S_IRUSR if state == FOLDER or self.has_true_modes else closed)
         inode, mode = self.placed[folder].fingerprint
         self._note(folder, state, (status.st_ino, mode if inode == status.st_ino else closed | 0o700))
-
-    def changes(self, under: str = "") -> list[dict[str, Any]]:
-        """What the script has done to one file, or within one folder."""
-        found, present = [], set()
-        for name, status in self._walk(under):
-            placed = self.placed.get(name)
-            if placed and placed.fingerprint == _fingerprint(status):
-                present.add(name)
-                continue
-            was_folder = placed is not None and placed.state in (FOLDER, UNLISTED)
-            kind: str | None = _kind(status)
-            if stat.S_ISDIR(status.st_mode) == was_folder:
-                present.add(name)
-                if placed and was_folder:
-                    kind = self._change_to_folder(placed, status)
-            if kind and "__pycache__" not in name.split("/"):
-                found.append({"path": name, "kind": kind, "size": status.st_size, "mode": status.st_mode})
-                if not self._started_ns - _CLOCK_SLACK_NS < status.st_mtime_ns < time.time_ns() + _CLOCK_SLACK_NS:
-                    found[-1]["mtime_ns"] = status.st_mtime_ns  # the script has set it, or has left it as it was
-        found = self._with_origins(found)
-        inside = self.placed if self.state(under) in (FOLDER, UNLISTED) else [under]
-        for name in inside:
-            if name not in present and name in self.placed and (not under or f"{name}/".startswith(f"{under}/")):
-                kinds = {FOLDER: "removed_folder", UNLISTED: "unfetched"}
-                found.append({"path": name, "kind": kinds.get(self.placed[name].state, "removed")})
-        return found
-
-    def first_change(self, paths: list[str]) -> str | None:
-        changes = (change for path in paths for change in self.changes(path))
-        return next((change["path"] for change in changes if change["kind"] != "folder_mode"), None)
 
     def watch(self, folder: str) -> None:
         """From now on, the time of access tells whether a program has looked in this folder."""
@@ -236,26 +203,9 @@ class LocalTree:
         named = sorted((name for name in closed if _mentions(start, os.path.basename(name))), key=len, reverse=True)
         return list(dict.fromkeys([*named, *(name for name in closed if os.path.dirname(name) in looked_in)]))
 
-    def is_unused(self) -> bool:
-        """Once the script has ended. True if it neither looked at anything nor made anything, as most do not."""
-        if len(self.placed) > 1 or self._dropped:
-            return False
-        status = os.lstat(self.root)
-        return self._change_to_folder(self.placed[""], status) is None and not _names_in(self.root, status.st_mode)
-
-    def read_spans(self, spans: Iterable[list[Any]]) -> bytes:
-        """Parts of changed files, one after another. Each is given by its name, offset and size."""
-        parts = []
-        for name, offset, size in spans:
-            local = self.local(name)
-            if not os.access(local, os.R_OK):
-                os.chmod(local, _OWNER_ACCESS)
-            descriptor = os.open(local, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-            try:
-                parts.append(os.pread(descriptor, size, offset))
-            finally:
-                os.close(descriptor)
-        return b"".join(parts)
+    def is_bare(self) -> bool:
+        """Whether nothing has been placed here, and nothing made."""
+        return len(self.placed) == 1 and not (self._dropped or _names_in(self.root, os.lstat(self.root).st_mode))
 
     def is_ready(self, need: str, path: str) -> bool:
         """Whether a look at an absolute path, or a read of it, would find all that it should. False if in doubt."""
@@ -285,7 +235,7 @@ class LocalTree:
         except (KeyError, OSError):
             return None
         placed = self.placed[origin]
-        return origin if placed.state == PLACEHOLDER and _was_only_moved(placed, status) else None
+        return origin if placed.state == PLACEHOLDER and was_only_moved(placed, status) else None
 
     def status_if_untouched(self, name: str) -> os.stat_result | None:
         """The status of a file or placeholder that is still as we placed it."""
@@ -293,7 +243,7 @@ class LocalTree:
             placed, status = self.placed[name], os.lstat(self.local(name))
         except (KeyError, OSError):
             return None
-        return status if placed.state != LINK and placed.fingerprint == _fingerprint(status) else None
+        return status if placed.state != LINK and placed.fingerprint == fingerprint_of(status) else None
 
     def state(self, name: str) -> str | None:
         return self.placed[name].state if name in self.placed else None
@@ -313,6 +263,18 @@ class LocalTree:
     def local(self, name: str) -> str:
         """The path for our own calls. A way through an image's root costs several times as much as a relative one."""
         return self.path(name) if self._is_on_host else name or "."
+
+    def walk(self, top: str) -> Iterator[tuple[str, os.stat_result]]:
+        pending = [top]
+        while pending:
+            name = pending.pop()
+            try:
+                status = os.lstat(self.local(name))
+                if stat.S_ISDIR(status.st_mode):
+                    pending += (join(name, inner) for inner in _names_in(self.local(name), status.st_mode))
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            yield name, status
 
     def _is_plain(self, name: str) -> bool:
         """Whether a name has no link and no dots in it. Most have none, and this is far quicker than resolving it."""
@@ -341,10 +303,10 @@ class LocalTree:
                 os.utime(local, ns=(mtime_ns, mtime_ns))
             elif kind == "link":
                 os.symlink(self._link_text(name, content, text), local)
-                self._note(name, LINK, _fingerprint(os.lstat(local)))
+                self._note(name, LINK, fingerprint_of(os.lstat(local)))
             else:
                 closed = mode & ~_OWNER_ACCESS | (0 if mode & stat.S_IWUSR else _READ_ONLY)
-                mode = shown_mode(closed) if self._has_true_modes else closed
+                mode = shown_mode(closed) if self.has_true_modes else closed
                 descriptor = os.open(local, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
                 try:
                     os.ftruncate(descriptor, content)
@@ -371,7 +333,7 @@ class LocalTree:
         return text or os.path.relpath(self.path(target), os.path.dirname(self.path(name)))
 
     def _adopt_folder(self, name: str, mode: int) -> None:
-        os.chmod(self.local(name), mode & 0o077 | (0o700 if self._has_true_modes else 0o300))
+        os.chmod(self.local(name), mode & 0o077 | (0o700 if self.has_true_modes else 0o300))
         self._note(name, UNLISTED, (os.lstat(self.local(name)).st_ino, mode | 0o700))
 
     @contextlib.contextmanager
@@ -384,46 +346,6 @@ class LocalTree:
         yield
         if before and stat.S_ISDIR(before.st_mode):
             os.utime(self.local(folder), ns=(before.st_atime_ns, before.st_mtime_ns))
-
-    def _change_to_folder(self, placed: Placed, status: os.stat_result) -> str | None:
-        inode, mode = placed.fingerprint
-        is_unlocked = status.st_mode & stat.S_IRUSR and not self._has_true_modes
-        if placed.state == UNLISTED and (status.st_ino != inode or is_unlocked):
-            return "unfetched"  # moved away or unlocked, it has passed for an empty one
-        return "folder_mode" if status.st_ino == inode and not _has_mode(status, mode) else None
-
-    def _with_origins(self, changes: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        """Say what each was called when it was placed. A placeholder holds zeros, and must never pass for its file."""
-        for change in changes:
-            with contextlib.suppress(OSError, KeyError):
-                status = os.lstat(self.local(change["path"]))
-                self._trace(change, status, self.placed_as[status.st_ino])
-        return [change for change in changes if change.get("origin") != change["path"]]
-
-    def _trace(self, change: dict[str, Any], status: os.stat_result, origin: str) -> None:
-        state, fingerprint = placed = self.placed[origin]
-        is_untouched = _fingerprint(status)[:3] == fingerprint[:3]
-        is_sparse = status.st_blocks * 512 < status.st_size
-        is_same_folder = (state, change["kind"]) == (FOLDER, "folder") and _has_mode(status, fingerprint[1])
-        # A file that was fetched under its new name has not been touched since, so it has its very fingerprint.
-        if _was_only_moved(placed, status) if state in (PLACEHOLDER, LINK) else fingerprint == _fingerprint(status):
-            change.update(kind="moved", origin=origin)
-        elif state == PLACEHOLDER and (is_untouched or is_sparse):
-            change["kind"] = "unfetched"
-        elif origin != change["path"] and (is_same_folder or (state, change["kind"]) == (FILE, "file")):
-            change["origin"] = origin
-
-    def _walk(self, top: str) -> Iterator[tuple[str, os.stat_result]]:
-        pending = [top]
-        while pending:
-            name = pending.pop()
-            try:
-                status = os.lstat(self.local(name))
-                if stat.S_ISDIR(status.st_mode):
-                    pending += (join(name, inner) for inner in _names_in(self.local(name), status.st_mode))
-            except (FileNotFoundError, NotADirectoryError):
-                continue
-            yield name, status
 
 
 def no_room(error: OSError) -> OSError:
@@ -443,19 +365,15 @@ def _mentions(code: str, name: str) -> bool:
     return name in code and bool(re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w.-])", code))
 
 
-def _was_only_moved(placed: Placed, status: os.stat_result) -> bool:
+def was_only_moved(placed: Placed, status: os.stat_result) -> bool:
     """A rename changes nothing of a fingerprint but the time of the last change."""
-    return placed.fingerprint[:3] == _fingerprint(status)[:3] and placed.fingerprint[4] == status.st_mode
+    return placed.fingerprint[:3] == fingerprint_of(status)[:3] and placed.fingerprint[4] == status.st_mode
 
 
 def _write_at(descriptor: int, data: bytes, offset: int) -> None:
     while data:
         written = os.pwrite(descriptor, data, offset)
         data, offset = data[written:], offset + written
-
-
-def _has_mode(folder: os.stat_result, mode: int) -> bool:
-    return folder.st_mode & 0o777 | 0o700 == mode
 
 
 def _stamp(descriptor: int, mode: int, mtime_ns: int) -> tuple[int, ...]:
@@ -465,15 +383,11 @@ def _stamp(descriptor: int, mode: int, mtime_ns: int) -> tuple[int, ...]:
     if stat.S_IMODE((status := os.fstat(descriptor)).st_mode) != mode:
         os.fchmod(descriptor, mode)
         status = os.fstat(descriptor)
-    return _fingerprint(status)
+    return fingerprint_of(status)
 
 
-def _fingerprint(status: os.stat_result) -> tuple[int, ...]:
+def fingerprint_of(status: os.stat_result) -> tuple[int, ...]:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_mode
-
-
-def _kind(status: os.stat_result) -> str:
-    return {stat.S_IFREG: "file", stat.S_IFDIR: "folder"}.get(stat.S_IFMT(status.st_mode), "other")
 
 
 def _names_in(folder: str, mode: int) -> list[str]:

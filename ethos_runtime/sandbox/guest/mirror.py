@@ -14,6 +14,7 @@ from collections import deque
 from typing import Any, Callable
 
 from .databases import Databases
+from .local_changes import LocalChanges
 from .local_tree import (
     FOLDER,
     MAX_CHANGED_FILES,
@@ -45,6 +46,7 @@ class Mirror:
         self.tree, self._write, self._blind = LocalTree(root, is_on_host=is_on_host), write, blind
         self._copied_in: list[str] = []
         self._shows_tree = False
+        self.changes = LocalChanges(self.tree)
         self._databases = Databases(self.tree)
         self.host = Questions(looks_ahead=looks_ahead)
         # Where Python has walked by names alone, and so may go on to look at many of those.
@@ -108,7 +110,7 @@ class Mirror:
 
     def refuse_too_many_changes(self) -> None:
         """So that a script stops when it passes the limit, and not after all its work."""
-        if len(self.tree.changes()) > MAX_CHANGED_FILES:
+        if len(self.changes.under()) > MAX_CHANGED_FILES:
             message = f"One script may change {MAX_CHANGED_FILES:,} files. Split the work across scripts"
             raise OSError(errno.EFBIG, message)
 
@@ -166,14 +168,14 @@ class Mirror:
     def first_change(self, names: list[str]) -> Asking[str | None]:
         """The host asks this before a file tool's call, which must know what the script has read."""
         yield from self.host.tell_news()
-        return self.tree.first_change(names)
+        return self.changes.first(names)
 
     def forget(self, stale: list[str], relist: list[str]) -> Asking[list[str]]:
         """Drop what has changed on the host. Gives the names that stay because the script has changed them too."""
         kept = []
         self._made.clear()
         for name in sorted(stale, reverse=True):
-            if self._write and self.tree.changes(name):
+            if self._write and self.changes.under(name):
                 kept.append(name)
             else:
                 self.tree.drop(name)
@@ -200,7 +202,7 @@ class Mirror:
         if succeeded and self._write and os.path.isdir(self.tree.root):
             self.tree.refuse_lost_writes()
         try:
-            changes = self._databases.without_reads(self.tree.changes()) if succeeded else []
+            changes = self._databases.without_reads(self.changes.under()) if succeeded else []
         except OSError as error:  # such as folders nested past the longest path
             name = self.tree.name(os.path.join(self.tree.root, str(error.filename))[:200], follow=False)
             changes = [{"path": name or "", "kind": "other"}]
@@ -266,7 +268,7 @@ class Mirror:
         is_unlisted = self.tree.state(name) == UNLISTED and os.path.isdir(self.tree.local(name))
         if not (is_unlisted or (self._blind and self.tree.is_unknown(name))):
             return
-        if not (self._blind and self.tree.changes(name)):
+        if not (self._blind and self.changes.under(name)):
             entries = yield from self.host.listing(name, quiet=quiet)
             self.tree.place(entries)
             self._listings[name] = {entry[0].rpartition("/")[2].lower() for entry in entries}

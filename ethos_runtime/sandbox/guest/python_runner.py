@@ -14,13 +14,15 @@ import linecache
 import os
 import sys
 import traceback
+from functools import partial, update_wrapper
 from types import CodeType, ModuleType
-from typing import Any, Container
+from typing import Any, Callable, Container
 
 from .. import framing
-from . import api, file_hooks
+from . import api, file_hooks, listing_hooks
 from .child import set_time_zone
 from .file_hooks import ROOT
+from .import_hooks import Finder
 
 FILENAME = "script.py"
 # The classes that are no files but hold one, and the attribute that has it.
@@ -35,7 +37,22 @@ _STREAMS = [
 _MODULE = ModuleType("__main__")
 vars(_MODULE).update(ethos=api.MODULE, __file__=FILENAME)
 _REHEARSAL: dict[str, Any] = {"code": "[f'{n}' for n in range(2)]", "args": [], "keep": False, "view": None}
-_install_hooks = file_hooks.installer()
+
+
+def _wrappers(module: ModuleType, hooks: dict[str, Callable[..., Any]]) -> dict[str, Callable[..., Any]]:
+    wrappers: dict[str, Callable[..., Any]] = {}
+    for name, hook in hooks.items():
+        original = getattr(module, name)
+        # A partial, as a built-in is, and unlike a function: pathlib stores some of these on a class.
+        wrappers[name] = update_wrapper(partial(hook, original), original)
+        for supporting in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+            if original in supporting:
+                supporting.add(wrappers[name])
+    return wrappers
+
+
+_OS_WRAPPERS = _wrappers(os, {**file_hooks.hooks(), **listing_hooks.hooks()})
+_PATH_WRAPPERS = _wrappers(os.path, listing_hooks.path_hooks())
 
 
 class _Forking(ModuleType):
@@ -58,7 +75,11 @@ def main() -> int:
     sys.modules.update(__main__=_MODULE, ethos=api.MODULE)
     sys.modules.update(_START_METHODS)
     sys.path.insert(0, "/tmp")
-    _install_hooks()
+    sys.path.append(ROOT)
+    sys.path_hooks.insert(0, Finder)
+    sys.addaudithook(file_hooks.audit)
+    vars(os).update(_OS_WRAPPERS)
+    vars(os.path).update(_PATH_WRAPPERS)
     _rehearse()
 
     while True:

@@ -255,7 +255,7 @@ class Supervisor:
         self.forget_waiting()
         if self.view:
             self.view.drop_needs()
-        if self.view is None or (self.view.is_idle and self.view.mirror.tree.is_unused()):
+        if self.view is None or (self.view.is_idle and self.view.mirror.changes.is_unused()):
             self.end(outcome)
             return
         report = self.view.mirror.report(self.order["code"], succeeded=outcome["status"] == 0)
@@ -288,7 +288,7 @@ class Supervisor:
         ViewLink(mirror, self.listener, self.send).start(
             _fill_in(mirror, json.loads(payload.decode()), None), lambda _: None
         )
-        mirror.tree.is_unused()
+        mirror.changes.is_unused()
         self.cleaner.reopen_view()
 
     def forget_waiting(self) -> None:

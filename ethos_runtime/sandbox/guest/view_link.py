@@ -16,7 +16,8 @@ from typing import Any, Callable, Generator
 from .. import framing
 from . import traps
 from .child import Child
-from .file_hooks import ADDRESS, MAX_MESSAGE, NAMES_FILE, ROOT
+from .file_hooks import ADDRESS, MAX_MESSAGE, ROOT
+from .listing_hooks import NAMES_FILE
 from .local_tree import MAX_CHANGED_FILES, OPENS_PER_TALLY
 from .mirror import Mirror, Steps
 
@@ -132,7 +133,7 @@ class ViewLink:
                     os.unlink(NAMES_FILE)
                 self.start(self.mirror.forget_ahead(), answer)
             else:
-                self._send(framing.DATA, query_id, self.mirror.tree.read_spans(query["spans"]))
+                self._send(framing.DATA, query_id, self.mirror.changes.read_spans(query["spans"]))
         except OSError as error:
             answer(error)
 
