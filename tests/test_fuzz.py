@@ -14,7 +14,7 @@ from tests.support.mutation import mutants, pieces
 
 def test_frames_read_the_same_whole_or_in_pieces():
     def read(chunks):
-        reader = framing.Reader()
+        reader = framing.FrameReader()
         try:
             return [frame for chunk in chunks for frame in reader.feed(chunk)]
         except framing.FrameError:

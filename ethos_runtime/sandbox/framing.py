@@ -31,7 +31,7 @@ def encode(kind: int, request_id: int = 0, payload: bytes = b"") -> bytes:
     return HEADER.pack(kind, request_id, len(payload)) + payload
 
 
-class Reader:
+class FrameReader:
     def __init__(self) -> None:
         self._buffer = bytearray()
 

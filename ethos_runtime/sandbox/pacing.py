@@ -16,13 +16,13 @@ MANY_CALLS = 64
 _WAKEFUL_STEPS = 64
 
 
-class Breather:
+class TimeSlice:
     """For one task with a loop that may never have to wait."""
 
     def __init__(self) -> None:
         self._since = time.thread_time()
 
-    async def breathe(self) -> None:
+    async def yield_if_spent(self) -> None:
         """Let the others run, if a slice has passed since the last time."""
         if time.thread_time() - self._since > SLICE_SECONDS:
             await asyncio.sleep(0)

@@ -29,7 +29,7 @@ class FrameStream(asyncio.Protocol):
     ) -> None:
         self._take, self._end = take, end
         self._transport: asyncio.Transport
-        self._reader = framing.Reader()
+        self._reader = framing.FrameReader()
         self._catching_up: asyncio.Task[None] | None = None
         self._is_open = False
         # Frames, or functions that make them: a reply is encoded only when its turn comes.

@@ -30,7 +30,7 @@ from .packages import ScriptPackages
 from .report import Failure, Outcome, report
 from .results import Results
 from .skills import Launch, find_script, launch
-from .view import OpenView, ScriptView, ViewOrder, folder_under
+from .view import OpenView, ScriptView, ViewRequest, folder_under
 
 NAME = "run_code"
 
@@ -149,7 +149,7 @@ class Scripts:
         origin = FromScript(parent_id=context.call_id, waiting=bridge.clock.paused, stopwatch=stopwatch_of(context))
         results = Results(scope.policy, kept.damaged if kept else set())
         calls = Calls(self._dispatcher, scope, origin, max_calls=args.get("max_calls"), results=results)
-        order = ViewOrder(
+        request = ViewRequest(
             scope=scope,
             guards=self._dispatcher.guards,
             origin=origin,
@@ -157,7 +157,7 @@ class Scripts:
             on_use=bridge.allow_more_time,
             on_end=bridge.allow_time_to_collect,
         )
-        view = calls.view = self._open_view(order)
+        view = calls.view = self._open_view(request)
         held.push_async_callback(view.aclose)
         await view.choose_files(args.get("files") or ())
         script = Script(

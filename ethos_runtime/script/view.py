@@ -13,7 +13,7 @@ from ..tools.scope import Scope
 
 
 @frozen(kw_only=True)
-class ViewOrder:
+class ViewRequest:
     """The script that a view is for."""
 
     scope: Scope
@@ -69,7 +69,7 @@ class ScriptView(View, Protocol):
     async def aclose(self) -> None: ...
 
 
-OpenView = Callable[[ViewOrder], ScriptView]
+OpenView = Callable[[ViewRequest], ScriptView]
 
 
 def folder_under(policy: Policy) -> str:

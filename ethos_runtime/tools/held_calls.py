@@ -94,7 +94,7 @@ class HeldCall:
     in_line: bool = False
     # The rights of the delegated turn that made it, if one did.
     rights: dict[str, Any] | None = None
-    # For a script's changes to files, which are held as one call: what `workspace/view/holding.py` needs of each.
+    # For a script's changes to files, which are held as one call: what `workspace/view/held_changes.py` needs of each.
     files: list[dict[str, Any]] | None = None
 
     @property

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 from ..config.workspace import WorkspaceOptions
 from ..hookspecs import hookimpl
 from ..tools import Tool
-from .editing.moving import copy, mkdir, move, remove
-from .editing.patching import apply_patch
-from .editing.replacing import replace
-from .editing.writing import edit_file, multi_edit, write_file
+from .editing.move_tools import copy, mkdir, move, remove
+from .editing.patch_tool import apply_patch
+from .editing.replace_tool import replace
+from .editing.write_tools import edit_file, multi_edit, write_file
 from .inspect_tools import diff, file_stat, read_image
 from .read_tools import read_file, read_files
 from .search.grep import grep

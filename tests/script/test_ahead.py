@@ -8,7 +8,7 @@ import pytest
 
 from ethos_runtime import Verdict, tool
 from ethos_runtime.sandbox.view_relay import ViewRelay
-from ethos_runtime.workspace.view.serving import WorkspaceView
+from ethos_runtime.workspace.view.workspace_view import WorkspaceView
 from tests.support.turns import printed
 from tests.support.workspaces import lay_out, snapshot
 

@@ -123,7 +123,7 @@ class RandomSandbox:
 
     async def _wait_for_answer(self, relay, replies, chance):
         while True:
-            [(kind, number, payload)] = framing.Reader().feed(await asyncio.wait_for(replies.get(), 20))
+            [(kind, number, payload)] = framing.FrameReader().feed(await asyncio.wait_for(replies.get(), 20))
             self.received += payload
             if kind == framing.ANSWER:
                 self.answers += 1

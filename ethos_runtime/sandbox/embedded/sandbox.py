@@ -23,7 +23,7 @@ from ..contract import Exit, SandboxError, Script, ScriptHost, Setup
 from ..framing import MAX_PAYLOAD
 from ..guest.api import call_request, function_request, pair_request
 from ..messages import copy_request
-from ..pacing import MANY_CALLS, Breather
+from ..pacing import MANY_CALLS, TimeSlice
 from ..queue import ScriptQueue, host_memory
 from .files import OPERATIONS, EmbeddedFiles
 from .program import Program
@@ -239,10 +239,10 @@ async def _answer(function: str, args: tuple[Any, ...], keywords: dict[str, Any]
     first = args[0] if args else keywords.get(_API[function])
     if function != "call_many":
         return await host.request(copy_request({"op": function, _API[function]: first}))
-    answers, breather = [], Breather()
+    answers, time_slice = [], TimeSlice()
     for pair in first if isinstance(first, list | tuple) else [None]:
         answers.append(host.request(copy_request(pair_request(pair))))
-        await (asyncio.sleep(0) if len(answers) >= MANY_CALLS else breather.breathe())
+        await (asyncio.sleep(0) if len(answers) >= MANY_CALLS else time_slice.yield_if_spent())
     return await asyncio.gather(*answers)
 
 

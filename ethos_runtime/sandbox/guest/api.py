@@ -18,7 +18,7 @@ _READ_BYTES = 1 << 16
 
 _encoder = json.JSONEncoder(allow_nan=False, ensure_ascii=False)
 _ids = itertools.count(1)
-_reader = framing.Reader()
+_reader = framing.FrameReader()
 _replies: dict[int, bytes] = {}
 # Plain locks, because `threading` has work to do after each fork, which would add a quarter to the cost of a script.
 _sending = _thread.allocate_lock()

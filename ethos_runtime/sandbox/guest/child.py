@@ -46,7 +46,7 @@ class Child:
         self.sources = {out[0]: framing.STDOUT, err[0]: framing.STDERR, self.channel: framing.REQUEST}
         for fd in self.sources:
             os.set_blocking(fd, False)
-        self.reader = framing.Reader()
+        self.reader = framing.FrameReader()
         self.unsent = bytearray()
 
     @property

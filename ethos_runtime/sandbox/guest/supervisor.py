@@ -51,7 +51,7 @@ class Supervisor:
     def __init__(self, node_runner: str, lease: float, limits: Limits | None) -> None:
         self.node_runner, self.lease, self.limits = node_runner, lease, limits
         self.expires = time.monotonic() + lease
-        self.reader = framing.Reader()
+        self.reader = framing.FrameReader()
         self.unsent = bytearray()
         self.cleaner = Cleaner(ROOT)
         self.listener = listen()
@@ -283,7 +283,7 @@ class Supervisor:
 
     def rehearse(self) -> None:
         """The fork has made our pages cost a fault each to write to. Pay for those of the next start while idle."""
-        ((_, _, payload),) = framing.Reader().feed(framing.encode(framing.RUN, 0, json.dumps(_REHEARSAL).encode()))
+        ((_, _, payload),) = framing.FrameReader().feed(framing.encode(framing.RUN, 0, json.dumps(_REHEARSAL).encode()))
         mirror = Mirror(ROOT, write=False, blind=False)
         ViewLink(mirror, self.listener, self.send).start(
             _fill_in(mirror, json.loads(payload.decode()), None), lambda _: None

@@ -85,7 +85,7 @@ _NOTIFICATION, _RESPONSE = struct.Struct("=QIIiIQ6Q"), struct.Struct("=QqiI")
 _PATH_MAX = 4096
 
 
-class Call(NamedTuple):
+class TrappedCall(NamedTuple):
     """A call that is being held, with what the mirror must do for each of its paths. Those are absolute."""
 
     id: int
@@ -132,7 +132,7 @@ class Traps:
         except OSError:
             self.work = False
 
-    def take(self) -> Call | None:
+    def take(self) -> TrappedCall | None:
         """The next call whose paths may need filling in. Raises EOFError once none of the processes is left."""
         events = sum(event for _, event in self._poll.poll(0))
         if not events & select.POLLIN:
@@ -145,7 +145,7 @@ class Traps:
             return None
         id, thread, _, number, _, _, *arguments = fields
         try:
-            return Call(id, _needs(thread, _roles()[number], arguments) if self.work else [])
+            return TrappedCall(id, _needs(thread, _roles()[number], arguments) if self.work else [])
         except PermissionError:  # it has hidden its memory, and unattended it could take a placeholder for its file
             self.answer(id, errno.EACCES)
         except (OSError, OverflowError):  # it has a bad pointer or descriptor, which the kernel will report

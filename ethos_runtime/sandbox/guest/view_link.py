@@ -79,7 +79,7 @@ class ViewLink:
         else:
             self._tell_script(asker, OSError(errno.ENOSYS, "There are no traps here"))
 
-    def take_call(self, held_by: traps.Traps, call: traps.Call) -> None:
+    def take_call(self, held_by: traps.Traps, call: traps.TrappedCall) -> None:
         def answer(failure: OSError | None) -> None:
             held_by.answer(call.id, (failure.errno or errno.EIO) if failure else 0)
 

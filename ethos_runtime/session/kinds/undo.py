@@ -14,13 +14,13 @@ from ...tools import Policy, ToolContext
 from ...tools.files.confinement import Workspace
 from ...tools.scope import Scope
 from ...workspace.arguments import counted, first_few
-from ...workspace.changes.apply import uninterrupted
 from ...workspace.changes.change import hashed_version_at
 from ...workspace.changes.history import History, read_history, undo
 from ...workspace.changes.names import Names
 from ...workspace.changes.review import review
-from ...workspace.changes.seen import has_seen, remember
+from ...workspace.changes.seen_files import has_seen, remember
 from ...workspace.changes.stage import recover
+from ...workspace.changes.turn_commit import uninterrupted
 from ...workspace.changes.vault import MAX_DAYS, Vault
 from ..binding import SessionBinding
 from ..kept_changes import discard_all, history_in_format_2, records_of, vault_of

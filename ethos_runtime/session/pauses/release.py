@@ -186,7 +186,7 @@ class Release:
         return evolve(scope, policy=policy, personality=personality, depth=scope.depth + 1)
 
     async def _apply_files(self, scope: Scope, entry: PauseEntry, origin: FromScript) -> ToolResult:
-        from ...workspace.view.holding import apply_held  # a runtime that runs no script never loads it
+        from ...workspace.view.held_changes import apply_held  # a runtime that runs no script never loads it
 
         content = b""
         if entry.files_key:

@@ -13,7 +13,7 @@ from .change import FOLDER, Version, hashed_version_at, holds
 from .commit import copy_whole
 from .history import read_history
 from .plan import Plan, Step, relative
-from .seen import has_seen, remember
+from .seen_files import has_seen, remember
 from .stage import Stage
 from .vault import Vault
 

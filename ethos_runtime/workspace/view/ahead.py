@@ -16,16 +16,16 @@ from typing import Any, Literal, NamedTuple
 
 from ...sandbox.guest.databases import is_part_of_database
 from ...sandbox.guest.local_tree import join
-from ...sandbox.pacing import Breather
+from ...sandbox.pacing import TimeSlice
 from ...threads import in_thread
 from ..arguments import Context, may_read
 from ..changes.names import Names
 from ..descriptors import opened
 from ..search.walk import Folder, Walker
 from . import entries, limits
-from .entries import Found
+from .entries import FoundEntry
 from .guard import FileGuard
-from .reading import Reader, Send
+from .known_files import KnownFiles, Send
 
 # "names" is for Python's walks, which need no size or time. It goes to the script's process, and so counts as listed.
 Kind = Literal["names", "list", "read"]
@@ -56,15 +56,15 @@ class _Walk:
 
 
 class Ahead:
-    def __init__(self, ctx: Context, guard: FileGuard, reader: Reader) -> None:
-        self._ctx, self._guard, self._reader = ctx, guard, reader
+    def __init__(self, ctx: Context, guard: FileGuard, known: KnownFiles) -> None:
+        self._ctx, self._guard, self._known = ctx, guard, known
         self._walker = Walker(ctx)
         self._walks = {"names": _Walk(), "list": _Walk()}
         # By folder, the files that have not been sent.
         self._unsent: dict[str, dict[str, None]] = {}
         # What has been sent, and not yet used. A file is given by its trail.
-        self._listings: dict[str, list[Found]] = {}
-        self._files: dict[str, list[Found]] = {}
+        self._listings: dict[str, list[FoundEntry]] = {}
+        self._files: dict[str, list[FoundEntry]] = {}
         self._files_used = 0
 
     async def send(self, kind: Kind, name: str, send: Send) -> dict[str, Any]:
@@ -74,21 +74,21 @@ class Ahead:
     def note_used(self, listed: list[str], read: list[str]) -> None:
         for name in listed:
             if (found := self._listings.pop(name, None)) is not None:
-                self._reader.note_listed(name, found)
+                self._known.note_listed(name, found)
                 self._walks["list"].used += 1
         for name in read:
             if trail := self._files.pop(name, None):
-                self._reader.note_read(trail)
+                self._known.note_read(trail)
                 self._files_used += 1
 
     async def _send_listings(self, kind: Kind, start: str, send: Send) -> dict[str, Any]:
-        walk, breather = self._walks[kind], Breather()
+        walk, time_slice = self._walks[kind], TimeSlice()
         if not self._guard.passes_listing_unseen(start):
             return {}
         room = _room(walk.used, len(self._listings) if kind == "list" else 0)
         passed, closed = dict[str, _Contents](), set[str]()
         for name, contents in (await in_thread(partial(self._look_round, walk, start, room))).items():
-            await breather.breathe()
+            await time_slice.yield_if_spent()
             walk.entries += sum(map(len, contents))
             walk.next.discard(name)
             is_too_much = walk.entries > limits.MAX_ENTRIES or (kind == "list" and not self._has_room_for(contents))
@@ -100,13 +100,13 @@ class Ahead:
             walk.next.update({join(name, inner) for inner in contents.folders} - walk.sent)
             self._unsent.setdefault(name, dict.fromkeys(contents.files))
             if kind == "names":
-                self._reader.note_walked(name)
+                self._known.note_walked(name)
                 walk.used += 1
         await send(await in_thread(partial(_encoded if kind == "names" else self._described, passed)))
         return {}
 
     def _has_room_for(self, contents: _Contents) -> bool:
-        return sum(map(len, contents)) <= self._reader.entries_left
+        return sum(map(len, contents)) <= self._known.entries_left
 
     def _look_round(self, walk: _Walk, start: str, room: int) -> dict[str, _Contents]:
         """The start and the folders that a walk comes to next, each after its parent. It blocks."""
@@ -151,7 +151,7 @@ class Ahead:
         return _encoded({folder: [one.entry for one in found] for folder, found in listings.items()})
 
     async def _send_files(self, first: str, send: Send) -> dict[str, Any]:
-        folder, breather = os.path.dirname(first), Breather()
+        folder, time_slice = os.path.dirname(first), TimeSlice()
         if not self._guard.passes_read_unseen(first):
             return {}
         if folder not in self._unsent:
@@ -159,7 +159,7 @@ class Ahead:
             self._unsent[folder] = await in_thread(partial(self._files_in, folder)) if may_list else {}
         chosen = [first]
         for name in await in_thread(partial(self._likely_after, first, _room(self._files_used, len(self._files)) - 1)):
-            await breather.breathe()
+            await time_slice.yield_if_spent()
             if self._guard.passes_read_unseen(name):
                 chosen.append(name)
         trails, data = await in_thread(partial(self._read, chosen))
@@ -181,13 +181,13 @@ class Ahead:
         unsent = islice(chain(beside, beyond), count * _NAMES_PER_FILE)
         return list(islice((join(*one) for one in unsent if os.path.splitext(one[1])[1] == ending), count))
 
-    def _read(self, chosen: list[str]) -> tuple[dict[str, list[Found]], bytes]:
+    def _read(self, chosen: list[str]) -> tuple[dict[str, list[FoundEntry]], bytes]:
         """The trails and the bytes of as many as there is room for, or of none without the first. It blocks."""
         unused = sum(int(trail[-1].entry.content) for trail in self._files.values())
-        files_left, bytes_left = self._reader.files_left - len(self._files), self._reader.bytes_left - unused
+        files_left, bytes_left = self._known.files_left - len(self._files), self._known.bytes_left - unused
         room = min(bytes_left, _BYTES_AT_ONCE, max(entries.QUICK_BYTES, _MOST_UNUSED_BYTES - unused))
-        trails, contents, names = dict[str, list[Found]](), list[bytes](), Names()
-        above: dict[str, list[Found]] = {"": []}
+        trails, contents, names = dict[str, list[FoundEntry]](), list[bytes](), Names()
+        above: dict[str, list[FoundEntry]] = {"": []}
         for name in chosen[: max(0, files_left)]:
             folder, last = os.path.split(name)
             if file := self._small_file(name, names):
@@ -202,7 +202,7 @@ class Ahead:
             self._unsent[folder].pop(last, None)
         return trails, b"".join(contents)
 
-    def _small_file(self, name: str, names: Names) -> tuple[Found, bytes] | None:
+    def _small_file(self, name: str, names: Names) -> tuple[FoundEntry, bytes] | None:
         path = self._absolute(name)
         with suppress(OSError):
             status = os.lstat(path)

@@ -22,7 +22,7 @@ from ..search.walk import Folder, Walker
 QUICK_BYTES = 1 << 18
 
 
-class Entry(NamedTuple):
+class ViewEntry(NamedTuple):
     """One name as the mirror places it. `content` is a file's size, or the name that a link leads to."""
 
     name: str
@@ -34,12 +34,12 @@ class Entry(NamedTuple):
     text: str = ""
 
 
-class Found(NamedTuple):
-    entry: Entry
+class FoundEntry(NamedTuple):
+    entry: ViewEntry
     version: Version | None
 
 
-class Piece(NamedTuple):
+class FilePiece(NamedTuple):
     """Part of a file, and the text that guards are shown for it."""
 
     raw: bytes
@@ -80,7 +80,7 @@ def changed_since(found: Version | None, moment_ns: int) -> bool:
     return found is not None and moment_ns < (found.ctime_ns or 0) <= time.time_ns()
 
 
-def trail(ctx: Context, name: str, names: Names, *, follow: bool = True) -> list[Found]:
+def trail(ctx: Context, name: str, names: Names, *, follow: bool = True) -> list[FoundEntry]:
     """Each step of a path that exists, up to the first link. The mirror follows that, and asks again.
 
     Without `follow`, the path may end in a link that leads out of reach, so that a script can remove it.
@@ -95,23 +95,23 @@ def trail(ctx: Context, name: str, names: Names, *, follow: bool = True) -> list
         folder, _, last = absolute(ctx.files, step).rpartition("/")
         if (spelling := os.path.basename(names.spelled(folder or "/", last))) != last:
             # The sandbox tells case apart, so there the disk's other spellings are links to its own.
-            found = found._replace(entry=Entry(step, "link", step[: -len(last)] + spelling))
+            found = found._replace(entry=ViewEntry(step, "link", step[: -len(last)] + spelling))
         steps.append(found)
         if found.entry.kind != "folder":
             break
     return steps
 
 
-def listing(ctx: Context, name: str) -> list[Found]:
+def listing(ctx: Context, name: str) -> list[FoundEntry]:
     return described(ctx.files, name, names_in(ctx, name))
 
 
-def described(files: Workspace, folder: str, names: Iterable[str]) -> list[Found]:
+def described(files: Workspace, folder: str, names: Iterable[str]) -> list[FoundEntry]:
     """Those of the names in a folder that are still there."""
     return [found for name in names if (found := _describe(files, f"{folder}/{name}" if folder else name))]
 
 
-def folders_on_the_way(files: Workspace, folder: str) -> list[Found]:
+def folders_on_the_way(files: Workspace, folder: str) -> list[FoundEntry]:
     """The trail of a folder with no link in its name."""
     return described(files, "", accumulate(folder.split("/"), os.path.join))
 
@@ -127,7 +127,7 @@ def names_in(ctx: Context, name: str) -> list[str]:
     return sorted([*(os.path.basename(folder.path) for folder in folders), *(entry.name for entry in others)])
 
 
-def read_piece(path: str, offset: int, size: int, *, most: int, inode: int | None, encoding: str | None) -> Piece:
+def read_piece(path: str, offset: int, size: int, *, most: int, inode: int | None, encoding: str | None) -> FilePiece:
     """At most `most` of the file's first `size` bytes. A piece that is not the last ends with a line if it can."""
     with opened(path) as descriptor:
         status = os.fstat(descriptor)
@@ -140,28 +140,32 @@ def read_piece(path: str, offset: int, size: int, *, most: int, inode: int | Non
     encoding = encoding or ("latin-1" if is_binary(raw) else text_encoding(raw, path))
     if offset + wanted < size and encoding == "utf-8":
         raw = raw[: raw.rfind(b"\n") + 1] or raw
-    return Piece(raw, raw.decode(encoding, "replace"), encoding)
+    return FilePiece(raw, raw.decode(encoding, "replace"), encoding)
 
 
-def _describe(files: Workspace, name: str) -> Found | None:
+def _describe(files: Workspace, name: str) -> FoundEntry | None:
     path = on_disk(files, name, follow=False)
     try:
         status = os.lstat(path)
         if stat.S_ISLNK(status.st_mode):
             target = real_path(os.path.realpath(path))
             if files.refusal(target, from_script=True):  # it shows as an empty file that cannot be read
-                return Found(Entry(name, "file"), version_shown(path))
+                return FoundEntry(ViewEntry(name, "file"), version_shown(path))
             if within(target, files.real_root):
                 leads_to, text = target[len(files.real_root) :].lstrip("/"), os.readlink(path)
                 direct = os.path.relpath(f"/{leads_to}", os.path.dirname(f"/{name}"))
                 is_direct = text.removeprefix("./").rstrip("/") == direct
-                return Found(Entry(name, "link", leads_to, text=text if is_direct else ""), version_shown(path))
+                return FoundEntry(
+                    ViewEntry(name, "link", leads_to, text=text if is_direct else ""), version_shown(path)
+                )
             status = os.stat(path)
     except (FileNotFoundError, NotADirectoryError):
         return None
     return found_as(name, status)
 
 
-def found_as(name: str, status: os.stat_result) -> Found:
+def found_as(name: str, status: os.stat_result) -> FoundEntry:
     kind: Literal["file", "folder"] = "folder" if stat.S_ISDIR(status.st_mode) else "file"
-    return Found(Entry(name, kind, status.st_size, status.st_mtime_ns, status.st_mode & 0o777), version_of(status))
+    return FoundEntry(
+        ViewEntry(name, kind, status.st_size, status.st_mtime_ns, status.st_mode & 0o777), version_of(status)
+    )

@@ -17,8 +17,8 @@ from ...tools.held_calls import PENDING
 from ...tools.scope import Scope
 from ..changes.change import FOLDER, Change, version_at
 from ..content import SNIFFED_BYTES, is_binary, read_bytes
-from ..editing.moving import mkdir, remove
-from ..editing.writing import write_file
+from ..editing.move_tools import mkdir, remove
+from ..editing.write_tools import write_file
 from . import entries
 
 # The tools that give the right to list, and the arguments with which each lists one folder.

@@ -12,10 +12,9 @@ from ..arguments import Context, counted, readable
 from ..changes.change import Change, Version
 from ..content import count_lines
 from ..syntax.parser import syntax_warnings
-from .approval import touches_git
-from .rewriting import encode_edited, load_for_editing
-from .targets import apply, as_loaded, editable, found_at, locked, names_for, require_file
-from .writing import changed
+from .edited_text import encode_edited, load_for_editing
+from .targets import apply, as_loaded, editable, found_at, locked, names_for, require_file, touches_git
+from .write_tools import changed
 
 if TYPE_CHECKING:
     from .patch_format import Block

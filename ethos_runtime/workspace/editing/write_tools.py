@@ -14,9 +14,8 @@ from ..content import BOM, with_lf
 from ..diffs import unified_diff
 from ..lookalikes import spelled_out
 from ..syntax.parser import syntax_warnings
-from .approval import touches_git
-from .rewriting import MAX_EDITED_CHARS, Endings, encode_edited, load_for_editing
-from .targets import apply, as_loaded, editable, file_at, locked, writable
+from .edited_text import MAX_EDITED_CHARS, Endings, encode_edited, load_for_editing
+from .targets import apply, as_loaded, editable, file_at, locked, touches_git, writable
 
 
 class Written(TypedDict):
@@ -94,7 +93,7 @@ def changed(summary: Sequence[str], data: object, warnings: Sequence[str], diff:
 
 
 def _edit(ctx: Context, path: str, edits: Sequence[Edit], numbered: bool) -> tuple[Edits, str]:
-    from .matching import apply_edit
+    from .matches import apply_edit
 
     absolute = editable(ctx, path)
     refuse_lookalike(ctx, absolute, path)

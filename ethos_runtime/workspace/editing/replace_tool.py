@@ -12,9 +12,8 @@ from ..content import TextFile, with_lf
 from ..diffs import unified_diff
 from ..search.findings import Skipped, SkippedPath
 from ..syntax.parser import syntax_warnings
-from .approval import touches_git
-from .rewriting import MAX_EDITED_CHARS, Endings, Splice, encode_edited
-from .targets import apply, as_loaded, editable, locked, names_for
+from .edited_text import MAX_EDITED_CHARS, Endings, Splice, encode_edited
+from .targets import apply, as_loaded, editable, locked, names_for, touches_git
 
 if TYPE_CHECKING:
     from ..search.regexes import Regex

@@ -20,7 +20,7 @@ from ..changes.draft import Draft
 from ..changes.names import Names
 from ..content import not_a_file
 from . import entries, limits
-from .entries import Found, Piece
+from .entries import FilePiece, FoundEntry
 from .guard import FileGuard
 
 Send = Callable[[bytes], Awaitable[None]]
@@ -30,7 +30,7 @@ _PIECE_BYTES = 4 << 20
 _ENTRIES_PER_LINE = 1_000
 
 
-class Reader:
+class KnownFiles:
     def __init__(self, ctx: Context, guard: FileGuard, draft: Draft) -> None:
         self._ctx, self._guard, self._draft = ctx, guard, draft
         # Each name as it was on the host when the script last learned of it.
@@ -80,7 +80,7 @@ class Reader:
             await send(json.dumps([one.entry for one in found[start : start + _ENTRIES_PER_LINE]]).encode() + b"\n")
         return {}
 
-    def note_listed(self, name: str, found: list[Found]) -> None:
+    def note_listed(self, name: str, found: list[FoundEntry]) -> None:
         """The script has a folder's entries. Raises ToolError."""
         self._entries.spend(len(found))
         self._listed[name] = _last_names(found)
@@ -94,7 +94,7 @@ class Reader:
             self._may_list[name] = True
             self._guard.log("listed", name)
 
-    def note_read(self, trail: list[Found]) -> None:
+    def note_read(self, trail: list[FoundEntry]) -> None:
         """The script has a file that was sent ahead. Raises ToolError."""
         self._spend_on(trail[-1])
         self._note_fetched(trail)
@@ -146,7 +146,7 @@ class Reader:
         self.fetched.difference_update(forgotten)
         return forgotten
 
-    async def _send_file(self, call: ToolCall, trail: list[Found], piece: Piece, send: Send) -> dict[str, Any]:
+    async def _send_file(self, call: ToolCall, trail: list[FoundEntry], piece: FilePiece, send: Send) -> dict[str, Any]:
         """From its first piece on. The guards see each piece before the sandbox does."""
         file = trail[-1]
         name = file.entry.name
@@ -163,11 +163,11 @@ class Reader:
         self._note_fetched(trail)
         return {"trail": [found.entry for found in trail], "fetched": True}
 
-    def _spend_on(self, file: Found) -> None:
+    def _spend_on(self, file: FoundEntry) -> None:
         self._files.spend()
         self._bytes.spend(int(file.entry.content))
 
-    def _note_fetched(self, trail: list[Found]) -> None:
+    def _note_fetched(self, trail: list[FoundEntry]) -> None:
         name, version = trail[-1].entry.name, trail[-1].version
         self._show(trail)
         self.shown[name] = version
@@ -197,7 +197,7 @@ class Reader:
                 self._may_list[folder] = False
         return self._may_list[folder]
 
-    def _open_at_once(self, name: str) -> tuple[list[Found], Piece] | None:
+    def _open_at_once(self, name: str) -> tuple[list[FoundEntry], FilePiece] | None:
         """For a small file that is still as it was shown. Its trail leaves out the folders, which the mirror has."""
         shown, folder = self.shown.get(name), name.rpartition("/")[0]
         is_small = shown and shown.kind == "file" and (shown.size or 0) <= entries.QUICK_BYTES
@@ -214,7 +214,7 @@ class Reader:
         size = status.st_size
         return [file], entries.read_piece(absolute, 0, size, most=size, inode=status.st_ino, encoding=None)
 
-    def _open(self, name: str) -> tuple[list[Found], Piece | None]:
+    def _open(self, name: str) -> tuple[list[FoundEntry], FilePiece | None]:
         trail = entries.trail(self._ctx, name, self._names_on_disk)
         if not trail or trail[-1].entry[:2] != (name, "file"):
             return trail, None
@@ -222,12 +222,12 @@ class Reader:
             raise not_a_file(name, 0)
         return trail, self._piece(trail[-1], 0, None)
 
-    def _piece(self, file: Found, offset: int, encoding: str | None) -> Piece:
+    def _piece(self, file: FoundEntry, offset: int, encoding: str | None) -> FilePiece:
         inode = file.version and file.version.inode
         absolute, size = self._absolute(file.entry.name), int(file.entry.content)
         return entries.read_piece(absolute, offset, size, most=_PIECE_BYTES, inode=inode, encoding=encoding)
 
-    def _show(self, found: Iterable[Found]) -> list[entries.Entry]:
+    def _show(self, found: Iterable[FoundEntry]) -> list[entries.ViewEntry]:
         shown = []
         for entry, version in found:
             self.shown.setdefault(entry.name, version)
@@ -247,5 +247,5 @@ class Reader:
         return entries.on_disk(self._ctx.files, name)
 
 
-def _last_names(found: Iterable[Found]) -> list[str]:
+def _last_names(found: Iterable[FoundEntry]) -> list[str]:
     return [one.entry.name.rpartition("/")[2] for one in found]

@@ -22,15 +22,15 @@ from ...tools.files.confinement import os_errors
 from ...tools.held_calls import CANNOT_HOLD, HeldCall, require_store
 from ...tools.scope import Scope
 from ..arguments import Context
-from ..changes.apply import commit_in_turn, uninterrupted
 from ..changes.change import FOLDER, Action, Change, Conflict, Version, hashed_version_at, holds, version_at
 from ..changes.draft import Draft
 from ..changes.plan import relative
+from ..changes.turn_commit import commit_in_turn, uninterrupted
 from ..content import read_bytes
 from ..diffs import unified_diff
-from .collection import mode_to_set
+from .change_lists import listed, log_changes
 from .guard import FileGuard
-from .outcome import listed, log_changes
+from .translation import mode_to_set
 
 TOOL = "apply_changes"
 _MAX_BYTES = 50_000_000

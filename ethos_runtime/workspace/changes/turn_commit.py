@@ -16,7 +16,7 @@ from ..arguments import Context, draft_of, first_few
 from ..content import read_bytes
 from .change import FOLDER, HASHED_BYTES, Change, digest_of, version_with
 from .commit import Committed, commit
-from .seen import has_seen, refuse_unseen, remember
+from .seen_files import has_seen, refuse_unseen, remember
 from .stage import Stage
 from .vault import Vault
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from ...script.view import ViewOrder
+from ...script.view import ViewRequest
 from ...tools import ToolCall, ToolContext, ToolError
 from ...tools.dispatch.guards import describe_call
 from ...tools.files.confinement import os_errors
@@ -15,21 +15,21 @@ from ..arguments import Context, first_few
 from ..changes.change import Change, Conflict
 from ..changes.draft import Draft
 from . import entries
-from .collection import Translation
+from .change_lists import listed, log_changes, steps_for, summary
 from .guard import FileGuard
-from .outcome import listed, log_changes, steps_for, summary
-from .reading import Reader
+from .known_files import KnownFiles
 from .reports import Query, Reported, Reports
+from .translation import Translation
 
 _LISTED_FOR_APPROVAL = 100
 
 
-class Ending:
+class Settlement:
     """`summary` tells of changes that were applied, and `remarks` of whatever fell short."""
 
-    def __init__(self, order: ViewOrder, ctx: Context, guard: FileGuard, reader: Reader, draft: Draft) -> None:
-        self._order, self._ctx, self._guard, self._draft = order, ctx, guard, draft
-        self._reader, self._reports = reader, Reports(draft)
+    def __init__(self, request: ViewRequest, ctx: Context, guard: FileGuard, known: KnownFiles, draft: Draft) -> None:
+        self._request, self._ctx, self._guard, self._draft = request, ctx, guard, draft
+        self._known, self._reports = known, Reports(draft)
         self.may_write = any(map(guard.has, ("write_file", "remove", "mkdir")))
         # Why the changes must wait for a pause to be answered, if they must.
         self.reasons_to_wait: dict[str, None] = {}
@@ -75,18 +75,18 @@ class Ending:
             with os_errors("The workspace"):
                 if reported and self.may_write:
                     await self._add_own_changes(damaged)
-                return self._list_dry_run() if self._order.write is False else await self._apply()
+                return self._list_dry_run() if self._request.write is False else await self._apply()
         except Conflict as conflict:
             message = f"{conflict.names} changed on the host while the script ran. Run the script again."
             raise ToolError("conflict", message) from None
 
     async def _add_own_changes(self, damaged: Collection[str]) -> None:
-        from ..changes.apply import refuse_harm, uninterrupted
+        from ..changes.turn_commit import refuse_harm, uninterrupted
 
-        translation = Translation(self._ctx.files, self._reader, self._draft, self._reports.staged, damaged)
+        translation = Translation(self._ctx.files, self._known, self._draft, self._reports.staged, damaged)
         changes = await uninterrupted(self._ctx, partial(translation.changes, self._reports.reported))
         await uninterrupted(self._ctx, partial(refuse_harm, self._ctx, changes))
-        if self._order.write is not False:
+        if self._request.write is not False:
             changes, reasons, left = await self._guard.admit_changes(changes)
             self.reasons_to_wait |= dict.fromkeys(reasons)
             if left:
@@ -104,14 +104,14 @@ class Ending:
     async def _apply(self) -> dict[str, Any] | None:
         changes = list(self._draft.changes.values())
         if not changes:
-            self.summary = "No file was changed." if self._order.write else None
-            return listed(self._ctx.files, []) if self._order.write else None
+            self.summary = "No file was changed." if self._request.write else None
+            return listed(self._ctx.files, []) if self._request.write else None
         if not self.reasons_to_wait:
             try:
                 return await self._commit(changes)
             except MustWait as wait:
                 self.reasons_to_wait[wait.reason] = None
-        from .holding import hold_changes
+        from .held_changes import hold_changes
 
         await hold_changes(self._ctx, self._draft, list(self.reasons_to_wait))
         pending = summary(listed(self._ctx.files, steps_for(changes)))
@@ -120,13 +120,13 @@ class Ending:
         return None
 
     async def _commit(self, changes: list[Change]) -> dict[str, Any]:
-        from ..changes.apply import commit_in_turn, uninterrupted
+        from ..changes.turn_commit import commit_in_turn, uninterrupted
 
-        scope, origin = self._order.scope, self._order.origin
+        scope, origin = self._request.scope, self._request.origin
         shown = [{"path": self._ctx.files.display(one.path), "action": one.action} for one in changes]
         args = {"changes": shown[:_LISTED_FOR_APPROVAL], "count": len(changes)}
         call = describe_call(scope, "apply_changes", args, f"{origin.parent_id}#files", origin)
-        confirm = partial(self._order.guards.confirm, scope, call, Stopwatch(origin.stopwatch))
+        confirm = partial(self._request.guards.confirm, scope, call, Stopwatch(origin.stopwatch))
         ctx: Context = ToolContext(scope, call_id=origin.parent_id, parent_id=origin.parent_id, confirm=confirm)
         committed = await uninterrupted(ctx, partial(commit_in_turn, ctx, changes, self._draft.stage))
         self._draft.changes.clear()
@@ -148,7 +148,7 @@ class Ending:
         advice = " send_file can still send what it made, until this turn ends." if self._scratch else ""
         cause = "This personality may not write files"
         self.remarks.append(f"{cause}, so the script's changes were only scratch: {first_few(names)}.{advice}")
-        kept = self._order.scope.shared.scratch_files
+        kept = self._request.scope.shared.scratch_files
         kept |= self._scratch
         # The newest stay, within the memory that two attachments may take.
         room = 2 * self._ctx.files.options.max_attachment_bytes

@@ -7,9 +7,8 @@ from ...tools import ToolError, ToolResult, tool
 from ...tools.files.confinement import refuse_link
 from ..arguments import Context, readable
 from ..changes.change import Change, Version
-from .approval import touches_git
-from .targets import apply, editable, file_at, found_at, locked, names_for, require_file, writable
-from .writing import changed
+from .targets import apply, editable, file_at, found_at, locked, names_for, require_file, touches_git, writable
+from .write_tools import changed
 
 _TRANSFER_SECONDS = 3600
 

@@ -10,7 +10,7 @@ from ..changes.change import FOLDER, Change, Conflict, Version, digest_of, versi
 from ..changes.draft import Draft
 from ..changes.names import Names, folded
 from . import entries
-from .reading import Reader
+from .known_files import KnownFiles
 from .reports import ORDINARY_MODE, Reported
 
 # Stands for a name that was free when the script looked, and is taken now. Nothing has this version.
@@ -25,9 +25,9 @@ class Translation:
     """
 
     def __init__(
-        self, files: Workspace, reader: Reader, draft: Draft, staged: Mapping[str, str], damaged: Collection[str]
+        self, files: Workspace, known: KnownFiles, draft: Draft, staged: Mapping[str, str], damaged: Collection[str]
     ) -> None:
-        self._files, self._reader, self._draft = files, reader, draft
+        self._files, self._known, self._draft = files, known, draft
         self._staged, self._damaged = staged, damaged
         # A name is in both if a file has become a folder, or a folder a file.
         self._coming: dict[str, Reported] = {}
@@ -78,31 +78,31 @@ class Translation:
         absolute = entries.absolute(self._files, name)
         real = names.of(absolute)
         if leaving.get(real, name) != name:  # the disk takes it for a name that goes, so only its spelling is new
-            self._reader.forget([name])
-        return real if self._reader.shown.get(name) else os.path.join(names.folder(os.path.dirname(absolute)), last)
+            self._known.forget([name])
+        return real if self._known.shown.get(name) else os.path.join(names.folder(os.path.dirname(absolute)), last)
 
     def _find_expected(self) -> None:
         leaving = {folded(self._paths[name]) for name in self._going}
         for name, path in self._paths.items():
             folder = name.rpartition("/")[0]
             is_in_new_folder = folder in self._coming and self._expected[folder] != FOLDER
-            is_respelled = not self._reader.shown.get(name) and folded(path) in leaving
+            is_respelled = not self._known.shown.get(name) and folded(path) in leaving
             self._expected[name] = None if is_in_new_folder or is_respelled else self._taken_to_be_at(name, path)
 
     def _taken_to_be_at(self, name: str, path: str) -> Version | None:
         """What the script took to be there. Raises ToolError if it could not have known what is."""
-        kind, shown = (self._coming.get(name) or self._going[name]).kind, self._reader.shown.get(name)
+        kind, shown = (self._coming.get(name) or self._going[name]).kind, self._known.shown.get(name)
         on_disk = self._files.on_disk(path, follow=False)
         with os_errors(name):
             found = version_at(on_disk)
         if not shown and (found is None or (found == FOLDER and kind == "folder")):
             return found
-        if name not in self._reader.shown and not entries.changed_since(found, self._reader.in_step_since):
+        if name not in self._known.shown and not entries.changed_since(found, self._known.in_step_since):
             advice = "To add to a file, the toolset needs read_file, and a C library needs it in `files`."
             raise ToolError("conflict", f"{name} exists, but the script took it for a new file. {advice}")
         if found and found.kind == "link" and entries.version_shown(on_disk) == shown:
             # A link that leads out of the workspace was shown as what it leads to.
-            if name not in self._reader.links and kind in ("file", "removed_folder"):
+            if name not in self._known.links and kind in ("file", "removed_folder"):
                 refuse_link(on_disk, name)
             return found
         return shown or _NOTHING_SEEN
@@ -140,7 +140,7 @@ class Translation:
             mode = 0o755 & ~closed if (closed := 0o055 & ~report.mode) else None
             return removal._replace(action="folder", origin=former, mode=mode)
 
-        change = removal._replace(is_blind=name not in self._reader.fetched)
+        change = removal._replace(is_blind=name not in self._known.fetched)
         if report.kind == "moved" and origin is None:
             advice = "Name it in `files`."
             raise ToolError("invalid_input", f"A program linked to what was never copied in: {name}. {advice}")
@@ -154,10 +154,10 @@ class Translation:
 
     def _is_copy_of(self, name: str, report: Reported) -> bool:
         """Whether the reported file is just as the one that the script has read under that name."""
-        shown = self._reader.shown.get(name)
+        shown = self._known.shown.get(name)
         # The mirror gives its copies a time that is one nanosecond late.
         has_same_time = report.mtime_ns is None or (shown and shown.mtime_ns in (report.mtime_ns, report.mtime_ns - 1))
-        if name in self._reader.fetched and has_same_time and self._mode(report, like=name) is None:
+        if name in self._known.fetched and has_same_time and self._mode(report, like=name) is None:
             with suppress(OSError):
                 old, new = self._files.on_disk(self._paths[name]), self._staged[report.path]
                 return os.path.getsize(old) == report.size and digest_of(old) == digest_of(new)
@@ -167,7 +167,7 @@ class Translation:
         found = version_at(self._files.on_disk(self._paths[like], follow=False))
         # A staged file has the mode that this host's umask gives.
         current = found if found and found.kind == "file" else version_at(self._staged[report.path])
-        return mode_to_set(report.mode, (current and current.mode) or 0, was_shown=like in self._reader.fetched)
+        return mode_to_set(report.mode, (current and current.mode) or 0, was_shown=like in self._known.fetched)
 
 
 def _can_become(origin: Version | None, report: Reported) -> bool:

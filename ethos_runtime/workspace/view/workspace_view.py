@@ -13,7 +13,7 @@ from attrs import evolve
 from ...concurrency import settle
 from ...errors import describe
 from ...sandbox import SandboxError
-from ...script.view import ViewOrder
+from ...script.view import ViewRequest
 from ...threads import in_thread
 from ...tools import ToolCall, ToolContext, ToolError
 from ...tools.files.confinement import within
@@ -23,17 +23,17 @@ from ..search.globs import is_literal
 from ..search.list_tools import glob
 from . import entries, limits
 from .ahead import Ahead, Kind
-from .ending import Ending
 from .guard import FileGuard
-from .reading import Reader, Send
+from .known_files import KnownFiles, Send
 from .reports import Query, Reported
+from .settlement import Settlement
 
 _REFUSALS = ("not_available", "tool_blocked", "path_escape")
 _NAMES_PER_QUERY = 5_000
 _FAILURES_KEPT = 1_000
 
 
-class Question(msgspec.Struct):
+class MirrorQuestion(msgspec.Struct):
     """What the mirror asks. With `quiet`, it has another way to go on after a refusal."""
 
     op: Literal["stat", "list", "read", "claim", "ahead", "used", "forgotten", "failed", "withheld", "changed"]
@@ -53,15 +53,15 @@ class Question(msgspec.Struct):
 class WorkspaceView:
     """The implementation of `script.view.ScriptView`, where each method is described."""
 
-    def __init__(self, order: ViewOrder) -> None:
-        self._order, self._draft = order, Draft(order.scope.policy.files)
-        policy, parent = order.scope.policy, order.origin.parent_id
-        self.scope = evolve(order.scope, policy=evolve(policy, files=evolve(policy.files, overlay=self._draft)))
+    def __init__(self, request: ViewRequest) -> None:
+        self._request, self._draft = request, Draft(request.scope.policy.files)
+        policy, parent = request.scope.policy, request.origin.parent_id
+        self.scope = evolve(request.scope, policy=evolve(policy, files=evolve(policy.files, overlay=self._draft)))
         self._ctx: ToolContext[Any] = ToolContext(self.scope, tool="run_code", call_id=parent, parent_id=parent)
-        self._guard = FileGuard(self.scope, order.guards, order.origin)
-        self._reader = Reader(self._ctx, self._guard, self._draft)
-        self._ending = Ending(order, self._ctx, self._guard, self._reader, self._draft)
-        self.write = self._ending.may_write
+        self._guard = FileGuard(self.scope, request.guards, request.origin)
+        self._known = KnownFiles(self._ctx, self._guard, self._draft)
+        self._settlement = Settlement(request, self._ctx, self._guard, self._known, self._draft)
+        self.write = self._settlement.may_write
         self._questions = limits.Allowance(limits.MAX_QUESTIONS, "ask about files {} times")
         self._query: Query | None = None
         self._failures: dict[str, str] = {}
@@ -96,9 +96,9 @@ class WorkspaceView:
         self._query = query
 
     async def answer(self, question: object, send: Send) -> dict[str, Any]:
-        asked = Question("stat", quiet=True)
+        asked = MirrorQuestion("stat", quiet=True)
         try:
-            asked = msgspec.convert(question, Question)
+            asked = msgspec.convert(question, MirrorQuestion)
             self._questions.spend(1 + len(asked.path) // limits.CHARS_PER_QUESTION)
             if self._ahead:
                 self._ahead.note_used(asked.listed, asked.read)
@@ -120,10 +120,10 @@ class WorkspaceView:
 
     async def unapplied_change(self, call: ToolCall) -> str | None:
         if not (names := self._names_in(call)):
-            self._ending.note_other_call(call)
+            self._settlement.note_other_call(call)
             return None
         if call.effect.sends_file:
-            self._ending.wanted.update(names)
+            self._settlement.wanted.update(names)
             if drafted := [name for name in names if entries.absolute(self._ctx.files, name) in self._draft.changes]:
                 return drafted[0]
         elif not self.write:
@@ -133,35 +133,35 @@ class WorkspaceView:
 
     def waits_instead(self, call: ToolCall, reason: str) -> bool:
         if is_drafted := self._is_file_tool(call) and not call.read_only:
-            self._ending.reasons_to_wait[reason] = None
+            self._settlement.reasons_to_wait[reason] = None
         return is_drafted
 
     async def check_again(self, call: ToolCall) -> None:
-        self._reader.in_step_since = time.time_ns()
+        self._known.in_step_since = time.time_ns()
         if self._query is None:
             return
         if self._ahead:
             await self._query({"op": "forget_ahead"})
-        if self._reader.is_untouched:
+        if self._known.is_untouched:
             return
         names = self._names_in(call) or [""]
-        stale, relist = await in_thread(partial(self._reader.outdated, names))
+        stale, relist = await in_thread(partial(self._known.outdated, names))
         while stale or relist:
             batch, stale = stale[-_NAMES_PER_QUERY:], stale[:-_NAMES_PER_QUERY]
-            forgotten = self._reader.forget(batch)
+            forgotten = self._known.forget(batch)
             kept = await self._query({"op": "forget", "stale": batch, "relist": relist[:_NAMES_PER_QUERY]})
             relist = relist[_NAMES_PER_QUERY:]
             # What the script has changed too stays as it was shown, and so ends as a conflict.
             stay = set(map(str, kept)) if isinstance(kept, list) else set()
-            self._reader.shown.update({name: before for name, before in forgotten.items() if name in stay})
+            self._known.shown.update({name: before for name, before in forgotten.items() if name in stay})
 
     async def finish(self, damaged: Collection[str]) -> dict[str, Any] | None:
         if self._uncollected:
             raise self._uncollected
-        return await self._ending.finish(damaged)
+        return await self._settlement.finish(damaged)
 
     def notes(self) -> list[str]:
-        remarks = self._remarks + self._ending.remarks
+        remarks = self._remarks + self._settlement.remarks
         if not self._failures:
             return remarks
         name, message = next(iter(self._failures.items()))
@@ -171,11 +171,11 @@ class WorkspaceView:
 
     @property
     def summary(self) -> str | None:
-        return self._ending.summary
+        return self._settlement.summary
 
     @property
     def may_have_changes(self) -> bool:
-        return bool(self._draft) or (self.write and not self._reader.is_untouched) or self._order.write is True
+        return bool(self._draft) or (self.write and not self._known.is_untouched) or self._request.write is True
 
     def stop(self) -> None:
         self._query = None
@@ -186,22 +186,22 @@ class WorkspaceView:
         if not self._draft.close_if_unused():
             await settle([in_thread(self._draft.close)])
 
-    async def _answer(self, asked: Question, name: str, send: Send) -> dict[str, Any]:
-        self._order.on_use()
+    async def _answer(self, asked: MirrorQuestion, name: str, send: Send) -> dict[str, Any]:
+        self._request.on_use()
         match asked.op:
             case "ahead" if self._draft:  # changes through tools are rare, and not worth following there
                 return {"no_more": True}
             case "ahead":
-                self._ahead = self._ahead or Ahead(self._ctx, self._guard, self._reader)
+                self._ahead = self._ahead or Ahead(self._ctx, self._guard, self._known)
                 return await self._ahead.send(asked.kind, name, send)
             case "stat":
-                return await self._reader.stat(name, follow=asked.follow)
+                return await self._known.stat(name, follow=asked.follow)
             case "list":
-                return await self._reader.list_folder(name, send)
+                return await self._known.list_folder(name, send)
             case "claim":
-                return await self._reader.claim(name, look=asked.look, follow=asked.follow)
+                return await self._known.claim(name, look=asked.look, follow=asked.follow)
             case "read":
-                return await self._reader.read(name, send)
+                return await self._known.read(name, send)
             case "forgotten":
                 self._ahead = None
             case "failed":
@@ -212,9 +212,9 @@ class WorkspaceView:
                     "and other programs could not read or change them. Name those that are needed in `files`."
                 ]
             case "changed":
-                self._order.on_end()
+                self._request.on_end()
                 if self._query:
-                    await self._ending.take(asked.changes, self._query)
+                    await self._settlement.take(asked.changes, self._query)
         return {}
 
     def _note_failure(self, path: str, message: str) -> None:
