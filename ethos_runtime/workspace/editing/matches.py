@@ -8,8 +8,8 @@ from typing import NamedTuple
 from ...tools import ToolError
 from ..content import split_lines, with_lf
 from ..lookalikes import text_hint
+from .edited_text import MAX_EDITED_CHARS, Splice
 from .indentation import indent_of, reindented
-from .rewriting import MAX_EDITED_CHARS, Splice
 
 _MAX_EXTRA_CHARS = 500
 _LISTED_PLACES = 20
