@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from .errors import ConfigError as ConfigError
     from .errors import EthosError as EthosError
     from .errors import Halt as Halt
+    from .errors import NotAllErased as NotAllErased
     from .errors import SessionBusy as SessionBusy
     from .events import Event as Event
     from .hookspecs import hookimpl as hookimpl
@@ -50,7 +51,7 @@ _MODULES = {
     "session.session": "Session",
     "session.turn.handle": "Turn",
     "tools.turn_result": "TurnResult",
-    "errors": "ConfigError EthosError Halt SessionBusy",
+    "errors": "ConfigError EthosError Halt NotAllErased SessionBusy",
     "events": "Event",
     "hookspecs": "hookimpl",
     "masking": "Secret",

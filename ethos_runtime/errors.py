@@ -44,6 +44,17 @@ class Mistake(ConfigError):
     """Something that the caller got wrong, and that only the held session could show. It is raised after the turn."""
 
 
+class NotAllErased(EthosError):
+    """A sender was forgotten with no tenant named, and these `tenants` still have words of a sender with that id."""
+
+    def __init__(self, sender: str, tenants: list[str]) -> None:
+        super().__init__(
+            f"What {sender} wrote with no tenant is erased, but their words remain in: {', '.join(tenants)}. "
+            "If that is the same person, erase them in each, with `tenant=` or --tenant."
+        )
+        self.tenants = tenants
+
+
 class SessionBusy(EthosError):
     """The session cannot take another turn now."""
 

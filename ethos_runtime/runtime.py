@@ -178,6 +178,7 @@ class Runtime:
         tenant: str | None = None,
         bot: str | None = None,
         private: bool | None = None,
+        project_note: bool = False,
     ) -> Session:
         """The session with this id, which exists from its first turn on. With no id, a new one.
 
@@ -187,10 +188,18 @@ class Runtime:
             personality, workspace: They replace the stored ones. A new session has the runtime's by default.
             tenant, bot: Whose it is. Neither can change, so a turn that names another fails.
             private: Whether it is a chat that only its one sender reads.
+            project_note: Give turns with no sender the workspace's note, as the terminal does. This one is not stored.
         """
         loop, defaults = self._opened_in(), (self._personality, self.workspace)
         binding = bind(
-            defaults, id, personality=personality, workspace=workspace, tenant=tenant, bot=bot, private=private
+            defaults,
+            id,
+            personality=personality,
+            workspace=workspace,
+            tenant=tenant,
+            bot=bot,
+            private=private,
+            project_note=project_note,
         )
         return Session(self._services, binding, loop)
 
@@ -217,10 +226,12 @@ class Runtime:
         check_loop(self._opened_in())
         return await cleanup.delete_session(self._services, id)
 
-    async def forget_sender(self, sender: str, *, tenant: str | None = None) -> list[str]:
+    async def forget_sender(self, sender: str, *, tenant: str | None = None) -> cleanup.Erasure:
         """Erase a sender's notes and every turn that they started or steered. Gives the sessions concerned.
 
         A turn in which they gave a reason for a denial goes too. Their other answers lose only their name.
+        The same id in another tenant may be another person. So with no `tenant` it erases only what belongs to none,
+        and then raises NotAllErased if any tenant has words of that sender.
         """
         check_loop(self._loop)
         return await cleanup.forget_sender(self._services, sender, tenant)

@@ -97,4 +97,6 @@ def typed_option(name: str) -> str | None:
 
 def chosen_session(runtime: Runtime, id: str | None) -> Session:
     """It keeps its own personality and workspace, unless -p or -w names another."""
-    return runtime.session(id, personality=typed_option("personality"), workspace=typed_option("workspace"))
+    return runtime.session(
+        id, personality=typed_option("personality"), workspace=typed_option("workspace"), project_note=True
+    )

@@ -131,9 +131,11 @@ async def forget(runtime: Runtime, sender: str, tenant: str | None) -> None:
     sessions = await runtime.forget_sender(sender, tenant=tenant)
     if sessions:
         note(f"Forgot {sender} in {', '.join(sessions)}.")
+    elif tenant is not None and (others := await runtime.store.tenants_of(sender)):
+        places = ", ".join(sorted(one or "no tenant" for one in others))
+        raise EthosError(f"{sender} has written in no session of the tenant {tenant}. Their words remain in: {places}.")
     else:
-        where = "without a tenant" if tenant is None else f"of the tenant {tenant}"
-        note(f"{sender} has written in no session {where}. Any notes of theirs are gone.")
+        note(f"{sender} has written in no session. Any notes of theirs are gone.")
 
 
 @command.command()

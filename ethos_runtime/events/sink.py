@@ -11,6 +11,7 @@ class Sink(Protocol):
 
     A sink with a `name` attribute is durable: it starts at the log's first event, resumes where it left off, and
     is run by one process at a time. One without runs in every process, and gets what is stored while that is open.
+    One that writes files lists them in `files`, so that an erasure can name what it has not reached.
     """
 
     async def write(self, events: Sequence[Event]) -> None:

@@ -363,6 +363,7 @@ class Pruned(Struct):
 
 class Forgotten(Struct):
     sessions: Annotated[list[str], Meta(description="Those that held the sender's words or name.")]
+    files: Annotated[list[str], Meta(description="Those of sinks, which keep their copies. A tenant is told of none.")]
 
 
 class Ok(Struct):

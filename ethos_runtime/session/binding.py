@@ -26,11 +26,17 @@ class SessionBinding:
     tenant: str | None = None
     bot: str | None = None
     private: bool | None = None
+    project_note: bool = False
     # Narrows each turn's policy, for work that runs under stored rights or for another turn.
     ceiling: Rules | None = None
     offers_tools: bool = True
     # A job's own zone, in the place of that of the settings.
     timezone: str | None = None
+
+    @property
+    def project(self) -> Path | None:
+        """The workspace whose note its turns have. The operator may look into a customer's session, and brings none."""
+        return self.workspace if self.project_note and self.tenant is None and self.bot is None else None
 
 
 def bind(
@@ -42,6 +48,7 @@ def bind(
     tenant: str | None = None,
     bot: str | None = None,
     private: bool | None = None,
+    project_note: bool = False,
 ) -> SessionBinding:
     """`defaults` are the runtime's personality and workspace. The rest are the arguments of `runtime.session`."""
     id = secrets.token_hex(6) if id is None else id
@@ -60,6 +67,7 @@ def bind(
         tenant=tenant,
         bot=bot,
         private=private,
+        project_note=bool(project_note),
     )
 
 

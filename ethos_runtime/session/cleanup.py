@@ -3,14 +3,14 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 
 from ..checks import check_lists, check_name, wrong_type
 from ..concurrency import stop
-from ..errors import describe
+from ..errors import NotAllErased, describe
 from ..private_folders import remove_abandoned_folders
 from ..store import Batch, PruneReport, Store
 from ..store.contract import StoreFull
@@ -32,6 +32,14 @@ _RETRY_SECONDS = 300
 log = logging.getLogger("ethos_runtime")
 
 T = TypeVar("T")
+
+
+class Erasure(list[str]):
+    """The sessions that a sender was erased from. `files` are those of sinks, which keep their copies."""
+
+    def __init__(self, sessions: Iterable[str], files: Sequence[str]) -> None:
+        super().__init__(sessions)
+        self.files = files
 
 
 async def prune(services: Services, older_than: timedelta, ignore_sinks: Collection[str] = ()) -> PruneReport:
@@ -136,7 +144,7 @@ async def delete_session(services: Services, session: str) -> bool:
         await asyncio.to_thread(erase_files, services.home, session)
 
 
-async def forget_sender(services: Services, sender: str, tenant: str | None) -> list[str]:
+async def forget_sender(services: Services, sender: str, tenant: str | None) -> Erasure:
     if not isinstance(sender, str):
         raise TypeError(f"A sender must be a string, not {type(sender).__name__}.")
     check_name("sender", sender)
@@ -147,7 +155,15 @@ async def forget_sender(services: Services, sender: str, tenant: str | None) -> 
         async with erasing_old_contents(services.store, tenant=tenant):
             return await services.store.forget_sender(sender, tenant=tenant)
 
-    return await _erase(services, lambda turn: (turn.sender, turn.tenant) == (sender, tenant), forget)
+    sessions = await _erase(services, lambda turn: (turn.sender, turn.tenant) == (sender, tenant), forget)
+    erased = Erasure(sessions, _sinks_files(services))
+    if tenant is None and (others := sorted(one for one in await services.store.tenants_of(sender) if one is not None)):
+        raise NotAllErased(sender, others)
+    return erased
+
+
+def _sinks_files(services: Services) -> list[str]:
+    return [str(path) for sink in services.sinks for path in getattr(sink, "files", ())]
 
 
 async def _erase(services: Services, concerns: Callable[[TurnContext], bool], erasure: Callable[[], Awaitable[T]]) -> T:
@@ -161,4 +177,6 @@ async def _erase(services: Services, concerns: Callable[[TurnContext], bool], er
         await services.policies.scripts.drop_namespaces()
         await in_thread(remove_abandoned_folders)
     await close_abandoned_turns(services.store)
+    if result and (files := _sinks_files(services)):
+        log.warning("Erasure does not reach what sinks have written. Clean or delete %s.", ", ".join(files))
     return result

@@ -19,7 +19,7 @@ from .contract import (
     StoreOpener,
 )
 from .dumps import checked_dump
-from .erasure import erase_event, erase_state, revise_note, turns_to_erase
+from .erasure import erase_event, erase_state, is_anothers, messages_left, revise_note, turns_to_erase
 from .kinds import RecordKind, kinds_with
 from .pruning import Pruning
 from .records import StoredRecord
@@ -54,7 +54,9 @@ __all__ = [
     "checked_dump",
     "erase_event",
     "erase_state",
+    "is_anothers",
     "kinds_with",
+    "messages_left",
     "metadata_entries",
     "position_of",
     "revise_note",

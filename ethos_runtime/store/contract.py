@@ -96,11 +96,15 @@ class SessionInfo:
 
 @frozen(kw_only=True)
 class NoteKey:
-    """A note with no `sender` is shared by everyone who talks to that personality in that tenant."""
+    """A note is a `sender`'s, or a `place`'s, which is "session:ID" or "project:PATH".
+
+    One with neither is shared by everyone who talks to that personality in that tenant.
+    """
 
     personality: str
     tenant: str | None = None
     sender: str | None = None
+    place: str | None = None
 
 
 @frozen(kw_only=True)
@@ -115,19 +119,20 @@ class SearchHit:
 
 @frozen(kw_only=True)
 class NotePiece:
-    """A stretch of a note, and the session that it came from. A note is its pieces, joined."""
+    """A stretch of a note, and the session and turn that it came from. A note is its pieces, joined."""
 
     key: NoteKey
     text: str
     session: str | None = None
+    turn: str | None = None
 
 
 @frozen(kw_only=True)
 class SessionRecord:
     """A session in a dump. One that is deleted has no `created`.
 
-    `pruned` is how many events its log has lost from the start. `noted` is when it first wrote to a shared note,
-    which matters only to request records.
+    `pruned` is how many events its log has lost from the start. `noted` is when it first wrote to a note that
+    other sessions share, which matters only to request records.
     """
 
     id: str
@@ -287,8 +292,10 @@ class Store(Protocol):
     async def read_note(self, key: NoteKey) -> str:
         """The note, or "" when there is none."""
 
-    async def write_note(self, key: NoteKey, text: str, *, append: bool = False, session: str | None = None) -> None:
-        """Replace the note, or add to its end atomically. `session` is where the text came from.
+    async def write_note(
+        self, key: NoteKey, text: str, *, append: bool = False, session: str | None = None, turn: str | None = None
+    ) -> None:
+        """Replace the note, or add to its end atomically. `session` and `turn` are where the text came from.
 
         When it is replaced, `revise_note` says where each line came from.
         """
@@ -345,15 +352,19 @@ class Store(Protocol):
     async def forget_sender(self, sender: str, *, tenant: str | None = None) -> list[str]:
         """Erase a sender from exactly that tenant, atomically, and give the sessions that they had written in.
 
-        Their own notes go. In each of those sessions `turns_to_erase` says which turns lose their messages (later
-        ones move up) and have their events erased, or else that the session is deleted. Either way its holder loses
-        the lease, its descendants are deleted, the note pieces from it go, and what is left of its state is what
-        `erase_state` gives. Its records go as `StoredRecord` says, so one that is deleted keeps other senders' records
-        that belong to no turn.
+        Their own notes go. In each of those sessions `turns_to_erase` says which turns are erased, or else that the
+        session is deleted. Such a turn keeps the messages that `messages_left` gives (later ones move up), and each
+        event that `is_anothers`. Either way the session's holder loses the lease, its descendants are deleted, and
+        what is left of its state is what `erase_state` gives. Its records go as `StoredRecord` says, so one that is
+        deleted keeps other senders' records that belong to no turn. The note pieces that came from the erased turns,
+        or from no known turn of the session, go too, but never those of another sender's note.
 
         In all other turns of the tenant, each `approval_result` and `pending_end` event whose `by` is the sender is
         erased, and those sessions are given too.
         """
+
+    async def tenants_of(self, sender: str) -> list[str | None]:
+        """The tenants that have an event, a record or a note of this sender's."""
 
     async def prune(
         self, older_than: timedelta, *, sinks: Collection[str] = (), ignore_sinks: Collection[str] = ()

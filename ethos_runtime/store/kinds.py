@@ -59,11 +59,12 @@ class Lifetime:
     )
     # Each goes with its `turn` and with its `sender`. One that may quote others also goes when anyone who wrote in
     # the session is forgotten, and one that may quote notes also goes when a note that it could have seen loses text.
-    quotes: Literal["its_own_turn", "others", "others_and_notes"] = "its_own_turn"
+    # One that holds only what `its_sender` gave stays when its turn is erased for someone else's sake.
+    quotes: Literal["its_sender", "its_own_turn", "others", "others_and_notes"] = "its_own_turn"
 
 
 RECORDS: dict[str, Lifetime] = {
-    RecordKind.ATTACHMENT: Lifetime(rewind="hidden"),
+    RecordKind.ATTACHMENT: Lifetime(rewind="hidden", quotes="its_sender"),
     RecordKind.CHAT_MOVE: Lifetime(),
     RecordKind.FILE_CHANGES: Lifetime(quotes="others"),
     RecordKind.FILE_CHANGES_TO_ERASE: Lifetime(),
@@ -76,7 +77,7 @@ RECORDS: dict[str, Lifetime] = {
     RecordKind.REQUEST_TOOLS: Lifetime(),
     RecordKind.REWOUND: Lifetime(),
     RecordKind.SENT_FILE: Lifetime(),
-    RecordKind.SPEAKER: Lifetime(pruning="outlives"),
+    RecordKind.SPEAKER: Lifetime(pruning="outlives", quotes="its_sender"),
 }
 
 

@@ -4,9 +4,9 @@ A session's log is cut from its start, a whole turn at a time, and each turn tak
 keys along. The transcript and the state stay, so the session goes on as before, under the same cost cap. A `speaker`
 record is left for each start and steer, by which `forget_sender` still finds the turn's messages.
 
-A session whose last event goes is removed: its transcript, state and records. What stays is its id, its tenant and
-its counters, so that neither a `seq` nor a fencing token is ever used twice. Notes are never pruned, so a session that
-wrote to a shared note also keeps its speakers.
+A session whose last event goes is removed: its transcript, state, records and own note. What stays is its id, its
+tenant and its counters, so that neither a `seq` nor a fencing token is ever used twice. Other notes are never pruned,
+so a session that wrote to a shared note also keeps its speakers.
 
 A session that has a job keeps its last turn, and so is never removed. It also keeps the turns of a firing that is not
 over, since their keys are what stops a worker that takes the job over from running them again.

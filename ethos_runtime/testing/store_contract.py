@@ -16,7 +16,7 @@ from typing import Any
 import pytest
 from attrs import evolve
 
-from ..events import Event, TurnStart
+from ..events import Event, Steer, TurnStart
 from ..providers import Image, Message, Text, Thinking, ToolReply, ToolUse
 from ..store import (
     Batch,
@@ -271,7 +271,6 @@ class StoreContract(RecordsContract, TurnsContract):
         await add_turn(store, "alone", "private", sender="ann")
         await add_turn(store, "group", "private", sender="ann")
         await add_turn(store, "group", "public", sender="bob")
-        await add_turn(store, "group", "private", sender="bob", steered_by="ann")
         await add_turn(store, "child", "private", sender="bob", parent="group")
         await add_turn(store, "elsewhere", "public", sender="ann", tenant="t")
         await store.write_note(evolve(_NOTE, sender="ann"), "private")
@@ -289,11 +288,38 @@ class StoreContract(RecordsContract, TurnsContract):
         assert [message.role for message in await store.messages("group", 1)] == ["tool"]
         assert (await store.acquire("group")).state == {"cost_usd": 0.5}
 
+    async def test_forgetting_a_sender_leaves_what_others_wrote_beside_them(self, store: Store) -> None:
+        ours, bobs = evolve(_NOTE, place="session:s"), evolve(_NOTE, sender="bob")
+        said = [("bob", "mine"), (None, "private answer"), ("ann", "private"), (None, "private answer")]
+        messages = [
+            Message(role="user" if who else "assistant", parts=(Text(text=text),), sender=who, turn="t")
+            for who, text in said
+        ]
+        events = [
+            TurnStart(session="s", turn="t", seq=1, text="mine", sender="bob", personality="p", model=None),
+            Steer(session="s", turn="t", seq=2, text="private", sender="ann"),
+        ]
+        await store.append(await store.acquire("s"), Batch(messages=messages, events=events))
+        await store.write_note(bobs, "mine", session="s", turn="t")
+        await store.write_note(ours, "private\n", session="s", turn="t")
+        await store.write_note(ours, "private\nkept\n", session="s", turn="another")
+        await store.write_note(evolve(_NOTE, sender="ann", tenant="shop"), "elsewhere")
+        assert set(await store.tenants_of("ann")) == {None, "shop"}
+
+        await store.forget_sender("ann")
+        assert [line for line in await dumped(store) if "private" in line] == []
+        assert [(one.sender, one.role) for one in await store.messages("s")] == [("bob", "user"), (None, "user")]
+        assert [hit.text for hit in await store.search("mine", tenant=None)] == ["mine"]
+        assert await store.search("private", tenant=None) == []
+        assert (await store.read_note(bobs), await store.read_note(ours)) == ("mine", "kept\n")
+        assert (await store.tenants_of("ann"), await store.tenants_of("bob")) == (["shop"], [None])
+
     async def _fill(self, store: Store) -> list[str]:
         for session in ("a", "b", "a", "gone"):
             await add_turn(store, session, f"hello {session}", sender="ann", tenant="t")
         await store.delete_session("gone")
         await store.write_note(_NOTE, "noted", session="a")
+        await store.write_note(evolve(_NOTE, place="session:a"), "its own", session="a", turn="t")
         sink = await store.acquire("\x1fsink:test")
         await store.append(sink, Batch(state={"cursor": await store.head()}))
         await store.release(sink)

@@ -306,7 +306,7 @@ class RecordsContract:
 
     async def test_a_sender_is_forgotten_after_their_events_are_pruned(self, store: Any) -> None:
         await add_turn(store, "s", "private", sender="ann", time=_LONG_AGO)
-        await add_turn(store, "s", "private", sender="bob", steered_by="ann", time=_LONG_AGO)
+        await add_turn(store, "s", "private", steered_by="ann", time=_LONG_AGO)
         await add_turn(store, "s", "public", sender="bob", time=_LONG_AGO)
         await add_turn(store, "s", "private", sender="ann")
         await add_turn(store, "removed", "private", sender="ann", time=_LONG_AGO)

@@ -4,6 +4,7 @@ from .approval import Approval, Approver, Clarifier, wait_for_answer
 from .context import ContextContributor, ToolContext
 from .definition import Tool, ToolSource, tool
 from .middleware import Middleware, Proceed
+from .notes import place_of_project, place_of_session
 from .policy import NetworkRules, Policy
 from .result import Attachment, ToolError, ToolResult
 from .skills import Skill, SkillLibrary, SkillScript
@@ -32,6 +33,8 @@ __all__ = [
     "Verdict",
     "Watcher",
     "mark_untrusted",
+    "place_of_project",
+    "place_of_session",
     "tool",
     "wait_for_answer",
 ]

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Mapp
 from concurrent import futures
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from ..events import (
     Answer,
@@ -26,6 +26,7 @@ from ..events.codec import is_plugin_type
 from ..text import clip, map_strings, to_json, valid_unicode
 from .approval import filtered_answer, first_answer
 from .json_values import nearest_json
+from .notes import NoteOwner, OwnNote
 from .result import Attachment, ToolError
 from .scope import ChildTask, Fields, Prompts
 from .stopwatch import Stopwatch
@@ -39,7 +40,6 @@ if TYPE_CHECKING:
     from .turn_result import TurnResult
 
 Deps = TypeVar("Deps")
-NoteOwner = Literal["sender", "shared"]
 _ANSWER_CHARS = 16_000
 _EVENT_DATA_CHARS = 16_000
 _STATE_CHARS = 500_000
@@ -176,16 +176,21 @@ class ToolContext(Generic[Deps]):
         return text
 
     @property
+    def own_note(self) -> OwnNote:
+        """The note that this turn keeps: its sender's in private, its project's in a terminal, or its session's."""
+        return self._scope.shared.notes.own_note(self.sender, self._scope.shared.senders)
+
+    @property
     def has_sender_note(self) -> bool:
-        """False with no sender, and in a session with several, where the others would see what the note holds."""
-        return self.sender is not None and len(self._scope.shared.senders) < 2
+        return self.own_note == "sender"
 
     async def read_note(self, owner: NoteOwner) -> str:
-        """This personality's note in this tenant: the sender's own, or the one that all senders share."""
+        """One of this personality's notes in this tenant: `own_note`, the session's, or the one that all share."""
         return await self._store.read_note(self._note_key(owner))
 
     async def write_note(self, owner: NoteOwner, text: str, *, append: bool = False) -> None:
-        await self._store.write_note(self._note_key(owner), self.mask(text), append=append, session=self.session)
+        key, origin = self._note_key(owner), self._scope.shared.notes
+        await self._store.write_note(key, self.mask(text), append=append, session=origin.session, turn=origin.turn)
 
     async def search(self, query: str, *, whole_tenant: bool = False, limit: int = 10) -> list[SearchHit]:
         """Stored messages that hold every word of the query, in this session or in all those of its tenant."""
@@ -255,11 +260,14 @@ class ToolContext(Generic[Deps]):
     def _note_key(self, owner: NoteOwner) -> NoteKey:
         from ..store import NoteKey
 
-        if owner != "shared" and not self.has_sender_note:
-            why = "This turn has no sender" if self.sender is None else "This session has several senders"
-            raise ToolError("not_available", f"{why}, so sender notes are off. Only the shared note is available.")
-        sender = None if owner == "shared" else self.sender
-        return NoteKey(personality=self.policy.personality, tenant=self.tenant, sender=sender)
+        if owner not in ("shared", "session", self.own_note):
+            raise ToolError("not_available", f"This turn has no {owner} note. It has the {self.own_note}'s.")
+        return NoteKey(
+            personality=self.policy.personality,
+            tenant=self.tenant,
+            sender=self.sender if owner == "sender" else None,
+            place=self._scope.shared.notes.place(owner),
+        )
 
     def _emit(self, kind: Callable[Fields, Event], /, *args: Fields.args, **fields: Fields.kwargs) -> None:
         def emit() -> None:

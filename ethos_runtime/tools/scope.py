@@ -11,6 +11,7 @@ from attrs import define, field, frozen
 from ..errors import Halt
 from .held_calls import HeldCalls
 from .middleware import MiddlewareChain, TurnContext
+from .notes import NoteReach
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -72,6 +73,7 @@ class SharedState:
     watcher_state: dict[Any, Any] = field(factory=dict)
     # Everyone who has written in this session, this turn's sender included.
     senders: set[str] = field(factory=set)
+    notes: NoteReach = NoteReach()
     # Resolves to the reason when a guard halts the turn.
     halted: asyncio.Future[str] = field(factory=lambda: asyncio.get_running_loop().create_future())
     # Held while a person is being asked something, so that they get one question at a time.

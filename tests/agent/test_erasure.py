@@ -3,10 +3,13 @@ import json
 import random
 import subprocess
 
-from ethos_runtime import ToolContext, tool
+import pytest
+
+from ethos_runtime import Attachment, NotAllErased, ToolContext, tool
 from ethos_runtime.store import NoteKey
 from ethos_runtime.testing import ScriptedModel, call
 from tests.support.crashes import assert_whole_log
+from tests.support.machine import eventually
 
 
 @tool
@@ -63,7 +66,6 @@ async def test_forgetting_a_sender_takes_their_turns_and_the_summary_from_a_grou
     await group.ask("zanzibar", sender="annabel")
     await group.ask("hello", sender="bob")
     await group.compact()
-    assert await runtime.forget_sender("annabel") == []
     assert await runtime.forget_sender("annabel", tenant="t") == ["group"]
     assert b"zanzibar" not in on_disk(home)
     assert b"annabel" not in on_disk(home)
@@ -111,3 +113,45 @@ async def test_the_command_line_lists_shows_forgets_and_deletes(open_runtime, et
     assert deleted.returncode == 1
     assert "no session 'nope'" in deleted.stderr
     assert json.loads(quick_ethos("sessions", "list", "--json").stdout) == []
+
+
+async def test_a_sender_who_is_left_in_a_tenant_is_never_reported_as_forgotten(open_runtime, quick_ethos):
+    runtime = await open_runtime(tools=[])
+    await runtime.session("a").add("Mine", sender="7")
+    await runtime.session("b", tenant="shop").add("Mine", sender="7")
+    await runtime.session("c", tenant="club").schedule("Mine", cron="@daily", sender="7")
+    with pytest.raises(NotAllErased) as raised:
+        await runtime.forget_sender("7")
+    assert raised.value.tenants == ["club", "shop"]
+    assert [info.id for info in await runtime.sessions()] == ["b"]
+
+    misspelt = await asyncio.to_thread(quick_ethos, "sessions", "forget", "7", "--tenant", "shpo")
+    assert (misspelt.returncode, "club, shop" in misspelt.stderr) == (1, True)
+    assert await runtime.forget_sender("7", tenant="shop") == ["b"]
+
+
+async def test_forgetting_someone_who_steered_leaves_the_request_and_its_file(open_runtime, store):
+    async def steered(_):
+        await session.steer("zanzibar", sender="bob")
+        return "Noted."
+
+    model = ScriptedModel(steered, "Off to zanzibar.", call("list_dir", path=".ethos-attachments"), "Hello.")
+    runtime = await open_runtime(model=model, toolset=["list_dir"], store=store)
+    session, file = runtime.session("s"), Attachment(b"\0", "application/zip", "plan.zip")
+    first = await session.ask("Book my trip", sender="ann", steerable_by="anyone", attachments=[file])
+    await runtime.forget_sender("bob")
+    await session.ask("And now?", sender="ann")
+    assert "zanzibar" not in repr([model.requests[-1], [event async for event in runtime.events()]])
+    request, note, *_ = await session.messages()
+    assert (request.text, note.origin) == ("Book my trip", "runtime")
+    assert first.turn in model.tool_results[0].text
+    await runtime.forget_sender("ann")
+    assert await runtime.sessions() == []
+
+
+async def test_an_erasure_names_the_file_that_a_sink_has_written(open_runtime, home, caplog):
+    runtime = await open_runtime(tools=[], config={"plugins": {"jsonl": {}}})
+    await runtime.session("s").add("Mine", sender="ann")
+    await eventually((file := home / "logs/events.jsonl").exists)
+    assert (await runtime.forget_sender("ann")).files == [str(file)]
+    assert str(file) in caplog.text

@@ -38,7 +38,7 @@ async def test_a_reason_for_a_denial_goes_with_its_turn_and_a_bare_answer_loses_
     assert await runtime.forget_sender("maureen") == ["s"]
     assert "maureen" not in await stored(runtime)
     assert "zanzibar" not in await stored(runtime)
-    assert await texts(session) == before
+    assert (await texts(session))[:-1] == [*before, "once more"]
 
 
 async def test_a_pause_that_they_answered_a_part_of_stays_open_without_them(open_shop, store, done):
@@ -48,7 +48,7 @@ async def test_a_pause_that_they_answered_a_part_of_stays_open_without_them(open
     first, second, scan = (held.call_id for held in (await session.ask("go", sender="ann", approve=defer)).pending)
     await session.resume({first: True}, sender="maureen")
     await session.resume({second: DENIAL})
-    assert await runtime.forget_sender("maureen") == []
+    assert await runtime.forget_sender("maureen", tenant="another") == []
     assert "zanzibar" in await stored(runtime)
 
     assert await runtime.forget_sender("maureen", tenant="t") == ["s"]

@@ -86,7 +86,10 @@ async def test_a_bound_token_erases_only_within_its_tenant(serve):
 
     assert (await client.json("DELETE", "/v1/sessions/g", token=ACME))[0] == 404
     assert (await client.json("POST", "/v1/forget", json={"sender": "ann", "tenant": "globex"}, token=ACME))[0] == 403
-    assert await client.json("POST", "/v1/forget", json={"sender": "ann"}, token=ACME) == (200, {"sessions": ["s"]})
+    assert await client.json("POST", "/v1/forget", json={"sender": "ann"}, token=ACME) == (
+        200,
+        {"sessions": ["s"], "files": []},
+    )
     assert [await client.runtime.store.read_note(key) for key in notes] == ["", "Likes tea"]
     assert [event["text"] for event in await client.log() if event["type"] == "turn_start"] == ["[erased]", "At globex"]
 

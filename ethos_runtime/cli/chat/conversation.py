@@ -59,7 +59,7 @@ class Conversation:
     @property
     def session(self) -> Session:
         return self.runtime.session(
-            self.session_id, personality=self.chosen_personality, workspace=self.chosen_workspace
+            self.session_id, personality=self.chosen_personality, workspace=self.chosen_workspace, project_note=True
         )
 
     @property

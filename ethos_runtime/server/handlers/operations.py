@@ -8,6 +8,7 @@ from aiohttp import web
 from attrs import evolve
 
 from ...agent.requests import NoSuchRequest, request_to_dict
+from ...errors import NotAllErased
 from ...eventlog.usage import as_rows, groupings, usage_by
 from ...store import StoreError
 from .. import shapes
@@ -75,5 +76,9 @@ async def forget_sender(api: Api, call: Call) -> web.Response:
     """Erase a sender's words, notes and name, for good. It needs a token for the internal audience."""
     call.require("internal", "Erasure")
     body = await call.body(shapes.ForgetBody)
-    sessions = await asyncio.shield(api.runtime.forget_sender(body.sender, tenant=call.tenancy.choose(body.tenant)))
-    return respond(shapes.Forgotten([call.tenancy.name_of(session) for session in sessions]))
+    try:
+        erased = await asyncio.shield(api.runtime.forget_sender(body.sender, tenant=call.tenancy.choose(body.tenant)))
+    except NotAllErased as error:
+        raise Refusal(400, str(error)) from None
+    files = list(erased.files) if call.tenancy.tenant is None else []
+    return respond(shapes.Forgotten([call.tenancy.name_of(session) for session in erased], files))

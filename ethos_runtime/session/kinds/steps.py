@@ -14,6 +14,7 @@ from ...personality.model import Personality
 from ...providers import Message, Text
 from ...providers.messages import Origin
 from ...store import StoredRecord
+from ...tools.notes import NoteReach
 from ...tools.scope import Budget, Scope, SharedState
 from ...tools.turn_result import TurnResult
 from ..attachments import check_amount, take_in
@@ -148,6 +149,7 @@ async def _open_scope(turn: RunningTurn, personality: Personality) -> Scope:
             budget=Budget(policy.rules.max_tool_calls),
             watcher_state=turn.hold.cached.watcher_state,
             senders=set(journal.state.get("senders", ())),
+            notes=NoteReach(session=binding.session, turn=turn.id, private=binding.private, project=binding.project),
             changes=changes,
             model_calls=Budget(policy.rules.max_model_calls),
             model_slots=asyncio.Semaphore(services.config.limits.max_model_calls_at_once),

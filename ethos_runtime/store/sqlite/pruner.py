@@ -204,6 +204,7 @@ def _remove_session(db: Connection, session: str) -> int:
     search.forget(db, session)
     db.execute("DELETE FROM messages WHERE session = ?", [session])
     db.execute("DELETE FROM keys WHERE session = ?", [session])
+    db.execute("DELETE FROM notes WHERE session = ? AND place = 'session:' || session", [session])
     db.execute(
         "UPDATE sessions SET created = NULL, updated = NULL, message_count = 0, state = '{}' WHERE id = ?", [session]
     )

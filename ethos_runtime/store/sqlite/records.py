@@ -15,6 +15,7 @@ _EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
 _COLUMNS = "session, kind, key, tenant, turn, sender, quotes_others, due, written, version, data, length(blob)"
 _NAMED = "kind = ? AND session = ? AND key = ?"
 _QUOTES_NOTES = f"kind IN ({', '.join(map(repr, kinds_with(quotes='others_and_notes')))})"
+_ANOTHERS_OWN = f"kind IN ({', '.join(map(repr, kinds_with(quotes='its_sender')))}) AND sender NOT NULL"
 _WRITE = """
     INSERT INTO records VALUES (
         :session, :kind, :key, (SELECT tenant FROM sessions WHERE id = :session), :turn, :sender, :quotes_others,
@@ -117,7 +118,9 @@ def _write(db: Connection, record: StoredRecord, session: str, written: datetime
 
 def erase(db: Connection, session: str, turns: Collection[str] | None, sender: str | None) -> None:
     """What goes with those turns of the sender's, or with all turns. With no sender, everything goes."""
-    theirs = "sender IS NULL OR turn IS NOT NULL" if turns is None else "turn IN (SELECT value FROM json_each(:turns))"
+    theirs = f"turn IN (SELECT value FROM json_each(:turns)) AND NOT ({_ANOTHERS_OWN})"
+    if turns is None:
+        theirs = "sender IS NULL OR turn IS NOT NULL"
     db.execute(
         f"DELETE FROM records WHERE session = :session AND (:everything OR quotes_others OR {_QUOTES_NOTES} "
         f"OR {theirs})",
@@ -128,7 +131,8 @@ def erase(db: Connection, session: str, turns: Collection[str] | None, sender: s
         quoting = f"FROM records WHERE {_QUOTES_NOTES} AND tenant IS ? AND written >= ?"
         db.execute(f"UPDATE sessions SET token = token + 1 WHERE id IN (SELECT session {quoting})", noted)
         db.execute(f"DELETE {quoting}", noted)
-        db.execute("UPDATE sessions SET noted = NULL WHERE id = ?", [session])
+        if turns is None:
+            db.execute("UPDATE sessions SET noted = NULL WHERE id = ?", [session])
 
 
 def erase_quotes_of_own_notes(db: Connection, session: str) -> None:

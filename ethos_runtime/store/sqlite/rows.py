@@ -27,7 +27,7 @@ _SPAN_OF_TURN = """
     ), 1 << 62) FROM events AS start
     WHERE turn = :turn AND type = 'turn_start' AND session = coalesce(:session, session)
 """
-_NOTE = "personality = ? AND tenant IS ? AND sender IS ?"
+_NOTE = "personality = ? AND tenant IS ? AND sender IS ? AND place IS ?"
 
 
 def encode(value: object) -> str:
@@ -178,8 +178,8 @@ def turn_for_key(db: Connection, session: str, key: str) -> str | None:
 
 
 def read_note(db: Connection, key: NoteKey) -> list[NotePiece]:
-    rows = db.execute(f"SELECT text, session FROM notes WHERE {_NOTE} ORDER BY id", _columns(key))
-    return [NotePiece(key=key, text=text, session=session) for text, session in rows]
+    rows = db.execute(f"SELECT text, session, turn FROM notes WHERE {_NOTE} ORDER BY id", _columns(key))
+    return [NotePiece(key=key, text=text, session=session, turn=turn) for text, session, turn in rows]
 
 
 def write_note(db: Connection, new: NotePiece, append: bool) -> None:
@@ -188,13 +188,13 @@ def write_note(db: Connection, new: NotePiece, append: bool) -> None:
         pieces = revise_note(read_note(db, new.key), new)
         db.execute(f"DELETE FROM notes WHERE {_NOTE}", _columns(new.key))
     db.executemany(
-        "INSERT INTO notes (personality, tenant, sender, session, text) VALUES (?, ?, ?, ?, ?)",
-        [(*_columns(new.key), piece.session, valid_unicode(piece.text)) for piece in pieces],
+        "INSERT INTO notes (personality, tenant, sender, place, session, turn, text) VALUES (?, ?, ?, ?, ?, ?, ?)",
+        [(*_columns(new.key), piece.session, piece.turn, valid_unicode(piece.text)) for piece in pieces],
     )
-    if new.key.sender is None:
+    if new.key.sender is None and new.key.place != f"session:{new.session}":
         now = records.to_micros(datetime.now(UTC))
         db.execute("UPDATE sessions SET noted = ? WHERE id = ? AND noted IS NULL", [now, new.session])
 
 
 def _columns(key: NoteKey) -> tuple[str | None, ...]:
-    return key.personality, key.tenant, key.sender
+    return key.personality, key.tenant, key.sender, key.place

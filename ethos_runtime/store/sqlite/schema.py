@@ -80,6 +80,11 @@ MIGRATIONS = [
     # has given it. Before this format a turn's end had no `cause`, and only the words of its reason said why.
     """
     CREATE INDEX events_by_turn ON events (turn) WHERE type = 'turn_start';
+    ALTER TABLE notes ADD COLUMN place TEXT;
+    ALTER TABLE notes ADD COLUMN turn TEXT;
+    DROP INDEX notes_by_key;
+    CREATE INDEX notes_by_key ON notes (personality, tenant, sender, place);
+    CREATE INDEX notes_by_session ON notes (session);
     CREATE TABLE turns (
         position INTEGER PRIMARY KEY, id TEXT NOT NULL, session TEXT NOT NULL, first_seq INTEGER NOT NULL,
         started TEXT NOT NULL, tenant TEXT, personality TEXT,

@@ -198,8 +198,10 @@ class SqliteStore:
     async def read_note(self, key: NoteKey) -> str:
         return "".join(piece.text for piece in await self._reader.run(rows.read_note, key))
 
-    async def write_note(self, key: NoteKey, text: str, *, append: bool = False, session: str | None = None) -> None:
-        await self._writer.write(rows.write_note, NotePiece(key=key, text=text, session=session), append)
+    async def write_note(
+        self, key: NoteKey, text: str, *, append: bool = False, session: str | None = None, turn: str | None = None
+    ) -> None:
+        await self._writer.write(rows.write_note, NotePiece(key=key, text=text, session=session, turn=turn), append)
 
     async def search(
         self, query: str, *, tenant: str | None, session: str | None = None, limit: int = 10
@@ -225,6 +227,9 @@ class SqliteStore:
     async def forget_sender(self, sender: str, *, tenant: str | None = None) -> list[str]:
         with self._room_to_remove():
             return await self._scrub_after(self._writer.write(erasure.forget_sender, sender, tenant))
+
+    async def tenants_of(self, sender: str) -> list[str | None]:
+        return await self._scanner.run(erasure.tenants_of, sender)
 
     def dump(self) -> AsyncIterator[Record]:
         return transfer.dump(Worker(self.path))

@@ -89,10 +89,11 @@ def _records(db: Connection) -> Iterator[Record]:
     for id, body in db.execute("SELECT id, body FROM events ORDER BY id"):
         yield event_from_dict(json.loads(body) | {"cursor": str(id)})
     yield from record_rows.dump(db)
-    for personality, tenant, sender, session, text in db.execute(
-        "SELECT personality, tenant, sender, session, text FROM notes ORDER BY id"
+    for personality, tenant, sender, place, session, turn, text in db.execute(
+        "SELECT personality, tenant, sender, place, session, turn, text FROM notes ORDER BY id"
     ):
-        yield NotePiece(key=NoteKey(personality=personality, tenant=tenant, sender=sender), text=text, session=session)
+        key = NoteKey(personality=personality, tenant=tenant, sender=sender, place=place)
+        yield NotePiece(key=key, text=text, session=session, turn=turn)
 
 
 def _begin(db: Connection) -> None:

@@ -29,6 +29,10 @@ class JsonLinesSink:
         self._max_bytes = max_bytes
         self._paths = [path, *(Path(f"{path}.{number}") for number in range(1, backups + 1))]
 
+    @property
+    def files(self) -> list[Path]:
+        return [path for path in self._paths if path.exists()]
+
     async def write(self, events: Sequence[Event]) -> None:
         await asyncio.to_thread(self._write, events)
 

@@ -59,7 +59,7 @@ async def serve(
     async with Runtime(**arguments) as runtime:
         if session is not None:
             await _check_session(runtime, session)
-        tools = ToolServer(runtime, session=session, approve_all=yes)
+        tools = ToolServer(runtime, session=session, approve_all=yes, is_local=not http)
         if http:
             await runtime.policy()  # a setup problem stops the server now, rather than failing every call
             port = 8766 if port is None else port

@@ -2,18 +2,42 @@
 
 import asyncio
 import tempfile
+from collections.abc import Callable
+from typing import Any
 
+import attrs
 import click
 
 from ethos_runtime import EthosError, Runtime
-from ethos_runtime.commands import note, say, say_json, with_runtime
+from ethos_runtime.commands import chosen_session, note, say, say_json, with_runtime
 from ethos_runtime.config import structure
 from ethos_runtime.store import NoteKey
+from ethos_runtime.tools import place_of_project, place_of_session
 
 from .settings import Settings
 
-_sender = click.option("--sender", metavar="ID", help="This sender's note. Default: the shared note.")
-_tenant = click.option("--tenant", metavar="ID", help="Default: no tenant.")
+
+def _choosing_a_note(command: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        click.option("--tenant", metavar="ID", help="Default: no tenant."),
+        click.option("--project", is_flag=True, help="The note that the terminal keeps for the workspace."),
+        click.option("-s", "--session", metavar="ID", help="This session's note."),
+        click.option("--sender", metavar="ID", help="This sender's note. Default: the shared note."),
+    ):
+        command = option(command)
+    return command
+
+
+async def _key(runtime: Runtime, sender: str | None, session: str | None, project: bool, tenant: str | None) -> NoteKey:
+    if (sender is not None) + (session is not None) + project > 1:
+        raise click.UsageError("--sender, --session and --project each choose a note. Give one of them.")
+    if session is None:
+        place = place_of_project(runtime.workspace) if project else None
+        return NoteKey(personality=runtime.personality().id, tenant=tenant, sender=sender, place=place)
+    if (found := await runtime.session_info(session)) is None:
+        raise EthosError(f"There is no session {session!r}. See `ethos sessions list`.")
+    personality = (await chosen_session(runtime, session).profile()).personality
+    return NoteKey(personality=personality.id, tenant=found.tenant, place=place_of_session(session))
 
 
 @click.group()
@@ -22,15 +46,14 @@ def command() -> None:
 
 
 @command.command()
-@_sender
-@_tenant
-@with_runtime("personality config json")
-async def show(runtime: Runtime, sender: str | None, tenant: str | None, as_json: bool) -> None:
+@_choosing_a_note
+@with_runtime("personality workspace config json")
+async def show(runtime: Runtime, as_json: bool, **chosen: Any) -> None:
     """Print a note."""
-    key = NoteKey(personality=runtime.personality().id, tenant=tenant, sender=sender)
+    key = await _key(runtime, **chosen)
     text = await runtime.store.read_note(key)
     if as_json:
-        say_json({"personality": key.personality, "tenant": tenant, "sender": sender, "text": text})
+        say_json(attrs.asdict(key) | {"text": text})
     elif text:
         say(text, end="")
     else:
@@ -39,12 +62,11 @@ async def show(runtime: Runtime, sender: str | None, tenant: str | None, as_json
 
 @command.command()
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, allow_dash=True), required=False)
-@_sender
-@_tenant
-@with_runtime("personality config")
-async def edit(runtime: Runtime, file: str | None, sender: str | None, tenant: str | None) -> None:
+@_choosing_a_note
+@with_runtime("personality workspace config")
+async def edit(runtime: Runtime, file: str | None, **chosen: Any) -> None:
     """Open a note in $EDITOR, or replace it with FILE (- for standard input)."""
-    key = NoteKey(personality=runtime.personality().id, tenant=tenant, sender=sender)
+    key = await _key(runtime, **chosen)
     limit = structure(runtime.config.plugins.get("memory", {}), Settings).max_note_chars
     before = await runtime.store.read_note(key)
     edited = _read(file, limit + 1) if file else await asyncio.to_thread(click.edit, before, extension=".md")
@@ -63,7 +85,7 @@ async def edit(runtime: Runtime, file: str | None, sender: str | None, tenant: s
         problem = "The note was rewritten while you edited it. Compare yours with `ethos memory show`."
     if problem:
         raise EthosError(problem if file else f"{problem} Your text is in {_keep(edited)}.")
-    await runtime.store.write_note(key, text)
+    await runtime.store.write_note(key, text, session=chosen["session"])
     return note(f"Saved {len(text)} characters.")
 
 

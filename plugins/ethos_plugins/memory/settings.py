@@ -9,6 +9,6 @@ from attrs.validators import ge
 @frozen(kw_only=True)
 class Settings:
     max_note_chars: int = field(default=8_000, validator=ge(1))
-    # Off, because the shared note goes into every other sender's prompt.
+    # Off, because the shared note goes into everybody's prompt.
     senders_write_shared: bool = False
     search_scope: Literal["session", "tenant"] = "session"

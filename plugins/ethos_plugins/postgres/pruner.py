@@ -76,6 +76,10 @@ _REMOVE_RECORDS_OF_TURNS = """
 _REMOVE_SESSIONS = f"""
     WITH messages AS (DELETE FROM ethos.messages WHERE session = ANY($1)),
     keys AS (DELETE FROM ethos.keys WHERE session = ANY($1)),
+    notes AS (
+        DELETE FROM ethos.notes WHERE session IN (SELECT id FROM ethos.sessions WHERE number = ANY($1))
+        AND place = 'session:' || session
+    ),
     emptied AS (
         UPDATE ethos.sessions SET created = NULL, updated = NULL, message_count = 0, state = '{{}}'
         WHERE number = ANY($1) RETURNING number, noted

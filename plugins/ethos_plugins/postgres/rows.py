@@ -40,7 +40,8 @@ def digest(*values: str | None) -> str:
 
 
 def note_digest(key: NoteKey) -> str:
-    return digest(key.personality, key.tenant, key.sender)
+    """A note with no place has the digest that it had before notes had places."""
+    return digest(key.personality, key.tenant, key.sender, *filter(None, [key.place]))
 
 
 def index_words(text: str, tenant: str | None) -> list[str] | None:
@@ -106,7 +107,12 @@ def record_row(record: StoredRecord, session_id: str, tenant: str | None) -> Row
 
 
 def note_row(piece: NotePiece) -> Row:
-    return attrs.asdict(piece.key) | {"digest": note_digest(piece.key), "session": piece.session, "text": piece.text}
+    return attrs.asdict(piece.key) | {
+        "digest": note_digest(piece.key),
+        "session": piece.session,
+        "turn": piece.turn,
+        "text": piece.text,
+    }
 
 
 def read_event(row: Row) -> Event:

@@ -200,8 +200,10 @@ class PostgresStore:
     async def read_note(self, key: NoteKey) -> str:
         return "".join(piece.text for piece in await self._pieces(key))
 
-    async def write_note(self, key: NoteKey, text: str, *, append: bool = False, session: str | None = None) -> None:
-        new = NotePiece(key=key, text=text, session=session)
+    async def write_note(
+        self, key: NoteKey, text: str, *, append: bool = False, session: str | None = None, turn: str | None = None
+    ) -> None:
+        new = NotePiece(key=key, text=text, session=session, turn=turn)
         pieces = [new] if append else revise_note(await self._pieces(key), new)
         document = {"notes": [rows.note_row(piece) for piece in pieces]}
         await self._fetch(
@@ -232,6 +234,9 @@ class PostgresStore:
 
         await self._database.atomically(erase)
         return was_listed
+
+    async def tenants_of(self, sender: str) -> list[str | None]:
+        return await erasure.tenants_of(self._fetch, sender)
 
     async def forget_sender(self, sender: str, *, tenant: str | None = None) -> list[str]:
         sessions: list[str] = []
@@ -286,7 +291,7 @@ class PostgresStore:
         return run.report()
 
     async def _pieces(self, key: NoteKey) -> list[NotePiece]:
-        query = "SELECT text, session FROM ethos.notes WHERE digest = $1 ORDER BY id"
+        query = "SELECT text, session, turn FROM ethos.notes WHERE digest = $1 ORDER BY id"
         return [NotePiece(key=key, **row) for row in await self._fetch(query, rows.note_digest(key))]
 
     @asynccontextmanager

@@ -67,8 +67,9 @@ async def dump(fetch: Fetch) -> AsyncIterator[Record]:
         query = f"SELECT {COLUMNS}, blob FROM ethos.records WHERE length(blob) {size} ORDER BY kind, session, key"
         async for row in _scan(fetch, query, per_page):
             yield rows.read_record(row)
-    async for row in _scan(fetch, "SELECT personality, tenant, sender, session, text FROM ethos.notes ORDER BY id"):
-        yield NotePiece(session=row.pop("session"), text=row.pop("text"), key=NoteKey(**row))
+    notes = "SELECT personality, tenant, sender, place, session, turn, text FROM ethos.notes ORDER BY id"
+    async for row in _scan(fetch, notes):
+        yield NotePiece(session=row.pop("session"), turn=row.pop("turn"), text=row.pop("text"), key=NoteKey(**row))
 
 
 async def restore(fetch: Fetch, records: AsyncIterable[Record]) -> None:

@@ -24,8 +24,8 @@ log = logging.getLogger("ethos_runtime.mcp")
 class ToolServer:
     """Answers the requests of any number of clients. A transport runs `server`, and calls `aclose` at the end."""
 
-    def __init__(self, runtime: Runtime, *, session: str | None, approve_all: bool) -> None:
-        self._runtime, self._approve_all = runtime, approve_all
+    def __init__(self, runtime: Runtime, *, session: str | None, approve_all: bool, is_local: bool = False) -> None:
+        self._runtime, self._approve_all, self._is_local = runtime, approve_all, is_local
         self._sessions = Sessions(runtime, only=session)
         self._rounds = Rounds()
         self._turns: set[Turn] = set()
@@ -78,7 +78,10 @@ class ToolServer:
     async def _run_turn(self, session: str, name: str, args: dict[str, Any], ask: Ask | None) -> types.CallToolResult:
         person = Person(ask)
         runtime = self._runtime
-        async with runtime.session(session, personality=runtime.personality(), workspace=runtime.workspace).call(
+        handle = runtime.session(
+            session, personality=runtime.personality(), workspace=runtime.workspace, project_note=self._is_local
+        )
+        async with handle.call(
             name,
             args,
             approve=(lambda *_: Approval(True, by="--yes")) if self._approve_all else person.approve,

@@ -107,3 +107,16 @@ BEGIN
         PERFORM ethos.index_turns(batch);
     END IF;
 END $$;
+
+-- A note may be a session's or a project's, and each of its pieces is erased with the turn that wrote it.
+ALTER TABLE ethos.notes ADD COLUMN place text, ADD COLUMN turn text;
+
+CREATE OR REPLACE FUNCTION ethos.add_notes(document jsonb, _nonce uuid) RETURNS void LANGUAGE sql AS $$
+    UPDATE ethos.sessions SET noted = clock_timestamp() WHERE noted IS NULL AND id IN (
+        SELECT session FROM jsonb_to_recordset(document->'notes') AS n (sender text, place text, session text)
+        WHERE sender IS NULL AND place IS DISTINCT FROM 'session:' || session
+    );
+    INSERT INTO ethos.notes (nonce, digest, personality, tenant, sender, place, session, turn, text)
+    SELECT _nonce, * FROM jsonb_to_recordset(document->'notes')
+        AS n (digest uuid, personality text, tenant text, sender text, place text, session text, turn text, text text)
+$$;
