@@ -1,6 +1,6 @@
 """Builds HTML in which every plain string is escaped. Only what is made here counts as markup."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from html import escape
 
 from pygments import highlight
@@ -25,6 +25,18 @@ def tag(name: str, /, *content: Content, **attributes: str) -> Html:
         attributes["class"] = " ".join(classes)
     spelled = "".join(f' {key.replace("_", "-")}="{escape(printable(text))}"' for key, text in attributes.items())
     return Html(f"<{element}{spelled}>{_joined(content)}</{element}>")
+
+
+# No text can hold this, since `tag` spells a NUL out.
+SLOT = Html("\0")
+
+
+def filled(frame: Html, parts: Iterable[Html]) -> Iterator[str]:
+    """The frame with the parts in the place of its `SLOT`, in pieces, so that a long page is never whole in memory."""
+    before, _, after = frame.partition(SLOT)
+    yield before
+    yield from parts
+    yield after
 
 
 def markdown(text: str) -> Html:

@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from importlib.resources import files
 
@@ -12,11 +12,11 @@ from ...session.open_calls import OpenCall
 from ...text import to_json
 from ..phrases import cost_of, count, dollars, duration, failure, has_failed, local_time, subject
 from .lines import summary
-from .markup import Content, Html, markdown, source, tag
+from .markup import SLOT, Content, Html, filled, markdown, source, tag
 from .overview import Overview
 from .overview_cards import overview_cards
 from .requests import step_of
-from .session_index import session_index
+from .session_index import session_index, session_rows
 from .timeline import LoggedCall, LoggedTurn, Timeline, began
 from .totals import Totals
 
@@ -33,8 +33,8 @@ def page(
     left_out: int = 0,
     filters: str = "",
     waiting: Sequence[OpenCall] | None = None,
-) -> str:
-    """The `overview` has had every event, and the `timeline` all but the `left_out` earliest."""
+) -> Iterator[str]:
+    """The page, in pieces. The `overview` has had every event, and the `timeline` all but the `left_out` earliest."""
     totals, sessions = overview.totals, timeline.sessions
     cut = f"{count(left_out, 'earlier event')} did not fit on this page." if left_out else None
     content: Content
@@ -43,8 +43,9 @@ def page(
         content = [
             tag("p.warning", cut, " The totals include them.") if cut else None,
             [_figures(totals), _kept_out(totals)] if sessions else tag("p.empty", "No events match."),
-            [map(_turn, turns) for turns in sessions.values()],
+            SLOT,
         ]
+        parts: Iterator[Html] = (_turn(turn) for turns in sessions.values() for turn in turns)
     else:
         title, style, script = "overview", _asset("page.css", "overview.css"), _asset("session_index.js")
         if cut:
@@ -54,14 +55,16 @@ def page(
             _figures(totals, always_failures=True),
             overview_cards(overview, waiting, timeline.turns),
             _kept_out(totals),
-            session_index(sessions, _turn, cut),
+            session_index(sessions, cut),
         ]
+        parts = session_rows(sessions, _turn)
     period = " to ".join(dict.fromkeys(map(str, (min(overview.days), max(overview.days))))) if overview.days else None
     about = " · ".join(filter(None, [period, filters, f"made {_moment(datetime.now())}"]))
     header = tag("header", tag("h1", tag("span.brand", "ethos log"), " ", title), tag("p.meta", about))
     head = tag("head", _head(script), tag("title", f"ethos log: {title}"), tag("style", style))
     body = tag("body", tag("main", header, content), script and tag("script", script))
-    return "<!doctype html>\n" + tag("html", head, body, lang="en")
+    yield "<!doctype html>\n"
+    yield from filled(tag("html", head, body, lang="en"), parts)
 
 
 def _asset(*names: str) -> Html:

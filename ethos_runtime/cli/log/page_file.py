@@ -13,7 +13,7 @@ from ...plugin_host import secrets_in
 from ...runtime import Runtime
 from ...session.open_calls import open_calls
 from ...store import TurnFilter
-from ..output import note, private_file, say
+from ..output import note, private_file
 from ..phrases import local_time
 from .overview import Overview
 from .page import page
@@ -57,16 +57,17 @@ async def write_page(
             timeline.add_request(turn, step, panel)
     if runtime and overview.has_many_sessions:
         waiting = await open_calls(runtime.store, session=filters["session"], tenant=filters["tenant"])
-    text = page(timeline, overview, left_out=total - len(shown), filters=_in_words(filters), waiting=waiting)
-    if path == "-":
-        return say(text)
+    pieces = page(timeline, overview, left_out=total - len(shown), filters=_in_words(filters), waiting=waiting)
     try:
         with private_file(path) as file:
-            file.write(text.encode())
+            file.writelines(piece.encode() for piece in pieces)
+    except BrokenPipeError:  # click ends quietly on this one
+        raise
     except OSError as error:
         raise ConfigError(f"Cannot write {path}: {error.strerror}. Name another file.") from None
     cut = f" Its turns are those of the latest {len(shown):,} of {total:,} events. For others, add filters."
-    return note(f"Wrote {path}.{cut if total > len(shown) else '' if total else ' No events match, so it is empty.'}")
+    if path != "-":
+        note(f"Wrote {path}.{cut if total > len(shown) else '' if total else ' No events match, so it is empty.'}")
 
 
 def _in_words(filters: Mapping[str, Any]) -> str:

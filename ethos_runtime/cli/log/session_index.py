@@ -1,11 +1,11 @@
 """The index of a page's sessions: a row for each, which opens to its turns. `session_index.js` filters the rows."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from ...text import printable, to_json
 from ..phrases import cost_of, count, local_time, one_line
-from .markup import Content, Html, tag
+from .markup import SLOT, Content, Html, tag
 from .timeline import LoggedTurn
 
 # What the rows can be filtered by, and the label of the choice that keeps them all.
@@ -13,24 +13,25 @@ _FACETS = {"status": "Any status", "cause": "Any cause", "tenant": "Any tenant",
 _HEADINGS = ("Session", "Turns", "Cost", "Last used")
 
 
-def session_index(
-    sessions: Mapping[str, Sequence[LoggedTurn]], show_turn: Callable[[LoggedTurn], Html], remark: str | None
-) -> Html:
-    latest_first = sorted(sessions.values(), key=lambda turns: turns[-1].latest, reverse=True)
-    facets = list(map(_facets_of, latest_first))
-    rows = (
-        tag("details.session", _row(turns, theirs), map(show_turn, turns), data_facets=to_json(theirs))
-        for turns, theirs in zip(latest_first, facets, strict=True)
-    )
+def session_index(sessions: Mapping[str, Sequence[LoggedTurn]], remark: str | None) -> Html:
+    """It has a `SLOT` for the `session_rows`."""
     return tag(
         "section.card.index",
         tag("div.title", tag("h2", "Sessions"), tag("span.meta", count(len(sessions), "session"), role="status")),
         tag("p.warning", remark) if remark else None,
-        _controls(facets),
+        _controls(list(map(_facets_of, sessions.values()))),
         tag("div.columns", (tag("span", heading) for heading in _HEADINGS)),
-        rows,
+        SLOT,
         tag("button", "Show more", type="button", hidden=""),
     )
+
+
+def session_rows(
+    sessions: Mapping[str, Sequence[LoggedTurn]], show_turn: Callable[[LoggedTurn], Html]
+) -> Iterator[Html]:
+    for turns in sorted(sessions.values(), key=lambda turns: turns[-1].latest, reverse=True):
+        facets = _facets_of(turns)
+        yield tag("details.session", _row(turns, facets), map(show_turn, turns), data_facets=to_json(facets))
 
 
 def _facets_of(turns: Sequence[LoggedTurn]) -> dict[str, list[str]]:
