@@ -11,14 +11,9 @@ _MOST_NAMED = 3
 _BOTS_SESSIONS = ("telegram:", "slack:", "discord:")
 
 
-def is_a_bots(session: str, tenant: str | None) -> bool:
-    """The ids of a bot's sessions may start with its tenant."""
-    return session.removeprefix(f"{tenant}:" if tenant else "").startswith(_BOTS_SESSIONS)
-
-
-def other_answerer(runtime: Runtime, pause: Pause) -> str | None:
+async def other_answerer(runtime: Runtime, pause: Pause) -> str | None:
     """That program and the reason, in words. None if this runtime has all that the pause's own had."""
-    if is_a_bots(pause.session, pause.rights.tenant):
+    if await _is_a_bots(runtime, pause):
         return "its chat, or through `bot.resume`, since only the bot can show what follows"
     lacking = []
     if program := pause.program:
@@ -43,6 +38,12 @@ async def missing_tools(runtime: Runtime, pause: Pause) -> str | None:
         if entry.call.files is None and entry.call.tool not in tools[rights.personality]:
             lacking.append(f"the tool {entry.call.tool}")
     return _program_with(pause, lacking)
+
+
+async def _is_a_bots(runtime: Runtime, pause: Pause) -> bool:
+    """Before 0.3 only its id said so, which may start with the bot's tenant."""
+    id = pause.session.removeprefix(f"{pause.rights.tenant}:")
+    return id.startswith(_BOTS_SESSIONS) or "bot" in await runtime.store.state(pause.session)
 
 
 def _rights_by_call(pause: Pause) -> dict[str, Rights]:

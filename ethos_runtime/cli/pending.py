@@ -42,7 +42,7 @@ async def list_(session: str | None, tenant: str | None, config: str | None, as_
     async with reading_store(config) as runtime:
         calls = await open_calls(runtime.store, session=session, tenant=tenant)
         pauses = await read_pauses(runtime.store, session=session, tenant=tenant)
-        others = {pause.turn: other_answerer(runtime, pause) for pause in pauses if not pause.is_expired}
+        others = {pause.turn: await other_answerer(runtime, pause) for pause in pauses if not pause.is_expired}
     if as_json:
         say_json([_facts(call) | {"answer_in": others.get(call.turn)} for call in calls])
     elif not calls:
@@ -85,7 +85,7 @@ async def _answer(
     models: dict[str, str | None] = {}
     for first, *_ in turns:
         if pause := pauses.get(first.turn):
-            if other := other_answerer(runtime, pause) or await missing_tools(runtime, pause):
+            if other := await other_answerer(runtime, pause) or await missing_tools(runtime, pause):
                 raise EthosError(f"Nothing was answered. {pause.turn} must be answered in {other}.")
             models[pause.turn] = await _model_for(runtime, pause, chosen_model)
     went_well = [

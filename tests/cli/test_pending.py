@@ -64,9 +64,11 @@ def run(quick_ethos, workspace):
 
 @pytest.fixture
 def pause(open_runtime):
-    async def pause(*calls, session="shop", tenant=None, options=None, **arguments):
+    async def pause(*calls, session="shop", tenant=None, bot=None, options=None, **arguments):
         runtime = await open_runtime(model=ScriptedModel(list(calls)), sandbox="embedded", **arguments)
-        result = await runtime.session(session, tenant=tenant).ask("Go", sender="ann", approve=defer, **options or {})
+        result = await runtime.session(session, tenant=tenant, bot=bot).ask(
+            "Go", sender="ann", approve=defer, **options or {}
+        )
         assert result.status == "paused", result.reason
         return runtime, result
 
@@ -123,6 +125,7 @@ async def test_a_turn_goes_on_with_its_own_model_or_with_one_that_is_named(pause
         ({"personality": Personality(id="shop", toolset=["write_file"])}, "which has the personality shop"),
         ({"options": {"deps": {"key": "1"}}}, "which has the turn's `deps`"),
         ({"session": "acme:telegram:7", "tenant": "acme"}, "only the bot can"),
+        ({"bot": "shop"}, "only the bot can"),
     ],
 )
 async def test_a_pause_that_needs_its_own_program_says_so_and_stays(pause, run, arguments, named):
