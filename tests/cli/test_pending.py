@@ -7,10 +7,12 @@ import pytest
 from attrs import evolve
 
 from ethos_runtime import Deferred, Personality, defer, hookimpl, tool, wait_for_answer
+from ethos_runtime.server.app import Server
 from ethos_runtime.store import RecordKind
 from ethos_runtime.testing import ScriptedModel, call
 from tests.support.chat_server import ChatServer, calls_reply, text_reply
 from tests.support.machine import eventually
+from tests.support.serving import TOKEN, Client
 
 WRITES = [call("write_file", path=f".git/{name}", content=name) for name in ("one", "two")]
 
@@ -175,6 +177,20 @@ async def test_a_running_turn_takes_the_answer_in_its_own_program(open_runtime, 
                 assert (await run(next(verbs), *shlex.split(listed.partition("approve|deny")[2]))).returncode == 0
     assert [event.approved async for event in runtime.events(types=["approval_result"])] == [True, False]
     assert (await run("--json", "--config", config)).stdout == "[]\n"
+
+
+async def test_a_tenants_pause_from_the_server_goes_on_in_its_own_folder(open_runtime, run, workspace):
+    config = {"server": {"tokens": [{"secret": TOKEN, "tenant": "acme"}]}}
+    runtime = await open_runtime(model=ScriptedModel(WRITES[0]), config=config, sandbox="embedded")
+    replies = calls_reply(("send_file", {"path": ".git/one"})), text_reply("Here it is.")
+    async with Server(runtime, port=0) as server, Client(server.url) as client, ChatServer(*replies) as model:
+        _, paused = await client.post("s", "messages", text="Go", defer=True, stream=False)
+        done = await run("approve", paused["turn"], "--sandbox", "embedded", env=model.env)
+        assert (done.stdout, "sent 1 file" in done.stderr) == ("Here it is.\n", True)
+        end = (await client.log("s"))[-1]
+        async with client.request("GET", f"/v1/sessions/s/turns/{end['turn']}/files/0") as response:
+            assert await response.text() == "one"
+    assert not (workspace / ".git" / "one").exists()
 
 
 async def test_an_id_that_is_unclear_answers_nothing(pause, run):

@@ -16,10 +16,12 @@ from ethos_runtime.tools import place_of_project, place_of_session
 
 from .settings import Settings
 
+_SESSIONS_CHECKED = 1000
+
 
 def _choosing_a_note(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
-        click.option("--tenant", metavar="ID", help="Default: no tenant."),
+        click.option("--tenant", metavar="ID", help="Needed for the note of a tenant."),
         click.option("--project", is_flag=True, help="The note that the terminal keeps for the workspace."),
         click.option("-s", "--session", metavar="ID", help="This session's note."),
         click.option("--sender", metavar="ID", help="This sender's note. Default: the shared note."),
@@ -33,11 +35,25 @@ async def _key(runtime: Runtime, sender: str | None, session: str | None, projec
         raise click.UsageError("--sender, --session and --project each choose a note. Give one of them.")
     if session is None:
         place = place_of_project(runtime.workspace) if project else None
-        return NoteKey(personality=runtime.personality().id, tenant=tenant, sender=sender, place=place)
+        key = NoteKey(personality=runtime.personality().id, tenant=tenant, sender=sender, place=place)
+        if tenant is None and not project:
+            await _check_no_tenant_is_meant(runtime, key)
+        return key
     if (found := await runtime.session_info(session)) is None:
         raise EthosError(f"There is no session {session!r}. See `ethos sessions list`.")
     personality = (await chosen_session(runtime, session).profile()).personality
     return NoteKey(personality=personality.id, tenant=found.tenant, place=place_of_session(session))
+
+
+async def _check_no_tenant_is_meant(runtime: Runtime, key: NoteKey) -> None:
+    """A note is one tenant's or none's, so without this an operator could edit one that no session reads."""
+    readers = await runtime.sessions(personality=key.personality, sender=key.sender, limit=_SESSIONS_CHECKED)
+    if not (tenants := sorted({one.tenant for one in readers if one.tenant is not None})):
+        return
+    advice = f"Each tenant has its own notes. Pass one with --tenant, such as {', '.join(tenants[:5])}."
+    if all(one.tenant is not None for one in readers) and not await runtime.store.read_note(key):
+        raise click.UsageError(advice)
+    note(f"This is the note of the sessions that have no tenant. {advice}")
 
 
 @click.group()

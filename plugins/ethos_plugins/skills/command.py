@@ -40,6 +40,9 @@ async def list_skills(runtime: Runtime, tenant: str | None, as_json: bool) -> No
             say(f"{skill.name:<{width}}  {skill.source:<11}  {'(only when named) ' * skill.only_when_named}{summary}")
     else:
         note(f"{personality.id} has no skills. Put one in {runtime.home / 'skills'} or in {WORKSPACE_FOLDERS[0]}.")
+    own = policy.skills.saved_folder(policy, tenant)
+    if tenant is None and any(folder != own for folder in own.parent.parent.glob(f"*/{own.name}")):
+        note("Tenants have saved skills of their own. To see one's, pass --tenant.")
     for problem in found.problems:
         note(problem)
     if skills and "skill_view" not in personality.toolset and "skills" not in personality.plugins:
