@@ -83,6 +83,19 @@ class Compacted:
             return Compacted(**self.before_summary).rewound(first, turns)
         return evolve(self, start=0, summary="", summary_turn=None, trims=(), spared=(), carried=())
 
+    def up_to(self, end: int) -> "Compacted":
+        """For a transcript that is cut off there, and whose next messages must not meet the cuts of those that went."""
+        return evolve(
+            self,
+            trims=[[min(before, end), chars] for before, chars in self.trims],
+            spared=[index for index in self.spared if index < end],
+            without_images=[index for index in self.without_images if index < end],
+            without_pdfs=[index for index in self.without_pdfs if index < end],
+            images_from=self.images_from if self.images_from and self.images_from[0] < end else None,
+            reasoning_from=min(self.reasoning_from, end),
+            left_out=[[first, min(last, end)] for first, last in self.left_out if first < end],
+        )
+
     def apply_to(self, message: Message, index: int) -> Message:
         """What is left of the transcript's message at that index. Applying it twice changes nothing more."""
         if any(first <= index < end for first, end in self.left_out):

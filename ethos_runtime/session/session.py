@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import secrets
 from collections.abc import Mapping
 from datetime import datetime
 from functools import partial
@@ -9,7 +10,7 @@ from typing import Any, Literal, TypeVar, Unpack, overload
 
 import attrs
 
-from ..checks import check_loop, check_metadata, check_name, wrong_type
+from ..checks import check_loop, check_metadata, check_name, check_session_id, wrong_type
 from ..errors import ConfigError, Mistake
 from ..providers import Message, Provider
 from ..store import Signal
@@ -121,6 +122,18 @@ class Session:
         """Add these keys to that turn's metadata, or replace them. It is a turn, and `sender` is whose remark it is."""
         kind = partial(annotate, _turn_id(turn_id), check_metadata("metadata", metadata))
         return await self._finished(kind, {"sender": sender})
+
+    async def fork(self, turn_id: str, id: str | None = None) -> "Session":
+        """A new session, with the history before that turn. This one stays as it is. Its `id` is new by default."""
+        from .kinds.fork import fork
+
+        id = secrets.token_hex(6) if id is None else id
+        check_session_id(id)
+        async with self._turn(partial(fork, _turn_id(turn_id), id), {}) as turn:
+            await turn.wait()
+        if error := turn._running.error:
+            raise error
+        return Session(self._services, attrs.evolve(self._binding, session=id), self._loop)
 
     async def retry(self, **options: Unpack[TurnOptions]) -> TurnResult:
         """Run the last message again, with its sender and its files, in the place of the turn that answered it."""

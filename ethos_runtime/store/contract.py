@@ -396,7 +396,13 @@ class StoreOpener(Protocol):
 
 
 async def all_records(
-    store: Store, kind: str, *, session: str | None = None, tenant: str | None = None, turn: str | None = None
+    store: Store,
+    kind: str,
+    *,
+    session: str | None = None,
+    tenant: str | None = None,
+    turn: str | None = None,
+    hidden_too: bool = False,
 ) -> list[StoredRecord]:
     """Every page of `store.records`. Of one session's, those that a rewind has hidden are left out."""
     found: list[StoredRecord] = []
@@ -406,7 +412,7 @@ async def all_records(
         found += page
         if len(page) < _PAGE:
             break
-    if found and session is not None and lifetime_of(kind).rewind == "hidden":
+    if found and session is not None and not hidden_too and lifetime_of(kind).rewind == "hidden":
         rewound = await rewound_turns(store, session)
         return [record for record in found if record.turn not in rewound]
     return found

@@ -133,6 +133,8 @@ class StateLifetime:
     rewind: Literal["stays", "restored", "mended"]
     # When anyone who wrote in the session is forgotten. `name_erased` is for a list of people.
     erasure: Literal["stays", "erased", "name_erased"]
+    # A fork has a value that is `copied` as a rewind to its turn would leave it.
+    fork: Literal["copied", "dropped"] = "copied"
 
 
 STATE: dict[str, StateLifetime] = {
@@ -142,15 +144,15 @@ STATE: dict[str, StateLifetime] = {
     "bot": StateLifetime(rewind="stays", erasure="stays"),
     "private": StateLifetime(rewind="stays", erasure="stays"),
     "senders": StateLifetime(rewind="stays", erasure="name_erased"),
-    "cost_usd": StateLifetime(rewind="stays", erasure="stays"),
-    "pause_due": StateLifetime(rewind="stays", erasure="stays"),
+    "cost_usd": StateLifetime(rewind="stays", erasure="stays", fork="dropped"),
+    "pause_due": StateLifetime(rewind="stays", erasure="stays", fork="dropped"),
     "compacted": StateLifetime(rewind="mended", erasure="erased"),
     "unexplained_failures": StateLifetime(rewind="restored", erasure="stays"),
     "counted": StateLifetime(rewind="restored", erasure="erased"),
     "prompt_cut_by": StateLifetime(rewind="stays", erasure="erased"),
     "tools_left_out": StateLifetime(rewind="stays", erasure="erased"),
-    "namespaces": StateLifetime(rewind="restored", erasure="erased"),
-    "files_seen": StateLifetime(rewind="stays", erasure="erased"),
+    "namespaces": StateLifetime(rewind="restored", erasure="erased", fork="dropped"),
+    "files_seen": StateLifetime(rewind="stays", erasure="erased", fork="dropped"),
     "plugins": StateLifetime(rewind="mended", erasure="erased"),
     "warned": StateLifetime(rewind="stays", erasure="erased"),
 }

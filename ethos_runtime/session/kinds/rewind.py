@@ -5,7 +5,7 @@ session's state, so a rewind holds after a sender is erased.
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from attrs import asdict, frozen
@@ -55,6 +55,20 @@ async def rewind(first: str, turn: RunningTurn) -> None:
     await take_session(turn)
     turn.open_log()
     store, session = turn.services.store, turn.binding.session
+    turns, tail, after_seq = await turns_from(first, turn)
+    turns -= await rewound_turns(store, session)
+    if first not in turns:
+        raise Mistake(
+            f"The session {session} has no turn {first!r:.80}, or it is rewound already. "
+            "Give the `turn` of one of its results."
+        )
+    start_writing(turn)
+    turn.give(await take_out(turn, turns, tail, after_seq))
+
+
+async def turns_from(first: str, turn: RunningTurn) -> tuple[set[str], Tail, int]:
+    """That turn and all later ones, a tail that holds their messages, and the `seq` that their events come after."""
+    store, session = turn.services.store, turn.binding.session
     found = await store.events(session=session, turn=first, types=("turn_start",), limit=1)
     after_seq = (found[0].seq or 1) - 1 if found else 0
     turns = {start.turn for start in await starts_after(turn, after_seq)}
@@ -64,14 +78,7 @@ async def rewind(first: str, turn: RunningTurn) -> None:
         tail = Tail(0, await store.messages(session))
         later = tail.messages[tail.index_of({first}) :]
         turns = turns | {message.turn for message in later if message.turn} if later else set()
-    turns -= await rewound_turns(store, session)
-    if first not in turns:
-        raise Mistake(
-            f"The session {session} has no turn {first!r:.80}, or it is rewound already. "
-            "Give the `turn` of one of its results."
-        )
-    start_writing(turn)
-    turn.give(await take_out(turn, turns, tail, after_seq))
+    return turns, tail, after_seq
 
 
 async def starts_after(turn: RunningTurn, seq: int) -> list[TurnStart]:
@@ -110,7 +117,7 @@ async def take_out(turn: RunningTurn, turns: set[str], tail: Tail, after_seq: in
     calls = [event for event in events if isinstance(event, ToolStart) and event.parent_id is None]
     stored_jobs = await all_records(store, RecordKind.JOB, session=session) if calls else []
     jobs = [job.data["id"] for job in stored_jobs if job.turn in turns and job.data["due"]]
-    replaced = await _replaced(store, session, turns)
+    replaced = await replaced_by(store, session, turns)
     deleted = [
         record
         for kind in kinds_with(rewind="deleted")
@@ -129,11 +136,8 @@ async def take_out(turn: RunningTurn, turns: set[str], tail: Tail, after_seq: in
         journal.add(lasting_note(ended))
     if "compacted" in journal.state:
         journal.remember(compacted=asdict(Compacted.of(journal.state).rewound(tail.index_of(turns), turns)))
-    for state, values in reversed(replaced):
-        plugins = {
-            name: value for name, value in (journal.state.get("plugins", {}) | values).items() if value is not None
-        }
-        journal.restore(state | {"plugins": plugins})
+    if replaced:
+        journal.restore(dict.fromkeys(journal.state) | restored(journal.state, replaced))
     for record in deleted:
         journal.delete_record(record.kind, record.key)
     turn.hold.cached.view = None
@@ -150,7 +154,15 @@ async def take_out(turn: RunningTurn, turns: set[str], tail: Tail, after_seq: in
     return told
 
 
-async def _replaced(store: Store, session: str, turns: set[str]) -> list[_Replaced]:
+def restored(state: Mapping[str, Any], replaced: Sequence[_Replaced]) -> dict[str, Any]:
+    """A session's state as it was before these changes."""
+    for old, old_values in reversed(replaced):
+        values = {name: value for name, value in (state.get("plugins", {}) | old_values).items() if value is not None}
+        state = {**state, **old, "plugins": values}
+    return {key: value for key, value in state.items() if value is not None}
+
+
+async def replaced_by(store: Store, session: str, turns: set[str]) -> list[_Replaced]:
     """What each of these turns replaced, earliest first.
 
     A value is left out if a later turn that stays has changed it, as a direct call before a retry can.
