@@ -6,7 +6,7 @@ import secrets
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing
 from datetime import datetime, timedelta
-from typing import Any, Self, Unpack, cast
+from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 
 from .agent.requests import RequestReader
 from .checks import (
@@ -18,10 +18,10 @@ from .checks import (
     wrong_type,
 )
 from .config import find_home, load_config
-from .errors import EthosError
+from .errors import Cause, EthosError
 from .eventlog.reader import checked_filters, read_events
 from .eventlog.turns import read_turn_events, read_turns, usage_of_turns
-from .events import AnyEvent, Audience
+from .events import AnyEvent, Audience, Status
 from .masking import Masker, Secret
 from .personality.loader import FOR_THE_OPERATOR
 from .personality.model import Personality
@@ -48,6 +48,10 @@ from .tools.held_calls import Pending
 from .tools.middleware import Middleware
 from .tools.policy import Policy
 from .tools.watchers import AnyWatcher
+
+if TYPE_CHECKING:
+    from .replay import Case
+    from .replay.replay import ReplayOptions
 
 StrPath = str | os.PathLike[str]
 
@@ -278,6 +282,30 @@ class Runtime:
         if chosen == TurnFilter(since=since, tenant=tenant):
             return await self.store.usage(tenant=tenant, since=since)
         return await usage_of_turns(self.store, chosen)
+
+    def replay(
+        self,
+        *,
+        since: datetime | None = None,
+        tenant: str | None = None,
+        session: str | None = None,
+        turn: str | None = None,
+        ran_as: str | None = None,
+        status: Status | None = None,
+        cause: Cause | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        **how: Unpack["ReplayOptions"],
+    ) -> AsyncIterator["Case"]:
+        """Run the stored turns that meet these filters again, under today's guards. No tool runs.
+
+        `ran_as` is the personality that a turn had, and the option `personality` the one to replay it under.
+        """
+        from .replay.replay import Replay
+
+        check_loop(self._opened_in())
+        facts = TurnFacts(personality=ran_as, status=status, cause=cause, metadata=metadata)
+        chosen = TurnFilter(since=since, tenant=tenant, session=session, turn=turn, **facts)
+        return Replay(self._services, self.workspace, **how).cases(chosen)
 
     async def schedules(self, *, session: str | None = None, tenant: str | None = None) -> list[Job]:
         """Scheduled jobs, soonest first. With no `tenant`, those of every tenant."""

@@ -16,6 +16,7 @@ PUBLIC = [
     "ethos_runtime.config",
     "ethos_runtime.events",
     "ethos_runtime.providers",
+    "ethos_runtime.replay",
     "ethos_runtime.sandbox",
     "ethos_runtime.store",
     "ethos_runtime.testing",

@@ -23,6 +23,7 @@ _COMMANDS = {
     "pending": "List open approvals, and answer them.",
     "personality": "List, show and create personalities.",
     "plugin": "List plugins, or start a new one.",
+    "replay": "Run recorded turns again, and show what would change.",
     "run": "Run one turn.",
     "sandbox": "Build what scripts run in, and look after containers.",
     "schedules": "List and cancel scheduled jobs.",

@@ -173,6 +173,8 @@ class ApprovalResult(Event):
     approved: bool
     by: str | None = None
     cause: str
+    # How far the answer reaches, as in `Approval`.
+    scope: str | None = _added_later()
 
 
 @frozen(kw_only=True)

@@ -19,6 +19,7 @@ from ..tools.context import scope_of, stopwatch_of
 from ..tools.dispatch.dispatcher import Dispatcher
 from ..tools.dispatch.guards import FromScript
 from ..tools.effects import effect_of
+from ..tools.scope import Scope
 from . import limits
 from .bridge import Bridge
 from .calls import Calls
@@ -76,6 +77,10 @@ class Scripts:
         if gone := {session for session in self._namespaces.sessions() if await is_gone(session)}:
             self._namespaces.forget(gone)
             await self.sandbox.drop_namespaces(gone)
+
+    def _owner(self, scope: Scope, kept: Kept | None) -> tuple[str, ...]:
+        """Scripts share a sandbox only if this is the same."""
+        return kept.owner if kept else (scope.session, scope.policy.personality)
 
     def _make_tool(self, sandbox: Sandbox, policy: Policy) -> Tool:
         async def run_code(context: ToolContext[Any], args: dict[str, Any]) -> ToolResult:
@@ -164,7 +169,7 @@ class Scripts:
             runtime=start.runtime,
             code=start.code,
             args=args.get("args") or (),
-            owner=kept.owner if kept else (scope.session, scope.policy.personality),
+            owner=self._owner(scope, kept),
             view=view,
             folder=folder_under(scope.policy),
             keep=kept.namespace if kept else None,

@@ -131,10 +131,11 @@ class StoredFiles:
 
     store: Store
     session: str
-    journal: Journal
+    journal: Journal | None = None
 
     async def keys(self, turn: str | None, name: str | None) -> list[str]:
-        await self.journal.commit()  # the turn's own files may still be on their way
+        if self.journal:
+            await self.journal.commit()  # the turn's own files may still be on their way
         records = await all_records(self.store, RecordKind.ATTACHMENT, session=self.session, turn=turn)
         records = [one for one in records if name in (None, os.path.basename(one.key))]
         if turn is None and sum(record.size for record in records) > _MOST_BYTES_COPIED_AT_ONCE:

@@ -27,6 +27,7 @@ _KEPT = frozenset(
         "parent_id",
         "personality",
         "resumes",
+        "scope",
         "status",
         "target",
         "tool",

@@ -81,7 +81,9 @@ async def seek_approval(scope: Scope, call: ToolCall, reasons: Mapping[str, str]
         try:
             answer, cause = await _ask(scope, call, reason)
         finally:
-            scope.recorder.emit(ApprovalResult, call_id=call.id, approved=answer.approved, by=answer.by, cause=cause)
+            scope.recorder.emit(
+                ApprovalResult, call_id=call.id, approved=answer.approved, by=answer.by, cause=cause, scope=answer.scope
+            )
         if not answer.approved:
             if answer.by and answer.message:
                 scope.recorder.note_speaker(answer.by)

@@ -75,3 +75,9 @@ async def test_a_sink_resumes_at_its_cursor(stored, open_runtime):
     await eventually(lambda: archive.events)
     assert archive.events[0].text == "When does the parcel desk open?"
     assert {event.session for event in archive.events} == {"late", "cut-off"}
+
+
+async def test_a_replay_says_why_it_cannot_use_its_turns(stored, open_runtime):
+    cases = [case async for case in (await open_runtime(tools=[], store=stored[0])).replay(replies="recorded")]
+    assert cases
+    assert [case for case in cases if case.before.model and not (case.skipped and case.changed)] == []

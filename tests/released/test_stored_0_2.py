@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from attrs import evolve
 
 from ethos_runtime.testing import ScriptedModel
 from tests.released.fixtures_0_2 import FILES_AFTER, FILES_BEFORE, SHOP, WORKSPACE, lay_out, refund, refunds
@@ -85,3 +86,23 @@ async def test_its_change_is_shown_and_undone(open_shop):
     assert (await session.undo()).status == "completed"
     assert files() == FILES_BEFORE
     assert not (WORKSPACE / "new").exists()
+
+
+async def test_its_turns_are_replayed(open_shop, open_runtime, stored):
+    runtime, _ = await open_shop()
+    for replaying in (runtime, await open_runtime(store=stored[0], workspace=WORKSPACE, sandbox="embedded")):
+        cases = [case async for case in replaying.replay(replies="recorded")]
+        assert [case.skipped or case.differences for case in cases] == [[]] * 6
+    strict = evolve(SHOP, deny_rules=["refund {"])
+    cases = [case async for case in runtime.replay(replies="recorded", personality=strict)]
+    assert [case.session for case in cases if case.changed] == ["refund", "restock"]
+    assert (refunds, files()) == ([], FILES_AFTER)
+
+
+async def test_its_sessions_are_forked(open_shop):
+    runtime, model = await open_shop("Here.")
+    desk = runtime.session("desk")
+    fork = await desk.fork((await desk.messages())[2].turn)
+    await fork.ask("And now?")
+    assert [message.text[:8] for message in model.requests[0].messages] == ["How many", "There is", "And now?"]
+    assert fork.id in await runtime.forget_sender("ann", tenant="acme")

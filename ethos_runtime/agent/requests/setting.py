@@ -8,6 +8,7 @@ import msgspec
 from attrs import define, field, frozen
 
 from ...masking import Masker
+from ...personality.loader import PersonalityRef
 from ...personality.model import Personality
 from ...providers import encode_json
 from ...text import map_strings
@@ -61,6 +62,8 @@ class Setting:
     """How things stood when a turn began its work. Making one costs nothing, and it is encoded when it is stored."""
 
     personality: Personality
+    known_as: PersonalityRef
+    offers_tools: bool
     policy: Policy
     workspace: str
     ceiling: Rules | None
@@ -72,7 +75,11 @@ class Setting:
     def plain_facts(self) -> dict[str, Any]:
         """Those that are small enough to stand in the turn's own record."""
         rights = {name: value for name, usual in _RIGHTS.items() if (value := getattr(self.personality, name)) != usual}
-        facts = {"personality": rights, "workspace": self.workspace, "state": self.part_of_state(SMALL_STATE)}
+        facts: dict[str, Any] = {"personality": rights, "workspace": self.workspace}
+        facts["state"] = self.part_of_state(SMALL_STATE)
+        facts["known_as"] = attrs.asdict(self.known_as, filter=lambda _, value: bool(value))
+        if not self.offers_tools:
+            facts["offers_tools"] = False
         if self.ceiling:
             facts["ceiling"] = msgspec.to_builtins(self.ceiling)
         return facts

@@ -139,7 +139,8 @@ async def _open_scope(turn: RunningTurn, personality: Personality) -> Scope:
         policy = evolve(policy, timezone=binding.timezone)
     if notice := services.sandbox.take_notice():
         journal.emit(Notice, kind="sandbox", message=notice, audience="dashboard")
-    await recover_workspace(policy.files, journal)
+    if not services.is_replay:
+        await recover_workspace(policy.files, journal)
     changes = change_log(
         services.store, journal, policy.files, session=binding.session, turn=turn.id, has_model=turn.model is not None
     )

@@ -52,6 +52,8 @@ def with_setting(turn: RunningTurn, scope: Scope) -> Scope:
         outermost = outermost.parent.turn
     turn.setting = Setting(
         personality=scope.personality,
+        known_as=turn.services.personalities.ref(turn.binding.personality),
+        offers_tools=turn.binding.offers_tools,
         policy=scope.policy,
         workspace=str(turn.binding.workspace),
         ceiling=turn.binding.ceiling,

@@ -51,6 +51,8 @@ class Services:
     program: Program
     # From the Runtime's argument or the environment, both of which outrank a personality.
     model: str | Provider | None
+    # A replay's turns leave the workspace as it is, even one that a process which died has left half changed.
+    is_replay: bool = False
     schema_checks: SchemaChecks = field(factory=SchemaChecks)
 
     def choose_model(self, personality: Personality, wanted: str | Provider | None = None) -> Model:

@@ -1,10 +1,12 @@
 """The file's format, and how a file is opened and brought up to date."""
 
+import atexit
 import os
 import sqlite3
 import threading
 import time
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from ..contract import StoreError
@@ -153,7 +155,16 @@ def connect(path: Path) -> sqlite3.Connection:
 
 def connect_in_memory() -> sqlite3.Connection:
     db = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
+    with _creating:
+        _empty_store().backup(db)  # a replay makes one for each turn, and this is many times as quick as migrating
+    return db
+
+
+@cache
+def _empty_store() -> sqlite3.Connection:
+    db = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
     _migrate(db, Path(":memory:"))
+    atexit.register(db.close)
     return db
 
 
