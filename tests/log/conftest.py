@@ -46,7 +46,7 @@ def record(open_runtime, workspace):
         toolset = ["run_code", "read_file", "clarify", "report"]
         runtime = await open_runtime(model=model, toolset=toolset, tools=[report], sandbox="embedded", **arguments)
         answers = {"approve": lambda *_: True, "clarify": lambda *_: "Yes"}
-        async with runtime.session(session).turn(MARKUP, sender=MARKUP, **answers) as turn:
+        async with runtime.session(session).turn(MARKUP, sender=MARKUP, steerable_by="anyone", **answers) as turn:
             events = [event async for event in turn]
         assert turn.result.status == "completed", turn.result.reason
         await runtime.aclose()
