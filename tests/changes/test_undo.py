@@ -227,10 +227,10 @@ async def test_a_worker_with_a_copy_of_the_workspace_can_undo(open_runtime, work
     lay_out(workspace, {"a": "old"})
     await (await open_runtime()).call_tool("write_file", {"path": "a", "content": "new"}, session="s")
     (elsewhere := tmp_path / "elsewhere").mkdir()
-    runtime = await open_runtime(workspace=elsewhere)
-    assert f"that turn worked in {workspace}" in (await runtime.session("s").undo()).reason
+    session = (await open_runtime()).session("s", workspace=elsewhere)
+    assert f"that turn worked in {workspace}" in (await session.undo()).reason
     shutil.copytree(workspace, elsewhere, dirs_exist_ok=True, copy_function=shutil.copy)
-    assert (await runtime.session("s").undo()).status == "completed"
+    assert (await session.undo()).status == "completed"
     assert snapshot(elsewhere) == {"a": b"old"}
 
 
@@ -310,4 +310,4 @@ async def test_a_read_only_personality_cannot_undo(open_runtime, workspace):
     await runtime.call_tool("write_file", {"path": "new.txt", "content": "x"}, session="s")
     assert "may not change files" in (await runtime.session("s", personality="reviewer").undo()).reason
     assert (workspace / "new.txt").exists()
-    assert (await runtime.session("s").undo()).status == "completed"
+    assert (await runtime.session("s", personality="engineer").undo()).status == "completed"

@@ -132,6 +132,24 @@ class LocalTree:
         finally:
             os.close(descriptor)
 
+    def add(self, entry: list[Any], data: bytes) -> bool:
+        """Place a fetched file that has no placeholder, which is the quicker way. False if that did not work."""
+        name, _, _, mtime_ns, mode = entry[:5]
+        try:
+            with self._times_kept(name.rpartition("/")[0]):
+                descriptor = os.open(self.local(name), os.O_WRONLY | os.O_CREAT | os.O_EXCL, stat.S_IWUSR)
+        except OSError:
+            return False
+        try:
+            _write_at(descriptor, data, 0)
+            self._note(name, FILE, _stamp(descriptor, mode | stat.S_IRUSR, mtime_ns))
+        except OSError:
+            os.unlink(self.local(name))
+            return False
+        finally:
+            os.close(descriptor)
+        return True
+
     def truncate(self, name: str, at: str) -> None:
         """Make a placeholder an empty file, which counts as changed."""
         mode = stat.S_IMODE(shown_mode(os.lstat(self.local(at)).st_mode))

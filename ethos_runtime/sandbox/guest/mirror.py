@@ -132,11 +132,15 @@ class Mirror:
             raise OSError(errno.ENOENT, f"{name} is no longer on the host")
         if not fetched and self.tree.is_placeholder(name):
             self.tree.drop(name)  # the host no longer has it
-        self.tree.place(trail)
-        if fetched and self.tree.placeholder_at(at) == name:
+        self.tree.place(trail[:-1])
+        is_new_and_small = fetched and name not in self.tree.placed and incoming.spare is None
+        if not (is_new_and_small and self.tree.add(trail[-1], incoming.data)):
+            self.tree.place(trail[-1:])
+            if not (fetched and self.tree.placeholder_at(at) == name):
+                return bool(fetched)
             self.tree.fill(trail[-1], incoming, at)
-            self._databases.note_fetched(name)
-        return bool(fetched)
+        self._databases.note_fetched(name)
+        return True
 
     def copy_in(self, names: list[str]) -> Steps:
         self._copied_in = names

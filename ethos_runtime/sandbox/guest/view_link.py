@@ -24,7 +24,7 @@ from .mirror import Mirror, Steps
 # Called with a job's result, or with the OSError that ended it.
 Done = Callable[[Any], None]
 
-_NEWS_SECONDS = 0.1
+_NEWS_SECONDS = 0.5
 
 
 def listen() -> socket.socket:
