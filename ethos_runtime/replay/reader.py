@@ -14,6 +14,7 @@ from ..eventlog.reader import pages
 from ..events import ApprovalRequest, ApprovalResult, Event, PendingEvent, ToolStart, TurnEnd, TurnStart
 from ..masking import Masker
 from ..providers import Message, Request
+from ..script import run_code
 from ..store import RecordKind, Store, TurnInfo
 from ..store.contract import all_records
 from ..store.erasure import ERASED
@@ -79,7 +80,7 @@ class RecordingReader:
 
     async def with_attachments(self, recording: Recording) -> Recording:
         """With the files that came with its history, if a script could open them."""
-        if not any(tool["fields"]["effect"].get("runs_script") for tool in recording.setting["tools"]):
+        if not any(tool["fields"]["name"] == run_code.NAME for tool in recording.setting["tools"]):
             return recording
         session = await self.users_session(recording.start)
         turns = {message.turn for message in recording.opening.messages} if recording.opening else None
@@ -115,16 +116,17 @@ class RecordingReader:
     async def _read(self, recording: Recording) -> Recording:
         start = recording.start
         record = await self._store.record(start.session, RecordKind.REQUEST, start.turn)
-        if record is None and (start.origin or any(event.type == "usage" for event in recording.events) or start.model):
-            # Only 0.1 and 0.2, whose turns have no `origin`, made no record of a turn that asked no model.
+        # Without a model, the log says enough. 0.1 and 0.2 made no record of such a turn.
+        if record is None and start.model:
             raise NotReplayable(_NOT_ON_RECORD)
         data = record.data if record else {"steps": []}
-        reader = RequestReader(self._store, self._masker, start.session)
-        opening, asides = await _opening_of(data, reader, start.turn)
+        new_reader = partial(RequestReader, self._store, self._masker, start.session)
+        asides = data["asides"] if "asides" in data else await _old_asides(data, new_reader())
+        opening = await _opening_step(data, asides, reader := new_reader())
         setting = await self._setting(data, reader) if "setting" in data else _old_setting(recording, opening)
         recording = evolve(recording, asides=asides, setting=setting)
         if opening:
-            later = await self._later_messages(start, reader.end)
+            later = await self._later_messages(start, reader.last_position)
             built = _as_opening(await reader.last_of([data["built"]], data)) if "built" in data else None
             recording = evolve(recording, opening=_as_opening(opening), built=built, later=later)
         # An erasure moves the transcript's positions, so what was read counts only if none came meanwhile.
@@ -143,7 +145,7 @@ class RecordingReader:
         return setting | {"state": state, "tools_key": key, "tools": self._tools[key] if key else []}
 
     async def _later_messages(self, start: TurnStart, position: int) -> list[Message]:
-        """The turn's own from its first reply on. `position` is no further than that reply."""
+        """The turn's own from its first reply on. `position` is that of a message before that reply."""
         later: list[Message] = []
         has_begun = False
         while page := await self._store.messages(start.session, position, page_bytes=_PAGE_BYTES):
@@ -158,26 +160,23 @@ class RecordingReader:
         return later
 
 
-async def _opening_of(data: Mapping[str, Any], reader: RequestReader, turn: str) -> tuple[Request | None, list[int]]:
-    """The request for the turn's first reply, and the steps that were no replies."""
-    steps, opening = data["steps"], None
-    asides = list(data.get("asides", ()))
-    for number, step in enumerate(steps, 1):
-        if number in asides:
-            continue
-        if step is None:
-            raise NotReplayable("One of its requests could not be recorded.")
-        # 0.2 did not say which steps were summaries. They have no tools, and none of the turn's messages.
-        may_be_summary = "asides" not in data and "tools" not in data["heads"][step[0]]
-        if opening is None or may_be_summary:
-            request = await reader.last_of(steps[:number], data)
-            if may_be_summary and all(message.turn is None for message in request.messages):
-                asides.append(number)
-            elif opening is None:
-                opening = request
-                if "asides" in data:
-                    break
-    return opening, asides
+async def _opening_step(data: Mapping[str, Any], asides: Sequence[int], reader: RequestReader) -> Request | None:
+    """The request for the turn's first reply."""
+    steps = data["steps"]
+    number = next((number for number in range(1, len(steps) + 1) if number not in asides), None)
+    if number and steps[number - 1] is None:
+        raise NotReplayable("Its first request could not be recorded.")
+    return await reader.last_of(steps[:number], data) if number else None
+
+
+async def _old_asides(data: Mapping[str, Any], reader: RequestReader) -> list[int]:
+    """0.2 did not say which steps were summaries. They have no tools, and no message of any turn."""
+    asides = []
+    for number, step in enumerate(data["steps"], 1):
+        if step and "tools" not in data["heads"][step[0]]:
+            request = await reader.last_of(data["steps"][:number], data)
+            asides += [number] * all(message.turn is None for message in request.messages)
+    return asides
 
 
 def _as_opening(request: Request) -> Opening:

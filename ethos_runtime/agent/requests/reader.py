@@ -60,9 +60,9 @@ class RequestReader:
         )
 
     @property
-    def end(self) -> int:
-        """The position in the transcript that follows the last message which the requests read so far refer to."""
-        return max(self._transcript, default=-1) + 1
+    def last_position(self) -> int:
+        """That of the latest message in the transcript which the requests read so far refer to."""
+        return max(self._transcript, default=0)
 
     async def _turn_record(self, turn: str) -> Mapping[str, Any]:
         if (record := await self._store.record(self._session, RecordKind.REQUEST, turn)) and record.data["steps"]:

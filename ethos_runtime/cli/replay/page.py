@@ -69,14 +69,15 @@ def _figures(tally: Tally) -> Html:
         return tag(f"div.figure{kind}", tag("dt", label), tag("dd.value", value), tag("dd", detail))
 
     share = f"{tally.changed / tally.compared:.0%} of those replayed" if tally.compared else ""
-    cost = f"of the {count(tally.finished, 'turn')} that ran to an end"
+    change, amounts = tally.cost_change
+    cost = f"{amounts}, over the {count(tally.finished, 'turn')} that ran to an end"
     return tag(
         "dl.figures",
         figure("Changed", f"{tally.changed:,}", share, ".alarming" * bool(tally.changed)),
         figure("Unchanged", f"{tally.unchanged:,}"),
         figure("Not replayed", f"{tally.skipped:,}"),
         figure("Spent", tally.spent_in_words, "on this replay"),
-        figure("Cost", tally.cost_change, cost, ".wide") if tally.cost_change else None,
+        figure("Change in cost", change, cost) if tally.finished else None,
     )
 
 
@@ -97,7 +98,7 @@ def _case(case: Case) -> Html:
     return tag(
         "article.turn.case",
         tag("p.meta", clip(" · ".join(filter(None, facts)), _ARGS_CHARS)),
-        tag("p.said.asked", clip(case.message, _TEXT_CHARS)) if case.message else None,
+        tag("p.words.asked", clip(case.message, _TEXT_CHARS)) if case.message else None,
         tag("ul.differences", (tag("li", sentence) for sentence in differences)),
         tag("div.sides", _side("Before", case.before, after), _side("After", case.after, before)),
     )
@@ -111,7 +112,7 @@ def _side(title: str, run: Run, others: Collection[object]) -> Html:
         tag("h3", title, " ", tag("span.meta", " · ".join(filter(None, facts)))),
         tag("ol", (_call(call, differs=_look(call) not in others) for call in run.calls[:_MOST_CALLS])),
         tag("p.meta", f"and {count(more, 'more call')}") if more else None,
-        tag("p.said", clip(run.text, _TEXT_CHARS)) if run.text else None,
+        tag("p.words", clip(run.text, _TEXT_CHARS)) if run.text else None,
     )
 
 

@@ -68,14 +68,12 @@ class Tally:
         return in_words(self.spent)
 
     @property
-    def cost_change(self) -> str | None:
-        """In dollars if both sides have a price, and else in tokens."""
-        if not self.finished:
-            return None
+    def cost_change(self) -> tuple[str, str]:
+        """The change, and the two amounts: in dollars if both sides have a price, and else in tokens."""
         is_priced = None not in (self.before.cost_usd, self.after.cost_usd)
         old, new = [(one.cost_usd or 0) if is_priced else _tokens(one) for one in (self.before, self.after)]
         spelled = f"{dollars(old)} → {dollars(new)}" if is_priced else f"{old:,} → {new:,} tokens"
-        return f"{spelled} ({new / old - 1:+.0%})" if old else spelled
+        return f"{new / old - 1:+.0%}" if old else "from nothing" if new else "none", spelled
 
     def to_json(self) -> dict[str, Any]:
         counts = {name: getattr(self, name) for name in ("cases", "changed", "unchanged", "skipped", "saved")}

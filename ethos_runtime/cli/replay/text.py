@@ -36,8 +36,9 @@ def summary_lines(tally: Tally) -> Iterator[str]:
     yield f"{count(tally.cases, 'turn')}: {counts}."
     for why, reason in tally.reasons.items():
         yield f"  {reason.count:,}: {one_line(why, 600)} ({', '.join(reason.turns)}{', …' * (reason.count > 3)})"
-    if tally.cost_change:
-        yield f"Cost of the {count(tally.finished, 'turn')} that ran to an end: {tally.cost_change}."
+    if tally.finished:
+        change, amounts = tally.cost_change
+        yield f"Cost of the {count(tally.finished, 'turn')} that ran to an end: {amounts} ({change})."
     yield "The replay cost nothing." if tally.is_recorded else f"The replay used {tally.spent_in_words}."
     if tally.saved:
         yield f"{count(tally.saved, 'turn')} saved as tests. A file that was there already was left as it is."
