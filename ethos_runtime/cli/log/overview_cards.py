@@ -16,7 +16,7 @@ from .charts import Bar, bar_chart
 from .markup import Content, Html, tag
 from .overview import Day, Failures, Overview, ToolTimes
 
-_FEWEST_DAYS, _MOST_DAYS = 7, 120
+_MOST_DAYS = 120
 _MOST_ROWS = 8
 
 
@@ -37,7 +37,7 @@ def _charts(days: Mapping[date, Day]) -> Content:
     if not days:
         return None
     last, span = max(days), (max(days) - min(days)).days + 1
-    dates = [last - timedelta(days=back) for back in reversed(range(min(max(span, _FEWEST_DAYS), _MOST_DAYS)))]
+    dates = [last - timedelta(days=back) for back in reversed(range(min(span, _MOST_DAYS)))]
     shown = {day: days.get(day) or Day() for day in dates}
     costs = [Bar(day=day, value=of.usage.priced_cost_usd, words=cost_of(of.usage)) for day, of in shown.items()]
     turns = [
@@ -56,7 +56,7 @@ def _charts(days: Mapping[date, Day]) -> Content:
             "costs",
             "Cost by day",
             [cut, f"Without {count(unpriced, 'request')} with no price" if unpriced else "USD"],
-            bar_chart("Cost by day", costs, lambda level: f"${level:,g}", least_top=0.002),
+            bar_chart("Cost by day", costs, _round_dollars, least_top=0.002),
         ),
         _card(
             "turns",
@@ -65,6 +65,10 @@ def _charts(days: Mapping[date, Day]) -> Content:
             bar_chart("Turns by day", turns, lambda level: f"{level:,.0f}", least_top=2),
         ),
     ]
+
+
+def _round_dollars(level: float) -> str:
+    return f"${level:,.0f}" if level == int(level) else f"${level:.2f}" if level >= 0.01 else f"${level:g}"
 
 
 def _failures(failures: Mapping[tuple[str, str], Failures], on_page: Container[str]) -> Html:
