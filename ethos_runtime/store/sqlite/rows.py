@@ -22,7 +22,10 @@ _STANDING = f"""
     SELECT leases.token, message_count, mid_turn, ({_HEAD}) FROM sessions LEFT JOIN leases ON session = id WHERE id = ?
 """
 _SPAN_OF_TURN = """
-    SELECT session, seq, coalesce((
+    SELECT session, coalesce((
+        SELECT seq FROM events WHERE session = start.session AND seq < start.seq AND turn != :turn
+        ORDER BY seq DESC LIMIT 1
+    ), 0), coalesce((
         SELECT seq FROM events WHERE session = start.session AND seq > start.seq AND turn != :turn ORDER BY seq LIMIT 1
     ), 1 << 62) FROM events AS start
     WHERE turn = :turn AND type = 'turn_start' AND session = coalesce(:session, session)
@@ -135,7 +138,7 @@ def events(
     conditions = ["id > ?"]
     values: list[Any] = [after]
     if turn is not None and (span := db.execute(_SPAN_OF_TURN, {"turn": turn, "session": session}).fetchone()):
-        session, after_seq, also = span[0], max(after_seq, span[1] - 1), [*also, ("seq < ?", span[2])]
+        session, after_seq, also = span[0], max(after_seq, span[1]), [*also, ("seq < ?", span[2])]
     if session is not None:
         if after:  # a follower is near the end, so the cursor's `seq` is sought from there
             seen = "SELECT seq FROM events WHERE session = ? AND +id <= ? ORDER BY seq DESC LIMIT 1"

@@ -4,7 +4,7 @@ import asyncio
 import sqlite3
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
@@ -137,15 +137,23 @@ class Worker:
 class InlineWorker(Worker):
     """Runs each job at once, on a database in memory."""
 
-    def __init__(self, db: sqlite3.Connection) -> None:
+    def __init__(
+        self,
+        db: sqlite3.Connection,
+        lock: AbstractContextManager[object],
+        after_write: Callable[[sqlite3.Connection], None] = lambda _: None,
+    ) -> None:
         super().__init__(Path(":memory:"))
-        self._db = db
+        self._db, self._lock, self._after_write = db, lock, after_write
 
     def _submit(self, work: Callable[[sqlite3.Connection], T], *, writes: bool) -> asyncio.Future[T]:
         future: asyncio.Future[T] = self._loop.create_future()
         jobs = [_Job(work, future, writes)]
         try:
-            outcomes = _outcomes(self._db, jobs)
+            with self._lock:
+                outcomes = _outcomes(self._db, jobs)
+                if writes:
+                    self._after_write(self._db)
         except Exception as error:
             outcomes = [error]
         self._deliver(jobs, outcomes)
