@@ -1,4 +1,4 @@
-"""Decides when a script may start, so that a sandbox's room is shared fairly among sessions."""
+"""Decides when a script may start, so that a sandbox's room is shared fairly."""
 
 import asyncio
 import os
@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from ..config.sandbox import DockerSettings
 from .contract import SandboxError
@@ -32,8 +33,21 @@ def host_memory() -> int:
     return min(sizes)
 
 
+class Caller(NamedTuple):
+    session: str
+    tenant: str | None = None
+    sender: str | None = None
+
+    @property
+    def groups(self) -> list[tuple[str | None, ...]]:
+        """Its tenant, its person and its session, as they are counted."""
+        return [(self.tenant,), (self.tenant, self.sender), (self.tenant, None, self.session)]
+
+
 class ScriptQueue:
-    """First come, first served, except that a session which has its share is passed over until it has less.
+    """A free place goes to the tenant and then the person with the fewest, and among equals to the first that came.
+
+    A session which has its share is passed over until it has less.
 
     A script that waits for a person steps aside: it keeps its sandbox and counts towards its session's share, but
     leaves its place to the next. When the answer comes it goes on at once, so the cap may be passed for a while.
@@ -45,10 +59,10 @@ class ScriptQueue:
         self.share = max(1, min(self.cap - 1, max(2, self.cap // _SESSIONS_TO_FILL)))
         self.most_aside = _ASIDE_PER_PLACE * max(affordable, self.cap)
         self._timeout = settings.wait_timeout_s
-        self._admitted: Counter[str] = Counter()
-        self._aside = 0
-        # Oldest first, each with its session.
-        self._waiting: dict[asyncio.Future[None], str] = {}
+        self._admitted: Counter[tuple[str | None, ...]] = Counter()
+        self._running = self._aside = 0
+        # Oldest first.
+        self._waiting: dict[asyncio.Future[None], Caller] = {}
 
     @property
     def room(self) -> int:
@@ -56,10 +70,10 @@ class ScriptQueue:
         return self.cap + min(self._aside, self.most_aside)
 
     @asynccontextmanager
-    async def place(self, session: str) -> AsyncIterator[None]:
+    async def place(self, caller: Caller) -> AsyncIterator[None]:
         """Hold a place for one script. Raises SandboxError if none comes free in time."""
         admission = asyncio.get_running_loop().create_future()
-        self._waiting[admission] = session
+        self._waiting[admission] = caller
         self._admit()
         try:
             if not admission.done():
@@ -73,7 +87,8 @@ class ScriptQueue:
             yield
         finally:
             if admission.done():
-                self._admitted -= Counter([session])
+                self._admitted -= Counter(caller.groups)
+                self._running -= 1
                 self._admit()
             else:
                 del self._waiting[admission]
@@ -89,12 +104,11 @@ class ScriptQueue:
             self._aside -= 1
 
     def _admit(self) -> None:
-        free = self.room - self._admitted.total()
-        for admission, session in list(self._waiting.items()):
-            if free <= 0:
+        while self._running < self.room:
+            loads = {one: [self._admitted[group] for group in caller.groups] for one, caller in self._waiting.items()}
+            if not (eligible := [one for one, (*_, own) in loads.items() if own < self.share]):
                 return
-            if self._admitted[session] < self.share:
-                del self._waiting[admission]
-                self._admitted[session] += 1
-                admission.set_result(None)
-                free -= 1
+            admission = min(eligible, key=lambda one: loads[one][:2])
+            self._admitted.update(self._waiting.pop(admission).groups)
+            self._running += 1
+            admission.set_result(None)

@@ -9,7 +9,7 @@ from ..concurrency import stop
 from ..events import Notice
 from ..sandbox import Exit, Sandbox, SandboxError, Script
 from ..sandbox.pacing import Pacer
-from ..sandbox.queue import ScriptQueue
+from ..sandbox.queue import Caller, ScriptQueue
 from ..threads import in_thread
 from ..tools.scope import Scope
 from . import limits
@@ -71,7 +71,8 @@ class Bridge:
             await stop([*self._in_flight, running])
 
     async def _run_in_turn(self, sandbox: Sandbox, script: Script) -> Exit:
-        async with self._queue.place(self._scope.session) if self._queue else nullcontext():
+        caller = Caller(self._scope.session, self._scope.tenant, self._scope.sender)
+        async with self._queue.place(caller) if self._queue else nullcontext():
             return await sandbox.run(script, self)
 
     def printed(self, stream: Literal["stdout", "stderr"]) -> str:

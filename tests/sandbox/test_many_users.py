@@ -7,7 +7,7 @@ import pytest
 
 from ethos_runtime import tool
 from ethos_runtime.config.sandbox import DockerSettings
-from ethos_runtime.sandbox.queue import ScriptQueue
+from ethos_runtime.sandbox.queue import Caller, ScriptQueue
 from ethos_runtime.script import bridge
 from tests.support.machine import bubblewrap_processes, eventually
 
@@ -138,7 +138,7 @@ async def test_a_session_with_its_share_is_passed_over_and_a_cancel_frees_its_pl
     queue, running = ScriptQueue(DockerSettings(), PLENTY), []
 
     async def script(session):
-        async with queue.place(session):
+        async with queue.place(Caller(session)):
             running.append(session)
             await asyncio.Event().wait()
 
@@ -148,6 +148,25 @@ async def test_a_session_with_its_share_is_passed_over_and_a_cancel_frees_its_pl
     for one in scripts[:95]:
         one.cancel()
     await eventually(lambda: running.count("greedy") == 13)
+    for one in scripts:
+        one.cancel()
+    await asyncio.wait(scripts)
+
+
+@pytest.mark.parametrize("field", ["tenant", "sender"])
+async def test_one_who_opens_many_sessions_does_not_get_the_next_place(field):
+    queue, running = ScriptQueue(DockerSettings(max_containers=4), PLENTY), []
+
+    async def script(number, who):
+        async with queue.place(Caller(f"s{number}", **{field: who})):
+            running.append(who)
+            await asyncio.Event().wait()
+
+    scripts = [asyncio.create_task(script(*one)) for one in enumerate(["greedy"] * 50 + ["modest"])]
+    await eventually(lambda: len(running) == 4)
+    scripts[0].cancel()
+    await eventually(lambda: len(running) == 5)
+    assert running[-1] == "modest"
     for one in scripts:
         one.cancel()
     await asyncio.wait(scripts)
