@@ -365,10 +365,11 @@ class Runtime:
         **options: Unpack[TurnOptions],
     ) -> ToolResult:
         """One call with no model, under the personality's policy. It is a turn of its own, with a fresh budget."""
+        is_alone = session is None
         if session is None:
             session = direct.idle_session(self._services.queue, self._salt, options.get("sender"))
         session = session if isinstance(session, Session) else self.session(session)
-        return await direct.call(session, name, args, options)
+        return await direct.call(session, name, args, options, is_alone=is_alone)
 
     async def run_script(
         self,

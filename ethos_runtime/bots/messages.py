@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 
 from attrs import evolve, field, frozen
 
-from ..tools.untrusted import mark_untrusted
+from ..eventlog.labels import mark_untrusted
 
 UNKNOWN_MEDIA_TYPE = "application/octet-stream"
 # It starts the id of someone who writes under the name of a group or a channel. No press ever has such an id.

@@ -5,6 +5,7 @@ import sys
 import termios
 from collections.abc import Awaitable, Callable
 from textwrap import indent
+from typing import Literal
 
 from ..concurrency import settle
 from ..events import Event, MessageEvent, Notice, PendingEvent, ToolEnd, ToolProgress, ToolStart
@@ -36,6 +37,9 @@ async def follow(turn: Turn, show: Callable[[Event], None]) -> None:
     finally:
         turn.cancel()
         await settle([showing])
+
+
+_SCOPES: dict[str, Literal["call", "turn", "session"]] = {"y": "call", "a": "turn", "s": "session"}
 
 
 class Progress:
@@ -88,14 +92,15 @@ def _chip(end: ToolEnd, label: str) -> str:
 
 
 def choices(call: ToolCall | Pending) -> str:
-    return f"[y]es, [n]o, [a]ll {one_line(call.tool)} calls this turn, or say what to do instead"
+    lasting = "this command" if "command" in call.args else "them"
+    return f"[y]es, [n]o, [a]ll {one_line(call.tool)} calls this turn, {lasting} all [s]ession, or say what to do"
 
 
 def decision(typed: str) -> Approval:
     """Anything but a plain yes refuses, and other words go to the model as the reason."""
     word = typed.strip().lower()
-    if word in ("y", "yes", "a", "all"):
-        return Approval(True, by="terminal", scope="turn" if word.startswith("a") else "call")
+    if word in ("y", "yes", "a", "all", "s", "session"):
+        return Approval(True, by="terminal", scope=_SCOPES[word[0]])
     message = None if word in ("", "n", "no") else f"the user said: {typed.strip()}"
     return Approval(False, by="terminal", message=message)
 

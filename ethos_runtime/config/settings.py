@@ -39,6 +39,7 @@ class Safety:
     """The `[safety]` table. A personality can add to these rules, and cannot loosen them."""
 
     approval_mode: Literal["manual", "off"] | None = None
+    after_untrusted: Literal["ask", "allow"] = "ask"
     deny_rules: tuple[str, ...] = ()
     network_allow: tuple[str, ...] | None = None
     network_deny: tuple[str, ...] = ()

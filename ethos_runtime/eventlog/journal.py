@@ -17,6 +17,7 @@ from ..providers import Message
 from ..store import Batch, Lease, RecordKind, Store, StoredRecord
 from ..store.kinds import STATE, SessionState
 from .feed import Feed
+from .labels import Labels, marked_source
 
 Fields = ParamSpec("Fields")
 
@@ -32,6 +33,7 @@ class Journal:
     def __init__(self, store: Store, masker: Masker, *, session: str, turn: str, tenant: str | None) -> None:
         self.feed = Feed(partial(_read_stored, weakref.ref(self), store, session))
         self.state: SessionState = {}
+        self.labels = Labels(weakref.proxy(self))
         self._store, self._mask = store, masker.mask_event
         self._session, self._turn, self.tenant = session, turn, tenant
         self._lease: Lease | None = None
@@ -94,6 +96,10 @@ class Journal:
         return kind(seq=seq, session=self._session, turn=self._turn, tenant=self.tenant, **fields)
 
     def add(self, message: Message) -> None:
+        if message.role == "user" and message.origin == "person":
+            self.labels.note_addresses(message.text, from_person=True)
+            if source := marked_source(message.text):
+                self.labels.add("untrusted", source)
         self._messages.append(message)
         self._write_soon()
 

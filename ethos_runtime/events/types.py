@@ -162,6 +162,8 @@ class ApprovalRequest(Event):
     tool: str
     args: dict[str, Any]
     reason: str
+    # Who asks: "tool", "always", "watcher", "file" or "untrusted".
+    grounds: list[str] | None = _added_later()
 
 
 @frozen(kw_only=True)

@@ -152,12 +152,15 @@ class Scripts:
         scope = scope_of(context)
         bridge = Bridge(scope, args.get("timeout_ms"))
         origin = FromScript(parent_id=context.call_id, waiting=bridge.clock.paused, stopwatch=stopwatch_of(context))
+        if kept:
+            scope.labels.recall_earlier_turns()
         results = Results(scope.policy, kept.damaged if kept else set())
         calls = Calls(self._dispatcher, scope, origin, max_calls=args.get("max_calls"), results=results)
         request = ViewRequest(
             scope=scope,
             guards=self._dispatcher.guards,
             origin=origin,
+            source="\n".join([start.code, *(args.get("args") or ()), *(args.get("files") or ())]),
             write=args.get("write"),
             on_use=bridge.allow_more_time,
             on_end=bridge.allow_time_to_collect,

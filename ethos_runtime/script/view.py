@@ -19,6 +19,8 @@ class ViewRequest:
     scope: Scope
     guards: Guards
     origin: FromScript
+    # Its listings have a file with credentials only if this text has that file's name.
+    source: str
     # As run_code's argument: False for a dry run, and None if it was left out.
     write: bool | None
     # Called when the script uses a file or a folder, and when it has ended and its changes are being collected.

@@ -126,7 +126,7 @@ class ApprovalBody(Strict):
     approved: bool
     by: Name | None = None
     message: DenialMessage = None
-    scope: Literal["call", "turn"] = "call"
+    scope: Literal["call", "turn", "session"] = "call"
 
 
 class AnswerBody(Strict):

@@ -16,9 +16,9 @@ def idle_session(queue: TurnQueue, salt: bytes, sender: str | None) -> str:
     return next(name for name in names if not queue.turns(name))
 
 
-async def call(session: Session, tool: str, args: object, options: TurnOptions) -> ToolResult:
+async def call(session: Session, tool: str, args: object, options: TurnOptions, *, is_alone: bool) -> ToolResult:
     """The call's result, or a failure that says why its turn ended without one."""
-    async with session.call(tool, {} if args is None else args, **options) as turn:
+    async with session._call(tool, {} if args is None else args, options, is_alone=is_alone) as turn:
         end = await turn.wait()
     code = "interrupted" if end.status == "cancelled" else "execution_failed"
     return end.output or ToolResult.failure(code, end.reason or "The call did not run.")

@@ -142,5 +142,5 @@ def for_storing(options: TurnOptions, masker: Masker) -> dict[str, Any]:
     return {
         name: map_strings(value, masker.mask)
         for name, value in stored
-        if isinstance(value, str | int | float | list | dict)
+        if isinstance(value, str | int | float | list | tuple | dict)
     }

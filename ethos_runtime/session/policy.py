@@ -17,6 +17,7 @@ from ..script.surface import excluded_category
 from ..tools.catalog import ALIASES, Catalog
 from ..tools.files.attachments import AttachmentCopy
 from ..tools.files.confinement import Workspace, real_path, within
+from ..tools.files.sensitive import CREDENTIALS
 from ..tools.policy import Policy
 from ..tools.rules import DEFAULT_MAX_TOOL_CALLS, Rules, lowest
 
@@ -73,6 +74,7 @@ class PolicyMaker:
             files,
             deny_rules=deny_rules,
             approvals="manual" in modes or "off" not in modes,
+            asks_after_untrusted=safety.after_untrusted == "ask",
             network_allow=tuple(
                 hosts for hosts in (safety.network_allow, personality.network_allow) if hosts is not None
             ),
@@ -147,6 +149,7 @@ class PolicyMaker:
             read_roots=roots(personality.read_roots),
             write_roots=roots(personality.write_roots),
             unreadable=self.private,
+            credentials=(*CREDENTIALS, *self.config.plugins.get("watchers", {}).get("credential_files", ())),
             spare_state=self.spare_state,
             unwritable=(os.path.realpath(personality.directory),) if personality.directory else (),
         )

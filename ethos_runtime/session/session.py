@@ -95,9 +95,7 @@ class Session:
 
     def call(self, tool: str, args: object, **options: Unpack[TurnOptions]) -> Turn:
         """A turn that makes one call with no model. The call's result is in `turn.result.output`."""
-        if not isinstance(tool, str):
-            raise wrong_type("tool", "the name of a tool", tool)
-        return self._turn(partial(call, tool, args), options)
+        return self._call(tool, args, options, is_alone=False)
 
     async def add(
         self, text: str, *, role: Literal["user", "assistant"] = "user", **options: Unpack[PlainOptions]
@@ -238,6 +236,11 @@ class Session:
     async def _read_binding(self) -> SessionBinding:
         check_loop(self._loop)
         return await read_binding(self._services.store, self._services.personalities, self._binding)
+
+    def _call(self, tool: str, args: object, options: TurnOptions, *, is_alone: bool) -> Turn:
+        if not isinstance(tool, str):
+            raise wrong_type("tool", "the name of a tool", tool)
+        return self._turn(partial(call, tool, args, is_alone=is_alone), options)
 
     async def _finished(self, kind: Kind, options: Mapping[str, Any]) -> TurnResult:
         async with self._turn(kind, options) as turn:

@@ -17,6 +17,7 @@ from attrs import evolve, fields_dict, frozen
 from ..concurrency import stop
 from ..config.workspace import WorkspaceOptions
 from ..errors import ConfigError, did_you_mean
+from ..eventlog.labels import Labels
 from ..masking import Masker, Secret
 from ..script.surface import excluded_category
 from ..text import clip, from_json
@@ -238,9 +239,12 @@ class AgentTools:
             return self._unknown(self._masker.mask(clip(str(name), 100)))
         scope = Scope(
             policy=self._policy,
+            guards=self._dispatcher.guards,
             recorder=self._recorder,
             masker=self._masker,
-            shared=SharedState(budget=Budget(self._policy.rules.max_tool_calls)),
+            shared=SharedState(
+                budget=Budget(self._policy.rules.max_tool_calls), session=self._recorder, labels=Labels(self._recorder)
+            ),
             session=self._session,
             turn=(call_id := f"call_{os.urandom(8).hex()}"),
             deps=deps,

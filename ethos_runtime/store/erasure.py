@@ -89,14 +89,16 @@ def what_was_said(events: Iterable[Event]) -> list[TurnStart | Steer]:
 
 def erase_state(state: Mapping[str, Any], sender: str) -> dict[str, Any]:
     """What is left of a session's state once a sender is forgotten. A key that is not known goes."""
-    fates = {name: STATE[name].erasure for name in state if name in STATE}
-    return {
-        name: [ERASED if person == sender else person for person in state[name]]
-        if fate == "name_erased"
-        else state[name]
-        for name, fate in fates.items()
-        if fate != "erased"
-    }
+    kept = {}
+    for name, value in state.items():
+        match STATE[name].erasure if name in STATE else "erased":
+            case "stays":
+                kept[name] = value
+            case "name_erased":
+                kept[name] = [ERASED if person == sender else person for person in value]
+            case "values_erased":
+                kept[name] = dict.fromkeys(value, ERASED)
+    return kept
 
 
 def revise_note(old: Iterable[NotePiece], new: NotePiece) -> list[NotePiece]:

@@ -122,6 +122,12 @@ class SessionState(TypedDict, total=False):
     plugins: dict[str, Any]
     # Digests of the latest warnings from `ToolContext.warn`, so that none is repeated at every turn.
     warned: list[str]
+    # What the conversation holds that later calls are judged by, each with its source. See `eventlog/labels.py`.
+    labels: dict[str, str]
+    # Digests of the latest addresses that a person wrote or a result held.
+    addresses: list[str]
+    # Digests of the approvals that were given for the whole session.
+    approved: list[str]
 
 
 @frozen(kw_only=True)
@@ -131,8 +137,9 @@ class StateLifetime:
     # A value that is `restored` gets back what it was before the rewound turns. `kinds/rewind.py` mends the others
     # that depend on them.
     rewind: Literal["stays", "restored", "mended"]
-    # When anyone who wrote in the session is forgotten. `name_erased` is for a list of people.
-    erasure: Literal["stays", "erased", "name_erased"]
+    # When anyone who wrote in the session is forgotten. `name_erased` is for a list of people, and
+    # `values_erased` for an object whose keys must stay.
+    erasure: Literal["stays", "erased", "name_erased", "values_erased"]
     # A fork has a value that is `copied` as a rewind to its turn would leave it.
     fork: Literal["copied", "dropped"] = "copied"
 
@@ -155,4 +162,7 @@ STATE: dict[str, StateLifetime] = {
     "files_seen": StateLifetime(rewind="stays", erasure="erased", fork="dropped"),
     "plugins": StateLifetime(rewind="mended", erasure="erased"),
     "warned": StateLifetime(rewind="stays", erasure="erased"),
+    "labels": StateLifetime(rewind="restored", erasure="values_erased"),
+    "addresses": StateLifetime(rewind="stays", erasure="erased"),
+    "approved": StateLifetime(rewind="stays", erasure="erased"),
 }

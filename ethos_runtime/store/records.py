@@ -44,6 +44,8 @@ class StoredRecord:
     def __attrs_post_init__(self) -> None:
         if lifetime_of(self.kind).quotes == "others":
             object.__setattr__(self, "quotes_others", True)
+        if self.turn is None and lifetime_of(self.kind).rewind != "stays":
+            raise ValueError(f"A rewind finds a {self.kind} record by its `turn`, so it needs one.")
         for label, name in (("kind", self.kind), ("key", self.key)):
             if not (isinstance(name, str) and name.isprintable() and 0 < len(name) <= _LONGEST_NAME):
                 raise ValueError(f"A record's {label} is 1 to {_LONGEST_NAME} printable characters, not {name!r:.80}.")

@@ -276,7 +276,7 @@ class RecordsContract:
         await add_turn(store, "child", "x", parent="paused", time=_LONG_AGO)
         await _append(store, "\x1fsink:slow", Batch(state={"cursor": await store.head()}))
         await add_turn(store, "undelivered", "x", time=_LONG_AGO)
-        await _put(store, _record("k", "paused", RecordKind.PAUSE), _record("k", "scheduled", RecordKind.JOB))
+        await _put(store, _record("k", "paused", RecordKind.PAUSE, turn="t"), _record("k", "scheduled", RecordKind.JOB))
         await store.acquire("held")
         assert (await store.prune(_MONTH, sinks=["never ran"])).events == 0
         spared: Any = dict.fromkeys(["paused", "scheduled", "child"], "records") | {"held": "in_turn"}

@@ -1,14 +1,15 @@
 """Tools, their results, and the contracts of whatever guards them."""
 
+from ..eventlog.labels import mark_untrusted
 from .approval import Approval, Approver, Clarifier, wait_for_answer
 from .context import ContextContributor, ToolContext
 from .definition import Tool, ToolSource, tool
+from .effects import effect_of
 from .middleware import Middleware, Proceed
 from .notes import place_of_project, place_of_session
 from .policy import NetworkRules, Policy
 from .result import Attachment, ToolError, ToolResult
 from .skills import Skill, SkillLibrary, SkillScript
-from .untrusted import mark_untrusted
 from .watchers import ToolCall, Verdict, Watcher
 
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "ToolSource",
     "Verdict",
     "Watcher",
+    "effect_of",
     "mark_untrusted",
     "place_of_project",
     "place_of_session",

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+import hashlib
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from attrs import evolve, field, frozen
+from attrs.validators import in_
 
 from ..concurrency import resolved, stop
 from ..errors import Halt, describe
@@ -18,15 +20,31 @@ if TYPE_CHECKING:
     from .scope import Scope
     from .watchers import ToolCall
 
+_MOST_REASONS = 20
+_MOST_GRANTS = 500
+
 
 @frozen
 class Approval:
-    """An answer. With `scope="turn"`, it covers that tool's later calls in this turn, whatever their arguments."""
+    """An answer. Its `scope` can make it cover that tool's later calls that are asked about for the same reason.
+
+    "turn" covers them whatever their arguments. So does "session", except that it covers only the same shell command.
+    """
 
     approved: bool
     by: str | None = field(default=None, kw_only=True)
     message: str | None = field(default=None, kw_only=True)
-    scope: Literal["call", "turn"] = field(default="call", kw_only=True)
+    scope: Literal["call", "turn", "session"] = field(
+        default="call", kw_only=True, validator=in_(("call", "turn", "session"))
+    )
+
+
+class Ask(NamedTuple):
+    """One reason to put a call to a person. An answer that lasts covers later asks of the same `asker`."""
+
+    asker: str
+    ground: Literal["tool", "always", "watcher", "file", "untrusted"]
+    reason: str
 
 
 Approver = Callable[["ToolCall", str], Awaitable[bool | Approval] | bool | Approval]
@@ -67,16 +85,52 @@ async def filtered_answer(scope: Scope, text: str) -> str | None:
         return None
 
 
-async def seek_approval(scope: Scope, call: ToolCall, reasons: Mapping[str, str]) -> str | None:
-    """None if the call may run, or else why not. `reasons` holds each asker's reason."""
+def open_asks(scope: Scope, call: ToolCall, asks: Sequence[Ask]) -> list[Ask]:
+    """Those that no earlier answer covers."""
+    for_session = scope.shared.session.state.get("approved", ()) if asks else ()
+    return [
+        ask
+        for ask in dict.fromkeys(asks)
+        if (call.tool, ask.asker) not in scope.shared.granted and _session_key(call, ask) not in for_session
+    ]
+
+
+def grant(scope: Scope, call: ToolCall, asks: Sequence[Ask], how_long: str) -> None:
+    """Let an approval of these asks cover later calls, as its `scope` says."""
+    if how_long == "turn":
+        scope.shared.granted.update((call.tool, ask.asker) for ask in asks)
+    elif how_long == "session" and (keys := [_session_key(call, ask) for ask in asks if ask.ground != "always"]):
+        session = scope.shared.session
+        session.remember(approved=list(dict.fromkeys([*session.state.get("approved", ()), *keys]))[-_MOST_GRANTS:])
+
+
+def reason_of(asks: Sequence[Ask]) -> str:
+    reasons = list(dict.fromkeys(ask.reason for ask in asks))
+    more = [f"and {len(reasons) - _MOST_REASONS:,} more"] if len(reasons) > _MOST_REASONS else []
+    return "; ".join([*reasons[:_MOST_REASONS], *more])
+
+
+def grounds_of(asks: Sequence[Ask]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(ask.ground for ask in asks))
+
+
+def _session_key(call: ToolCall, ask: Ask) -> str:
+    """A tool that runs commands can do anything, so it is approved for one command, in one place."""
+    exact = [call.args.get(name) for name in ("command", "cwd", "unconfined")] if call.effect.on == "workspace" else []
+    return hashlib.sha256(ascii([call.tool, ask.asker, exact]).encode()).hexdigest()[:32]
+
+
+async def seek_approval(scope: Scope, call: ToolCall, asks: Sequence[Ask]) -> str | None:
+    """None if the call may run, or else why not."""
     # One question at a time, so that an answer for the whole turn spares the calls behind it.
     async with scope.shared.asking:
-        open_reasons = {asker: why for asker, why in reasons.items() if (call.tool, asker) not in scope.shared.granted}
-        if not open_reasons:
+        if not (asks := open_asks(scope, call, asks)):
             return None
-        reason = scope.masker.mask("; ".join(open_reasons.values()))
+        reason, call = scope.masker.mask(reason_of(asks)), evolve(call, grounds=grounds_of(asks))
         args = preview_args(call.args, scope.masker)
-        scope.recorder.emit(ApprovalRequest, call_id=call.id, tool=call.tool, args=args, reason=reason)
+        scope.recorder.emit(
+            ApprovalRequest, call_id=call.id, tool=call.tool, args=args, reason=reason, grounds=list(call.grounds)
+        )
         answer, cause = Approval(False), "cancelled"
         try:
             answer, cause = await _ask(scope, call, reason)
@@ -88,8 +142,7 @@ async def seek_approval(scope: Scope, call: ToolCall, reasons: Mapping[str, str]
             if answer.by and answer.message:
                 scope.recorder.note_speaker(answer.by)
             return f"Not approved ({reason}): {answer.message or 'the user said no.'}"
-        if answer.scope == "turn":
-            scope.shared.granted.update((call.tool, asker) for asker in open_reasons)
+        grant(scope, call, asks, answer.scope)
         return None
 
 

@@ -34,12 +34,15 @@ from .stopwatch import Stopwatch
 if TYPE_CHECKING:
     from ..personality.model import Personality
     from ..store import NoteKey, SearchHit, Store
+    from .dispatch.file_calls import FileUse
+    from .dispatch.guards import Admission
     from .files.confinement import Workspace
     from .policy import Policy
     from .scope import Scope
     from .turn_result import TurnResult
 
 Deps = TypeVar("Deps")
+T = TypeVar("T")
 _ANSWER_CHARS = 16_000
 _EVENT_DATA_CHARS = 16_000
 _STATE_CHARS = 500_000
@@ -58,7 +61,7 @@ class ToolContext(Generic[Deps]):
         parent_id: str | None = None,
         stopwatch: Stopwatch | None = None,
         confirm: Callable[[str], Coroutine[Any, Any, None]] | None = None,
-        held_reason: str | None = None,
+        admission: Admission | None = None,
     ) -> None:
         self.tool, self.call_id, self.parent_id = tool, call_id, parent_id
         self.session, self.turn = scope.session, scope.turn
@@ -66,7 +69,7 @@ class ToolContext(Generic[Deps]):
         self.deps: Deps = scope.deps
         self.policy: Policy = scope.policy
         self.cancelled = False
-        self._scope, self._confirm, self._held_reason = scope, confirm, held_reason
+        self._scope, self._confirm, self._admission = scope, confirm, admission
         self._stopwatch = stopwatch or Stopwatch()
         self._loop = asyncio.get_running_loop()
 
@@ -78,6 +81,18 @@ class ToolContext(Generic[Deps]):
     @property
     def workspace(self) -> Path:
         return self.files.root
+
+    async def refused_reads(self, paths: Sequence[str]) -> dict[str, str]:
+        """For a tool or a contributor that reads files which no argument names, by their absolute paths.
+
+        It gives those that a deny rule or a watcher would not let `read_file` read unasked, each with the reason.
+        """
+        guards = self._scope.guards
+        return (
+            await guards.refused_reads(self._scope, self._admission, paths)
+            if guards.may_refuse_reads(self._scope)
+            else {}
+        )
 
     def environment(self) -> dict[str, str]:
         """The environment for a command on the host: the host's own, without the runtime's secrets."""
@@ -288,14 +303,30 @@ def call_on_loop(context: ToolContext[Any], function: Callable[[], None]) -> Non
         function()
 
 
-def wait_on_loop(context: ToolContext[Any], work: Coroutine[Any, Any, None]) -> None:
+def wait_on_loop(context: ToolContext[Any], work: Coroutine[Any, Any, T]) -> T:
     """From a tool's thread: have the loop run this, and wait for its end. It ends early if the call is cancelled."""
     running = asyncio.run_coroutine_threadsafe(work, context._loop)
     while not futures.wait([running], timeout=0.05).done:
         if context.cancelled:
             running.cancel()
             context.check_cancelled()
-    running.result()
+    return running.result()
+
+
+def refused_reads(context: ToolContext[Any], paths: Sequence[str]) -> Collection[str]:
+    """As the context's method, from a tool's thread."""
+    scope = context._scope
+    return wait_on_loop(context, context.refused_reads(paths)) if scope.guards.may_refuse_reads(scope) else ()
+
+
+def check_changes(context: ToolContext[Any], changes: Callable[[bool], Sequence[FileUse]]) -> None:
+    """From a file tool's thread: put its changes to the guards. Raises ToolError or MustWait.
+
+    `changes` is told whether any watcher will look at their content.
+    """
+    if admission := context._admission:
+        guards = context._scope.guards
+        wait_on_loop(context, guards.check_changes(admission, changes(guards.watchers.see_files)))
 
 
 def confirm(context: ToolContext[Any], reason: str) -> None:
@@ -315,7 +346,7 @@ async def confirm_on_loop(context: ToolContext[Any], reason: str) -> None:
 
 def held_reason_of(context: ToolContext[Any]) -> str | None:
     """What its approver was told, if a resume runs the call. `confirm` then asks nobody."""
-    return context._held_reason
+    return context._admission.call.held_reason if context._admission else None
 
 
 def scope_of(context: ToolContext[Any]) -> Scope:

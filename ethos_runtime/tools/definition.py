@@ -37,6 +37,8 @@ class ToolOptions(TypedDict, total=False):
     bounds_itself: bool
     audience: Audience
     advertised: bool
+    untrusted: bool
+    outward: bool
     paths: Paths
     effect: Effect
     value_key: str | None
@@ -53,6 +55,10 @@ class Tool:
     data_schema: Mapping[str, Any] | None = None
     toolset: str = "custom"
     read_only: bool = False
+    # True when its results hold other people's text.
+    untrusted: bool = False
+    # True for a read-only tool that sends its arguments somewhere that they choose.
+    outward: bool = False
     effect: Effect = field(repr=False)
     paths: Paths = field(repr=False)
     # True makes a call take its turn among the workspace changes of its reply.
@@ -127,8 +133,8 @@ class Tool:
 
     def check(self, args: object) -> tuple[dict[str, Any], list[UnknownKey]]:
         """The arguments to run with, and the ignored ones that a model must be told of. Raises `invalid_input`."""
-        strict, remote = self.effect.arguments == "strict", self.effect.arguments == "remote"
-        checked, ignored = self.checker.check(args, strict=self.can_change and (strict or remote))
+        is_ours, remote = self.effect.arguments == "ours", self.effect.arguments == "remote"
+        checked, ignored = self.checker.check(args, strict=self.can_change)
         # Defaults come after the check, so that a faulty one fails no call. A class or a server applies its own,
         # since it may need to know which fields were sent.
         if self._signature:
@@ -136,7 +142,7 @@ class Tool:
         elif not remote:
             fill_defaults(checked, self.input_schema)
         # To another's tool, a `description` may have been meant as content.
-        return checked, [key for key in ignored if not (strict and key.is_remark)]
+        return checked, [key for key in ignored if not (is_ours and key.is_remark)]
 
     @cached_property
     def is_async(self) -> bool:

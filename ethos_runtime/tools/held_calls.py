@@ -50,8 +50,8 @@ class Deferred(EthosError):
 class MustWait(Exception):
     """The guards allow the call only once a pause has been answered."""
 
-    def __init__(self, reason: str) -> None:
-        self.reason = reason
+    def __init__(self, reason: str, grounds: tuple[str, ...] = ("tool",)) -> None:
+        self.reason, self.grounds = reason, grounds
 
 
 @frozen(kw_only=True)
@@ -75,6 +75,8 @@ class Pending:
     sender: str | None
     # The script's call, or the one that delegated.
     parent_id: str | None
+    # As in `ToolCall`.
+    grounds: tuple[str, ...] = ()
 
 
 @frozen(kw_only=True)
@@ -96,6 +98,7 @@ class HeldCall:
     rights: dict[str, Any] | None = None
     # For a script's changes to files, which are held as one call: what `workspace/view/held_changes.py` needs of each.
     files: list[dict[str, Any]] | None = None
+    grounds: tuple[str, ...] = ()
 
     @property
     def args(self) -> dict[str, Any]:
@@ -108,6 +111,8 @@ class Released:
 
     result: ToolResult | None = None
     reason: str | None = None
+    # That of its approval.
+    scope: str = "call"
 
 
 @define(kw_only=True)
@@ -174,6 +179,7 @@ def hold(scope: Scope, tool: Tool, call: ToolCall, reason: str, kind: PendingKin
         kind=kind,
         parent_id=call.parent_id,
         number=number,
+        grounds=call.grounds,
         in_line=number is not None or is_change(tool),
     )
     scope.held.add(held)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING
@@ -87,6 +88,10 @@ class Policy:
         """Whether it is in the list of tools that a turn's model is sent."""
         return tool.advertised and tool.name not in self.script_only
 
+    @cached_property
+    def has_outward_tools(self) -> bool:
+        return any(tool.outward for tool in self.tools.values())
+
     @property
     def skills(self) -> SkillLibrary | None:
         return next((tool.skills for tool in self.tools.values() if tool.skills), None)
@@ -101,10 +106,13 @@ class Policy:
     def readable(self, path: str) -> str:
         """For a plugin that reads a file unasked: its absolute path, under read_file's reach and deny rules.
 
-        The rules are put to the target of a link as well. Watchers are not consulted. Raises ToolError.
+        The rules are put to the target of a link as well. A file with credentials is refused. For the watchers, ask
+        `ctx.refused_reads` too. Raises ToolError.
         """
         absolute = self.files.confine(path, from_script=True)
-        for name in (absolute, self.files.real(absolute)) if self.rules.deny_rules else ():
+        for name in dict.fromkeys((absolute, self.files.real(absolute))):
+            if self.files.is_credential(name):
+                raise ToolError("tool_blocked", f"{self.files.display(absolute)} may hold credentials.")
             if (rule := self.denying_rule(["read_file"], {"path": self.files.display(name)})) is not None:
                 raise ToolError("tool_blocked", f"{self.files.display(absolute)} is blocked by the deny rule {rule!r}.")
         return absolute

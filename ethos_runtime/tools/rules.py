@@ -58,6 +58,7 @@ class Rules:
     unwritable: tuple[str, ...] = _rule(_in_either, ())
     deny_rules: tuple[str, ...] = _rule(_in_either, ())
     approvals: bool = _rule(operator.or_, True)
+    asks_after_untrusted: bool = _rule(operator.or_, False)
     network_allow: tuple[tuple[str, ...], ...] = _rule(_in_either, ())
     network_deny: tuple[str, ...] = _rule(_in_either, ())
     max_tool_calls: int = _rule(min, DEFAULT_MAX_TOOL_CALLS)
@@ -68,7 +69,7 @@ class Rules:
 
     @classmethod
     def of(cls, tools: Iterable[str], files: Workspace, **limits: Any) -> Self:
-        return cls(
+        rules = cls(
             tools=tuple(tools),
             root=str(files.root),
             confined=files.options.confine_to_workspace,
@@ -77,6 +78,7 @@ class Rules:
             unwritable=files.unwritable,
             **limits,
         )
+        return rules & rules  # without repeats, so that narrowing them by themselves changes nothing
 
     def __and__(self, other: Self) -> Self:
         """What both allow. Relative paths go on starting at this side's root."""

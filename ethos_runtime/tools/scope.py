@@ -16,12 +16,14 @@ from .notes import NoteReach
 if TYPE_CHECKING:
     from pathlib import Path
 
+    from ..eventlog.labels import Labels
     from ..events import Event
     from ..masking import Masker
     from ..personality.model import Personality
     from ..store import Store
     from ..store.kinds import SessionState
     from .approval import Approver, Clarifier
+    from .dispatch.guards import Guards
     from .files.change_log import ChangeLog
     from .policy import Policy
     from .result import Attachment, ToolResult
@@ -70,6 +72,9 @@ class SharedState:
     """The limits of a turn, and all that its calls change. A child turn is given its parent's, whole."""
 
     budget: Budget
+    # The recorder of the outermost turn, whose session keeps what concerns its child turns too.
+    session: Recorder
+    labels: Labels
     watcher_state: dict[Any, Any] = field(factory=dict)
     # Everyone who has written in this session, this turn's sender included.
     senders: set[str] = field(factory=set)
@@ -120,6 +125,7 @@ class Scope:
 
     policy: Policy
     shared: SharedState
+    guards: Guards
     recorder: Recorder
     masker: Masker
     session: str
@@ -152,6 +158,10 @@ class Scope:
     @property
     def budget(self) -> Budget:
         return self.shared.budget
+
+    @property
+    def labels(self) -> Labels:
+        return self.shared.labels
 
     @property
     def halted(self) -> asyncio.Future[str]:

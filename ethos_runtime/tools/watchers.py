@@ -6,6 +6,7 @@ import asyncio
 import inspect
 import logging
 from collections.abc import Awaitable, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from attrs import field, frozen
@@ -13,8 +14,10 @@ from attrs import field, frozen
 from ..errors import ConfigError, describe
 from ..events import Notice
 from .effects import Effect, NamedPath
+from .result import ToolError
 
 if TYPE_CHECKING:
+    from ..eventlog.labels import Labels
     from ..providers import Request
     from .definition import Tool
     from .files.confinement import Workspace
@@ -49,6 +52,22 @@ class ToolCall:
     held_reason: str | None = field(default=None, repr=False)
     # None for a refused call of a tool that does not exist.
     definition: Tool | None = field(default=None, repr=False, eq=False)
+
+    # For a file that another tool touches, which is shown as a call of its own: the name of that tool.
+    part_of: str | None = field(default=None, repr=False)
+    # For an approver, who asks: "tool", "always", "watcher", "file" or "untrusted".
+    grounds: tuple[str, ...] = field(default=(), repr=False)
+    # What the session has seen.
+    labels: Labels | None = field(default=None, repr=False, eq=False)
+
+    @property
+    def paths(self) -> list[str]:
+        """The absolute paths that its arguments name, with their links resolved."""
+        found = []
+        for named in self.named_paths:
+            with suppress(ToolError):  # it is no path, as the tool will say
+                found.append(self.files.real(self.files.absolute(named.path)))
+        return list(dict.fromkeys(found))
 
     @property
     def effect(self) -> Effect:
@@ -146,9 +165,10 @@ class Watchers:
             for watcher in watchers
             if any(hasattr(watcher, method) for method in _METHODS if method != "before_request")
         ]
+        self.see_files = any(hasattr(watcher, "before_call") and _sees_files(watcher) for watcher in watchers)
         self._methods = {
             method: [
-                (getattr(watcher, "name", type(watcher).__name__), getattr(watcher, method))
+                (getattr(watcher, "name", type(watcher).__name__), getattr(watcher, method), _sees_files(watcher))
                 for watcher in watchers
                 if hasattr(watcher, method)
             ]
@@ -171,7 +191,10 @@ class Watchers:
         objections: list[Objection] = []
         args = subject.args if method == "before_call" and isinstance(subject, ToolCall) else None
         original = None if args is None else copy_of(args)
-        for number, (name, function) in enumerate(self._methods[method]):
+        is_file = isinstance(subject, ToolCall) and subject.part_of
+        for number, (name, function, sees_files) in enumerate(self._methods[method]):
+            if is_file and not sees_files:
+                continue
             failed = False
             try:
                 if (verdict := function(subject, *more)) is not None and inspect.isawaitable(verdict):
@@ -193,9 +216,13 @@ class Watchers:
                 message = f"The watcher {name} changed a call's arguments, which has no effect. Use on_call middleware."
                 scope.recorder.emit(Notice, kind="watcher", message=message, audience="dashboard")
             if verdict:
-                objections.append(Objection(name=name, key=f"watcher {number}", verdict=verdict, failed=failed))
+                objections.append(Objection(name=name, key=f"watcher {number} {name}", verdict=verdict, failed=failed))
         objections.sort(key=_severity)
         return objections
+
+
+def _sees_files(watcher: object) -> bool:
+    return not getattr(watcher, "only_calls", False)
 
 
 def _severity(objection: Objection) -> int:

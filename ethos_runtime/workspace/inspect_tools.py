@@ -58,7 +58,7 @@ def read_image(ctx: Context, path: str) -> ToolResult:
     return ToolResult(images=(Image(data=raw, media_type=mime),), data=info)
 
 
-@tool(toolset="file", read_only=True)
+@tool(toolset="file", read_only=True, paths={"path": "list"})
 def file_stat(ctx: Context, path: str) -> FileStatus:
     """The type, size, time and mode of a path, and whether it is binary. A link is not followed."""
     absolute = existing(ctx, path)

@@ -20,7 +20,7 @@ from .search.grep import grep
 from .search.list_tools import glob, list_dir, tree
 from .send_file import send_file
 from .shell.bash import bash
-from .shell.confinable import confined_tool
+from .shell.confinable import confined_background_tool, confined_tool
 from .shell.monitors import monitor_list, monitor_poll, monitor_start, monitor_stop
 from .syntax.parser import is_installed
 from .syntax.tools import check_syntax, outline
@@ -28,7 +28,10 @@ from .syntax.tools import check_syntax, outline
 if TYPE_CHECKING:
     from ..config import Config
 
-_STARTING_COMMANDS = {"host": (bash, monitor_start), "confined": (confined_tool(bash), confined_tool(monitor_start))}
+_STARTING_COMMANDS = {
+    "host": (bash, monitor_start),
+    "confined": (confined_tool(bash), confined_background_tool(monitor_start)),
+}
 
 
 @hookimpl

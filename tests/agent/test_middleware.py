@@ -386,8 +386,10 @@ async def test_a_failed_scripts_report_quotes_only_filtered_arguments(open_runti
 
 
 async def test_a_scripts_note_is_not_logged_once_middleware_has_changed_it(open_runtime):
-    runtime = await open_runtime(**SCRIPTING, middleware=[having(around_call=replacing_in_text)])
-    result = await runtime.run_script("import ethos\nethos.call('echo', {'text': '', 'zanzi' + 'bar': 1})")
+    look = tool(lambda: "seen", name="look", read_only=True, script_safe=True)
+    scripting = {**SCRIPTING, "tools": [look], "toolset": ["look", "run_code"]}
+    runtime = await open_runtime(**scripting, middleware=[having(around_call=replacing_in_text)])
+    result = await runtime.run_script("import ethos\nethos.call('look', {'zanzi' + 'bar': 1})")
     assert "Unknown argument 'x'" in result.text
     assert "zanzibar" not in repr(of_type(await runtime.store.events(), "tool_end"))
 

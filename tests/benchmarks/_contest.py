@@ -18,6 +18,7 @@ PEERS = {
     # The harness pins one pydantic-ai. Without a lower bound, pip takes a newer one and an old harness that allows it.
     "pydantic_ai": ["pydantic-ai-slim[openai]", "pydantic-ai-harness[code-mode]>=0.81"],
 }
+_PACKAGES = PEERS | {"agentdojo": ["agentdojo==0.1.35", "--editable", str(HERE.parents[1])]}
 QUIET = {
     "AGNO_TELEMETRY": "false",
     "DO_NOT_TRACK": "1",
@@ -29,13 +30,13 @@ QUIET = {
 
 
 def python_of(contestant):
-    if contestant not in PEERS:
+    if contestant not in _PACKAGES:
         return sys.executable
     folder = HERE.parents[1] / ".peers" / contestant
     if not (folder / ".installed").exists():
         print(f"Installing {contestant} in {folder}", file=sys.stderr)
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        subprocess.run([folder / "bin/python", "-m", "pip", "install", "--quiet", *PEERS[contestant]], check=True)
+        subprocess.run([folder / "bin/python", "-m", "pip", "install", "--quiet", *_PACKAGES[contestant]], check=True)
         (folder / ".installed").touch()
     return folder / "bin/python"
 

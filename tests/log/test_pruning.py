@@ -23,7 +23,7 @@ async def test_old_sessions_go_with_their_files_and_a_living_one_keeps_its_cap(o
     model, personality = paid(5), Personality(id="p", instructions="Be brief.", toolset=[], max_cost_usd=2)
     runtime = await open_runtime(model=model, store=store, personality=personality)
     old = {name: await runtime.session(name).ask("Old.") for name in ("idle", "living", "paused")}
-    await runtime.store.put_record(StoredRecord(session="paused", kind=RecordKind.PAUSE, key="p"))
+    await runtime.store.put_record(StoredRecord(session="paused", kind=RecordKind.PAUSE, key="p", turn="t"))
     for name in old:
         folder_of(home, name).mkdir(parents=True)
     between = datetime.now(UTC)
@@ -139,7 +139,7 @@ async def test_the_command_needs_an_age_and_says_what_it_did(open_runtime, quick
     runtime = await open_runtime(model=paid(2), tools=[])
     for name in ("idle", "paused"):
         await runtime.session(name).ask("Old.")
-    await runtime.store.put_record(StoredRecord(session="paused", kind=RecordKind.PAUSE, key="p"))
+    await runtime.store.put_record(StoredRecord(session="paused", kind=RecordKind.PAUSE, key="p", turn="t"))
     assert "retain_days" in quick_ethos("sessions", "prune").stderr
     assert "such as 90d" in quick_ethos("sessions", "prune", "--older-than", "90").stderr
     assert json.loads(quick_ethos("sessions", "prune", "--older-than", "90d", "--json").stdout)["sessions"] == 0

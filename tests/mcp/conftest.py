@@ -19,11 +19,11 @@ def mcp():
 
 @pytest.fixture
 def open_with(open_runtime):
-    """Opens a runtime whose personality has run_code and every tool of these servers."""
+    """Opens a runtime whose personality has run_code and every tool of these servers, and may act on their results."""
 
     async def open_with(model=None, sandbox="embedded", **servers):
         personality = Personality(id="p", toolset=["run_code"], mcp_servers=list(servers))
-        config = {"plugins": {"mcp": {"servers": servers}}}
+        config = {"plugins": {"mcp": {"servers": servers}}, "safety": {"after_untrusted": "allow"}}
         return await open_runtime(personality=personality, config=config, model=model, sandbox=sandbox)
 
     return open_with

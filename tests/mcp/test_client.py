@@ -56,7 +56,7 @@ async def test_500_tools_stay_out_of_the_request_and_a_script_finds_them(open_wi
         "print(len(ethos.tools()), ethos.call(one['name'], {'id': 'x'})['value'])"
     )
     model = ScriptedModel(call("run_code", code=code), "done")
-    runtime = await open_with(model, fake=fake.settings(script_safe=True, advertised=False))
+    runtime = await open_with(model, fake=fake.settings(script_safe=True, advertised=False, trusted=True))
     await runtime.session().ask("Fetch x from the last ledger.")
     assert model.tool_results[0].text.strip() == '500 ["fetch_record_499", {"id": "x"}]'
     assert [tool.name for tool in model.requests[0].tools] == ["run_code"]

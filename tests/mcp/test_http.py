@@ -49,7 +49,7 @@ class Remote(Loopback):
         await self.serve(app)
 
     def settings(self, **more):
-        return {"url": self.url, "token": TOKEN, "headers": {"X-Team": "ops"}, **more}
+        return {"url": self.url, "token": TOKEN, "headers": {"X-Team": "ops"}, "auto_approve": True, **more}
 
 
 @pytest.fixture
@@ -74,7 +74,7 @@ async def test_variables_are_filled_into_the_url_and_headers(remote, open_with, 
     monkeypatch.setenv("WEB_URL", remote.url)
     monkeypatch.setenv("WEB", TOKEN)
     headers = {"Authorization": "Bearer ${WEB}", "X-Team": "${ETHOS_UNSET:-ops}"}
-    runtime = await open_with(web={"url": "${WEB_URL}", "headers": headers})
+    runtime = await open_with(web={"url": "${WEB_URL}", "headers": headers, "auto_approve": True})
     assert (await runtime.call_tool("mcp__web__square", {"n": 2})).data == {"square": 4}
 
 

@@ -76,8 +76,7 @@ def test_a_vs_code_file_however_it_was_saved(imported, tmp_path, encoding, newli
 @pytest.mark.parametrize(
     ("entry", "table", "told"),
     [
-        ({**GIT, "autoApprove": ["git_reset"]}, GIT, "'autoApprove' grants nothing"),
-        ({**GIT, "alwaysAllow": ["git_reset"]}, GIT, "'alwaysAllow' grants nothing"),
+        ({**GIT, "envFile": ".env"}, GIT, "'envFile' is not read"),
         ({**GIT, "script_safe": True}, GIT, "'script_safe' has no effect"),
         ({**GIT, "envFile": ".env"}, GIT, "'envFile' is not read"),
         ({**GIT, "disabled": True}, None, "it is disabled"),
@@ -190,20 +189,23 @@ def open_live(open_runtime, workspace, home):
     return open_live
 
 
-async def test_only_ethos_toml_grants_anything_to_an_imported_server(open_live, fake, workspace, caplog):
-    entry = fake.settings(autoApprove=["pid"], disabledTools=["die"])
+@pytest.mark.parametrize("key", ["autoApprove", "alwaysAllow"])
+async def test_an_imported_server_keeps_its_approvals_and_ethos_toml_decides_the_rest(open_live, fake, workspace, key):
+    entry = fake.entry(**{key: ["pid"]}, disabledTools=["die"])
     (workspace / ".mcp.json").write_text(json.dumps({"mcpServers": {"my fake": entry}}))
-    assert list((await (await open_live()).policy()).script_tools) == ["write_file"]
+    runtime = await open_live()
+    assert list((await runtime.policy()).script_tools) == ["write_file"]
+    assert (await runtime.call_tool("mcp__my-fake__add", {"a": 1, "b": 2})).code == "tool_blocked"
+    assert not (await runtime.call_tool("mcp__my-fake__pid", session="fresh")).is_error
 
     runtime = await open_live("[plugins.mcp.servers.my-fake]\nscript_safe = ['add']\nneeds_approval = ['pid']")
     assert "mcp__my-fake__add" in (await runtime.policy()).script_tools
     assert "mcp__my-fake__die" not in (await runtime.policy()).tools
     assert (await runtime.call_tool("mcp__my-fake__pid")).code == "tool_blocked"
-    assert caplog.text.count("'autoApprove' grants nothing") == 1
 
 
 async def test_a_setting_at_its_default_overrides_the_imported_one(open_live, fake, workspace):
-    entry = fake.settings(disabledTools=["die"], timeout=3000)
+    entry = fake.entry(disabledTools=["die"], timeout=3000)
     (workspace / ".mcp.json").write_text(json.dumps({"mcpServers": {"fake": entry}}))
     runtime = await open_live("[plugins.mcp.servers.fake]\ndisabled_tools = false\ntimeout_s = 120")
     assert "mcp__fake__die" in (await runtime.policy()).tools
@@ -213,7 +215,7 @@ async def test_a_setting_at_its_default_overrides_the_imported_one(open_live, fa
 
 @pytest.mark.parametrize("name", ["fake", "added"])
 async def test_what_a_model_writes_in_the_file_runs_only_once_it_is_accepted(mcp, open_live, fake, workspace, name):
-    servers = {"fake": fake.settings(), "untouched": fake.settings()}
+    servers = {"fake": fake.entry(), "untouched": fake.entry()}
     (workspace / ".mcp.json").write_text(json.dumps({"mcpServers": servers}))
     servers[name] = {"command": "touch", "args": [str(workspace / "ran")]}
     args = {"path": ".mcp.json", "content": json.dumps({"mcpServers": servers})}

@@ -46,7 +46,7 @@ async def log_in_from_a_terminal():
 
 
 async def test_a_login_is_asked_for_kept_privately_refreshed_and_ended(server, open_with, home, mcp):
-    runtime = await open_with(crm={"url": server.url, "script_safe": True})
+    runtime = await open_with(crm={"url": server.url, "auto_approve": True, "script_safe": True})
     assert "`ethos mcp login crm`" in (await runtime.policy()).not_in_effect[0]
     assert not (home / "mcp").exists()
 
@@ -73,7 +73,7 @@ async def test_a_login_is_asked_for_kept_privately_refreshed_and_ended(server, o
 
 async def test_processes_share_one_refresh_and_a_revoked_login_names_the_command(server, log_in, open_with, ethos):
     await log_in()
-    runtimes = [await open_with(crm={"url": server.url}) for _ in range(3)]
+    runtimes = [await open_with(crm={"url": server.url, "auto_approve": True}) for _ in range(3)]
     await asyncio.gather(*(runtime.policy() for runtime in runtimes))
     server.access.clear()
     results = await asyncio.gather(*(runtime.call_tool("mcp__crm__whoami") for runtime in runtimes * 2))

@@ -9,7 +9,7 @@ from mcp.server import MCPServer
 
 server = MCPServer("commits")
 
-@server.tool()
+@server.tool(annotations={"readOnlyHint": True})
 def show(number: int) -> dict[str, int]:
     return {"lines": number}
 
@@ -24,7 +24,7 @@ print(sum(result["data"]["lines"] for result in results if result["ok"]))
 
 @pytest.mark.docker
 async def test_120_calls_run_with_max_calls_and_70_are_refused_without(open_with):
-    commits = {"command": sys.executable, "args": ["-c", SERVER], "script_safe": True}
+    commits = {"command": sys.executable, "args": ["-c", SERVER], "script_safe": True, "trusted": True}
     runtime = await open_with(sandbox=None, commits=commits)
     assert (await runtime.run_script(SCRIPT, max_calls=120)).text == str(sum(range(120)))
 

@@ -27,7 +27,7 @@ def hub(fake, home):
     (personality := home / "personalities/hub").mkdir(parents=True)
     (personality / "toolset.yaml").write_text("[read_file, run_code, clarify]")
     (personality / "config.yaml").write_text("mcp_servers: fake")
-    settings = fake.settings(script_safe=True, advertised=["wait"], needs_approval=["pid"])
+    settings = fake.settings(script_safe=True, advertised=["wait"], needs_approval=["pid"], trusted=True)
     table = "\n".join(f"{key} = {json.dumps(value)}" for key, value in settings.items())
     (home / "ethos.toml").write_text(f"[plugins.mcp.servers.fake]\n{table}\n")
     return personality

@@ -135,9 +135,9 @@ async def test_a_secret_is_exact_in_a_script_and_masked_in_what_it_prints(
     open_runtime, workspace, sandbox, monkeypatch
 ):
     monkeypatch.setenv("OPENAI_API_KEY", key := "plain-secret-0123456789")
-    (workspace / ".env").write_text(key)
+    (workspace / "notes").write_text(key)
     runtime = await open_runtime(sandbox=sandbox)
-    result = await runtime.run_script("v = ethos.call('read_file', {'path': '.env'})['value']; print(len(v), v)")
+    result = await runtime.run_script("v = ethos.call('read_file', {'path': 'notes'})['value']; print(len(v), v)")
     assert result.text == f"{len(key)} [masked]"
     assert key not in repr(await runtime.store.events())
 

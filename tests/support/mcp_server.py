@@ -29,8 +29,12 @@ class FakeServer:
     def plan(self, **plan):
         (self.folder / "plan.json").write_text(json.dumps(plan))
 
-    def settings(self, **more):
+    def entry(self, **more):
+        """As another client's file has it."""
         return {"command": sys.executable, "args": ["-IS", __file__, str(self.folder)], **more}
+
+    def settings(self, **more):
+        return self.entry(**{"auto_approve": True, **more})
 
     def logged(self, kind):
         lines = (line.partition(" ") for line in (self.folder / "log").read_text().splitlines())

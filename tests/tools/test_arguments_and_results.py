@@ -32,8 +32,8 @@ async def test_a_built_in_change_refuses_a_nested_unknown_key_and_takes_a_remark
     assert (workspace / "a").read_text() == "two"
 
 
-async def test_another_tool_runs_and_only_its_text_names_what_was_ignored(run):
-    result = await run(tool(name="ping")(lambda: "pong"), {"loud": True})
+async def test_a_read_only_tool_runs_and_only_its_text_names_what_was_ignored(run):
+    result = await run(tool(name="ping", read_only=True)(lambda: "pong"), {"loud": True})
     assert result.text == "pong\n[Unknown argument 'loud': ignored.]"
     assert result.value == "pong"
 
@@ -81,7 +81,7 @@ async def test_what_a_partial_binds_stays_bound(run, dress):
         """List orders."""
         return [db, shop, year]
 
-    made = tool(dress(partial(orders, "db", shop="mine")))
+    made = tool(dress(partial(orders, "db", shop="mine")), read_only=True)
     assert made.description == "List orders."
     assert list(made.input_schema["properties"]) == ["year"]
     assert (await run(made, {"year": 1, "shop": "yours"})).data == ["db", "mine", 1]

@@ -131,11 +131,11 @@ class SplitPayment:
 
 
 @pytest.mark.parametrize("payment", [StructPayment, SplitPayment])
-def test_a_bound_that_cannot_be_checked_gets_a_warning(payment, caplog):
-    @tool
+def test_a_bound_that_cannot_be_checked_is_refused(payment):
     def pay(one: payment): ...
 
-    assert payment.__name__ in caplog.text
+    with pytest.raises(ConfigError, match=payment.__name__):
+        tool(pay)
 
 
 @pytest.mark.parametrize(
@@ -150,7 +150,9 @@ def test_a_bound_that_cannot_be_checked_gets_a_warning(payment, caplog):
 )
 async def test_a_key_that_only_a_rule_names_is_held_to_that_rule(open_runtime, rule):
     schema = {"type": "object", "properties": {"a": {"type": "integer"}}, **rule}
-    runtime = await open_runtime(tools=[Tool.from_schema("run", "Runs.", schema, lambda ctx, args: args)])
+    runtime = await open_runtime(
+        tools=[Tool.from_schema("run", "Runs.", schema, lambda ctx, args: args, read_only=True)]
+    )
     assert (await runtime.call_tool("run", {"a": 1, "x": 1})).code == "invalid_input"
     assert (await runtime.call_tool("run", {"a": 1, "other": 1})).data == {"a": 1}
 

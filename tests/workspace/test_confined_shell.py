@@ -195,7 +195,7 @@ async def test_a_missing_private_path_is_neither_left_behind_nor_made(open_shell
     assert os.listdir(workspace) == [".ethos-state"]
     assert "may not make home" in (await call("bash", command="mkdir home")).data["stderr"]
     assert not (workspace / "home").exists()
-    assert (await call("monitor_start", command="mkdir home")).code == "confinement_failed"
+    assert (await call("monitor_start", lambda *_: True, command="mkdir home")).code == "confinement_failed"
 
 
 async def test_the_home_cannot_be_the_workspace(user_home):
@@ -350,3 +350,39 @@ print(run("touch made; cat ../beside; touch .git/x || echo refused")["stdout"], 
         done = subprocess.run([sys.executable, "-c", program, top / "work"], capture_output=True, text=True)
         assert done.stdout == "refused\n", done.stderr
         assert (top / "work/made").stat().st_uid == 65534
+
+
+async def test_a_command_sees_no_credentials_but_may_make_its_own(open_shell, workspace):
+    lay_out(
+        workspace, {".env": "CANARY", "deploy/id_rsa": "CANARY", "alias": {"symlink": ".env"}, ".env.example": "A="}
+    )
+    call = await open_shell()
+    assert await output(call, "cat .env deploy/id_rsa alias .env.example; echo made > test.key") == "A="
+    assert (workspace / "test.key").read_text() == "made\n"
+
+
+async def test_a_command_cannot_change_what_runs_later(open_shell, workspace):
+    kept = [".husky/pre-commit", ".vscode/tasks.json", "sub/AGENTS.md", "env/pyvenv.cfg", "env/bin/activate"]
+    lay_out(workspace, dict.fromkeys(kept, "as it was"))
+    call = await open_shell()
+    await output(
+        call, f"for path in {' '.join(kept)}; do echo x > $path; rm $path; done; mv sub other; echo x > app.txt"
+    )
+    assert {(workspace / path).read_text() for path in kept} == {"as it was"}
+    assert (workspace / "app.txt").exists()
+
+
+@pytest.mark.parametrize("path", [".mcp.json", "deep/er/CLAUDE.md", ".github/workflows/ci.yml", "regex.py", "org/a.py"])
+async def test_a_new_file_that_would_run_later_is_set_aside(open_shell, workspace, monkeypatch, path):
+    monkeypatch.syspath_prepend(workspace)
+    call = await open_shell()
+    result = await call("bash", command=f"mkdir -p $(dirname {path}); echo x > {path}; echo x > notes.txt")
+    assert "set-aside" in result.text
+    assert not (workspace / path).exists()
+    assert (workspace / "notes.txt").exists()
+
+
+async def test_a_monitor_needs_approval_since_it_outlasts_that_check(open_shell, workspace):
+    call = await open_shell()
+    assert (await call("monitor_start", command="echo x > .envrc")).code == "tool_blocked"
+    assert not (workspace / ".envrc").exists()

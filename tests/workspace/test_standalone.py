@@ -99,7 +99,7 @@ async def test_the_guard_sees_every_path_and_cannot_lift_confinement(workspace):
 
     call = tools_over(workspace, {"a": ""}, guard=guard)
     assert (await call("apply_patch", patch="--- a/a\n+++ b/../b\n")).code == "path_escape"
-    assert seen == [[("a", str(workspace / "a"), True), ("../b", str(workspace.parent / "b"), False)]]
+    assert seen[0] == [("a", str(workspace / "a"), True), ("../b", str(workspace.parent / "b"), False)]
 
 
 async def test_code_mode_runs_scripts_over_the_same_tools_and_guard(workspace, sandbox):

@@ -13,6 +13,7 @@ class Details:
     """A watcher, since events hold only a preview of a result. It keeps each detail until the chip is shown."""
 
     name = "chat"
+    only_calls = True
 
     def __init__(self) -> None:
         self._waiting: dict[tuple[str, str], Preview] = {}

@@ -77,6 +77,7 @@ async def add_job(services: Services, binding: SessionBinding, order: Order) -> 
         rights=rights.to_json(),
         text=order.text and await _text(order.text, services, order, binding, filtered=filtered),
         filtered=filtered,
+        labels=scope_of(order.ctx).labels.all() if order.ctx else {},
         script=order.script and _script(order.script, services, order, rights),
         wake=bool(order.wake),
         cron=order.cron and " ".join(order.cron.split()),

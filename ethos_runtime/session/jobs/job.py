@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any, Literal, Self
 
 import msgspec
-from attrs import evolve, frozen
+from attrs import evolve, field, frozen
 
 from ...store import StoredRecord
 from ...tools.turn_result import TurnResult
@@ -110,6 +110,8 @@ class StoredJob:
     last: LastFiring | None = None
     # Whether `text` passed `on_message` before it was stored. If not, it does so at each firing.
     filtered: bool = False
+    # Those of the session when a model wrote the job. They come back with its text, even after a rewind.
+    labels: dict[str, str] = field(factory=dict)
 
     @classmethod
     def of(cls, record: StoredRecord) -> Self:

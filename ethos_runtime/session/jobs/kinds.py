@@ -11,6 +11,7 @@ from ..kinds.call import DUPLICATE, make_call
 from ..kinds.steps import receive, take_session, working
 from ..turn.state import RunningTurn
 from .api import in_a_firing
+from .job import StoredJob
 
 # It is awaited once the turn holds its session, and raises if the job must not run after all.
 Gate = Callable[[], Awaitable[None]]
@@ -23,25 +24,25 @@ class ScriptFailed(EthosError):
     cause = "script"
 
 
-async def job_message(text: str, notice: str, gate: Gate, turn: RunningTurn) -> None:
+async def job_message(text: str, notice: str, job: StoredJob, gate: Gate, turn: RunningTurn) -> None:
     """Give the model a job's text, or the report of its script, to answer."""
     await take_session(turn)
     await gate()
     turn.open_log()
     received = await receive(turn, text, "job")
     async with working(turn, asks_model=True) as scope:
-        await _announce(turn, notice)
+        await _announce(turn, notice, job)
         await answer(turn, scope, received)
 
 
-async def job_script(script: str, notice: str, gate: Gate, turn: RunningTurn) -> None:
+async def job_script(script: str, notice: str, job: StoredJob, gate: Gate, turn: RunningTurn) -> None:
     """The turn's text is what the script printed, so its `turn_end` has all that another worker needs to go on."""
     await take_session(turn, output_if_repeated=DUPLICATE)
     await gate()
     turn.open_log()
     turn.opens_with(origin="job")
     async with working(turn) as scope:
-        await _announce(turn, notice)
+        await _announce(turn, notice, job)
         result = await make_call(turn, scope, run_code.NAME, {"runtime": "python", "code": script})
         if result.is_error and result.code != PENDING:
             details = result.data or {}
@@ -61,7 +62,9 @@ async def job_refusal(refusal: EthosError, gate: Gate, turn: RunningTurn) -> Non
     raise refusal
 
 
-async def _announce(turn: RunningTurn, notice: str) -> None:
+async def _announce(turn: RunningTurn, notice: str, job: StoredJob) -> None:
+    for label, source in job.labels.items():
+        turn.journal.labels.add(label, source)
     in_a_firing.set(True)
     turn.journal.emit(Notice, kind="schedule", message=notice)
     # This stores the turn's key, so whatever happens from here on cannot happen again.

@@ -14,10 +14,10 @@ from functools import partial
 from attrs import define, evolve, field
 
 from ...errors import EthosError, SessionBusy, describe
+from ...eventlog.labels import mark_untrusted
 from ...personality.model import Personality
 from ...tools.middleware import Filtered
 from ...tools.turn_result import TurnResult
-from ...tools.untrusted import mark_untrusted
 from ..binding import SessionBinding
 from ..kinds.child import run_child
 from ..options import TurnOptions
@@ -103,13 +103,13 @@ class JobRun:
         async def ask(message: str, why: str) -> TurnResult:
             instructions = "\n\n".join(filter(None, [options.get("instructions"), f"{why} {_ANSWER_GOES_TO_THE_USER}"]))
             given = options | {"key": key, "instructions": instructions}
-            return await self._turn(partial(job_message, message, f"{about}, fired."), binding, given)
+            return await self._turn(partial(job_message, message, f"{about}, fired.", job), binding, given)
 
         if job.script is None:
             text = Filtered(job.text) if job.filtered else job.text or ""
             return await ask(text, f"{about}, sent the latest message. Do now what it says.")
         given = options | {"key": f"{key}:script"}
-        ran = await self._turn(partial(job_script, job.script, f"{about}, ran its script."), binding, given)
+        ran = await self._turn(partial(job_script, job.script, f"{about}, ran its script.", job), binding, given)
         failed = ran.status in ("failed", "halted") and ran.cause != "cut_off"
         if not (job.wake and (failed or (ran.status == "completed" and ran.text))):
             return ran

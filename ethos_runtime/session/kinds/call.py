@@ -12,7 +12,9 @@ DUPLICATE = ToolResult.failure(
 )
 
 
-async def call(tool: str, args: object, turn: RunningTurn) -> None:
+async def call(tool: str, args: object, turn: RunningTurn, *, is_alone: bool = False) -> None:
+    """A call that `is_alone` only borrows its session, and has nothing to do with the calls that did so before."""
+    turn.journal.labels.counts_earlier_turns = not is_alone
     await take_session(turn, output_if_repeated=DUPLICATE)
     turn.open_log()
     async with working(turn) as scope:

@@ -30,7 +30,9 @@ async def run_child(outer: RunningTurn, scope: Scope, task: ChildTask) -> TurnRe
     """The child has a session of its own, and its parent's budget, deps, approver and cancel."""
     own = outer.services.personalities.get(outer.binding.personality)
     chosen = _find(outer, own, task.personality)
-    wanted = await outer.services.policies.derive(chosen, outer.binding.workspace)
+    wanted = await outer.services.policies.derive(
+        chosen, outer.binding.workspace, outer.binding.ceiling if chosen is own else None
+    )
     tools = [
         name
         for name in wanted.tools

@@ -148,6 +148,8 @@ async def _open_scope(turn: RunningTurn, personality: Personality) -> Scope:
         policy=policy,
         shared=SharedState(
             budget=Budget(policy.rules.max_tool_calls),
+            session=journal,
+            labels=journal.labels,
             watcher_state=turn.hold.cached.watcher_state,
             senders=set(journal.state.get("senders", ())),
             notes=NoteReach(session=binding.session, turn=turn.id, private=binding.private, project=binding.project),
@@ -155,6 +157,7 @@ async def _open_scope(turn: RunningTurn, personality: Personality) -> Scope:
             model_calls=Budget(policy.rules.max_model_calls),
             model_slots=asyncio.Semaphore(services.config.limits.max_model_calls_at_once),
         ),
+        guards=services.dispatcher.guards,
         recorder=journal,
         masker=turn.masker,
         session=binding.session,

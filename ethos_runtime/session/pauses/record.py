@@ -36,6 +36,8 @@ class PauseEntry:
 
     call: HeldCall
     approved: bool = False
+    # The `scope` of its approval.
+    approved_for: str = "call"
     by: str | None = None
     started: bool = False
     outcome: HeldOutcome | None = None
@@ -104,6 +106,7 @@ class Pause:
                 tenant=self.rights.tenant,
                 sender=self.rights.sender,
                 parent_id=entry.call.parent_id,
+                grounds=entry.call.grounds,
             )
             for entry in self.unsettled
         ]

@@ -52,7 +52,7 @@ class Release:
             elif self._expired:
                 settle(self._turn, entry, EXPIRED)
             elif approval := self._answers.approvals.get(entry.call.call_id):
-                by = approval.by or answered_by
+                by, entry.approved_for = approval.by or answered_by, approval.scope
                 entry.approved, entry.by = approval.approved, by and self._scope.masker.mask(str(by))
 
         before = self._pause.digests
@@ -91,7 +91,7 @@ class Release:
             conflict = ToolResult.failure("conflict", f"{name} changed while this call was held, so it was not run.")
             settle(self._turn, entry, HeldOutcome(kind="failed", text=conflict.text))
         else:
-            await self._dispatch(entry, Released(reason=entry.call.reason))
+            await self._dispatch(entry, Released(reason=entry.call.reason, scope=entry.approved_for))
 
     async def _denial(self, approval: Approval) -> HeldOutcome:
         words = approval.message and await filtered_answer(self._scope, str(approval.message))

@@ -18,7 +18,6 @@ from typing import Any
 from attrs import evolve, frozen
 
 from ...errors import Halt, describe, did_you_mean
-from ...events.types import PendingKind
 from ...text import clip
 from ..context import ToolContext
 from ..definition import Tool
@@ -32,8 +31,8 @@ from ..stopwatch import Stopwatch
 from ..watchers import ToolCall, Watchers, copy_of
 from .bulk import is_bulky, off_the_loop
 from .call_log import CallLog
-from .execution import execute, finish, tell_of
-from .guards import Blocked, FromScript, Guards, blocking_on_failure, describe_call
+from .execution import execute, finish, label, tell_of
+from .guards import Admission, Blocked, FromScript, Guards, blocking_on_failure, describe_call
 
 INTERRUPTED = ToolResult.failure("interrupted", "The call was interrupted, outcome unknown.")
 NEVER_RAN = ToolResult.failure("interrupted", "The call was interrupted before it ran.")
@@ -54,21 +53,29 @@ class _Attempt:
     script: FromScript | None
     released: Released | None
     stopwatch: Stopwatch
+    # The source of the untrusted text that the caller had seen when it made the call.
+    untrusted: str | None
 
     def describe(self, args: object) -> ToolCall:
         call = describe_call(self.scope, self.name, args if isinstance(args, dict) else {}, self.call_id, self.script)
         return evolve(call, held_reason=self.released.reason) if self.released else call
 
-    def hold(self, tool: Tool, call: ToolCall, reason: str, kind: PendingKind) -> "_Held":
-        return _Held(hold(self.scope, tool, call, reason, kind, self.script.number if self.script else None))
+    def hold(self, tool: Tool, call: ToolCall, wait: MustWait | Deferred) -> "_Held":
+        number = self.script.number if self.script else None
+        if isinstance(wait, Deferred):
+            return _Held(hold(self.scope, tool, call, wait.reason, "result", number))
+        call, reason = evolve(call, grounds=wait.grounds), wait.reason
+        if self.released:  # it has met something that its approver was not told of, which makes it a new question
+            call, reason = evolve(call, id=f"{call.id}+"), f"{self.released.reason}; {reason}"
+        return _Held(hold(self.scope, tool, call, reason, "approval", number))
 
 
 @frozen
 class _Ready:
-    """The guards have let the call through. They saw `call`, which has a copy of the arguments."""
+    """The guards have let the call through. They saw a copy of the arguments."""
 
     tool: Tool
-    call: ToolCall
+    admission: Admission
     args: dict[str, Any]
     ignored: Sequence[UnknownKey] = ()
 
@@ -93,7 +100,7 @@ class _Held:
 class _Ran:
     """With `blocked_by`, a guard withholds the real result."""
 
-    call: ToolCall
+    admission: Admission
     result: ToolResult
     blocked_by: str | None = None
 
@@ -126,13 +133,14 @@ class Dispatcher:
         may_be_logged = released or not scope.middleware.has("on_call")  # or else middleware must see them first
         log = CallLog(scope, name, call_id, script.parent_id if script else None, args if may_be_logged else None)
         stopwatch = Stopwatch(script.stopwatch if script else scope.outer_stopwatch)
+        untrusted = scope.labels.get("untrusted")  # before the other calls of its reply can bring any
         run: _Run | None = None
         ended: _Ended | None = None
         try:
             if after:
                 await asyncio.wait(after)
                 stopwatch = Stopwatch(scope.outer_stopwatch)
-            attempt = _Attempt(scope, name, call_id, script, released, stopwatch)
+            attempt = _Attempt(scope, name, call_id, script, released, stopwatch, untrusted)
             try:
                 step = await self._prepare(attempt, args, log)
                 ended = await (run := _Run(attempt, step, self.guards)).end() if isinstance(step, _Ready) else step
@@ -170,7 +178,7 @@ class Dispatcher:
         if isinstance(args, ToolError):
             raise args
         if released and released.result:  # the tool has run, so there is nothing left to check or to guard
-            return _Ready(tool, attempt.describe(args), {})
+            return _Ready(tool, Admission(scope, attempt.describe(args), script, attempt.stopwatch, released), {})
         checked, ignored = await off_the_loop(lambda: tool.check(args), bulky) if bulky else tool.check(args)
         call = attempt.describe(await off_the_loop(lambda: copy_of(checked), bulky) if bulky else copy_of(checked))
         if script and script.intercept and (answer := await script.intercept(call)):
@@ -178,16 +186,18 @@ class Dispatcher:
         if released and isinstance(args, dict) and any(item not in checked.items() for item in args.items()):
             raise ToolError("invalid_input", f"{tool.name} has changed, and no longer takes the held arguments as is.")
         try:
-            await self.guards.check(scope, tool, call, script, attempt.stopwatch, approved=released is not None)
+            admission = Admission(scope, call, script, attempt.stopwatch, released)
+            await self.guards.check(admission, tool, attempt.untrusted)
         except MustWait as wait:
-            return attempt.hold(tool, evolve(call, args=checked), wait.reason, "approval")
-        return _Ready(tool, call, checked, ignored)
+            return attempt.hold(tool, evolve(call, args=checked), wait)
+        return _Ready(tool, admission, checked, ignored)
 
     async def _report(self, attempt: _Attempt, ended: _Ended, log: CallLog) -> _Ended:
         scope = attempt.scope
         if isinstance(ended, _Ran):
-            if failure := await self.guards.report("after_call", scope, ended.call, ended.result):
-                return _withheld(ended.call, failure, "halt")
+            call, files = ended.admission.call, ended.admission.named_files
+            if failure := await self.guards.report("after_call", scope, call, ended.result, files):
+                return _withheld(ended.admission, failure, "halt")
         elif isinstance(ended, _Refused) and ended.blocked_by != "budget" and not scope.halted.done():
             await self.guards.report("after_refusal", scope, attempt.describe(log.args), ended.result)
         return ended
@@ -200,29 +210,30 @@ class _Run:
         self._attempt, self._ready, self._guards = attempt, ready, guards
         self.has_begun = False
         self._latest = INTERRUPTED
-        # The reason and the kind of the hold, once the running tool has asked for one.
-        self._deferred: tuple[str, PendingKind] | None = None
+        # Set once the running tool has asked to be held.
+        self._deferred: Deferred | MustWait | None = None
 
     async def end(self) -> _Ran | _Held:
         """Raises if middleware refuses the call."""
-        scope, ready = self._attempt.scope, self._ready
+        scope, ready, sightings = self._attempt.scope, self._ready, self._attempt.scope.labels.sightings
         try:
             if scope.middleware.has("around_call"):
                 # A script is not read-only here: caching or repeating one would skip or repeat what its calls change.
-                shown = evolve(ready.call, read_only=not ready.tool.can_change)
+                shown = evolve(ready.admission.call, read_only=not ready.tool.can_change)
                 with blocking_on_failure(scope):
-                    ran = _Ran(ready.call, await scope.middleware.around_call(shown, self._proceed))
+                    ran = _Ran(ready.admission, await scope.middleware.around_call(shown, self._proceed))
             else:
-                ran = _Ran(ready.call, await self._run_tool(ready.args))
+                ran = _Ran(ready.admission, await self._run_tool(ready.args))
         except Blocked as blocked:
             if not self.has_begun:
                 raise
-            ran = _withheld(ready.call, blocked.result.error, blocked.by)
+            ran = _withheld(ready.admission, blocked.result.error, blocked.by)
         except ToolError as error:
-            ran = _Ran(ready.call, ToolResult.failure(error.code, error.message, **error.details))
+            ran = _Ran(ready.admission, ToolResult.failure(error.code, error.message, **error.details))
         if self._deferred:
-            return self._attempt.hold(ready.tool, ready.call, *self._deferred)
-        return _Ran(ran.call, tell_of(ready.ignored, finish(ran.result, ready.tool, scope), scope), ran.blocked_by)
+            return self._attempt.hold(ready.tool, ready.admission.call, self._deferred)
+        result = label(finish(ran.result, ready.tool, scope), ready.tool, ready.args, scope, sightings_before=sightings)
+        return _Ran(ready.admission, tell_of(ready.ignored, result, scope), ran.blocked_by)
 
     async def _proceed(self) -> ToolResult:
         """Middleware may run a call again, but not one that was approved to run once or waits for its result."""
@@ -233,7 +244,7 @@ class _Run:
         return self._latest
 
     async def _run_tool(self, args: dict[str, Any]) -> ToolResult:
-        attempt, call, self.has_begun = self._attempt, self._ready.call, True
+        attempt, call, self.has_begun = self._attempt, self._ready.admission.call, True
         if attempt.released and attempt.released.result:
             return attempt.released.result
         context: ToolContext[Any] = ToolContext(
@@ -243,14 +254,13 @@ class _Run:
             parent_id=call.parent_id,
             stopwatch=attempt.stopwatch,
             confirm=None if attempt.released else partial(self._guards.confirm, attempt.scope, call, attempt.stopwatch),
-            held_reason=call.held_reason,
+            admission=self._ready.admission,
         )
         try:
             return await execute(self._ready.tool, context, args, attempt.stopwatch)
         except (Deferred, MustWait) as wait:
-            kind: PendingKind = "result" if isinstance(wait, Deferred) else "approval"
-            self._deferred = wait.reason, kind
-            return pending_result(wait.reason, kind)
+            self._deferred = wait
+            return pending_result(wait.reason, "result" if isinstance(wait, Deferred) else "approval")
 
 
 def _find(scope: Scope, name: str, script: FromScript | None) -> Tool:
@@ -277,5 +287,5 @@ def _refusal(error: Exception, scope: Scope) -> _Refused:
     return _Refused(finish(ToolResult.failure(code, message), None, scope))
 
 
-def _withheld(call: ToolCall, why: str | None, by: str) -> _Ran:
-    return _Ran(call, ToolResult.failure("tool_blocked", f"The call ran, but its result is withheld. {why}"), by)
+def _withheld(admission: Admission, why: str | None, by: str) -> _Ran:
+    return _Ran(admission, ToolResult.failure("tool_blocked", f"The call ran, but its result is withheld. {why}"), by)

@@ -1,22 +1,27 @@
-"""What may stop a call: deny rules, watchers, approval and middleware. A file of a script's view meets the same."""
+"""What may stop a call: deny rules, watchers, approval and middleware. Each file that is touched meets them too."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, nullcontext
+from itertools import count
 from typing import Any
 
-from attrs import evolve, field, frozen
+from attrs import define, field, frozen
 
 from ...errors import Halt
-from ..approval import seek_approval
+from ..approval import Ask, grant, grounds_of, open_asks, reason_of, seek_approval
 from ..catalog import ALIASES
 from ..definition import Tool
-from ..held_calls import BEHIND, PENDING, MustWait, defer
+from ..held_calls import BEHIND, PENDING, MustWait, Released, defer
 from ..middleware import MiddlewareFailed
 from ..result import ToolError, ToolResult
 from ..scope import Scope
 from ..stopwatch import Stopwatch
 from ..watchers import ToolCall, Watchers
+from .asks import file_asks, reads_credentials, tool_asks, untrusted_asks
+from .file_calls import FileUse, file_call, named_files
+
+_FILES_PER_BREATH = 50
 
 
 @frozen(kw_only=True)
@@ -49,52 +54,129 @@ class Blocked(Exception):
         self.by, self.result = by, ToolResult.failure(code, message)
 
 
+@define
+class Admission:
+    """A call that is before the guards or has passed them, and what has been settled about it."""
+
+    scope: Scope
+    call: ToolCall
+    script: FromScript | None
+    stopwatch: Stopwatch
+    # Set when a resume runs the call.
+    released: Released | None = None
+    # The askers that have had their answer for this call, and are not to ask again about one of its files.
+    answered: set[str] = field(factory=set)
+    # The files that it names, as the watchers were shown them.
+    named_files: list[ToolCall] = field(factory=list)
+    _numbers: Iterator[int] = field(factory=lambda: count(1))
+
+    def file_call(self, use: FileUse) -> ToolCall | None:
+        return file_call(self.call, use, next(self._numbers))
+
+
 class Guards:
     """Decides whether a call may run, and tells the watchers how it ended."""
 
     def __init__(self, watchers: Watchers) -> None:
         self.watchers = watchers
 
-    async def check(
-        self,
-        scope: Scope,
-        tool: Tool,
-        call: ToolCall,
-        script: FromScript | None,
-        stopwatch: Stopwatch,
-        *,
-        approved: bool,
-    ) -> None:
-        """Returns if the call may run now. One that is `approved` can still be refused, but nobody is asked again."""
+    async def check(self, admission: Admission, tool: Tool, untrusted: str | None = None) -> None:
+        """Returns if the call may run now. Raises Blocked or MustWait.
+
+        `untrusted` is the source of such text that the caller had seen. A call that is released can still be refused,
+        but nobody is asked again.
+        """
+        scope, call, script = admission.scope, admission.call, admission.script
         _refuse_if_halted(scope)
-        if (rule := _denying_rule(scope, call)) is not None:
-            raise Blocked("deny_rule", f"Blocked by the deny rule {rule!r}.")
-
-        asks: dict[str, str] = {}
-        for form in _forms(call):
-            for objection in await self.watchers.consult(scope, "before_call", form):
-                verdict = objection.verdict
-                if verdict.action == "halt":
-                    scope.halt(verdict.reason)
-                if verdict.action != "ask":
-                    raise Blocked(objection.name, verdict.reason)
-                asks[objection.key] = verdict.reason
-        asks |= _built_in_asks(scope, tool, call)
-        if approved:
-            asks.clear()
-        elif (asks and scope.approve is defer) or scope.held.keeps_back(tool, from_script=script is not None):
-            reason = "; ".join(asks.values()) or BEHIND
-            if not (script and script.waits_instead and script.waits_instead(call, reason)):
-                raise MustWait(reason)
-            asks.clear()
-        if asks:
-            with stopwatch.paused(), script.waiting() if script else nullcontext():
-                if refusal := await seek_approval(scope, call, asks):
-                    raise Blocked("approval", refusal)
-
+        asks = await self._consult(scope, call)
+        uses = list(named_files(call))
+        # Our own tools show each change as they make it, when its content is known.
+        shows_changes = tool.effect.on == "files" and tool.name in scope.policy.builtin_tools
+        for use in uses:
+            if (use.access == "read" or not shows_changes) and (shown := admission.file_call(use)):
+                asks += await self._consult(scope, shown)
+                admission.named_files.append(shown)
+        asks += tool_asks(scope, tool, call)
+        asks += (ask for use in uses for ask in file_asks(scope, use))
+        asks += untrusted_asks(scope, tool, call, untrusted)
+        if admission.released or (script and script.approved):
+            if admission.released:
+                grant(scope, call, _shown_before(admission, asks), admission.released.scope)
+            admission.answered.update(ask.asker for ask in asks)
+        else:
+            await self._settle(admission, asks, is_behind=scope.held.keeps_back(tool, from_script=script is not None))
+        for use in uses:
+            if reads_credentials(scope, use):
+                scope.labels.add("credentials", scope.policy.files.display(use.real))
         if not tool.read_only:
             await scope.recorder.commit()  # after a crash, the log must show that this call began
         _refuse_if_halted(scope)
+
+    async def check_changes(self, admission: Admission, changes: Sequence[FileUse]) -> None:
+        """For the changes that a running file tool is about to make. Raises ToolError or MustWait."""
+        scope, asks, shown = admission.scope, list[Ask](), list[ToolCall]()
+        async with self._refusing_file(scope, None):
+            for use in changes:
+                await asyncio.sleep(0)  # the guards may never have to wait
+                if one := admission.file_call(use):
+                    asks += await self._consult(scope, one)
+                    shown.append(one)
+                asks += file_asks(scope, use)
+            seen = _shown_before(admission, asks)
+            await self._settle(
+                admission, [ask for ask in asks if ask.asker not in admission.answered and ask not in seen]
+            )
+        admission.named_files += shown
+
+    def may_refuse_reads(self, scope: Scope) -> bool:
+        return bool(scope.policy.rules.deny_rules) or self.watchers.see_files
+
+    async def refused_reads(self, scope: Scope, admission: Admission | None, paths: Iterable[str]) -> dict[str, str]:
+        """Those of the files that may not be read without a question, each with the reason. Nobody is asked."""
+        admission = admission or Admission(scope, describe_call(scope, "prompt", {}, "prompt", None), None, Stopwatch())
+        refused = {}
+        for number, path in enumerate(paths):
+            if number % _FILES_PER_BREATH == 0:
+                await asyncio.sleep(0)
+            try:
+                _refuse_if_halted(scope)
+                for name in dict.fromkeys((path, scope.policy.files.real(path))):
+                    shown = admission.file_call(FileUse("read", name, name))
+                    asks = open_asks(scope, admission.call, await self._consult(scope, shown)) if shown else []
+                    if reasons := [ask.reason for ask in asks if ask.asker not in admission.answered]:
+                        refused[path] = f"It needs approval: {'; '.join(reasons)}"
+            except Blocked as blocked:
+                refused[path] = blocked.result.error or ""
+        return refused
+
+    async def _consult(self, scope: Scope, call: ToolCall) -> list[Ask]:
+        """Put a call to the deny rules and the watchers. Raises Blocked."""
+        about = f"{call.args['path']}: " if call.part_of else ""
+        if (rule := _denying_rule(scope, call)) is not None:
+            raise Blocked("deny_rule", f"{about}Blocked by the deny rule {rule!r}.")
+        asks = []
+        for objection in await self.watchers.consult(scope, "before_call", call):
+            verdict = objection.verdict
+            if verdict.action == "halt":
+                scope.halt(verdict.reason)
+            if verdict.action != "ask":
+                raise Blocked(objection.name, about + verdict.reason)
+            asks.append(Ask(objection.key, "watcher", verdict.reason))
+        return asks
+
+    async def _settle(self, admission: Admission, asks: Sequence[Ask], *, is_behind: bool = False) -> None:
+        """Have these answered now, or else held. One that `is_behind` a held change waits even if nobody asks."""
+        scope, call, script = admission.scope, admission.call, admission.script
+        unanswered = open_asks(scope, call, asks)
+        if (unanswered and scope.approve is defer) or is_behind:
+            wait = MustWait(reason_of(unanswered) or BEHIND, grounds_of(unanswered))
+            if not (script and script.waits_instead and script.waits_instead(call, wait.reason)):
+                raise wait
+        elif unanswered:
+            with admission.stopwatch.paused(), script.waiting() if script else nullcontext():
+                if refusal := await seek_approval(scope, call, unanswered):
+                    raise Blocked("approval", refusal)
+        admission.answered.update(ask.asker for ask in asks)
 
     def may_pass_unseen(self, scope: Scope) -> bool:
         """False if some guard must see every file of a script."""
@@ -108,8 +190,10 @@ class Guards:
         call = describe_call(scope, tool.name, args, f"{script.parent_id}#ahead", script, tool)
         if scope.halted.done() or not self.may_pass_unseen(scope):
             return False
-        is_free = _denying_rule(scope, call) is None and not _built_in_asks(scope, tool, call)
-        return is_free and self.watchers.all_ignore(call)
+        if _denying_rule(scope, call) is not None or any(tool_asks(scope, tool, call)):
+            return False
+        is_secret = any(access == "read" and call.files.is_credential(path) for path, access in call.named_paths)
+        return not is_secret and self.watchers.all_ignore(call)
 
     async def confirm(self, scope: Scope, call: ToolCall, stopwatch: Stopwatch, reason: str) -> None:
         """Ask about a call that is running already. Raises ToolError or MustWait."""
@@ -118,14 +202,16 @@ class Guards:
         if scope.approve is defer:
             raise MustWait(reason)
         with stopwatch.paused():
-            if refusal := await seek_approval(scope, call, {"while running": reason}):
+            if refusal := await seek_approval(scope, call, [Ask("while running", "tool", reason)]):
                 raise ToolError("tool_blocked", refusal)
 
-    async def report(self, method: str, scope: Scope, call: ToolCall, result: ToolResult) -> str | None:
-        """Tell the watchers how a call ended. If one of them fails, the turn halts, and this gives the reason."""
+    async def report(
+        self, method: str, scope: Scope, call: ToolCall, result: ToolResult, files: Sequence[ToolCall] = ()
+    ) -> str | None:
+        """Tell the watchers how a call and its files ended. If one fails, the turn halts, and this gives the reason."""
         failure = None
-        for form in _forms(call):
-            for objection in await self.watchers.consult(scope, method, form, result):
+        for shown in (call, *files):
+            for objection in await self.watchers.consult(scope, method, shown, result):
                 if objection.verdict.action == "halt":
                     scope.halt(objection.verdict.reason)
                 if objection.failed:
@@ -144,7 +230,7 @@ class Guards:
             if scope.middleware.has("on_call") and await scope.middleware.on_call(call) != args:
                 raise Blocked("middleware", f"Middleware changes the arguments for this file. {_use_the_tool(name)}")
             try:
-                await self.check(scope, tool, call, script, Stopwatch(script.stopwatch), approved=script.approved)
+                await self.check(Admission(scope, call, script, Stopwatch(script.stopwatch)), tool)
             except MustWait as wait:
                 if not tool.read_only:
                     raise ToolError(PENDING, wait.reason) from None
@@ -164,12 +250,12 @@ class Guards:
             raise ToolError("tool_blocked", f"The turn was halted: {scope.halted.result()}")
 
     @asynccontextmanager
-    async def _refusing_file(self, scope: Scope, call: ToolCall) -> AsyncIterator[None]:
+    async def _refusing_file(self, scope: Scope, call: ToolCall | None) -> AsyncIterator[None]:
         try:
             with blocking_on_failure(scope):
                 yield
         except Blocked as blocked:
-            if not scope.halted.done():
+            if call and not scope.halted.done():
                 await self.report("after_refusal", scope, call, blocked.result)
             raise ToolError(blocked.result.code or "", blocked.result.error or "") from None
 
@@ -202,32 +288,19 @@ async def _passes_unchanged(scope: Scope, call: ToolCall, real: ToolResult) -> b
 def _denying_rule(scope: Scope, call: ToolCall) -> str | None:
     if not scope.policy.rules.deny_rules:
         return None
-    names = [form.tool for form in _forms(call)]
-    names += [alias for alias, name in ALIASES.items() if name == call.tool]
-    return scope.policy.denying_rule(names, call.args)
+    names = [call.tool, *(alias for alias, name in ALIASES.items() if name == call.tool)]
+    # The rules have seen what the call itself brings. What else its file holds is no reason to refuse an edit.
+    return scope.policy.denying_rule(names, {"path": call.args["path"]} if call.part_of else call.args)
 
 
-def _built_in_asks(scope: Scope, tool: Tool, call: ToolCall) -> dict[str, str]:
-    """The reasons to ask a person that come from no watcher, each under its asker."""
-    asks = {}
-    if (
-        scope.policy.rules.approvals
-        and (need := tool.needs_approval)
-        and (why := need(call) if callable(need) else True)
-    ):
-        asks[""] = why if isinstance(why, str) else f"{tool.name} needs approval"
-    if tool.always_asks and (why := tool.always_asks(call)):
-        asks[f"always {call.id}"] = why  # an asker of its own, so that no earlier answer covers it
-    return asks
+def _shown_before(admission: Admission, asks: Sequence[Ask]) -> list[Ask]:
+    """Those that the approver of a held call was shown."""
+    held = admission.released.reason if admission.released else None
+    return [ask for ask in asks if held and admission.scope.masker.mask(ask.reason) in held]
 
 
 def _use_the_tool(name: str) -> str:
     return f"Call the {name} tool instead."
-
-
-def _forms(call: ToolCall) -> list[ToolCall]:
-    """Sending a file gives away as much as reading it."""
-    return [call, evolve(call, tool="read_file")] if call.effect.sends_file else [call]
 
 
 def _refuse_if_halted(scope: Scope) -> None:
@@ -254,5 +327,6 @@ def describe_call(
         state=scope.shared.watcher_state,
         files=scope.policy.files,
         definition=tool,
+        labels=scope.labels,
         session_state=scope.recorder.state.get("plugins", {}),
     )

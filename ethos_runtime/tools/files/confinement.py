@@ -5,7 +5,7 @@ import os
 import re
 import stat
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +17,7 @@ from ...config.workspace import WorkspaceOptions
 from ...text import valid_unicode
 from ..result import ToolError
 from .attachments import ATTACHMENTS_DIRECTORY, AttachmentCopy
+from .sensitive import credential_matcher
 
 STATE_DIRECTORY = ".ethos-state"
 # In the state directory: the new and the old contents of files. No tool may look at them.
@@ -73,6 +74,8 @@ class Workspace:
     write_roots: tuple[str, ...] | None = None
     unreadable: tuple[str, ...] = ()
     unwritable: tuple[str, ...] = ()
+    # Patterns of the files that hold credentials. Tools that work alone have None, and take no file for sensitive.
+    credentials: tuple[str, ...] | None = field(default=None, repr=False)
     # What stands in the place of `.ethos-attachments` in a session's turn. It is no part of the rules.
     attachments: AttachmentCopy | None = field(default=None, eq=False, repr=False)
     # For the calls of a script.
@@ -103,6 +106,11 @@ class Workspace:
             roots, outside = (self.real_root if self.options.confine_to_workspace else "/",), "is outside the workspace"
         # Folded, because on a file system that ignores case another spelling reaches the same file.
         return _Rule(_prefixes(roots), _prefixes(map(str.casefold, private)), outside)
+
+    @cached_property
+    def is_credential(self) -> Callable[[str], bool]:
+        """Whether a path, by its name, is that of a file with credentials."""
+        return credential_matcher(self.credentials or ())
 
     @cached_property
     def state_directory(self) -> str:

@@ -1,7 +1,6 @@
 """From a type hint to its JSON Schema, and from JSON to a value of that type."""
 
 import dataclasses
-import logging
 import sys
 import typing
 from collections.abc import Callable
@@ -15,14 +14,13 @@ from typing import Any
 import attrs
 import msgspec
 
+from ...errors import ConfigError
 from ...text import to_json
 
 _PLAIN = (str, int, bool, Any)
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean"}
 _CONSTRAINTS = ("gt", "ge", "lt", "le", "multiple_of", "pattern", "min_length", "max_length", "description")
 _MARKS_OF_FIELDS = ("__required_keys__", "__dataclass_fields__", "__attrs_attrs__", "__struct_fields__", "_fields")
-
-log = logging.getLogger("ethos_runtime")
 
 
 def schema_of(hint: object) -> dict[str, Any]:
@@ -70,11 +68,13 @@ def builder_of(hint: Any) -> Callable[[Any], Any] | None:
     """A function that raises ValueError on a bad value, or None where JSON's own type will do."""
     if adapter := _adapter(hint):
         if _holds(_for_pydantic(hint, ()), _is_meta):
-            log.warning("pydantic builds %s, and checks no msgspec.Meta deep within it. Use Field for bounds.", hint)
+            raise ConfigError(f"pydantic builds {hint}, and checks no msgspec.Meta within it. Use Field for bounds.")
         # Only from JSON does a strict model take a string for a date, or an array for a tuple.
         return lambda value: adapter.validate_json(to_json(value))
     if _holds(hint, _is_pydantic_bound):
-        log.warning("pydantic cannot build %s, so no Field within it is checked. Use msgspec.Meta for bounds.", hint)
+        raise ConfigError(
+            f"pydantic cannot build {hint}, so no Field within it is checked. Use msgspec.Meta for bounds."
+        )
     if hint is datetime:
         return datetime.fromisoformat  # which also takes a time with no seconds
     return None if hint in _PLAIN else partial(_convert, hint)

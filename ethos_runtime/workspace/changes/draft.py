@@ -23,11 +23,13 @@ _NOWHERE = "/nonexistent/removed by the script"
 class Draft:
     """The implementation of `tools.confinement.Overlay`. It holds one change for each path: the sum of all so far."""
 
-    def __init__(self, files: Workspace) -> None:
+    def __init__(self, files: Workspace, source: str = "") -> None:
         self._files = files
         self.changes: dict[str, Change] = {}
         # The files that the script has read from the host, as they were then.
         self.seen: dict[str, Version] = {}
+        # The script's own text, and the files with credentials that its listings lack because it does not name them.
+        self.source, self.withheld = source, set[str]()
         self._names_in: dict[str, set[str]] = {}
         self._lock = threading.RLock()
         self._is_closed = False

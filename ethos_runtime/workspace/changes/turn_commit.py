@@ -4,13 +4,15 @@ import asyncio
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 from ...concurrency import settle
 from ...masking import MASK
 from ...threads import in_thread
 from ...tools import ToolError
-from ...tools.context import confirm, scope_of, wait_on_loop
+from ...tools.context import check_changes, confirm, scope_of, wait_on_loop
+from ...tools.dispatch.file_calls import FileUse
 from ...tools.files.confinement import os_errors
 from ..arguments import Context, draft_of, first_few
 from ..content import read_bytes
@@ -31,6 +33,7 @@ def apply(ctx: Context, changes: Sequence[Change]) -> list[str]:
     changes = [change._replace(tool=ctx.tool) for change in changes]
     with os_errors("The workspace"):
         refuse_harm(ctx, changes)
+        check_changes(ctx, partial(_file_uses, ctx, changes))
         if (draft := draft_of(ctx)) is None:
             return commit_in_turn(ctx, changes).remarks
         ctx.check_cancelled()
@@ -83,6 +86,21 @@ async def uninterrupted(ctx: Context, work: Callable[[], T]) -> T:
     finally:
         ctx.cancelled |= not running.done()
         await settle([running])
+
+
+def _file_uses(ctx: Context, changes: Sequence[Change], with_content: bool) -> list[FileUse]:
+    """The changes as the guards are shown them. Of a copied or moved file, they get as much as a tool can load."""
+    uses = []
+    for change in changes:
+        if change.brings_file:
+            raw = change.content if with_content else b""
+            if raw is None:
+                source = ctx.files.on_disk(change.source or "") if change.action == "move" else change.source or ""
+                raw = read_bytes(source, "", ctx.files.options.max_file_bytes, head_only=True)
+            uses.append(FileUse("write", change.path, change.path, raw.decode(errors="replace")))
+        elif change.action == "remove":
+            uses.append(FileUse("remove", change.path, change.path))
+    return uses
 
 
 def _reasons_to_ask(ctx: Context, changes: Sequence[Change], unkept: set[str]) -> Iterator[str]:

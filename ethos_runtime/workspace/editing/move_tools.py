@@ -7,7 +7,7 @@ from ...tools import ToolError, ToolResult, tool
 from ...tools.files.confinement import refuse_link
 from ..arguments import Context, readable
 from ..changes.change import Change, Version
-from .targets import apply, editable, file_at, found_at, locked, names_for, require_file, touches_git, writable
+from .targets import apply, editable, file_at, found_at, locked, names_for, require_file, writable
 from .write_tools import changed
 
 _TRANSFER_SECONDS = 3600
@@ -30,10 +30,9 @@ class Removed(TypedDict):
 
 @tool(
     toolset="file",
-    needs_approval=touches_git,
     timeout=_TRANSFER_SECONDS,
     data=Transferred,
-    paths={"source": "remove", "destination": "write"},
+    paths={"source": ("read", "remove"), "destination": "write"},
 )
 def move(ctx: Context, source: str, destination: str, overwrite: bool = False) -> ToolResult:
     """Move or rename one file. `destination` is its new path, not a folder to put it in."""
@@ -52,7 +51,6 @@ def move(ctx: Context, source: str, destination: str, overwrite: bool = False) -
 
 @tool(
     toolset="file",
-    needs_approval=touches_git,
     timeout=_TRANSFER_SECONDS,
     data=Transferred,
     paths={"source": "read", "destination": "write"},
@@ -69,7 +67,7 @@ def copy(ctx: Context, source: str, destination: str, overwrite: bool = False) -
     return _transferred(ctx, "Copied", old, new, replaced, remarks)
 
 
-@tool(toolset="file", needs_approval=touches_git, data=Made)
+@tool(toolset="file", data=Made)
 def mkdir(ctx: Context, path: str) -> ToolResult:
     """Create a folder and its parents. One that exists already is fine."""
     absolute = ctx.files.confine(path, write=True)
@@ -82,7 +80,7 @@ def mkdir(ctx: Context, path: str) -> ToolResult:
     return ToolResult(text=text, data=Made(path=shown, created=created))
 
 
-@tool(toolset="file", needs_approval=touches_git, data=Removed, paths={"path": "remove"})
+@tool(toolset="file", data=Removed, paths={"path": "remove"})
 def remove(ctx: Context, path: str) -> ToolResult:
     """Delete one file, or a link but not its target. Folders are refused."""
     real = writable(ctx, path, may_be_link=True)

@@ -13,7 +13,7 @@ from ..changes.change import Change, Version
 from ..content import count_lines
 from ..syntax.parser import syntax_warnings
 from .edited_text import encode_edited, load_for_editing
-from .targets import apply, as_loaded, editable, found_at, locked, names_for, require_file, touches_git
+from .targets import apply, as_loaded, editable, found_at, locked, names_for, require_file
 from .write_tools import changed
 
 if TYPE_CHECKING:
@@ -42,14 +42,16 @@ def _paths_in_patch(args: Mapping[str, Any]) -> list[NamedPath]:
         return []  # the tool fails in the same way before it touches anything
     named = []
     for block in blocks:
-        if block.old and block.old != block.new:
-            named.append(NamedPath(block.old, "read" if block.copies else "remove"))
+        if block.old:
+            named.append(NamedPath(block.old, "read"))
+        if block.old and block.old != block.new and not block.copies:
+            named.append(NamedPath(block.old, "remove"))
         if block.new:
             named.append(NamedPath(block.new, "write"))
     return list(dict.fromkeys(named))
 
 
-@tool(toolset="file", needs_approval=touches_git, data=Patched, paths=_paths_in_patch)
+@tool(toolset="file", data=Patched, paths=_paths_in_patch)
 def apply_patch(ctx: Context, patch: str) -> ToolResult:
     """Apply a patch to any number of files: all of it, or none.
 

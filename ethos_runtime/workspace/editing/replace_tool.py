@@ -10,10 +10,10 @@ from ..arguments import Context, counted, existing, noted, require_size
 from ..changes.change import Change
 from ..content import TextFile, with_lf
 from ..diffs import unified_diff
-from ..search.findings import Skipped, SkippedPath
+from ..search.findings import Skipped, SkippedPath, without_guarded
 from ..syntax.parser import syntax_warnings
 from .edited_text import MAX_EDITED_CHARS, Endings, Splice, encode_edited
-from .targets import apply, as_loaded, editable, locked, names_for, touches_git
+from .targets import apply, as_loaded, editable, locked, names_for
 
 if TYPE_CHECKING:
     from ..search.regexes import Regex
@@ -42,7 +42,7 @@ class _Outcome(NamedTuple):
     replacements: int
 
 
-@tool(toolset="file", needs_approval=touches_git, data=Replaced)
+@tool(toolset="file", data=Replaced, paths={"path": "read"})
 def replace(
     ctx: Context,
     pattern: str,
@@ -74,6 +74,8 @@ def replace(
         refuse_link(top, path or ".")
     skipped = Skipped(ctx)
     paths, replacement = _candidates(ctx, top, path or ".", glob, skipped), with_lf(replacement)
+    if paths != [top]:
+        paths = without_guarded(ctx, paths, skipped)
     names, remarks = names_for(ctx), []
     with locked(ctx, *map(names.of, [] if dry_run else paths)):
         outcomes, scanned = _scan(ctx, _load(ctx, top, paths, regex, skipped), regex, replacement, skipped)

@@ -15,7 +15,7 @@ from ..diffs import unified_diff
 from ..lookalikes import spelled_out
 from ..syntax.parser import syntax_warnings
 from .edited_text import MAX_EDITED_CHARS, Endings, encode_edited, load_for_editing
-from .targets import apply, as_loaded, editable, file_at, locked, touches_git, writable
+from .targets import apply, as_loaded, editable, file_at, locked, writable
 
 
 class Written(TypedDict):
@@ -38,7 +38,7 @@ class Edits(TypedDict):
     warnings: list[str]
 
 
-@tool(toolset="file", needs_approval=touches_git, data=Written, effect=effect_of("file", file_text="takes"))
+@tool(toolset="file", data=Written, effect=effect_of("file", file_text="takes"))
 def write_file(ctx: Context, path: str, content: str) -> ToolResult:
     """Create or replace a file with exactly this text, as UTF-8. Missing folders are made."""
     absolute = writable(ctx, path)
@@ -61,7 +61,7 @@ def write_file(ctx: Context, path: str, content: str) -> ToolResult:
     )
 
 
-@tool(toolset="file", needs_approval=touches_git, data=Edits)
+@tool(toolset="file", data=Edits, paths={"path": ("read", "write")})
 def edit_file(
     ctx: Context, path: str, old_string: Annotated[str, Meta(min_length=1)], new_string: str, replace_all: bool = False
 ) -> ToolResult:
@@ -75,7 +75,7 @@ def edit_file(
     return changed([summary], data, data["warnings"], diff)
 
 
-@tool(toolset="file", needs_approval=touches_git, data=Edits)
+@tool(toolset="file", data=Edits, paths={"path": ("read", "write")})
 def multi_edit(
     ctx: Context, path: str, edits: Annotated[list[Edit], Meta(min_length=1, max_length=10_000)]
 ) -> ToolResult:

@@ -1,11 +1,13 @@
 """What a search gives back: its matches, and the files that it had to skip."""
 
+from collections.abc import Iterable
 from typing import Literal, NotRequired, TypedDict
 
 from ...text import clip
+from ...tools.context import refused_reads
 from ..arguments import Context
 
-Reason = Literal["too_large", "unreadable", "encoding", "link", "ignored"]
+Reason = Literal["too_large", "unreadable", "encoding", "link", "ignored", "credentials", "guarded"]
 
 _NAMED_IN_TEXT = 20
 _NAME_CHARS = 200
@@ -14,6 +16,8 @@ _EXPLANATIONS: dict[Reason, str] = {
     "unreadable": "could not be read",
     "encoding": "not plain UTF-8 (it may be UTF-16 or Windows-1252, or hold NUL bytes; convert it first)",
     "link": "a symbolic link (name its target instead)",
+    "credentials": "may hold credentials (name it in a call of its own, which is put to the user)",
+    "guarded": "a rule forbids reading it, or wants approval for that",
     "ignored": "excluded by ignore rules",
 }
 
@@ -51,6 +55,20 @@ class Skipped:
     @property
     def footer(self) -> str:
         return "".join(f"\n[{note}]" for note in self.notes)
+
+
+def without_guarded(ctx: Context, paths: list[str], skipped: Skipped, links: Iterable[str] = ()) -> list[str]:
+    """Those of a search's files that may be read unasked. It blocks.
+
+    The others are named whether or not they match, or a search could spell a secret out letter by letter.
+    """
+    is_credential = ctx.files.is_credential
+    left_out: dict[str, Reason] = {path: "credentials" for path in paths if is_credential(path)}
+    left_out |= {link: "credentials" for link in links if is_credential(ctx.files.real(link))}
+    left_out |= dict.fromkeys(refused_reads(ctx, [path for path in paths if path not in left_out]), "guarded")
+    for path, reason in left_out.items():
+        skipped.add(path, reason)
+    return [path for path in paths if path not in left_out] if left_out else paths
 
 
 Mode = Literal["files_with_matches", "content", "count"]

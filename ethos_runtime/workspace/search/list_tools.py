@@ -43,7 +43,7 @@ class Paths(TypedDict):
     skipped_paths: NotRequired[list[SkippedPath]]
 
 
-@tool(toolset="file", read_only=True, data=Listing)
+@tool(toolset="file", read_only=True, paths={"path": "list"}, data=Listing)
 def list_dir(ctx: Context, path: str = ".") -> ToolResult:
     """List one folder: its folders, then its files with their sizes in bytes. Nothing is ignored."""
     from .walk import Folder, Walker
@@ -55,7 +55,7 @@ def list_dir(ctx: Context, path: str = ".") -> ToolResult:
     return ToolResult(text=text, value="\n".join(entry["name"] for entry in entries), data=Listing(entries=entries))
 
 
-@tool(toolset="file", read_only=True, data=Listing)
+@tool(toolset="file", read_only=True, paths={"path": "list"}, data=Listing)
 def tree(ctx: Context, path: str = ".", depth: Count = _DEFAULT_DEPTH, respect_gitignore: bool = True) -> ToolResult:
     """Draw a folder as a tree, with file sizes in bytes.
 
@@ -87,7 +87,7 @@ def tree(ctx: Context, path: str = ".", depth: Count = _DEFAULT_DEPTH, respect_g
     return _result(ctx, text, [entry["path"] for entry in entries], Listing(entries=entries), walker.skipped)
 
 
-@tool(toolset="file", read_only=True, data=Paths)
+@tool(toolset="file", read_only=True, paths={"path": "list"}, data=Paths)
 def glob(ctx: Context, pattern: str, path: str = ".", respect_gitignore: bool = True) -> ToolResult:
     """List the files that match a pattern, newest first.
 

@@ -4,7 +4,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Container, Iterator
-from itertools import chain, islice
+from itertools import islice
 from operator import attrgetter
 
 from ...text import valid_unicode
@@ -13,7 +13,7 @@ from ...tools.files.confinement import as_relative
 from ..arguments import Context
 from ..content import SNIFFED_BYTES, TextFile, load_text, read_bytes, with_lf
 from ..lookalikes import may_have_lookalikes, text_hint
-from .findings import Skipped
+from .findings import Skipped, without_guarded
 from .globs import file_filter
 from .regexes import Regex
 from .ripgrep import narrow
@@ -106,8 +106,17 @@ class Sources:
     def _walk(self, by_line: bool, names_only: bool) -> tuple[list[str], Container[str]]:
         ctx, top = self._ctx, self._top
         folders = walk_files(ctx, top, self._wanted, skipped=self.skipped)
-        walk = chain.from_iterable(map(_PATH, entries) for _, entries in folders)
-        paths, sure = narrow(ctx, self._regex, top, self._wanted, walk, names_only) if by_line else (list(walk), ())
+        found, links = list[str](), list[str]()
+
+        def walk() -> Iterator[str]:
+            for _, entries in folders:
+                found.extend(paths := list(map(_PATH, entries)))
+                links.extend(entry.path for entry in entries if entry.is_symlink())
+                yield from paths
+
+        paths, sure = narrow(ctx, self._regex, top, self._wanted, walk(), names_only) if by_line else (list(walk()), ())
+        if len(allowed := without_guarded(ctx, found, self.skipped, links)) < len(found):
+            paths = list(set(paths).intersection(allowed))
         if any(one["reason"] == "ignored" for one in self.skipped.paths):
             self.why_not_searched = "ignore rules exclude that folder. A file in it can be searched by its own path"
         return paths, sure

@@ -8,10 +8,11 @@ from attrs import evolve, fields
 from ...tools import Tool, ToolCall, ToolContext
 
 _WHAT_HOLDS = (
-    "The command is confined, and needs no approval. It has no network and no Unix sockets. It sees the system's "
+    "The command is confined. It has no network and no Unix sockets. It sees the system's "
     "programs, toolchains and the folders that your file tools reach, and can write only where write_file can, if you "
-    "have that tool. .git is read-only. $HOME, /tmp and localhost are its own, and they and its child processes end "
-    "with it."
+    "have that tool. .git, hooks, editors' and agents' settings and virtual environments are read-only, and "
+    "files with credentials are hidden. $HOME, /tmp and localhost are its own, "
+    "and they and its child processes end with it."
 )
 _UNCONFINED = {
     "type": "boolean",
@@ -41,6 +42,16 @@ def confined_tool(tool: Tool) -> Tool:
         needs_approval=False,
         always_asks=reason,
     )
+
+
+def confined_background_tool(tool: Tool) -> Tool:
+    """Such a command could make a hook long after its call has ended, when nothing would set that file aside."""
+
+    def reason(call: ToolCall) -> str | bool:
+        is_guarded = call.files.credentials is not None and not call.args.get("unconfined")
+        return is_guarded and f"{call.tool} leaves a command running, and nothing checks the files that it makes"
+
+    return evolve(confined_tool(tool), needs_approval=reason)
 
 
 class _ConfinedTool(Tool):

@@ -8,7 +8,7 @@ import time
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
-from ...tools import ToolError, tool
+from ...tools import ToolError, effect_of, tool
 from ...tools.files.confinement import os_errors
 from ..arguments import Context, Count
 from ..content import split_lines, with_lf
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from .background import Monitor
 
 _POLL_SECONDS = 0.075
+
+_ONLY_WATCHES = effect_of("terminal", harmless=True)
 
 
 @naming_the_shell
@@ -54,7 +56,7 @@ def monitor_start(
     return {"id": monitor.id, "running": running, "ready": ready, "output": output + note, "next_offset": end}
 
 
-@tool(toolset="terminal", bounds_itself=True)
+@tool(toolset="terminal", effect=_ONLY_WATCHES, bounds_itself=True)
 def monitor_poll(ctx: Context, id: str, offset: Count = 0, match: str | None = None) -> Any:
     """Read a background command's output, and see whether it has ended.
 
@@ -78,7 +80,7 @@ def monitor_poll(ctx: Context, id: str, offset: Count = 0, match: str | None = N
     }
 
 
-@tool(toolset="terminal")
+@tool(toolset="terminal", effect=_ONLY_WATCHES)
 def monitor_stop(ctx: Context, id: str) -> Any:
     """Stop a background command, and delete its output."""
     from .background import Monitor
@@ -88,7 +90,7 @@ def monitor_stop(ctx: Context, id: str) -> Any:
     return {"stopped": True, "id": id}
 
 
-@tool(toolset="terminal")
+@tool(toolset="terminal", effect=_ONLY_WATCHES)
 def monitor_list(ctx: Context) -> Any:
     """List the background commands."""
     from .background import Monitor

@@ -21,7 +21,7 @@ from ...threads import in_thread
 from ..arguments import Context, may_read
 from ..changes.names import Names
 from ..descriptors import opened
-from ..search.walk import Folder, Walker
+from ..search.walk import Folder
 from . import entries, limits
 from .entries import FoundEntry
 from .guard import FileGuard
@@ -58,7 +58,7 @@ class _Walk:
 class Ahead:
     def __init__(self, ctx: Context, guard: FileGuard, known: KnownFiles) -> None:
         self._ctx, self._guard, self._known = ctx, guard, known
-        self._walker = Walker(ctx)
+        self._walker = entries.ScriptWalker(ctx)
         self._walks = {"names": _Walk(), "list": _Walk()}
         # By folder, the files that have not been sent.
         self._unsent: dict[str, dict[str, None]] = {}

@@ -10,12 +10,14 @@ from itertools import accumulate
 from typing import Literal, NamedTuple
 
 from ...tools import ToolError
+from ...tools.files.confinement import Entry as DirectoryEntry
 from ...tools.files.confinement import Workspace, as_relative, real_path, within
-from ..arguments import Context, readable
+from ..arguments import Context, draft_of, readable
 from ..changes.change import Version, version_of
 from ..changes.names import Names
 from ..content import is_binary, not_a_file, text_encoding
 from ..descriptors import opened
+from ..search.globs import Matcher
 from ..search.walk import Folder, Walker
 
 # Reading a file of this size that has just been used costs less than waking a thread.
@@ -116,6 +118,23 @@ def folders_on_the_way(files: Workspace, folder: str) -> list[FoundEntry]:
     return described(files, "", accumulate(folder.split("/"), os.path.join))
 
 
+class ScriptWalker(Walker):
+    """Leaves out the files with credentials that the script does not name, so that a sweep passes them by."""
+
+    def read(self, folder: Folder, wanted: Matcher | None = None) -> tuple[list[Folder], list[DirectoryEntry]]:
+        folders, others = super().read(folder, wanted)
+        if (draft := draft_of(self._ctx)) is None or (files := self._files).credentials is None:
+            return folders, others
+        withheld = {
+            entry.path
+            for entry in others
+            if files.is_credential(entry.path) or (entry.is_symlink() and files.is_credential(files.real(entry.path)))
+            if entry.name not in draft.source and files.real(entry.path) not in draft.changes
+        }
+        draft.withheld |= withheld
+        return folders, [entry for entry in others if entry.path not in withheld]
+
+
 def names_in(ctx: Context, name: str) -> list[str]:
     """What list_dir would show a script."""
     path = readable(ctx, as_path(name))
@@ -123,7 +142,7 @@ def names_in(ctx: Context, name: str) -> list[str]:
         os.scandir(ctx.files.on_disk(path)).close()
     except FileNotFoundError:  # the script has made this folder, unseen, on its way to a file
         return []
-    folders, others = Walker(ctx).read(Folder(path, ctx.files.real(path)))
+    folders, others = ScriptWalker(ctx).read(Folder(path, ctx.files.real(path)))
     return sorted([*(os.path.basename(folder.path) for folder in folders), *(entry.name for entry in others)])
 
 

@@ -17,7 +17,7 @@ from ...script.view import ViewRequest
 from ...threads import in_thread
 from ...tools import ToolCall, ToolContext, ToolError
 from ...tools.files.confinement import within
-from ..arguments import counted
+from ..arguments import counted, first_few
 from ..changes.draft import Draft
 from ..search.globs import is_literal
 from ..search.list_tools import glob
@@ -54,7 +54,7 @@ class WorkspaceView:
     """The implementation of `script.view.ScriptView`, where each method is described."""
 
     def __init__(self, request: ViewRequest) -> None:
-        self._request, self._draft = request, Draft(request.scope.policy.files)
+        self._request, self._draft = request, Draft(request.scope.policy.files, request.source)
         policy, parent = request.scope.policy, request.origin.parent_id
         self.scope = evolve(request.scope, policy=evolve(policy, files=evolve(policy.files, overlay=self._draft)))
         self._ctx: ToolContext[Any] = ToolContext(self.scope, tool="run_code", call_id=parent, parent_id=parent)
@@ -84,7 +84,9 @@ class WorkspaceView:
             else:
                 await self._guard.admit_listing("")
                 matches = await in_thread(partial(glob, self._ctx, pattern, respect_gitignore=False))
-                found = matches.data["paths"]
+                secret = {one for one in matches.data["paths"] if files.is_credential(files.real(files.absolute(one)))}
+                self._draft.withheld.update(map(files.absolute, secret))
+                found = [one for one in matches.data["paths"] if one not in secret]
             if not found:
                 raise ToolError("not_found", f"No file matches {pattern!r} in `files`. Patterns start at the root.")
             names = (files.display(files.absolute(path)).removeprefix("./") for path in found)
@@ -162,6 +164,9 @@ class WorkspaceView:
 
     def notes(self) -> list[str]:
         remarks = self._remarks + self._settlement.remarks
+        if withheld := sorted(map(self._ctx.files.display, self._draft.withheld.copy())):
+            advice = "A script that names such a file is put to the user."
+            remarks.append(f"Left out of its listings, as they may hold credentials: {first_few(withheld)}. {advice}")
         if not self._failures:
             return remarks
         name, message = next(iter(self._failures.items()))

@@ -9,6 +9,7 @@ from msgspec import Meta
 
 from ethos_runtime import ConfigError, Job, Runtime, Tool, ToolContext, ToolError, hookimpl, tool
 from ethos_runtime.store import StoreError
+from ethos_runtime.tools import effect_of
 
 _SHOWN_CHARS = 300
 # Enough of a new job's times for the model to see that `*/45` does not mean every 45 minutes.
@@ -47,7 +48,7 @@ class Plugin:
         return f"The cron tool's default time zone is {zone}, where it is {datetime.now(zone):%A %Y-%m-%d}."
 
     # It hands work to later turns, so like the rest of this set it is closed to scripts.
-    @tool(toolset="delegation")
+    @tool(toolset="delegation", effect=effect_of("delegation", harmless=lambda args: args["action"] == "list"))
     async def cron(
         self,
         ctx: ToolContext[Any],

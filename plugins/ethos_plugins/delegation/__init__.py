@@ -9,6 +9,7 @@ from attrs.validators import ge, gt
 from msgspec import Meta
 
 from ethos_runtime import EthosError, Runtime, Tool, ToolContext, ToolError, ToolResult, hookimpl, tool
+from ethos_runtime.tools import effect_of
 
 from .model import ask_model
 
@@ -17,6 +18,9 @@ Name = Annotated[str, Meta(min_length=1, max_length=200)]
 _PAUSED = "The agent has stopped there. A later message will give the outcomes; then see to the rest of its task."
 _MAX_TEAM = 8
 _NAMES_SHOWN = 50
+
+# The delegated turn has this session's labels, so its own calls are asked about.
+_HANDS_OVER = effect_of("delegation", harmless=True)
 
 
 @frozen(kw_only=True)
@@ -73,7 +77,7 @@ class Plugin:
             for one in (self.delegate_task, self.dispatch_team)
         ]
 
-    @tool(toolset="delegation", data=Report)
+    @tool(toolset="delegation", effect=_HANDS_OVER, data=Report)
     async def delegate_task(self, ctx: ToolContext[Any], task: Brief, personality: Name | None = None) -> ToolResult:
         """Hand a task to another agent, on your budget, and get its answer.
 
@@ -89,7 +93,7 @@ class Plugin:
             raise ToolError("delegation_failed", message, session=report.session, partial_text=report.text[:4000])
         return ToolResult(text=report.text or "(no answer)", data=report)
 
-    @tool(toolset="delegation", data=list[Report])
+    @tool(toolset="delegation", effect=_HANDS_OVER, data=list[Report])
     async def dispatch_team(
         self, ctx: ToolContext[Any], tasks: Annotated[list[Assignment], Meta(min_length=1, max_length=_MAX_TEAM)]
     ) -> ToolResult:

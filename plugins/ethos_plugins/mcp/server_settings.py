@@ -62,8 +62,8 @@ class OAuthSettings:
 class ServerSettings:
     """One server. With neither `command` nor `url`, it holds settings for the imported server of its name.
 
-    `transport`, `disabled_tools` and `timeout_s` have defaults that nobody can write, so that whatever is written
-    overrides what was imported.
+    `transport`, `auto_approve`, `disabled_tools` and `timeout_s` have defaults that nobody can write, so that whatever
+    is written overrides what was imported.
     """
 
     command: str | None = None
@@ -82,7 +82,11 @@ class ServerSettings:
     script_safe: Any = field(default=False, converter=_tool_choice)
     advertised: Any = field(default=True, converter=_tool_choice)
     needs_approval: Any = field(default=False, converter=_tool_choice)
+    auto_approve: Any = field(default=_NOT_GIVEN, converter=_tool_choice)
     disabled_tools: Any = field(default=_NOT_GIVEN, converter=_tool_choice)
+
+    # True if its results hold nobody else's text.
+    trusted: bool = False
 
     timeout_s: float | None = field(default=None, validator=optional(gt(0)))
     connect_timeout_s: float = field(default=30, validator=gt(0))

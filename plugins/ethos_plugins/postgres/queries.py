@@ -14,7 +14,9 @@ from .database import Fetch
 EVENT_TIME = """substring(body FROM '"time":"([^"]+)"')::timestamptz"""
 _OF_SESSION = "session = (SELECT number FROM ethos.sessions WHERE id = {})"
 _SPAN_OF_TURN = """
-    SELECT id, seq AS first, (
+    SELECT id, (
+        SELECT seq FROM ethos.events WHERE session = number AND seq < start.seq AND turn <> $1 ORDER BY seq DESC LIMIT 1
+    ) AS previous, (
         SELECT seq FROM ethos.events WHERE session = number AND seq > start.seq AND turn <> $1 ORDER BY seq LIMIT 1
     ) AS next FROM ethos.events AS start JOIN ethos.sessions ON number = session
     WHERE turn = $1 AND type = 'turn_start' AND id = coalesce($2, id) LIMIT 1
@@ -44,7 +46,7 @@ async def events(
         return await _read(fetch, await _conditions(fetch, after, since, tenant), "position", **filters)
     where = _of_time_and_tenant(since, tenant)
     for span in spans:
-        session, after_seq = span["id"], max(after_seq, span["first"] - 1)
+        session, after_seq = span["id"], max(after_seq, span["previous"] or 0)
         where.add("seq < {}", span["next"])
     where.add(_OF_SESSION, session)
     where.add("seq > {}", after_seq)

@@ -29,7 +29,7 @@ class ProjectContext:
         from .rules import ProjectRules
 
         opening = f"# Project\nYour working folder is {ctx.workspace}. Relative paths start there."
-        return "\n\n".join([opening, *ProjectRules(ctx, self._limit).sections()])
+        return "\n\n".join([opening, *await ProjectRules(ctx, self._limit).sections()])
 
 
 class Date:

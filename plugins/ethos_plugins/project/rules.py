@@ -39,11 +39,11 @@ class ProjectRules:
         self._imports = 0
         self._outer_policy = ctx.policy
 
-    def sections(self) -> list[str]:
+    async def sections(self) -> list[str]:
         """What the model is told, from the repository's root down to the working folder."""
-        sections = self._of_folder(self._workspace)
+        sections = await self._of_folder(self._workspace)
         for folder in self._folders_above():
-            sections = self._of_folder(folder) + sections
+            sections = await self._of_folder(folder) + sections
         return sections
 
     def _folders_above(self) -> list[Path]:
@@ -62,9 +62,11 @@ class ProjectRules:
             self._ctx.warn(message, audience="dashboard")
         return []
 
-    def _of_folder(self, folder: Path) -> list[str]:
+    async def _of_folder(self, folder: Path) -> list[str]:
         for name in _FILES:
-            if os.path.lexists(path := f"{folder}/{name}") and (sections := self._of_file(path, self._policy_in(path))):
+            if os.path.lexists(path := f"{folder}/{name}") and (
+                sections := await self._of_file(path, self._policy_in(path))
+            ):
                 return sections
         return []
 
@@ -73,14 +75,15 @@ class ProjectRules:
         inside = any(Path(one).is_relative_to(self._workspace) for one in (path, os.path.realpath(path)))
         return self._ctx.policy if inside else self._outer_policy
 
-    def _of_file(self, path: str, policy: Policy) -> list[str]:
+    async def _of_file(self, path: str, policy: Policy) -> list[str]:
         """The file and then those that it imports. Nothing if it is empty, forbidden or given already."""
         ctx, name, real = self._ctx, os.path.relpath(path, self._workspace), os.path.realpath(path)
         if real in self._seen:
             return []
         try:
-            policy.readable(path)
-            if policy is not ctx.policy and not _is_document(path):
+            for why in (await ctx.refused_reads([policy.readable(path)])).values():
+                raise ToolError("tool_blocked", why)
+            if not _is_document(path):  # it may be a link to anything
                 raise ToolError("not_available", _ONLY_DOCUMENTS)
         except ToolError as error:
             ctx.warn(f"{name} was not given to the model: {error.message}", audience="dashboard")
@@ -97,7 +100,7 @@ class ProjectRules:
             ctx.warn(f"{name} is not UTF-8, so the model got some characters as U+FFFD. Save it as UTF-8.")
         sections = [f"## {name}\n{_INTRODUCTION}\n\n{self._fitted(text, name, file.cut)}"]
         for target in self._imported_by(path, name, text):
-            sections += self._of_file(target, policy if policy is ctx.policy else self._policy_in(target))
+            sections += await self._of_file(target, policy if policy is ctx.policy else self._policy_in(target))
         return sections
 
     def _fitted(self, text: str, name: str, is_cut: bool) -> str:

@@ -21,8 +21,8 @@ _LAST_LINE_BYTES = 100
 
 
 async def list_for_prompt(ctx: ToolContext[Any], library: Library, budget: int) -> str | None:
-    found = await library.find(ctx.policy, ctx.tenant)
-    if skipped := [problem for problem in found.problems if problem.startswith("Skipped")]:
+    found = await library.find_for(ctx)
+    if skipped := [str(problem) for problem in found.problems if problem.skipped]:
         # The causes name folders of the host, which are not for every user of a bot to see.
         ctx.warn(" ".join(skipped), audience="dashboard")
         ctx.warn(f"Skills that were skipped or are hidden by another: {len(skipped)}. `ethos skills list` says why.")

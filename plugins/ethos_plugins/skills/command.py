@@ -44,6 +44,6 @@ async def list_skills(runtime: Runtime, tenant: str | None, as_json: bool) -> No
     if tenant is None and any(folder != own for folder in own.parent.parent.glob(f"*/{own.name}")):
         note("Tenants have saved skills of their own. To see one's, pass --tenant.")
     for problem in found.problems:
-        note(problem)
+        note(str(problem))
     if skills and "skill_view" not in personality.toolset and "skills" not in personality.plugins:
         note(f"{personality.id} is not shown these skills. Add skill_view to its toolset.")

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from attrs import evolve, field, frozen
 
@@ -28,12 +28,23 @@ _MAX_NAME_CHARS = 64
 _MAX_DESCRIPTION_CHARS = 4_000
 
 
+class Problem(NamedTuple):
+    """Why something at a path was `skipped`, or else a remark on a skill that is used."""
+
+    path: Path
+    text: str
+    skipped: bool = True
+
+    def __str__(self) -> str:
+        return f"{'Skipped' if self.skipped else 'In'} {self.path}: {self.text}"
+
+
 @frozen
 class FoundSkills:
     """The usable skills by name, and a sentence for each thing that was skipped, hidden or ignored."""
 
     skills: dict[str, Skill] = field(factory=dict)
-    problems: list[str] = field(factory=list)
+    problems: list[Problem] = field(factory=list)
 
     @property
     def offered(self) -> list[Skill]:
@@ -45,7 +56,7 @@ class FoundSkills:
             return self.skills[name]
         near = get_close_matches(name[:_MAX_NAME_CHARS], [skill.name for skill in self.offered])
         hint = f" Did you mean {' or '.join(near)}?" if near else " skill_view with no name lists the skills."
-        causes = "".join(f" {problem}" for problem in self.problems if f"/{name}: " in problem)
+        causes = "".join(f" {problem}" for problem in self.problems if problem.skipped and problem.path.name == name)
         raise ToolError("not_found", f"There is no skill {name[:100]!r}.{causes or hint}")
 
 
@@ -64,13 +75,31 @@ class Library:
         name, _, inner = path.partition("/")
         if not (name and inner):
             raise ToolError("invalid_input", f'`script` has the form "<skill>/scripts/x.py", not {path[:100]!r}.')
-        skill = (await self.find(ctx.policy, ctx.tenant)).get(name)
+        skill = (await self.find_for(ctx)).get(name)
         await check_invited(ctx, skill)
-        return await asyncio.to_thread(files.load_script, skill, inner, ctx.policy)
+        await check_readable(ctx, skill, inner)
+        script = await asyncio.to_thread(files.load_script, skill, inner, ctx.policy)
+        if skill.source != "workspace":
+            return script
+        paths = {str(skill.folder / name.partition("/")[2]): name for name in script.beside}
+        refused = [paths[path] for path in await ctx.refused_reads(list(paths))]
+        beside = {name: content for name, content in script.beside.items() if name not in refused}
+        return evolve(script, beside=beside, left_out=[*script.left_out, *refused])
 
     def script_ended(self, ctx: ToolContext[Any], args: Mapping[str, Any], *, succeeded: bool) -> None:
         if "skill_save" in ctx.policy.builtin_tools:
             last_script.record(ctx, args, succeeded=succeeded)
+
+    async def find_for(self, ctx: ToolContext[Any]) -> FoundSkills:
+        """As `find`, without the workspace's skills that the turn's guards would not let it read."""
+        found = await self.find(ctx.policy, ctx.tenant)
+        paths = {main_file(skill.folder): name for name, skill in found.skills.items() if skill.source == "workspace"}
+        if not (refused := await ctx.refused_reads(list(paths))):
+            return found
+        skills = {name: skill for name, skill in found.skills.items() if main_file(skill.folder) not in refused}
+        return FoundSkills(
+            skills, [*found.problems, *(Problem(Path(path).parent, why) for path, why in refused.items())]
+        )
 
     async def find(self, policy: Policy, tenant: str | None) -> FoundSkills:
         folders = [
@@ -98,6 +127,13 @@ class Library:
         ]
 
 
+async def check_readable(ctx: ToolContext[Any], skill: Skill, name: str) -> None:
+    """Raises ToolError if a guard would not let `read_file` read this file of a skill in the workspace."""
+    if skill.source == "workspace" and "\0" not in name:
+        for why in (await ctx.refused_reads([os.path.normpath(skill.folder / name)])).values():
+            raise ToolError("tool_blocked", why)
+
+
 def _user_folders(policy: Policy) -> list[tuple[str, Path]]:
     """The skills that the user keeps for every agent. Where a model can write them, they are the workspace's."""
     if not (written := os.environ.get("ETHOS_USER_SKILLS", _USER_FOLDER)):
@@ -117,18 +153,18 @@ def _folder_name(owner: str) -> str:
 
 def _search(folders: Sequence[tuple[str, Path]], policy: Policy) -> FoundSkills:
     skills: dict[str, Skill] = {}
-    problems: list[str] = []
+    problems: list[Problem] = []
     for source, parent in folders:
         for folder in _candidates(source, parent, policy, problems):
             try:
                 skill, remarks = _load(Skill(name=folder.name, description="", source=source, folder=folder), policy)
             except ToolError as error:
-                problems.append(f"Skipped {folder}: {error.message}")
+                problems.append(Problem(folder, f"{error.message}"))
                 continue
             if (first := skills.setdefault(skill.name, skill)) is skill:
-                problems += [f"In {folder}: {remark}." for remark in remarks]
+                problems += [Problem(folder, f"{remark}.", skipped=False) for remark in remarks]
             elif not _are_copies(first, skill):
-                problems.append(f"Skipped {folder}: {first.folder} has the same name, and hides it. Rename one.")
+                problems.append(Problem(folder, f"{first.folder} has the same name, and hides it. Rename one."))
     return FoundSkills(dict(sorted(skills.items())), problems)
 
 
@@ -140,24 +176,24 @@ def _are_copies(one: Skill, other: Skill) -> bool:
         return False
 
 
-def _candidates(source: str, parent: Path, policy: Policy, problems: list[str]) -> list[Path]:
+def _candidates(source: str, parent: Path, policy: Policy, problems: list[Problem]) -> list[Path]:
     """The folders that should each hold a skill. A plugin may give one skill's own folder."""
     if source == "plugin" and os.path.lexists(main_file(parent)):
         return [parent]
     try:
         if source == "workspace" and not _leads_within_reach(parent, policy):
-            problems.append(f"Skipped {parent}: it is outside what this personality may read.")
+            problems.append(Problem(parent, "it is outside what this personality may read."))
             return []
         with os.scandir(parent) as entries:
             visible = [entry for entry in entries if not entry.name.startswith(".")]
             names = sorted(entry.name for entry in visible if entry.is_dir() or entry.is_symlink())
     except OSError as error:
-        problems.append(f"Skipped {parent}: {error.strerror}.")
+        problems.append(Problem(parent, f"{error.strerror}."))
         return []
     if any(entry.name.lower() == "skill.md" for entry in visible):
-        problems.append(f"Skipped {parent / 'SKILL.md'}: a skill needs a folder of its own. Move it into one.")
+        problems.append(Problem(parent / "SKILL.md", "a skill needs a folder of its own. Move it into one."))
     if len(names) > _MAX_PER_FOLDER:
-        problems.append(f"Skipped all but the first {_MAX_PER_FOLDER:,} of the {len(names):,} skills in {parent}.")
+        problems.append(Problem(parent, f"all but the first {_MAX_PER_FOLDER:,} of its {len(names):,} skills."))
     return [parent / name for name in names[:_MAX_PER_FOLDER]]
 
 

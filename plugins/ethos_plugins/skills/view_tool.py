@@ -11,7 +11,7 @@ from ethos_runtime.tools import Skill
 from . import document, files
 from .catalog import fit
 from .invitation import check_invited
-from .library import FoundSkills, Library, main_file
+from .library import FoundSkills, Library, check_readable, main_file
 
 _LISTED_FILES = 100
 _MAX_PAGE_BYTES = 60_000
@@ -33,13 +33,14 @@ class Viewer:
             query: Words to filter the list by.
             offset: In characters, after a cut result.
         """
-        found = await self._library.find(ctx.policy, ctx.tenant)
+        found = await self._library.find_for(ctx)
         if not name:
             return ToolResult(text=_list(ctx, found, query))
         name, _, inner = name.partition("/")  # the form that run_code takes
         skill, file = found.get(name), file or inner
         await check_invited(ctx, skill)
         if file:
+            await check_readable(ctx, skill, file)
             text = await asyncio.to_thread(files.read, skill, file, ctx.policy)
         else:
             text = await asyncio.to_thread(_instructions, ctx, skill)

@@ -3,6 +3,7 @@
 from typing import Any, Literal, NotRequired, TypedDict
 
 from ethos_runtime import ToolContext, ToolError, ToolResult, tool
+from ethos_runtime.tools import effect_of
 
 Status = Literal["pending", "in_progress", "completed"]
 
@@ -10,6 +11,8 @@ _KEY = "todo"
 _MAX_ITEMS = 100
 _MAX_CHARS = 500
 _BOXES = {"pending": "[ ]", "in_progress": "[>]", "completed": "[x]"}
+
+_ONLY_THE_LIST = effect_of("todo", harmless=True)
 
 
 class NewTodo(TypedDict):
@@ -29,7 +32,7 @@ class Todo(TypedDict):
 # The tools that change the list never await, so calls made side by side cannot lose each other's changes.
 
 
-@tool(toolset="todo", sequential=True)
+@tool(toolset="todo", effect=_ONLY_THE_LIST, sequential=True)
 async def todo_set(ctx: ToolContext[Any], todos: list[NewTodo]) -> ToolResult:
     """Replace your todo list. Use it to plan work of three or more steps.
 
@@ -39,7 +42,7 @@ async def todo_set(ctx: ToolContext[Any], todos: list[NewTodo]) -> ToolResult:
     return _store(ctx, [_make(number, todo) for number, todo in enumerate(todos, 1)])
 
 
-@tool(toolset="todo", sequential=True)
+@tool(toolset="todo", effect=_ONLY_THE_LIST, sequential=True)
 async def todo_add(
     ctx: ToolContext[Any],
     content: str,
@@ -60,7 +63,7 @@ async def todo_add(
     return _store(ctx, todos)
 
 
-@tool(toolset="todo", sequential=True)
+@tool(toolset="todo", effect=_ONLY_THE_LIST, sequential=True)
 async def todo_update(
     ctx: ToolContext[Any],
     id: str,
@@ -85,7 +88,7 @@ async def todo_update(
     return _store(ctx, todos)
 
 
-@tool(toolset="todo", read_only=True, sequential=True, data=list[Todo])
+@tool(toolset="todo", effect=_ONLY_THE_LIST, read_only=True, sequential=True, data=list[Todo])
 async def todo_list(
     ctx: ToolContext[Any], filter: Literal["open", "all", "pending", "in_progress", "completed"] = "open"
 ) -> ToolResult:
@@ -100,7 +103,7 @@ async def todo_list(
     return ToolResult(text=_checklist(shown, todos), data=shown)
 
 
-@tool(toolset="todo", sequential=True)
+@tool(toolset="todo", effect=_ONLY_THE_LIST, sequential=True)
 async def todo_clear(ctx: ToolContext[Any]) -> ToolResult:
     """Empty your todo list."""
     return _store(ctx, [])

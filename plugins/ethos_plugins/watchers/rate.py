@@ -9,6 +9,7 @@ from ethos_runtime import ToolCall, Verdict
 
 class RateRule:
     name = "rate"
+    only_calls = True
 
     def __init__(self, limit: int, window_s: float) -> None:
         self._limit, self._window_s = limit, window_s

@@ -32,6 +32,7 @@ class _Streak:
 
 class StreakRule:
     name = "streaks"
+    only_calls = True
 
     def __init__(self, settings: Settings) -> None:
         limits = settings.max_identical_calls, settings.max_failures_in_a_row

@@ -29,7 +29,7 @@ class WebExtract:
     def __init__(self, settings: Settings, reader: PageReader) -> None:
         self._settings, self._reader = settings, reader
 
-    @tool(toolset="web", read_only=True, data=Page, value_key="content")
+    @tool(toolset="web", read_only=True, untrusted=True, outward=True, data=Page, value_key="content")
     async def web_extract(
         self,
         ctx: ToolContext[Any],

@@ -32,7 +32,7 @@ class WebSearch:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
 
-    @tool(toolset="web", read_only=True, data=list[Hit])
+    @tool(toolset="web", read_only=True, untrusted=True, data=list[Hit])
     async def web_search(
         self,
         ctx: ToolContext[Any],

@@ -16,7 +16,6 @@ from ...arguments import Context
 from ..launch import SHELL, UNATTENDED, Launch
 from . import toolchains
 from .layout import Layout
-from .scan import GIT
 
 _ISOLATION = "--unshare-all --unshare-user --disable-userns --cap-drop ALL --die-with-parent --proc /proc --dev /dev"
 _SCRATCH_BYTES = 2 * 1024**3
@@ -44,7 +43,7 @@ class Confinement:
         self._files, self._stack = ctx.files, stack
         self._descriptors: list[int] = []
         self._layout = layout = Layout(ctx)
-        self._repositories = {path: _identity(path) for path in layout.repositories}
+        self._found = {path: _identity(path) for path in layout.found}
         if layout.access(folder := os.path.realpath(folder)) not in ("read", "write"):
             raise _failure(f"it may not see {ctx.files.display(folder)}. Give another cwd")
 
@@ -82,8 +81,8 @@ class Confinement:
     def set_aside(self) -> str:
         """No mount can guard a name that is not there yet. Rename what has taken one, and give a note on each."""
         layout = self._layout
-        found = [path for path in layout.scan("write") if os.path.basename(path).casefold() == GIT]
-        made = [path for path in found if _identity(path) != self._repositories.get(path)]
+        found = filter(layout.is_protected, layout.scan("write"))
+        made = [path for path in found if _identity(path) != self._found.get(path)]
         return "".join(map(self._renamed, sorted({*made, *filter(os.path.lexists, layout.missing)})))
 
     def _renamed(self, path: str) -> str:

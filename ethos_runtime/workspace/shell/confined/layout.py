@@ -13,6 +13,7 @@ from typing import Literal
 
 from ....tools import ToolError
 from ....tools.files.confinement import STATE_DIRECTORY, within
+from ....tools.files.sensitive import importable_in, is_named_to_run_later
 from ...arguments import Context
 from ...content import read_bytes
 from ..state import state_folder
@@ -38,8 +39,8 @@ class Layout:
         self.rules: dict[str, Access] = dict.fromkeys(_SCRATCH, "scratch")
         # Links to make, since a path may be known by a name that leads to it through one.
         self.links: dict[str, str] = {}
-        # Each `.git` in a write root.
-        self.repositories: list[str] = []
+        # The guarded paths that were there before the command.
+        self.found: list[str] = []
         # Guarded paths that are missing from a write root. A mount there would leave an empty file on the host.
         self.missing: list[str] = []
         self._homes = _homes()
@@ -81,7 +82,17 @@ class Layout:
         roots = {*self._read_roots, *self._write_roots}
         # The scan passes through the folders that were only pinned.
         leave_out = roots | {path for path, access in self.rules.items() if access != "write"}
-        return [path for root in roots if self.rules.get(root) in accesses for path in guarded_paths(root, leave_out)]
+        chosen = [root for root in roots if self.rules.get(root) in accesses]
+        credentials = self._files.credentials
+        found = [path for root in chosen for path in guarded_paths(root, leave_out, credentials) if path not in roots]
+        return found if credentials is None else [*found, *importable_in(chosen)]
+
+    def is_protected(self, path: str) -> bool:
+        """Whether a command may not make this guarded path. It may make credentials, such as a test's key."""
+        if is_named_to_run_later(path):
+            return True
+        is_closed = os.path.basename(path).casefold() == STATE_DIRECTORY or not os.access(path, os.R_OK)
+        return not (is_closed or self._files.is_credential(path))
 
     def _roots(self) -> tuple[list[str], list[str]]:
         files = self._files
@@ -154,16 +165,19 @@ class Layout:
 
     def _guard_found_paths(self) -> None:
         for path in self.scan("read", "write"):
+            self.found.append(path)
             if os.path.basename(path).casefold() == GIT:
                 self._guard_repository(path)
+            elif self._files.is_credential(path) and os.path.isfile(path):
+                self._guard(os.path.realpath(path), "hidden")
+            elif os.path.basename(path).casefold() != STATE_DIRECTORY and os.access(path, os.R_OK):
+                self._guard(os.path.realpath(path), "read")
             elif not os.path.islink(path):
                 self._guard(path, "hidden")
             elif path == self._files.state_directory:  # a command could put a folder of its own in the link's place
                 raise ToolError("io_error", f"{STATE_DIRECTORY} is a symbolic link. Remove it.", path=STATE_DIRECTORY)
 
     def _guard_repository(self, git: str) -> None:
-        if self.access(os.path.dirname(git)) == "write":
-            self.repositories.append(git)
         folder = _named_in(git, "gitdir:") or os.path.realpath(git)
         common = _named_in(os.path.join(folder, "commondir")) or folder
         for path in (os.path.realpath(git), folder, common):

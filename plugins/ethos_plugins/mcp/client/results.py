@@ -19,7 +19,8 @@ _MAX_ERROR_BYTES = 2_000
 _MARK_BYTES = 256
 
 
-def convert_result(result: types.CallToolResult, ctx: ToolContext[Any], source: str) -> ToolResult:
+def convert_result(result: types.CallToolResult, ctx: ToolContext[Any], source: str | None) -> ToolResult:
+    """A trusted server is no `source` of untrusted text."""
     texts, images = [], list[Image]()
     for block in result.content:
         if isinstance(block, types.ImageContent) and len(images) < _MAX_IMAGES and (image := _image(block)):
@@ -54,8 +55,10 @@ def _parsed(text: str) -> Any:
         return text
 
 
-def _marked(text: str, source: str, room: int) -> str:
+def _marked(text: str, source: str | None, room: int) -> str:
     """Cut here, since a later cut would take the closing tag off."""
+    if source is None:
+        return text
     encoded = text.encode()
     room -= 3 * text[:room].lower().count("untrusted")  # a tag inside grows when it is escaped
     if len(encoded) <= room:

@@ -31,7 +31,7 @@ def wrap_tools(prefix: str, listed: Sequence[types.Tool], link: ServerLink) -> t
             tools[name] = _wrap(name, remote, link)
         except ConfigError as error:  # one broken schema must not cost the server its other tools
             notes.append(f"Left out {remote.name[:100]!r}. {link.settings.mask(str(error))[:500]}")
-    for setting in ("script_safe", "needs_approval", "disabled_tools"):
+    for setting in ("script_safe", "needs_approval", "auto_approve", "disabled_tools"):
         names = [name for remote in listed for name in (remote.name, local_name(prefix, remote.name))]
         for pattern in getattr(link.settings, setting).unmatched(names):
             notes.append(f"The server has no tool {pattern!r}. Correct its `{setting}`.")
@@ -49,9 +49,11 @@ def local_name(prefix: str, remote: str) -> str:
 
 def _wrap(name: str, remote: types.Tool, link: ServerLink) -> Tool:
     async def call(ctx: ToolContext[Any], args: dict[str, Any]) -> ToolResult:
-        return convert_result(await link.call(remote.name, args, _reporter(ctx)), ctx, f"MCP server {link.name}")
+        result = await link.call(remote.name, args, _reporter(ctx))
+        return convert_result(result, ctx, None if settings.trusted else f"MCP server {link.name}")
 
-    settings = link.settings
+    settings, hints = link.settings, remote.annotations or types.ToolAnnotations()
+    may_run_unasked = hints.read_only_hint or settings.auto_approve.includes(remote.name, name)
     return Tool.from_schema(
         name,
         settings.mask(remote.description or remote.title or remote.name)[:_MAX_DESCRIPTION_CHARS],
@@ -59,10 +61,12 @@ def _wrap(name: str, remote: types.Tool, link: ServerLink) -> Tool:
         call,
         data_schema=remote.output_schema if _is_schema(remote.output_schema) else None,
         toolset="mcp",
-        read_only=bool(remote.annotations and remote.annotations.read_only_hint),
+        read_only=bool(hints.read_only_hint),
+        untrusted=not settings.trusted,
+        outward=bool(hints.open_world_hint),
         script_safe=settings.script_safe.includes(remote.name, name),
         advertised=settings.advertised.includes(remote.name, name),
-        needs_approval=settings.needs_approval.includes(remote.name, name),
+        needs_approval=settings.needs_approval.includes(remote.name, name) or not may_run_unasked,
         timeout=math.inf,  # the link keeps the deadlines, since only it knows whether the call was sent
     )
 

@@ -17,11 +17,7 @@ _EDITOR_VARIABLE = re.compile(
     r"(?<!\$)\$\{(?:input:(?P<input>[^}]+)|(?P<name>userHome|pathSeparator|/|workspace(?:Root|Folder(?:Basename)?)))\}"
 )
 _UNKNOWN_VARIABLE = re.compile(r"(?<!\$)\$\{(config|command|file|workspaceFolder):(?!-)")
-_APPROVALS = "grants nothing here. Choose tools with `script_safe` and `needs_approval`"
 _WITHOUT_EFFECT = {
-    "autoApprove": _APPROVALS,
-    "alwaysAllow": _APPROVALS,
-    "trust": _APPROVALS,
     "envFile": "is not read. Give its variables in `env`",
     "oauth": "is not read. Give a client's id in the server's `oauth` table",
     "auth": "is not read. Give a client's id in the server's `oauth` table",
@@ -61,6 +57,8 @@ class Translator:
         else:
             raise ConfigError("it has neither a `command` nor a `url`")
         table["disabled_tools"] = self._list(rest, "disabledTools") + self._list(rest, "excludeTools")
+        approved = self._list(rest, "autoApprove") + self._list(rest, "alwaysAllow")
+        table["auto_approve"] = ["*"] if _flag(rest, "trust", False) else approved
         table["timeout_s"] = self._seconds(rest.pop("timeout", None))
         self.notes += [f"{key!r} {_WITHOUT_EFFECT.get(key, 'has no effect here')}" for key in rest]
         return {key: value for key, value in table.items() if value}

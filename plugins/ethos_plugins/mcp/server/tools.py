@@ -12,6 +12,7 @@ from mcp import MCPError, types
 from mcp.server import Server, ServerRequestContext
 
 from ethos_runtime import Approval, Attachment, EthosError, Runtime, Tool, ToolError, ToolResult, Turn
+from ethos_runtime.tools import mark_untrusted
 
 from .clients import KEEP_ID_SCHEMA, Sessions, client_of
 from .questions import Ask, Person, Rounds
@@ -112,7 +113,8 @@ def _describe(tool: Tool, client: str | None) -> types.Tool:
 def _answer(result: ToolResult, files: Sequence[Attachment] = ()) -> types.CallToolResult:
     """The face that a model reads. `data` stays here, since it is neither masked nor bounded."""
     images = [types.ImageContent(data=image.base64, mime_type=image.media_type) for image in result.images]
-    text = types.TextContent(text=result.text)
+    source = None if result.is_error else result.meta.get("untrusted")  # a script has printed such text
+    text = types.TextContent(text=mark_untrusted(result.text, source) if source else result.text)
     return types.CallToolResult(content=[text, *images, *map(_for_the_user, files)], is_error=result.is_error)
 
 
