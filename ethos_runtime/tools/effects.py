@@ -40,6 +40,8 @@ class Effect:
     file_text: Literal["gives", "gives_several", "takes"] | None = None
     # It gives a file to the user, so it must see every change that came before it.
     sends_file: bool = False
+    # A model can make its results say anything, so a fetch of an address in them is still asked about.
+    repeats_model: bool = False
     # It is not read-only, and yet untrusted text can do no harm through it. A function decides by the arguments.
     harmless: bool | Callable[[Mapping[str, Any]], bool] = False
 

@@ -11,6 +11,7 @@ from ethos_plugins.web import reader
 from ethos_plugins.web.addresses import may_connect
 
 from ethos_runtime import ConfigError, Personality
+from ethos_runtime.testing import ScriptedModel, call
 from tests.support.machine import eventually
 
 KEY = "key-for-the-search-service"
@@ -257,6 +258,22 @@ async def test_a_search_that_fails_says_what_to_do(open_web, serve, provider, an
     runtime = await open_web(provider=provider, base_url=url, brave_api_key=KEY, tavily_api_key=KEY)
     assert advice in (await runtime.call_tool("web_search", {"query": "x"})).error
     assert len(seen) == 1
+
+
+async def test_research_asks_nothing_until_an_address_is_made_up(open_web, serve):
+    site, fetched = await serve(page(ARTICLE, content_type="text/html"))
+    found = [f"{site}/page/{number}?lang=en" for number in range(4)]
+    search, _ = await serve(lambda _: web.json_response({"results": [{"title": "A", "url": url} for url in found]}))
+    runtime = await open_web(provider="searxng", base_url=search, allow_private=["127.0.0.1"])
+    searches = [call("web_search", query=query) for query in ("custard", "crème brûlée")]
+    fetches = [call("web_extract", url=url) for url in (*found, f"{site}/more", f"{site}/more?secret=1")]
+    asked = []
+    model = ScriptedModel(*searches, *fetches, "Done.")
+    await runtime.session().ask(
+        "Look it up.", model=model, approve=lambda call, _: bool(asked.append(call.args["url"]))
+    )
+    assert asked == [f"{site}/more?secret=1"]
+    assert len(fetched) == 5
 
 
 async def test_an_unconfigured_search_says_how_to_set_one_up(open_web, serve):

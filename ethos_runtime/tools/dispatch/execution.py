@@ -164,7 +164,8 @@ def label(result: ToolResult, tool: Tool, args: dict[str, Any], scope: Scope, *,
     labels, effect = scope.labels, tool.effect
     # A model can make a file, a script or a list say anything, so neither an address nor a mark there counts.
     is_outside = effect.on == "nothing_of_ours" and not effect.harmless
-    if scope.policy.has_outward_tools and not result.is_error and (is_outside or not labels.get("untrusted")):
+    is_not_made_up = (is_outside and not effect.repeats_model) or not labels.get("untrusted")
+    if scope.policy.has_outward_tools and not result.is_error and is_not_made_up:
         echoes = to_json(args) if labels.get("untrusted") else ""
         labels.note_addresses(f"{result.text}\n{result.value}", but_for=echoes)
     marked = marked_source(result.text) if is_outside else None

@@ -6,13 +6,14 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from ethos_runtime import ToolContext, ToolError, ToolResult, tool
+from ethos_runtime.tools import effect_of
 
 _NAMED_FAILURES = 10
 # A script is sent no longer `value` whole, and a result that is cut has no `data`.
 _VALUE_CHARS = 250_000
 
 
-@tool(toolset="model", read_only=True, timeout=1800, data=list[Any])
+@tool(toolset="model", effect=effect_of("model", repeats_model=True), read_only=True, timeout=1800, data=list[Any])
 async def ask_model(
     ctx: ToolContext[Any],
     prompts: list[Annotated[str, Meta(min_length=1)]],

@@ -8,6 +8,7 @@ from msgspec import Meta
 
 from ethos_runtime import ToolContext, ToolResult, tool
 from ethos_runtime.store import SearchHit
+from ethos_runtime.tools import effect_of, mark_untrusted
 
 from .settings import Settings
 
@@ -20,7 +21,7 @@ class SessionSearch:
     def __init__(self, settings: Settings) -> None:
         self._whole_tenant = settings.search_scope == "tenant"
 
-    @tool(toolset="memory", read_only=True, data=list[SearchHit])
+    @tool(toolset="memory", effect=effect_of("memory", repeats_model=True), read_only=True, data=list[SearchHit])
     async def session_search(
         self,
         ctx: ToolContext[Any],
@@ -34,8 +35,13 @@ class SessionSearch:
         """
         found = await ctx.search(query, whole_tenant=self._whole_tenant, limit=limit + _SPARE_HITS)
         hits = [evolve(hit, text=_excerpt(hit.text, query)) for hit in found if hit.turn != ctx.turn][:limit]
-        text = "\n\n".join(f"[{hit.role} in {hit.session}]\n{hit.text}" for hit in hits)
+        text = "\n\n".join(f"[{hit.role} in {hit.session}]\n{_shown(hit, ctx.session)}" for hit in hits)
         return ToolResult(text=text or "(no matches)", data=hits)
+
+
+def _shown(hit: SearchHit, session: str) -> str:
+    """Another session holds other people's words, and whatever was planted there."""
+    return hit.text if hit.session == session else mark_untrusted(hit.text, f"session {hit.session}")
 
 
 def _excerpt(text: str, query: str) -> str:
