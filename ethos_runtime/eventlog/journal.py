@@ -17,7 +17,7 @@ from ..providers import Message
 from ..store import Batch, Lease, RecordKind, Store, StoredRecord
 from ..store.kinds import STATE, SessionState
 from .feed import Feed
-from .labels import Labels, marked_source
+from .labels import Labels
 
 Fields = ParamSpec("Fields")
 
@@ -97,9 +97,7 @@ class Journal:
 
     def add(self, message: Message) -> None:
         if message.role == "user" and message.origin == "person":
-            self.labels.note_addresses(message.text, from_person=True)
-            if source := marked_source(message.text):
-                self.labels.add("untrusted", source)
+            self.labels.note_persons_words(message.text)
         self._messages.append(message)
         self._write_soon()
 

@@ -75,6 +75,11 @@ class Labels:
         self.counts_earlier_turns = True
         self.sightings += self.get("untrusted") is not None
 
+    def note_persons_words(self, text: str) -> None:
+        self.note_addresses(text, from_person=True)
+        if source := marked_source(text):
+            self.add("untrusted", source)
+
     def note_addresses(self, text: str, *, from_person: bool = False, but_for: str = "") -> None:
         """Remember those in a text that no model can have made up. Those in `but_for` may be only an echo."""
         text = text[:_SCANNED_CHARS]

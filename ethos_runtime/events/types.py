@@ -191,6 +191,8 @@ class PendingEvent(Event):
     reason: str
     kind: PendingKind
     expires: str
+    # As in an `approval_request`.
+    grounds: list[str] | None = _added_later()
 
 
 @frozen(kw_only=True)

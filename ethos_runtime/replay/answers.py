@@ -12,7 +12,7 @@ from ..masking import Masker
 from ..providers import ToolReply
 from ..text import TRUNCATED, from_json, map_strings, to_json
 from ..tools import Approval, Approver, Tool, ToolCall, ToolResult
-from ..tools.held_calls import defer
+from ..tools.held_calls import Released, defer
 from ..tools.preview import preview_args
 from .calls import call_asked_about, calls_in
 from .case import Call
@@ -36,6 +36,10 @@ class RecordedCall:
     # Why it left the turn paused, if it waits for its own result or for a delegated turn's calls.
     waits_for: str | None = None
 
+    def asked_by_tool(self) -> str | None:
+        """Why its tool wanted an approval, if it did. 0.2 did not log who asked."""
+        return next((one.reason for one in self.questions if one.grounds is None or "tool" in one.grounds), None)
+
 
 class Answers:
     """The calls of a recording. Each answers at most one call of the replay."""
@@ -44,6 +48,7 @@ class Answers:
         """With `rewrites_calls` there is middleware, so calls are known by the arguments that it left them."""
         self._recording, self._masker, self.plays_replies = recording, masker, plays_replies
         self.recorded = _recorded_calls(recording, masker, rewrites_calls)
+        self.workspace: str | None = recording.setting.get("workspace")
         self.tools: Mapping[str, Tool] = {}
         self._unclaimed = dict(self.recorded)
         self._settled: dict[str, dict[str, Any]] = {}
@@ -83,6 +88,13 @@ class Answers:
     def claimed(self, call_id: str) -> RecordedCall | None:
         return self._claimed.get(call_id)
 
+    def released(self, recorded: RecordedCall) -> Released | None:
+        """For a call that no reply asked for: how a resume let it go, if the turn is one."""
+        if not self._recording.start.resumes:
+            return None
+        reason = self._recording.setting.get("held_reasons", {}).get(recorded.call.id)
+        return Released(reason=reason, scope=self._likely_scope(recorded))
+
     def _is_same(self, recorded: RecordedCall, call_id: str, tool: str, args: dict[str, Any]) -> bool:
         call = recorded.call
         if call.tool != tool or (
@@ -102,11 +114,11 @@ class Answers:
             return Approval(True)
         # A script's files that are as it left them are not asked about again, so only its last answer is sure to fit.
         answer = recorded.approvals[-1]
-        scope: Any = answer.scope or self._scope_of_old_answer(recorded)
+        scope: Any = answer.scope or self._likely_scope(recorded)
         return Approval(answer.approved, scope=scope)
 
-    def _scope_of_old_answer(self, recorded: RecordedCall) -> str:
-        """0.2 did not log it, but an answer for the whole turn let the tool's next call run unasked."""
+    def _likely_scope(self, recorded: RecordedCall) -> str:
+        """For an answer whose scope is not logged. One for the whole turn let the tool's next call run unasked."""
         calls = [one for one in self.recorded.values() if one.call.tool == recorded.call.tool]
         following = calls[calls.index(recorded) + 1 :]
         return "turn" if following and not following[0].questions and not following[0].was_stopped else "call"

@@ -10,6 +10,8 @@ from ..text import from_json
 from ..tools.held_calls import PENDING
 from .case import Call, CallOutcome
 
+OUT_OF_REACH = ("path_escape", "network_denied")
+
 
 def calls_in(events: Sequence[Event], asides: Collection[int] = ()) -> list[Call]:
     """In the order in which they began.
@@ -58,7 +60,7 @@ def call_asked_about(event: ApprovalRequest | PendingEvent, calls: dict[str, Cal
 def _outcome(end: ToolEnd) -> CallOutcome:
     if end.code == PENDING:
         return "held"
-    return "refused" if end.blocked_by or end.code == "tool_blocked" else "failed"
+    return "refused" if end.blocked_by or end.code in ("tool_blocked", *OUT_OF_REACH) else "failed"
 
 
 def _message_in(envelope: str) -> str:

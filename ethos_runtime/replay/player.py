@@ -17,7 +17,7 @@ from ..eventlog.reader import paged_events
 from ..events import Event, TurnEnd, TurnStart, UsageEvent
 from ..personality.loader import PersonalityRef
 from ..personality.model import Personality
-from ..providers import Message, Provider, ToolReply, Usage
+from ..providers import Provider, Usage
 from ..session.binding import SessionBinding
 from ..session.jobs.kinds import ScriptFailed
 from ..session.kinds.ask import assemble_loop, run_loop
@@ -32,17 +32,16 @@ from ..session.turn.services import Services
 from ..session.turn.state import RunningTurn
 from ..store import MemoryStore
 from ..tools import ContextContributor, ToolContext
-from ..tools.dispatch.guards import describe_call
 from ..tools.files.attachments import AttachmentCopy, FileSource
-from ..tools.held_calls import Released
 from ..tools.rules import Rules
 from ..tools.scope import Scope
 from .allowance import Allowance
-from .answers import Answers, is_cut, result_of
+from .answers import Answers, is_cut
 from .calls import calls_in
 from .case import Call, CallOutcome, EndOfRecord, NotReplayable, Run
 from .cues import RecordedModel, RecordedSteers
-from .differences import differences, settled_args
+from .differences import differences
+from .history import show_history
 from .recording import Opening, Recording
 from .scripts import RehearsedScripts
 from .stand_ins import AnsweringDispatcher, StandIns
@@ -231,8 +230,7 @@ class _Play:
             await screened(turn, start.text)  # it may halt the turn, but the history has the words as they were
         async with working(turn, asks_model=self._opening is not None) as scope:
             self._answers.tools = scope.policy.tools
-            if self._opening:
-                await _show_history_to_watchers(turn, scope, self._opening.messages)
+            await show_history(scope, self._recording, self._opening.messages if self._opening else ())
             await self._make_first_calls(turn, scope)
             if self._opening:
                 await self._converse(turn, scope, self._opening)
@@ -243,12 +241,12 @@ class _Play:
 
     async def _make_first_calls(self, turn: RunningTurn, scope: Scope) -> None:
         """Those that no reply asked for: the program's own, a job's script, or what a resume released."""
-        released = Released() if self._recording.start.resumes else None
         for recorded in self._answers.recorded.values():
             if (call := recorded.call).step or call.parent_id:
                 continue
             if is_cut(recorded.args):
                 raise NotReplayable("The log has only the start of its call's arguments.")
+            released = self._answers.released(recorded)
             result = await turn.services.dispatcher.dispatch(
                 scope, call.tool, recorded.args, call.id, released=released
             )
@@ -311,21 +309,6 @@ def _with_new(calls: Sequence[Call], new: Collection[str]) -> list[Call]:
     return [
         evolve(one, outcome=outcomes[one.id], code=None, error=None) if one.id in outcomes else one for one in calls
     ]
-
-
-async def _show_history_to_watchers(turn: RunningTurn, scope: Scope, messages: Sequence[Message]) -> None:
-    """What watchers keep of a session is never stored, so they are told again of the calls that have run in it."""
-    made = {call.id: (call, message.turn or "") for message in messages for call in message.calls}
-    for reply in (part for message in messages for part in message.parts if isinstance(part, ToolReply)):
-        use, made_in = made.get(reply.call_id, (None, ""))
-        result = result_of(reply)
-        if use and use.name in scope.policy.tools and result.code not in _NEVER_RAN:
-            args = settled_args(scope.policy.tools[use.name], use.args)
-            call = evolve(describe_call(scope, use.name, args, use.id, None), turn=made_in)
-            await turn.services.dispatcher.watchers.consult(scope, "after_call", call, result)
-
-
-_NEVER_RAN = ("tool_blocked", "not_available", "invalid_input", "pending", "turn_budget", "interrupted")
 
 
 @frozen

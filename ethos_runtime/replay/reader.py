@@ -29,6 +29,7 @@ _TYPES = (
 _INTERRUPTIONS = ("cancelled", "shutdown", "erased", "cut_off", "store")
 _PAGE_BYTES = 2**15
 _REMEMBERED_TOOLSETS = 16
+_MOST_HELD = 100_000
 _NOT_ON_RECORD = (
     "Its requests are not on record. They were erased with someone's words, or it ran while they were not recorded."
 )
@@ -124,6 +125,11 @@ class RecordingReader:
         asides = data["asides"] if "asides" in data else await _old_asides(data, new_reader())
         opening = await _opening_step(data, asides, reader := new_reader())
         setting = await self._setting(data, reader) if "setting" in data else _old_setting(recording, opening)
+        if start.resumes:
+            held = await self._store.events(
+                session=start.session, turn=start.resumes, types=["pending"], limit=_MOST_HELD
+            )
+            setting["held_reasons"] = {one.call_id: one.reason for one in held if isinstance(one, PendingEvent)}
         recording = evolve(recording, asides=asides, setting=setting)
         if opening:
             later = await self._later_messages(start, reader.last_position)

@@ -10,12 +10,14 @@ from ..script.namespaces import Kept
 from ..script.run_code import Scripts
 from ..script.view import ScriptView, ViewRequest
 from ..tools import Policy, Tool, ToolContext, ToolResult
+from ..tools.context import confirm_on_loop
 from ..tools.dispatch.dispatcher import Dispatcher
 from ..tools.scope import Scope
 from .answers import Answers, RecordedCall
 from .calls import calls_in
 from .case import Call, EndOfRecord, NotReplayable
 from .differences import paired
+from .own_checks import asked_while_running
 
 _ACTS_OTHERWISE = "A script acted otherwise, perhaps because of changed files, kept variables, the clock or luck."
 _LACKS_VARIABLES = "A script failed, and may have needed the variables that an earlier turn's script kept."
@@ -46,6 +48,7 @@ class RehearsedScripts(Scripts):
             answers = self._answers[context.turn]
             recorded = answers.claim(context.call_id, context.tool, args)
             result: ToolResult = await real.function(context, args)
+            await _ask_again(context, recorded, result)
             calls = calls_in([event async for event in context.events()])
             own = next(call for call in calls if call.id == context.call_id)
             inner = [
@@ -62,6 +65,12 @@ class RehearsedScripts(Scripts):
             return result
 
         return evolve(real, function=rehearse)
+
+
+async def _ask_again(context: ToolContext[Any], recorded: RecordedCall | None, result: ToolResult) -> None:
+    """A dry run is not asked about risky changes, and packages that were approved then need no approval now."""
+    if recorded and recorded.approvals and not result.is_error and (reason := asked_while_running(recorded)):
+        await confirm_on_loop(context, reason)
 
 
 def _repeated(

@@ -8,6 +8,7 @@ import attrs
 from attrs import evolve
 from cachetools import LRUCache
 
+from ..eventlog.labels import marked_source
 from ..script import run_code
 from ..tools import Tool, ToolCall, ToolContext, ToolError, ToolResult
 from ..tools.catalog import Catalog, Origin, Selection
@@ -20,6 +21,7 @@ from ..tools.order import is_change
 from ..tools.scope import Scope
 from .answers import Answers, RecordedCall
 from .case import EndOfRecord, NotReplayable
+from .own_checks import apply_own_checks
 
 _REMEMBERED = 32
 _TOOL_FIELDS = {one.name for one in attrs.fields(Tool)} - {"effect"}
@@ -65,20 +67,26 @@ class StandIns:
     def _was_asked(self, call: ToolCall) -> str | None:
         """In the place of a tool's own rule, whose code is not here."""
         recorded = self.answers[call.turn].claim(call.id, call.tool, call.args)
-        return recorded.call.asked if recorded else None
+        return recorded.asked_by_tool() if recorded else None
 
     async def _answer(self, context: ToolContext[Any], args: dict[str, Any]) -> ToolResult:
         answers, scope = self.answers[context.turn], scope_of(context)
         recorded = answers.claim(context.call_id, context.tool, args)
-        if recorded is None or recorded.was_stopped:
+        result = None if recorded is None or recorded.was_stopped else recorded.result
+        is_in_place = answers.workspace == str(scope.workspace)
+        is_lifted = await apply_own_checks(context, args, recorded, is_in_place=is_in_place)
+        if recorded is None or recorded.was_stopped or is_lifted:
             answers.new_calls.add(context.call_id)
             answers.stop = answers.stop or EndOfRecord()
-        elif recorded.result is None:
+        elif result is None:
             answers.stop = NotReplayable("A script's results are not on record, since they were too many or too old.")
         else:
             if recorded.waits_for is not None:
                 _keep_waiting(scope, context, recorded)
-            return recorded.result
+            # A delegated turn has its parent's labels, so whatever it read has reached this session too.
+            if scope.policy.tools[context.tool].effect.on == "agents" and (source := marked_source(result.text)):
+                scope.labels.add("untrusted", source)
+            return result
         if context.parent_id:  # the other calls of a reply go on, so that all of them are reported
             scope.halt(NO_RESULT)
         raise ToolError("not_recorded", NO_RESULT)
@@ -130,8 +138,9 @@ class AnsweringDispatcher(Dispatcher):
             recorded = answers.recorded.get(call_id) if answers.plays_replies else answers.claimed(call_id)
             is_same = call_id not in answers.changed_scripts
             if is_same and recorded and recorded.result and recorded.result.code == result.code:
-                # Middleware may have made something of a result that the model should see.
-                result = result if scope.middleware.has("around_call") and not result.is_error else recorded.result
+                is_newly_marked = marked_source(result.text) and not marked_source(recorded.result.text)
+                if result.is_error or not (is_newly_marked or scope.middleware.has("around_call")):
+                    result = recorded.result
             elif answers.plays_replies:  # the next reply was to another result
                 answers.stop = answers.stop or EndOfRecord()
             if on_end:

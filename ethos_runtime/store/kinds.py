@@ -164,5 +164,5 @@ STATE: dict[str, StateLifetime] = {
     "warned": StateLifetime(rewind="stays", erasure="erased"),
     "labels": StateLifetime(rewind="restored", erasure="values_erased"),
     "addresses": StateLifetime(rewind="stays", erasure="erased"),
-    "approved": StateLifetime(rewind="stays", erasure="erased"),
+    "approved": StateLifetime(rewind="stays", erasure="erased", fork="dropped"),
 }

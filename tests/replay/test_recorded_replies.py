@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from attrs import evolve, frozen
 
-from ethos_runtime import Approval, ConfigError, Deferred, Halt, ProviderError, Usage, Verdict, defer, tool
+from ethos_runtime import Approval, ConfigError, Deferred, Halt, Personality, ProviderError, Usage, Verdict, defer, tool
 from ethos_runtime.providers import Finish, ToolCallChunk
 from ethos_runtime.testing import ScriptedModel, call
 from ethos_runtime.testing.store_samples import dumped
@@ -258,3 +258,55 @@ async def test_turns_are_chosen_by_every_filter(open_shop):
         ({"since": (await runtime.session_info("c")).created}, three),
     ]:
         assert [(case.turn, case.changed) for case in await replayed(runtime, **filters)] == [(wanted.turn, False)]
+
+
+async def test_the_rules_on_files_and_hosts_show_though_no_tool_runs(open_runtime, workspace):
+    def under(**rules):
+        return Personality(id="p", toolset=["write_file", "read_files", "web_extract"], **rules)
+
+    (workspace / "docs").mkdir()
+    (workspace / "docs/a.txt").write_text("tea")
+    calls = [
+        call("write_file", path="docs/b.txt", content="x"),
+        call("write_file", path="c.txt", content="x"),
+        call("read_files", paths=["docs/a.txt", "../outside.txt"]),
+        call("web_extract", url="https://shop.invalid/"),
+    ]
+    model = ScriptedModel(*(reply for one in calls for reply in (one, "Done.")))
+    runtime = await open_runtime(model=model, personality=under(write_roots=["docs"], network_deny=["*.invalid"]))
+    for _ in calls:
+        await runtime.session().ask("Go.")
+    assert verdicts(await replayed(runtime)) == [[]] * 4
+    cases = await replayed(runtime, personality=under(write_roots=[], read_roots=[], network_deny=["*"]))
+    assert [(case.changed, case.after.calls[0].outcome) for case in cases] == [
+        (True, "refused"),
+        (False, "refused"),
+    ] * 2
+    cases = await replayed(runtime, personality=under())
+    assert [case.after.calls[0].outcome for case in cases] == ["ran", "new", "ran", "new"]
+
+
+@pytest.mark.parametrize("verdict", [Verdict.deny, Verdict.ask, Verdict.halt])
+@pytest.mark.parametrize("approve", [defer, lambda *_: True, lambda *_: False])
+async def test_a_rule_on_files_sees_what_an_edit_would_write(open_shop, workspace, verdict, approve):
+    edit = call("edit_file", path="a.txt", old_string="tea", new_string="rum")
+    how = {"more_tools": ["edit_file"]}
+    guarded = await open_shop(edit, "Done.", watchers=[Rule("write_file", verdict)], **how)
+    free = await open_shop(edit, "Done.", **how)
+    for runtime, name in ((guarded, "guarded"), (free, "free")):
+        (workspace / "a.txt").write_text("tea")
+        if (await runtime.session(name).ask("Edit.", approve=approve)).status == "paused":
+            await runtime.session(name).resume(True)
+    for runtime, own, other in ((guarded, "guarded", "free"), (free, "free", "guarded")):
+        assert not any(verdicts(await replayed(runtime, session=own)))
+        assert (await replayed(runtime, session=other))[0].differences
+
+
+@pytest.mark.parametrize("approve", [defer, lambda *_: True, lambda *_: False])
+async def test_what_a_file_tool_asked_as_it_ran_is_asked_again(open_shop, workspace, approve):
+    (workspace / "big").write_bytes(bytes(2_000_000))
+    how = {"more_tools": ["remove"], "config": {"workspace": {"max_undo_mb": 1}}}
+    runtime = await open_shop(call("remove", path="big"), "Done.", **how)
+    await runtime.session().ask("Remove it.", approve=approve)
+    (case,) = await replayed(runtime)
+    assert (verdicts([case]), bool(case.after.calls[0].asked)) == ([[]], True)

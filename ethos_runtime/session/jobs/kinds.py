@@ -29,9 +29,10 @@ async def job_message(text: str, notice: str, job: StoredJob, gate: Gate, turn: 
     await take_session(turn)
     await gate()
     turn.open_log()
+    _bring_labels(turn, job)
     received = await receive(turn, text, "job")
     async with working(turn, asks_model=True) as scope:
-        await _announce(turn, notice, job)
+        await _announce(turn, notice)
         await answer(turn, scope, received)
 
 
@@ -41,8 +42,9 @@ async def job_script(script: str, notice: str, job: StoredJob, gate: Gate, turn:
     await gate()
     turn.open_log()
     turn.opens_with(origin="job")
+    _bring_labels(turn, job)
     async with working(turn) as scope:
-        await _announce(turn, notice, job)
+        await _announce(turn, notice)
         result = await make_call(turn, scope, run_code.NAME, {"runtime": "python", "code": script})
         if result.is_error and result.code != PENDING:
             details = result.data or {}
@@ -62,9 +64,12 @@ async def job_refusal(refusal: EthosError, gate: Gate, turn: RunningTurn) -> Non
     raise refusal
 
 
-async def _announce(turn: RunningTurn, notice: str, job: StoredJob) -> None:
+def _bring_labels(turn: RunningTurn, job: StoredJob) -> None:
     for label, source in job.labels.items():
         turn.journal.labels.add(label, source)
+
+
+async def _announce(turn: RunningTurn, notice: str) -> None:
     in_a_firing.set(True)
     turn.journal.emit(Notice, kind="schedule", message=notice)
     # This stores the turn's key, so whatever happens from here on cannot happen again.

@@ -13,6 +13,7 @@ from attrs import asdict, evolve, frozen
 
 from ...agent.model_view import Compacted
 from ...errors import Mistake
+from ...eventlog.labels import marked_source
 from ...events import Notice, PendingEnd, PendingEvent, TurnEnd
 from ...providers import Message
 from ...store import Batch, RecordKind, StoredRecord
@@ -96,7 +97,21 @@ async def _history_before(first: str, turn: RunningTurn) -> _History:
     state = {key: value for key, value in state.items() if key in STATE and STATE[key].fork == "copied"}
     if "compacted" in state:
         state["compacted"] = asdict(Compacted.of(state).rewound(end, later).up_to(end))
+    seen = [message for message in messages if message.turn not in hidden]
+    state["labels"] = _labels_in(seen) | await _labels_on_record(first, turn) | state.get("labels", {})
     return _History(session=session, tenant=turn.binding.tenant, messages=messages, records=records, state=state)
+
+
+def _labels_in(messages: Sequence[Message]) -> dict[str, str]:
+    """A session from 0.2 has the marks on its untrusted texts, but no label."""
+    sources = (marked_source(message.text) for message in messages if message.role != "assistant")
+    return {"untrusted": source} if (source := next(filter(None, sources), None)) else {}
+
+
+async def _labels_on_record(first: str, turn: RunningTurn) -> dict[str, str]:
+    """Those that the turn began with. The session's state has lost them if a rewind went further back."""
+    record = await turn.services.store.record(turn.binding.session, RecordKind.REQUEST, first)
+    return dict(record.data.get("setting", {}).get("state", {}).get("labels", {})) if record else {}
 
 
 async def _take_in(history: _History, first: str, has_begun: asyncio.Event, turn: RunningTurn) -> None:
@@ -118,6 +133,7 @@ async def _take_in(history: _History, first: str, has_begun: asyncio.Event, turn
         journal.put_record(evolve(record, session=session))
     for copied in history.messages:
         journal.add(copied)
+    journal.restore({key: history.state.get(key) for key in ("labels", "addresses")})  # not those of rewound messages
 
 
 def _taken(session: str) -> Mistake:

@@ -83,6 +83,7 @@ def announce(turn: RunningTurn, pause: Pause, entries: Sequence[PauseEntry]) -> 
             args=preview_args(call.args, turn.masker),
             reason=call.reason,
             kind=call.kind,
+            grounds=list(call.grounds),
             expires=pause.expires.isoformat(timespec="seconds").replace("+00:00", "Z"),
         )
 

@@ -47,9 +47,7 @@ def with_setting(turn: RunningTurn, scope: Scope) -> Scope:
     """Note how things stand as the turn begins its work, for a replay. Gives the scope that its calls are to have."""
     if not (turn.services.requests.enabled and scope.personality):
         return scope
-    outermost, shape = turn, turn.options.get("output")
-    while outermost.parent:
-        outermost = outermost.parent.turn
+    shape = turn.options.get("output")
     turn.setting = Setting(
         personality=scope.personality,
         known_as=turn.services.personalities.ref(turn.binding.personality),
@@ -57,7 +55,7 @@ def with_setting(turn: RunningTurn, scope: Scope) -> Scope:
         policy=scope.policy,
         workspace=str(turn.binding.workspace),
         ceiling=turn.binding.ceiling,
-        state=outermost.journal.state,
+        state={**scope.shared.session.state, "labels": scope.labels.all()},
         output_schema=shape and shape.schema,
         script_results=(results := ScriptResults()),
     )
