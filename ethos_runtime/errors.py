@@ -1,5 +1,6 @@
 """Errors meant for people: each message names the cause and the next step."""
 
+import re
 from collections.abc import Iterable
 from typing import Literal
 
@@ -21,23 +22,30 @@ Cause = Literal[
     "provider",
     "output_misfit",
     "invalid",
+    "key_reused",
     "no_pause",
     "rights",
     "script",
     "error",
 ]
 
+# One word after a slash is a command, such as /stop.
+_PATH_OR_ADDRESS = r"(?<![\w.>*-])/[^\s/]+[/.]\.?\w|://|\b\d{1,3}(\.\d{1,3}){3}\b"
+_SEE_THE_LOG = "Something went wrong on this side. The operator's log has the cause."
+
 
 class EthosError(Exception):
     """The base of every error that the runtime raises on purpose. `cause` is that of a turn which it ends."""
 
     cause: Cause = "error"
+    # What a stranger is told, for an error whose message may name an address or a path, or quote another program.
+    public: str | None = None
 
 
 class ConfigError(EthosError):
     """A setting, personality, plugin or sandbox cannot be used as it stands."""
 
-    cause = "invalid"
+    cause: Cause = "invalid"
 
 
 class Mistake(ConfigError):
@@ -62,9 +70,11 @@ class SessionBusy(EthosError):
 class Halt(EthosError):
     """Ends the turn with the status `halted`. Middleware raises it, as the runtime's own limits do."""
 
-    def __init__(self, reason: str, cause: Cause = "guard") -> None:
-        super().__init__(reason)
+    def __init__(self, reason: str, cause: Cause = "guard", *, detail: str | None = None) -> None:
+        """`reason` is meant for the user as it stands, and `detail` is added to it for the operator."""
+        super().__init__(f"{reason}. {detail}" if detail else reason)
         self.reason, self.cause = str(reason), cause
+        self.public = self.reason
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
@@ -86,3 +96,10 @@ def describe(error: BaseException) -> str:
     if isinstance(error, EthosError):
         return message
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
+
+
+def public_reason(error: BaseException) -> str:
+    """As `describe`, but fit for a stranger. Our own message is, unless it names a place on the host or the network."""
+    if not isinstance(error, EthosError):
+        return _SEE_THE_LOG
+    return error.public or (_SEE_THE_LOG if re.search(_PATH_OR_ADDRESS, message := describe(error)) else message)

@@ -7,7 +7,7 @@ from typing import Any
 from attrs import define, field
 
 from ..concurrency import stop
-from ..errors import ConfigError, Halt
+from ..errors import ConfigError, Halt, public_reason
 from ..providers import Message, ProviderError, Text
 from ..providers.models import Model
 from ..text import clip, to_json
@@ -70,7 +70,7 @@ class Batch:
                 self._outages += 1
                 if self._outages >= _MOST_OUTAGES:
                     self._stopped = ToolError(error.kind, "It was not asked, since the model kept failing.")
-            return ToolError(error.kind, clip(self.client.scope.masker.mask(str(error)), _ERROR_CHARS))
+            return ToolError(error.kind, public_reason(error))
         except Halt as halt:
             if halt.cause != "cost_limit":
                 raise

@@ -1,6 +1,7 @@
 """The one path that every model request takes: cost cap, middleware, watchers, retries, usage."""
 
 import asyncio
+import logging
 import random
 from collections.abc import Sequence
 from typing import Any
@@ -27,6 +28,7 @@ from .stream import Timing, stream_into
 # Another model may help with these, even when the service says that trying it again will not.
 _OUTAGES = ("quota", "rate_limit", "server")
 _NO_IMAGES = "[An image was left out: this model takes none.]"
+log = logging.getLogger("ethos_runtime")
 
 
 @define
@@ -89,6 +91,7 @@ class ModelClient:
         built = request
         if self.scope.middleware.has("on_request"):
             model, request = await self._through_middleware(model, request, history)
+        self.spending.check_price(model)
         request = self._fitted(request, model, history)
         for objection in await self.watchers.consult(self.scope, "before_request", request):
             raise Halt(objection.verdict.reason)
@@ -118,7 +121,7 @@ class ModelClient:
         fallbacks.begun = True
         self._down.add(error.model)
         model = self.models.resolve_in_turn(fallbacks.names.pop(0), self.provider)
-        self._announce("fallback", f"{error} Switching from {error.model} to {model.id}.", error, next_model=model.id)
+        self._announce("fallback", f"Switching from {error.model} to {model.id}.", error, next_model=model.id)
         return model
 
     async def _through_middleware(self, model: Model, built: Request, history: History | None) -> tuple[Model, Request]:
@@ -162,7 +165,7 @@ class ModelClient:
                 error.model = model.id
                 if (delay := _delay(error, attempt, self.models.retries)) is None:
                     raise
-                self._announce("retry", f"{error} Trying again in {delay:.1f} s.", error, retry_in_s=round(delay, 3))
+                self._announce("retry", f"Trying again in {delay:.1f} s.", error, retry_in_s=round(delay, 3))
             await asyncio.sleep(delay)
             attempt += 1
 
@@ -190,11 +193,11 @@ class ModelClient:
         """Whoever saw the failed try's text must be told that it is starting over."""
         facts = self._facts(error) | next_try
         if self._shown:
-            self.journal.emit(
-                Notice, kind=kind, message=f"{message} The answer starts again.", audience="user", **facts
-            )
+            log.warning("%s %s", self.scope.masker.mask(str(error)), message)
+            told = f"The model's service failed. {message} The answer starts again."
+            self.journal.emit(Notice, kind=kind, message=told, audience="user", **facts)
         else:
-            self.journal.emit(Notice, kind=kind, message=message, audience="dashboard", **facts)
+            self.journal.emit(Notice, kind=kind, message=f"{error} {message}", audience="dashboard", **facts)
 
     def _facts(self, error: ProviderError) -> dict[str, Any]:
         """The fields of a notice that tell a program which request failed, and how."""
@@ -215,7 +218,7 @@ class ModelClient:
             finish_reason=reply.finish,
             first_token_ms=timing.first_token_ms,
         )
-        self.spending.add(usage, reply.model.id)
+        self.spending.add(usage, reply.model)
 
 
 def _delay(error: ProviderError, attempt: int, settings: RetrySettings) -> float | None:

@@ -201,7 +201,8 @@ class Compactor:
             if error.retryable or error.kind in ("auth", "quota", "rate_limit", "server"):
                 raise  # it can be tried again later, and nothing is lost by waiting
             text = excerpt(self.history.view.compacted.summary, dropped, min(writes, _LARGEST_EXCERPT))
-            did = f"Replaced older messages with an excerpt ({error})"
+            self.journal.emit(Notice, kind="compaction", message=f"No summary: {error}", audience="dashboard")
+            did = "Replaced older messages with an excerpt, since the model gave no summary"
         turn = self.history.turn
         self._asked += [
             presented(message).text for message in dropped if message.role == "user" and message.turn == turn

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 from attrs import define, field
 
 from ..concurrency import stop
-from ..errors import Halt
+from ..errors import Halt, public_reason
 from ..eventlog.journal import Journal
 from ..events import MessageEvent
 from ..providers import Message, ProviderError, ToolUse
@@ -99,7 +99,7 @@ class Loop:
             return await repairs.reply()
         except ProviderError as error:
             if error.kind == "policy":
-                await leave_out_refused(self.history, self.scope, str(error))
+                await leave_out_refused(self.history, self.scope, public_reason(error))
             raise
 
     async def _ask_model(self) -> Reply:
@@ -126,9 +126,8 @@ class Loop:
     async def _why_stopped(self, reply: Reply, *, has_calls: bool) -> Halt | None:
         """What ends the turn, when the service stopped the reply."""
         if reply.finish == "refusal":
-            why = f"The model refused to answer. {reply.explanation}".strip()
-            await leave_out_refused(self.history, self.scope, why)
-            return Halt(". ".join(filter(None, ["Stopped: the model refused to answer", reply.explanation])), "refusal")
+            await leave_out_refused(self.history, self.scope, "The model refused to answer.")
+            return Halt("Stopped: the model refused to answer", "refusal", detail=reply.explanation)
         if reply.finish == "length" and not has_calls:
             return Halt("Stopped: the model reached its output limit before it finished", "output_limit")
         return None

@@ -72,7 +72,8 @@ class Repairs:
                     self._tell("reasoning", f"{error} Trying again without the earlier reasoning.", "dashboard")
                 elif blames_images(error) and (suspects := self._suspect_images()):
                     self.history.drop_images(suspects)
-                    self._tell("images", f"{error} The images of {len(suspects)} message(s) are left out from now on.")
+                    told = f"The images of {len(suspects)} message(s) are left out from now on."
+                    self._tell("images", f"The model's service refused an image. {told}")
                     if self._prompt_lost_images():
                         raise  # an answer about a picture that the model never saw would only mislead
                 else:
@@ -105,7 +106,8 @@ class Repairs:
     def _drop_pdfs(self, error: ProviderError) -> bool:
         """The turn goes on, since the model is told what it cannot see, and its tools can still read the files."""
         if dropped := self.history.drop_pdfs():
-            self._tell("attachments", f"{error} From now on the model can read {dropped} PDF(s) only through tools.")
+            told = f"From now on the model can read {dropped} PDF(s) only through tools."
+            self._tell("attachments", f"The model's service refused the request. {told}")
         return bool(dropped)
 
     def _suspect_images(self) -> list[int]:

@@ -30,7 +30,9 @@ class SchemaChecks:
         if (size := len(json.dumps(schema))) > _MOST_CHARS:
             raise ConfigError(f"The JSON Schema has {size:,} characters, and the limit is {_MOST_CHARS:,}.")
         if problem := (await self._problems_with(schema, []))[0]:
-            raise ConfigError(f"The JSON Schema cannot be used: {problem}.")
+            error = ConfigError(f"The JSON Schema cannot be used: {problem}.")
+            error.public = str(error)  # what looks like a path or an address in it is the sender's own pointer
+            raise error
         # The values that come while a process is at work share the next one, since starting it is most of the cost.
         waiting: dict[object, Any] = {}
         problems: dict[object, str] = {}

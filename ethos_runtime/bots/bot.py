@@ -12,7 +12,6 @@ from ..runtime import Runtime, default_personality
 from ..session.binding import PersonalityChoice
 from ..session.options import TurnOptions
 from ..session.turn.handle import Turn
-from ..store import StoreError
 from ..tools import Approval, Attachment, wait_for_answer
 from ..tools.turn_result import TurnResult
 from . import approvals
@@ -219,8 +218,8 @@ class Bot:
                 key=self._key(message),
                 deps=self._deps,
             )
-            if kept.status == "failed":
-                raise (StoreError if kept.store_failed else EthosError)(kept.reason)
+            if kept.status == "failed" and kept.cause != "key_reused":
+                raise EthosError(kept.reason)
 
     def _key(self, message: ChatMessage) -> str:
         """A chat that has moved numbers its messages anew, and its session knows the old numbers."""

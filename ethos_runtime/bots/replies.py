@@ -52,9 +52,8 @@ async def show_turn(room: Room, turn: Turn, questions: Questions, asker: str | N
     result = await turn.wait()
     if result.turn == turn.id:
         await _show_files_and_pending(room, result)
-    if result.store_failed:
-        await room.report_store_failure(result.reason)
-    elif result.reason and result.status != "paused":
+    # A message that was edited before it was delivered again has had its answer too.
+    if result.reason and result.status != "paused" and result.cause != "key_reused":
         await room.say(result.reason)
     return result
 
@@ -64,9 +63,7 @@ async def show_firing(room: Room, firing: Firing) -> None:
     await room.say(firing.text)
     if firing.result:
         await _show_files_and_pending(room, firing.result)
-    if firing.result and firing.result.store_failed:
-        await room.report_store_failure(firing.reason, "A scheduled job did not finish, as I could not use my store.")
-    elif firing.status not in ("completed", "paused"):
+    if firing.status not in ("completed", "paused"):
         await room.say(f"A scheduled job did not finish. {firing.reason}")
 
 

@@ -6,14 +6,12 @@ from contextlib import contextmanager
 
 from attrs import frozen
 
-from ..errors import EthosError
+from ..errors import EthosError, public_reason
 from ..session.session import Session
 from ..tools import Attachment
 from .messages import Chat, ChatFile
 from .service import Service, describe_without_token
 from .splitter import split_text
-
-_STORE_IS_DOWN = "I cannot use my store just now. Try again later."
 
 log = logging.getLogger("ethos_runtime")
 
@@ -30,10 +28,10 @@ class Room:
         for part in split_text(text, self.service.limit):
             await self.service.send(self.chat, part)
 
-    async def report_store_failure(self, cause: object, text: str = _STORE_IS_DOWN) -> None:
-        """The cause may name the store's host or path, so it goes only to the log."""
-        log.warning("The store failed in %s: %s", self.session.id, cause)
-        await self.say(text)
+    async def report(self, error: EthosError) -> None:
+        if (reason := public_reason(error)) != str(error):
+            self._log_failure("answer", error)
+        await self.say(reason)
 
     async def send_file(self, file: Attachment) -> bool:
         """False if the service did not take it, which the chat is told."""
@@ -61,7 +59,7 @@ class Room:
             except Exception as error:
                 self._log_failure("download a file", error)
                 if file in needed:
-                    advice = str(error) if isinstance(error, EthosError) else "Send it again."
+                    advice = public_reason(error) if isinstance(error, EthosError) else "Send it again."
                     raise EthosError(
                         f"I could not download {file.name}, so I left that message alone. {advice}"
                     ) from None

@@ -12,7 +12,6 @@ from cachetools import LRUCache
 from ..concurrency import settle, stop
 from ..errors import EthosError, SessionBusy
 from ..session.turn.handle import Turn
-from ..store import StoreError
 from .messages import Chat
 from .room import Room
 
@@ -46,10 +45,8 @@ class Traffic:
             with room.logging_failure("answer"):
                 try:
                     await work
-                except StoreError as error:
-                    await room.report_store_failure(error)
                 except EthosError as error:
-                    await room.say(str(error))
+                    await room.report(error)
 
         task = asyncio.create_task(guarded())
         self._tasks.add(task)

@@ -81,9 +81,17 @@ class _PlainFormatter(logging.Formatter):
         return printable(f"ethos: {record.getMessage()}")
 
 
+def _is_not_said_otherwise(record: logging.LogRecord) -> bool:
+    """A command that runs the operator's own turn prints its `detail`."""
+    context = click.get_current_context(silent=True)
+    serves_others = context is None or context.find_root().invoked_subcommand in ("serve", "bot")
+    return serves_others or record.name != "ethos_runtime.failures"
+
+
 def main() -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_PlainFormatter())
+    handler.addFilter(_is_not_said_otherwise)
     log = logging.getLogger("ethos_runtime")
     log.addHandler(handler)
     log.setLevel(logging.DEBUG if os.environ.get("ETHOS_DEBUG") else logging.INFO)

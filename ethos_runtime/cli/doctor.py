@@ -80,7 +80,7 @@ async def _examine_personality(runtime: Runtime) -> AsyncIterator[Finding]:
             notices = [event.message async for event in turn if isinstance(event, Notice)]
         result = turn.result.output
         if not result or result.is_error:
-            yield "error", "sandbox", result.error if result else str(turn.result.reason)
+            yield "error", "sandbox", result.error if result else str(turn.result.detail)
         else:
             sandbox = await runtime._services.sandbox.get()
             yield "ok", "sandbox", f"ran a script in the {sandbox.name} sandbox, on Python {result.text}"

@@ -157,7 +157,7 @@ async def _resume(runtime: Runtime, calls: Sequence[OpenCall], approval: Approva
     if result.status == "completed":
         say(result.text)
     else:
-        note(f"ethos: {result.reason}{' See `ethos pending`.' if result.status == 'paused' else ''}")
+        note(f"ethos: {result.detail}{' See `ethos pending`.' if result.status == 'paused' else ''}")
     return result.status in ("completed", "paused")
 
 

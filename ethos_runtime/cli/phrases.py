@@ -47,7 +47,7 @@ def why_unfinished(result: TurnResult, session: str) -> str:
     """Why a turn did not complete, and for a paused one how to go on."""
     if result.status == "paused":
         return f"{result.reason} To answer, type /resume in `ethos chat -s {shlex.quote(session)}`."
-    return result.reason or f"The turn {result.status}."
+    return result.detail or f"The turn {result.status}."
 
 
 def speaker_of(message: Message) -> str:

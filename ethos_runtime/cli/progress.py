@@ -20,8 +20,8 @@ from .stdin import Lines
 # An approver that can also ask about a held call.
 AskApproval = Callable[[ToolCall | Pending, str], Awaitable[Approval]]
 
-# The turn's end gives the reason of the first, and the second is also a warning on stderr.
-_TOLD_ELSEWHERE = ("request_failed", "files_recovered")
+# The turn's end gives the reason of the first two, and the third is also a warning on stderr.
+_TOLD_ELSEWHERE = ("request_failed", "failure", "files_recovered")
 
 
 async def follow(turn: Turn, show: Callable[[Event], None]) -> None:

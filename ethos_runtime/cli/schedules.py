@@ -55,5 +55,5 @@ def _lines(runtime: Runtime, job: Job) -> list[str]:
     kind = "text" if job.script is None else "script (wakes the model)" if job.wake else "script"
     lines = ["  ".join([job.id, job.state, due, *facts]), f"{kind}: {clip(job.text or job.script or '', _SHOWN_CHARS)}"]
     if last := job.last:
-        lines.append(f"last, {last.due.astimezone(zone):%Y-%m-%d %H:%M}: {last.status}. {last.reason or ''}".rstrip())
+        lines.append(f"last, {last.due.astimezone(zone):%Y-%m-%d %H:%M}: {last.status}. {last.detail or ''}".rstrip())
     return lines

@@ -103,7 +103,7 @@ async def undo(runtime: Runtime, id: str) -> None:
         raise _no_such(id)
     result = await chosen_session(runtime, id).undo()
     if result.status != "completed":
-        raise EthosError(result.reason)
+        raise EthosError(result.detail)
     say(result.text)
 
 

@@ -87,7 +87,7 @@ class Usage:
 class Finish:
     """The model ended its reply: `stop`, `length` or `refusal`. A stream without one was cut off.
 
-    `explanation` is what the service says of a refusal, for the user to read.
+    `explanation` is what the service says of a refusal, which goes to the log.
     """
 
     reason: str = "stop"
@@ -105,6 +105,17 @@ class ModelInfo:
     max_output_tokens: int | None = None
     price: Price | None = None
     long_prices: tuple[tuple[int, Price], ...] = ()
+
+
+_FOR_STRANGERS = {
+    "auth": "The model's service did not accept the operator's key. The operator's log has the cause.",
+    "quota": "The model's service takes no more requests for now. The operator's log has the cause.",
+    "rate_limit": "The model's service is busy. Try again in a moment.",
+    "network": "The model's service could not be reached. Try again later.",
+    "overflow": "The conversation is too long for the model. Send less, or start a new one.",
+    "policy": "The model's service objects to something that was said.",
+    "bad_request": "The model's service refused the request. The operator's log has the cause.",
+}
 
 
 class ProviderError(EthosError):
@@ -131,6 +142,7 @@ class ProviderError(EthosError):
         self.retry_after = retry_after
         self.should_retry = should_retry
         self.model: str | None = None
+        self.public = _FOR_STRANGERS.get(kind, "The model's service failed. Try again later.")
 
     @property
     def retryable(self) -> bool:

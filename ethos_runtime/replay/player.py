@@ -136,7 +136,7 @@ class _Play:
         if isinstance(running.error, EndOfRecord) or isinstance(stop, NotReplayable) or answers.new_calls:
             after = evolve(after, status=None, cause=None)
         if after.cause in ("invalid", "store") or (after.cause == "provider" and not self._playback):
-            stop = NotReplayable(f"The replay failed: {running.result and running.result.reason}")
+            stop = NotReplayable(f"The replay failed: {running.result and running.result.detail}")
         if isinstance(stop, NotReplayable):
             return Comparison(before=before, after=after, skipped=str(stop), notes=self._notes)
         found = differences(before, after, answers.tools)

@@ -7,7 +7,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from ..config.server import Token
-from ..errors import ConfigError, SessionBusy, describe
+from ..errors import ConfigError, SessionBusy, describe, public_reason
 from ..masking import Secret
 from ..routes import Route
 from ..runtime import Runtime
@@ -149,7 +149,9 @@ def _refusal_for(error: Exception, request: web.Request) -> Refusal:
         case SessionBusy():
             return Refusal(429, str(error))
         case ConfigError():  # how the runtime refuses an id or a message
-            return Refusal(400, str(error))
+            if (reason := public_reason(error)) != str(error):
+                log.warning("%s %s was refused: %s", request.method, request.path, error)
+            return Refusal(400, reason)
         case StoreError():
             log.error("%s", error)
             return Refusal(503, "The server cannot use its store. Try again later.")

@@ -13,7 +13,7 @@ from urllib.parse import quote
 from attrs import evolve, frozen
 
 from ..errors import ConfigError
-from ..events import Event
+from ..events import Event, Notice
 from ..runtime import Runtime
 from .refusal import Refusal
 
@@ -75,7 +75,12 @@ class Tenancy:
         return stored_id.removeprefix(self._prefix)
 
     def shown(self, event: Event) -> Event:
-        return event if self.tenant is None else evolve(event, session=self.name_of(event.session))
+        """A notice that is not for the user may name the operator's addresses and paths, or quote a provider."""
+        if self.tenant is None:
+            return event
+        if isinstance(event, Notice) and event.audience != "user":
+            event = evolve(event, message="The operator's log has this notice.")
+        return evolve(event, session=self.name_of(event.session))
 
     @property
     def _prefix(self) -> str:

@@ -30,6 +30,8 @@ class SessionBinding:
     # Narrows each turn's policy, for work that runs under stored rights or for another turn.
     ceiling: Rules | None = None
     offers_tools: bool = True
+    # False for a turn that borrows a personality or a workspace, which the session is not to keep.
+    is_kept: bool = True
     # A job's own zone, in the place of that of the settings.
     timezone: str | None = None
 

@@ -21,7 +21,7 @@ async def call(session: Session, tool: str, args: object, options: TurnOptions, 
     async with session._call(tool, {} if args is None else args, options, is_alone=is_alone) as turn:
         end = await turn.wait()
     code = "interrupted" if end.status == "cancelled" else "execution_failed"
-    return end.output or ToolResult.failure(code, end.reason or "The call did not run.")
+    return end.output or ToolResult.failure(code, end.detail or "The call did not run.")
 
 
 def script_arguments(code: str, runtime: str, timeout_ms: int | None, **extras: object) -> dict[str, object]:

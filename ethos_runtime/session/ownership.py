@@ -80,7 +80,7 @@ def completed(binding: SessionBinding, state: SessionState, personalities: Perso
 def remember_owner(binding: SessionBinding, journal: Journal, personalities: Personalities) -> None:
     """Store what has changed. A job or a resume runs under rights of its own, and so only fills in what is missing."""
     state, facts = journal.state, SessionState()
-    if binding.ceiling and "personality" in state:
+    if (binding.ceiling or not binding.is_kept) and "personality" in state:
         return
     facts["personality"] = asdict(personalities.ref(binding.personality), filter=lambda _, value: bool(value))
     facts["workspace"] = str(binding.workspace)

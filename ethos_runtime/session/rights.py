@@ -21,6 +21,7 @@ class RightsRefused(EthosError):
     """Stored rights cannot be honoured here, so the work that they belong to must not run."""
 
     cause = "rights"
+    public = "This cannot run under the rights that it was given. The operator's log has the cause."
 
 
 @frozen(kw_only=True)

@@ -23,6 +23,7 @@ class StoreError(EthosError):
     """The store cannot be opened, read or written."""
 
     cause = "store"
+    public: str | None = "The store cannot be used just now. Try again later."
 
 
 class StoreFull(StoreError):
@@ -32,9 +33,13 @@ class StoreFull(StoreError):
 class WrongTenant(StoreError):
     """The session belongs to another tenant."""
 
+    public = None
+
 
 class LeaseLost(StoreError):
     """Someone else holds the session now, so this holder may not write."""
+
+    public = None
 
 
 @frozen(kw_only=True)

@@ -21,6 +21,8 @@ class RecordKind(StrEnum):
     FILE_CHANGES = "file_changes"
     # One of those whose session was erased while its vault was out of reach. It belongs to no session.
     FILE_CHANGES_TO_ERASE = "file_changes_to_erase"
+    # A digest of the message that came with a key. Its own key is the turn.
+    FINGERPRINT = "fingerprint"
     # `data["claimed"]` is when a firing that is not over was begun.
     JOB = "job"
     PAUSE = "pause"
@@ -68,6 +70,7 @@ RECORDS: dict[str, Lifetime] = {
     RecordKind.CHAT_MOVE: Lifetime(),
     RecordKind.FILE_CHANGES: Lifetime(quotes="others"),
     RecordKind.FILE_CHANGES_TO_ERASE: Lifetime(),
+    RecordKind.FINGERPRINT: Lifetime(pruning="with_turn"),
     RecordKind.JOB: Lifetime(pruning="keeps_session"),
     RecordKind.PAUSE: Lifetime(rewind="deleted", pruning="spares_session"),
     RecordKind.PAUSE_FILES: Lifetime(rewind="deleted"),
@@ -103,6 +106,8 @@ class SessionState(TypedDict, total=False):
     # The first two people who wrote, which is enough to know that the session is shared.
     senders: list[str]
     cost_usd: float
+    # Under a cost cap, how many of each model's replies in a row have had no known cost.
+    unpriced: dict[str, int]
     # No pause of the session expires before this Unix time. It is 0 once there is none.
     pause_due: float
     # How the transcript is cut down for a model: the fields of `Compacted`.
@@ -152,6 +157,7 @@ STATE: dict[str, StateLifetime] = {
     "private": StateLifetime(rewind="stays", erasure="stays"),
     "senders": StateLifetime(rewind="stays", erasure="name_erased"),
     "cost_usd": StateLifetime(rewind="stays", erasure="stays", fork="dropped"),
+    "unpriced": StateLifetime(rewind="stays", erasure="stays", fork="dropped"),
     "pause_due": StateLifetime(rewind="stays", erasure="stays", fork="dropped"),
     "compacted": StateLifetime(rewind="mended", erasure="erased"),
     "unexplained_failures": StateLifetime(rewind="restored", erasure="stays"),

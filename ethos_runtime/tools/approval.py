@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import hashlib
+import logging
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -11,7 +12,7 @@ from attrs import evolve, field, frozen
 from attrs.validators import in_
 
 from ..concurrency import resolved, stop
-from ..errors import Halt, describe
+from ..errors import Halt, describe, public_reason
 from ..events import ApprovalRequest, ApprovalResult
 from .middleware import MiddlewareFailed
 from .preview import preview_args
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 _MOST_REASONS = 20
 _MOST_GRANTS = 500
+log = logging.getLogger("ethos_runtime")
 
 
 @frozen
@@ -81,7 +83,9 @@ async def filtered_answer(scope: Scope, text: str) -> str | None:
     try:
         return await scope.middleware.on_message(scope.context, text)
     except (Halt, MiddlewareFailed) as error:
-        scope.halt(str(error))
+        if isinstance(error, MiddlewareFailed):
+            log.warning("%s", error)
+        scope.halt(public_reason(error))
         return None
 
 

@@ -89,8 +89,10 @@ class _Method:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise asyncio.CancelledError from None
             frame = traceback.extract_tb(error.__traceback__)[-1]
-            cause = f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}"
-            raise MiddlewareFailed(f"The middleware {self.label} failed with {cause}.") from None
+            what = f"The middleware {self.label} failed with {type(error).__name__}"
+            failure = MiddlewareFailed(f"{what} at {Path(frame.filename).name}:{frame.lineno}.")
+            failure.public = f"{what}."
+            raise failure from None
 
     def checked(self, value: Any, kind: type[T]) -> T | None:
         if value is None or isinstance(value, kind):

@@ -24,14 +24,17 @@ else:
 class TurnResult(Generic[Output]):
     """How a turn ended. `usage` includes that of its child turns.
 
-    Unless the turn completed, `cause` is a code for why not, `reason` says it in words, and a typed answer's
-    `output` is None. A turn that is `paused` has its held calls in `pending`.
+    Unless the turn completed, `cause` is a code for why not, `reason` says it in words that are fit for a
+    stranger, `detail` says it in full for the operator, and a typed answer's `output` is None.
+
+    A turn that is `paused` has its held calls in `pending`.
     """
 
     turn: str
     status: Status
     text: str = ""
     reason: str | None = None
+    detail: str | None = None
     cause: Cause | None = None
     usage: Usage = Usage()
     output: Output = cast(Any, None)

@@ -207,7 +207,10 @@ class Watchers:
                     raise
                 cause = "it gave no answer in time" if isinstance(error, TimeoutError) else describe(error)
                 reason = scope.masker.mask(f"The watcher {name} failed: {cause}")
-                failed, verdict = True, Verdict.deny(reason) if method == "before_call" else Verdict.halt(reason)
+                # The error's own words may name a host or a path, and the verdict's reach the user.
+                brief = cause if isinstance(error, TimeoutError) else type(error).__name__
+                told = f"The watcher {name} failed: {brief}"
+                failed, verdict = True, Verdict.deny(told) if method == "before_call" else Verdict.halt(told)
                 log.warning("%s", reason)
             if args is not None and args != original:
                 # The next watcher, and the approver, must see what is going to run.

@@ -35,7 +35,7 @@ async def main():
     model = ScriptedModel(call("quick"), call("delegate_task", task="go on"), call("stuck"))
     personality = Personality(id="p", toolset=["quick", "stuck", "delegate_task"])
     async with Runtime(model=model, tools=[quick, stuck], personality=personality) as runtime:
-        print((await runtime.session("s").ask("go", key="m1")).reason)
+        print((await runtime.session("s").ask("go", key="m1")).detail)
 
 asyncio.run(main())
 """
@@ -133,7 +133,7 @@ async def test_a_failed_write_ends_the_turn_runs_no_unlogged_tool_and_spares_the
     runtime.store.append = full_disk
     events, result = await events_of(runtime.session("s").turn("go", deps=paid))
     assert result.status == "failed"
-    assert result.reason == "The turn could not be stored: the disk is full"
+    assert result.detail == "The turn could not be stored: the disk is full"
     assert events[-1].type == "turn_end"
     assert events[-1].seq is None
     assert len(model.requests) <= failing

@@ -61,16 +61,14 @@ async def test_a_child_spends_from_its_parents_cap(open_runtime):
     assert len(model.requests) == 3
 
 
-async def test_a_cap_that_cannot_be_enforced_says_so_once_a_turn(open_runtime):
+async def test_a_cap_that_cannot_be_enforced_stops_the_turn(open_runtime):
     runtime = await open_runtime(
         model=ScriptedModel([call("look"), Usage(input_tokens=9)], "ok"), tools=[look], config=CAP
     )
     events, result = await events_of(runtime.session().turn("go"))
     (notice,) = of_type(events, "notice")
     assert notice.audience == "user"
-    assert result.status == "completed"
-    assert result.usage.cost_usd is None
-    assert "cannot be enforced" in notice.message
+    assert (result.status, result.usage.cost_usd) == ("halted", None)
     assert '[models."scripted:model"]' in notice.message
 
 
@@ -171,3 +169,24 @@ async def test_read_only_calls_share_commits(open_runtime, monkeypatch):
     assert not (await runtime.run_script("for n in range(40):\n    ethos.call('look', {'n': n})")).is_error
     assert len(sizes) <= 2
     assert sum(sizes) >= 84
+
+
+async def test_a_cost_cap_stops_a_model_with_no_price_until_it_has_one(open_runtime):
+    replies = [["ok", Usage(input_tokens=9)]] * 3
+    runtime = await open_runtime(model=ScriptedModel(*replies), tools=[], config=CAP)
+    assert (await runtime.session("s").ask("Once")).status == "completed"
+    stopped = await runtime.session("s").ask("Twice")
+    assert (stopped.status, stopped.cause) == ("halted", "cost_limit")
+    assert '[models."scripted:model"]' in stopped.reason
+
+    free = {"models": {"scripted:model": {"price": {"input": 0, "output": 0}}}}
+    priced = await open_runtime(model=ScriptedModel(*replies), tools=[], config=CAP | free)
+    assert [(await priced.session("s").ask("Again")).status for _ in range(2)] == ["completed"] * 2
+
+
+async def test_a_cost_cap_stops_a_turn_whose_service_reports_no_usage(open_runtime):
+    priced = {"models": {"scripted:model": {"price": {"input": 1, "output": 1}}}}
+    model = ScriptedModel(call("look", n=1), call("look", n=2), ["ok", Usage(input_tokens=9)])
+    session = (await open_runtime(model=model, tools=[look], config=CAP | priced)).session("s")
+    assert "reports no usage" in (await session.ask("Look")).reason
+    assert (await session.ask("Go on")).text == "ok"

@@ -135,7 +135,7 @@ async def test_a_provider_that_raises_or_no_model_is_a_failed_turn(open_runtime)
     assert "No model is configured" in (await session.ask("hi")).reason
     result = await session.ask("hi", model=ScriptedModel(KeyError("bug")))
     assert result.status == "failed"
-    assert result.reason == "KeyError: 'bug'"
+    assert result.detail == "KeyError: 'bug'"
 
 
 async def test_a_late_reader_loses_only_deltas(open_runtime):

@@ -217,7 +217,7 @@ async def test_a_failed_turn_says_why(bot):
     bot.model.replies.append(ProviderError("bad_request", message="The model is unwell."))
     await bot.start()
     await bot.tell("Hello.")
-    await bot.shows("The model is unwell.")
+    assert "unwell" not in (await bot.shows("refused the request")).text
 
 
 @any_service
@@ -228,7 +228,7 @@ async def test_the_cause_of_a_store_that_is_down_goes_to_the_log_and_not_to_the_
     await bot.start()
     monkeypatch.setattr(bot.runtime.store, "sessions", down)
     await bot.tell("Hello.", THREAD)
-    assert "db.internal" not in (await bot.shows("cannot use my store", THREAD)).text
+    assert "db.internal" not in (await bot.shows("store cannot be used", THREAD)).text
     await eventually(lambda: "db.internal is down" in caplog.text)
 
 
@@ -242,7 +242,7 @@ async def test_so_does_that_of_a_store_that_fails_a_turn(bot, monkeypatch, caplo
     await bot.start()
     monkeypatch.setattr(bot.runtime.store, method, down)
     await bot.tell("Hello.")
-    assert "db.internal" not in (await bot.shows("cannot use my store")).text
+    assert "db.internal" not in (await bot.shows("store cannot be used")).text
     await eventually(lambda: "db.internal is down" in caplog.text)
 
 

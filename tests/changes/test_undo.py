@@ -228,7 +228,7 @@ async def test_a_worker_with_a_copy_of_the_workspace_can_undo(open_runtime, work
     await (await open_runtime()).call_tool("write_file", {"path": "a", "content": "new"}, session="s")
     (elsewhere := tmp_path / "elsewhere").mkdir()
     session = (await open_runtime()).session("s", workspace=elsewhere)
-    assert f"that turn worked in {workspace}" in (await session.undo()).reason
+    assert f"that turn worked in {workspace}" in (await session.undo()).detail
     shutil.copytree(workspace, elsewhere, dirs_exist_ok=True, copy_function=shutil.copy)
     assert (await session.undo()).status == "completed"
     assert snapshot(elsewhere) == {"a": b"old"}

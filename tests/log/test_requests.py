@@ -152,7 +152,7 @@ async def test_a_refused_request_is_on_record_though_it_has_no_usage(open_runtim
     model = ScriptedModel(ProviderError("bad_request"))
     runtime = await open_runtime(model=model, tools=[])
     result = await runtime.session("s").ask("Go.")
-    (notice,) = [event async for event in runtime.events(types=["notice"])]
+    notice, _ = [event async for event in runtime.events(types=["notice"])]
     assert await runtime.request("s", result.turn, notice.step) == model.requests[0]
 
 

@@ -227,7 +227,7 @@ async def test_a_worker_without_the_personality_refuses_and_the_pause_stays(open
     first, _ = await open_shop(refunds(1))
     await first.session("s").ask("go", approve=defer)
     second, _ = await open_shop(rules={"id": "admin"})
-    assert "personality 'shop'" in (await second.session("s").resume(True)).reason
+    assert "personality 'shop'" in (await second.session("s").resume(True)).detail
     assert len(await second.pending()) == 1
     assert done == []
 

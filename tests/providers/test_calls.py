@@ -116,5 +116,5 @@ async def test_a_reply_that_anthropic_calls_unusable_runs_no_call_and_is_no_answ
     assert (await session.ask("go")).text == "Whole."
     result = await session.ask("again")
     assert result.status == "failed"
-    assert reason in result.reason
+    assert reason in result.detail
     assert ran == []

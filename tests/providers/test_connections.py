@@ -60,7 +60,7 @@ async def test_a_bad_certificate_or_proxy_is_named_as_the_cause(serve, connect, 
     server = await serve("anthropic", tls=certificate[1])
 
     async def reason():
-        return (await (await connect(server)).ask("go")).reason
+        return (await (await connect(server)).ask("go")).detail
 
     assert "set SSL_CERT_FILE" in await reason()
     async with Tunnel(server) as proxy:
@@ -86,7 +86,7 @@ async def test_a_python_with_no_authorities_uses_the_systems(serve, connect, cer
     server = await serve("anthropic", "trusted", tls=tls)
     for variable in ("SSL_CERT_FILE", "SSL_CERT_DIR"):
         monkeypatch.setenv(variable, str(tmp_path / "missing"))
-    assert "is not trusted" in (await (await connect(server)).ask("go")).reason
+    assert "is not trusted" in (await (await connect(server)).ask("go")).detail
     require(None if sys.platform == "linux" else "only on Linux can a test stand in for the system's authorities")
     monkeypatch.setattr("truststore._openssl._CA_FILE_CANDIDATES", [str(path)])
     assert (await (await connect(server)).ask("go")).text == "trusted"

@@ -130,7 +130,7 @@ async def test_the_turn_fails_with_the_last_cause_when_every_model_does(serve, c
     server, spare = await serve("anthropic", Fail(503), Fail(503)), await serve("openai-chat", Fail(500), Fail(502))
     result = await (await connect(server, spare=spare)).ask("go")
     assert result.status == "failed"
-    assert "answered 502: Not now" in result.reason
+    assert "answered 502: Not now" in result.detail
 
 
 async def test_a_fallback_that_cannot_be_used_does_not_hide_the_next(serve, connect):
@@ -139,7 +139,7 @@ async def test_a_fallback_that_cannot_be_used_does_not_hide_the_next(serve, conn
     assert (await session.ask("go")).text == "the last"
 
 
-async def test_a_stall_is_retried_and_then_goes_to_the_fallback(api, serve, connect):
+async def test_a_stall_is_retried_and_then_goes_to_the_fallback(api, serve, connect, caplog):
     server, spare = await serve(api), await serve(api, "from the spare", "from the spare")
     server.replies = [Raw(sse(unfinished(server)), "hang"), Raw(b": ping\n\n", "hang")]
     session = await connect(
@@ -148,7 +148,7 @@ async def test_a_stall_is_retried_and_then_goes_to_the_fallback(api, serve, conn
     events, result = await events_of(session.turn("go"))
     assert result.text == "from the spare"
     assert [notice.kind for notice in notices(events)][:2] == ["retry", "fallback"]
-    assert "sent nothing for 0.3 s" in notices(events)[0].message
+    assert "sent nothing for 0.3 s" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -175,7 +175,7 @@ async def test_a_refused_key_fails_at_once_and_names_its_variable(api, serve, co
     assert result.status == "failed"
     assert len(server.requests) == 1
     assert spare.requests == []
-    assert result.reason.endswith("answered 401: Bad key [masked]. Set MAIN_KEY to a valid key.")
+    assert result.detail.endswith("answered 401: Bad key [masked]. Set MAIN_KEY to a valid key.")
 
 
 @pytest.mark.parametrize(
@@ -195,14 +195,14 @@ async def test_a_refused_key_fails_at_once_and_names_its_variable(api, serve, co
 async def test_an_answer_that_would_come_again_is_explained_and_not_retried(serve, connect, monkeypatch, reply, advice):
     monkeypatch.setattr(http, "MAX_STREAM_BYTES", 15_000)
     server = await serve("openai-chat", reply)
-    assert advice in (await (await connect(server)).ask("go")).reason
+    assert advice in (await (await connect(server)).ask("go")).detail
     assert len(server.requests) == 1
 
 
 async def test_an_event_of_the_wrong_shape_is_the_servers_fault(api, serve, connect):
     kind = "content_block_delta" if api == "anthropic" else "response.output_item.done"
     odd = Raw(sse([{"type": kind, "choices": [7], "delta": 7, "item": 7}]))
-    assert "unexpected shape" in (await (await connect(await serve(api, odd, odd))).ask("go")).reason
+    assert "unexpected shape" in (await (await connect(await serve(api, odd, odd))).ask("go")).detail
 
 
 @pytest.mark.parametrize("finish", ["length", "refusal"])

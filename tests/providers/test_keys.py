@@ -50,7 +50,7 @@ async def test_an_old_key_is_replaced_and_outlasts_a_failure_of_its_command(serv
     assert (await session.ask("go")).text == "d"
     assert keys_sent(server) == [vault.key(n) for n in (1, 1, 2, 2)]
     assert "Its earlier value is used meanwhile" in caplog.text
-    assert "status 3 (Log in first.)" in (await session.ask("go")).reason
+    assert "status 3 (Log in first.)" in (await session.ask("go")).detail
 
 
 async def test_turns_that_are_refused_together_share_one_run(serve, open_runtime, vault):
@@ -70,7 +70,7 @@ async def test_a_key_that_stays_wrong_fails_the_turn(serve, connect, vault, rota
     server = await serve("anthropic", *[Fail(401, f"Bad key {vault.key(n)}") for n in (1, 2, 3)])
     server.endpoint["api_key"] = vault.setting() if rotates else {"command": ["echo", vault.key(1)]}
     result = await (await connect(server)).ask("go")
-    assert "answered 401: Bad key [masked]" in result.reason
+    assert "answered 401: Bad key [masked]" in result.detail
     assert len(server.requests) == requests
 
 
@@ -98,7 +98,7 @@ async def test_a_command_that_fails_is_the_turns_reason(serve, connect, monkeypa
     monkeypatch.setattr(secret_command, "_TIMEOUT_SECONDS", 0.1 if "sleep" in command else 30)
     server = await serve("openai-chat")
     server.endpoint["api_key"] = {"command": command}
-    assert cause in (await (await connect(server)).ask("go")).reason
+    assert cause in (await (await connect(server)).ask("go")).detail
     assert not server.requests
 
 
@@ -137,7 +137,7 @@ async def test_a_header_can_be_a_secret_and_needs_no_key_beside_it(serve, open_r
     headers = {"Authorization": {"env": "GATEWAY"}, "X-Team": "team-ops-eu"}
     config = {"providers": {"anthropic": {"base_url": server.origin, "headers": headers}}}
     runtime = await open_runtime(model="anthropic:m", tools=[], config=config)
-    assert "The header Authorization of 'anthropic' is empty. Set GATEWAY" in (await runtime.session().ask("go")).reason
+    assert "The header Authorization of 'anthropic' is empty. Set GATEWAY" in (await runtime.session().ask("go")).detail
     monkeypatch.setenv("GATEWAY", "Bearer gateway-0123456789")
     runtime = await open_runtime(model="anthropic:m", tools=[], config=config)
     assert (await runtime.session().ask("go")).text == "team-ops-eu has [masked]"

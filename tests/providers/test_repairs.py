@@ -90,7 +90,7 @@ async def test_a_refusal_runs_nothing_and_its_turn_is_left_out_for_good(api, ser
     events, result = await events_of(session.turn("something bad"))
     assert result.status == "halted"
     assert ran == [2]
-    assert ("It could do harm." in result.reason) == (api == "anthropic")
+    assert ("It could do harm." in result.detail) == (api == "anthropic")
     assert notices(events, "refusal")[0].audience == "user"
     await session.ask("next")
     assert server.histories[-1] == [("user", "hi"), ("assistant", "Hello"), ("user", "next")]
@@ -155,7 +155,7 @@ async def test_a_turn_that_a_policy_blocks_is_left_out_too(serve, connect):
     flagged = {"code": 403, "message": "Your input was flagged", "metadata": {"reasons": ["harassment"]}}
     server = await serve("openai-chat", Fail(403, {"error": flagged}), "Fine")
     session = await connect(server)
-    assert (await session.ask("something bad")).reason.endswith("Your input was flagged (harassment).")
+    assert (await session.ask("something bad")).detail.endswith("Your input was flagged (harassment).")
     await session.ask("next")
     assert server.histories[-1] == [("user", "next")]
 
@@ -187,7 +187,7 @@ async def test_a_refusal_for_another_cause_costs_neither_history_nor_images(api,
     await session.ask("word " * 2000, attachments=[photo("kept")])
     await session.ask("more " * 2000)
     for _ in range(3):
-        assert "Invalid schema" in (await session.ask("on")).reason
+        assert "Invalid schema" in (await session.ask("on")).detail
     server.replies = ["ok"]
     await (await connect(server, store=None)).ask("on")
     assert labels(server.histories[-1]) == ["kept"]
@@ -199,7 +199,7 @@ async def test_only_the_image_that_is_refused_goes(api, serve, connect, complain
     server = await serve(api, *[lambda history: refusal(complaint) if "broken" in labels(history) else "ok"] * 9)
     session = await connect(server)
     await session.ask("look", attachments=[photo("good")])
-    assert complaint in (await session.ask("look", attachments=[photo("broken")])).reason
+    assert complaint in (await session.ask("look", attachments=[photo("broken")])).detail
     assert (await session.ask("and now?")).text == "ok"
     assert labels(server.histories[-1]) == ["good"]
 

@@ -54,7 +54,7 @@ async def test_a_key_picks_its_service_and_a_default_model(
 
     monkeypatch.delenv(variable)
     keyless = await open_runtime(model=runtime.model(), tools=[], store="memory")
-    assert (await keyless.session().ask("go")).reason == f"There is no API key. Set {variable}."
+    assert (await keyless.session().ask("go")).detail == f"There is no API key. Set {variable}."
     assert len(unsent) == 1
 
 
@@ -175,7 +175,7 @@ def test_a_bad_table_is_named_at_the_start(config, complaint):
 async def test_an_unusable_address_or_key_is_explained(serve, connect, change, complaint):
     server = await serve("openai-chat")
     server.endpoint |= change
-    assert complaint in (await (await connect(server)).ask("go")).reason
+    assert complaint in (await (await connect(server)).ask("go")).detail
     assert server.requests == []
 
 

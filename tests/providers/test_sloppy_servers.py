@@ -45,7 +45,7 @@ async def test_an_error_may_be_named_on_its_event_line_alone(api, serve, connect
     server.replies = [Raw(sse([start]) + f"event: error\ndata: {data}\n\n".encode() + sse(rest))] * 2
     result = await (await connect(server)).ask("go")
     assert result.status == "failed"
-    assert result.reason == "The server reported an error: Fell over."
+    assert result.detail == "The server reported an error: Fell over."
 
 
 def whole_reply(server, say):
@@ -82,7 +82,7 @@ async def test_a_server_that_does_not_stream_may_answer_with_plain_json(api, ser
     assert (await session.ask("on")).status == "halted"
 
     server.replies = [Raw(b'{"status": "ok"}', content_type="application/json")]
-    assert "Check the base URL" in (await session.ask("on")).reason
+    assert "Check the base URL" in (await session.ask("on")).detail
 
 
 @pytest.mark.parametrize("ends", ["never", "without arguments"])

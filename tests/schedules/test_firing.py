@@ -210,8 +210,9 @@ async def test_a_job_without_its_personality_says_so_once_and_fires_when_it_is_s
     (job,) = await runtime.schedules()
     (end,) = [event async for event in runtime.events(session="s", types=["turn_end"])]
     assert job.state == "blocked"
-    assert "'poet'" in job.last.reason
-    assert "'poet'" in end.reason
+    assert "'poet'" in job.last.detail
+    (notice,) = [event async for event in runtime.events(session="s", types=["notice"]) if event.kind == "failure"]
+    assert (end.cause, "'poet'" in end.reason, "'poet'" in notice.message) == ("rights", False, True)
 
     clock.ahead += timedelta(minutes=2)
     async with runtime.scheduler(personalities=[poet], on_firing=firings):

@@ -280,7 +280,7 @@ async def test_progress_files_and_a_reply_that_starts_again_are_custom_events(se
 @pytest.mark.parametrize(
     ("reply", "arguments", "code", "cause"),
     [
-        (["Half", ProviderError("auth", message="Revoked.")], {}, "failed", "Revoked."),
+        (["Half", ProviderError("auth", message="Revoked.")], {}, "failed", "did not accept"),
         (["Half", Finish("length")], {}, "halted", "output limit"),
         ("Unused.", {"messages": []}, "invalid_input", "must be the user's"),
         (

@@ -229,7 +229,7 @@ async def test_a_turn_whose_writes_fail_still_ends_its_stream_with_the_cause(ser
     events = await client.turn("s", "go")
     assert events[-1]["type"] == "turn_end"
     assert events[-1]["status"] == "failed"
-    assert "disk is full" in events[-1]["reason"]
+    assert events[-1]["cause"] == "store"
     assert not any("cursor" in event for event in events)
 
 

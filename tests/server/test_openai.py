@@ -315,7 +315,7 @@ async def test_a_turn_that_halts_says_why_in_its_text(sdk, stream, reply, remark
 @both_ways
 async def test_a_turn_that_fails_is_an_error_that_the_sdk_does_not_retry(sdk, stream):
     client = await sdk(ProviderError("auth", message="The key was revoked."), "Never asked.")
-    with pytest.raises(openai.APIError, match="The key was revoked") as raised:
+    with pytest.raises(openai.APIError, match="did not accept") as raised:
         await answer(client, user("go"), stream=stream)
     assert raised.value.code == "turn_failed"
     assert len(client.model.requests) == 1

@@ -66,7 +66,7 @@ async def test_a_turn_that_fails_is_an_error(sdk, stream):
     async def ask():
         return [event async for event in await respond(client, "go", stream=stream)]
 
-    with pytest.raises(openai.APIError, match="The key was revoked"):
+    with pytest.raises(openai.APIError, match="did not accept"):
         await ask()
 
 

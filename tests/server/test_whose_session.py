@@ -2,6 +2,7 @@
 
 import pytest
 
+from ethos_runtime import ProviderError
 from ethos_runtime.server.tenancy import tenant_folder
 from ethos_runtime.testing import call
 from tests.support.serving import TOKEN, USER_TOKEN
@@ -77,3 +78,19 @@ async def test_a_customer_does_not_get_the_folder_of_a_terminals_session(serve, 
         await terminal.session(folder.name).add("Hello")
         await post(client, folder.name, "made", token)
         assert (folder / "made").exists()
+
+
+async def test_a_tenant_is_told_nothing_of_the_operators_provider(serve):
+    client = await serve(ProviderError("auth", message="org-ours"), settings={"tokens": TOKENS})
+    assert "org-ours" not in repr(await post(client, "s", "Hello", ACME))
+    for token, is_told in ((ACME, False), (USER_TOKEN, False), (TOKEN, True)):
+        async with client.request("GET", "/v1/events", token=token) as response:
+            assert ("org-ours" in await response.text()) == is_told
+
+
+@pytest.mark.parametrize("stream", [True, False])
+async def test_a_key_with_another_text_gets_no_answer(serve, stream):
+    client = await serve("The first answer.")
+    await client.turn("s", "One", key="k")
+    status, body = await client.json("POST", "/v1/sessions/s/messages", key="k", json={"text": "Two", "stream": stream})
+    assert (status, "another message" in body["message"]) == (400, True)

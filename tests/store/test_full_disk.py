@@ -32,7 +32,7 @@ def fill_with_another_file(disk):
 async def fill_with_turns(runtime):
     for number in range(10_000):
         if (result := await ask(runtime, str(number))).status != "completed":
-            assert "ethos sessions prune" in result.reason
+            assert "ethos sessions prune" in result.detail
             return
 
 

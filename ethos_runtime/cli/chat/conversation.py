@@ -104,7 +104,7 @@ class Conversation:
         elif result.status == "paused":
             self.screen.tell(f"{result.reason} Type /resume to give it.")
         elif result.status != "completed":
-            self.fail(result.reason or f"The turn {result.status}.")
+            self.fail(result.detail or f"The turn {result.status}.")
         else:
             return result
         return None

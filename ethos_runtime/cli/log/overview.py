@@ -3,10 +3,10 @@
 from collections import defaultdict, deque
 from datetime import date, datetime
 
-from attrs import define, field
+from attrs import define, evolve, field
 
 from ...eventlog.usage import UsageSum
-from ...events import Event, ToolEnd, TurnEnd, UsageEvent
+from ...events import Event, Notice, ToolEnd, TurnEnd, UsageEvent
 from ..phrases import has_failed
 from .totals import Totals
 
@@ -51,6 +51,8 @@ class Overview:
         # By status and cause.
         self.failures: dict[tuple[str, str], Failures] = defaultdict(Failures)
         self.tools: dict[str, ToolTimes] = {}
+        # By turn, the whole cause of an end that is about to come.
+        self._details: dict[str, str] = {}
         self.has_many_sessions = False
         self._session: str | None = None
 
@@ -72,7 +74,9 @@ class Overview:
                 self._day_of(event.time).stopped_turns += event.status != "cancelled"
                 failures = self.failures[event.status, event.cause or "error"]
                 failures.count += 1
-                failures.latest.append(event)
+                failures.latest.append(evolve(event, reason=self._details.pop(event.turn, event.reason)))
+            case Notice(kind="failure") if is_outermost:
+                self._details[event.turn] = event.message
 
     def _day_of(self, time: datetime) -> Day:
         return self.days[time.astimezone().date()]

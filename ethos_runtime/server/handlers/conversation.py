@@ -8,6 +8,7 @@ import msgspec
 from aiohttp import web
 
 from ...events import Audience, Event, TurnEnd, UnknownEvent
+from ...session.keys import check_repeat, fingerprint
 from ...session.options import TurnOptions
 from ...session.session import Session
 from ...session.turn.handle import Turn
@@ -35,6 +36,10 @@ async def post_message(api: Api, call: Call) -> web.StreamResponse:
         metadata=message.metadata,
         attachments=_attachments(message.attachments),
     )
+    # The stream of a repeat begins before its turn has the session, and so before that turn could refuse it.
+    earlier = (key := options["key"]) and await api.runtime.store.turn_for_key(session.id, key)
+    if earlier and (found := await api.runtime.session_info(session.id)) and found.tenant == tenant:
+        await check_repeat(api.runtime.store, session.id, earlier, fingerprint(message.text, options))
     turn = session.turn(message.text, **options)
     return await deliver(api, call, session, tenant, turn, stream=message.stream)
 

@@ -19,7 +19,7 @@ class Firing:
 
     `status` is that of its turn, or "cut_off" if the worker died, or "blocked" if the job's rights could not be
     restored. `text` is the model's answer, or else what the script printed. A job's `last` has no `text` and no
-    `result`, which are in the session's log.
+    `result`, which are in the session's log. `reason` and `detail` are as in a `TurnResult`.
     """
 
     job_id: str
@@ -29,6 +29,7 @@ class Firing:
     due: datetime
     status: str
     reason: str | None = None
+    detail: str | None = None
     turn: str | None = None
     text: str = ""
     result: TurnResult | None = None
@@ -82,6 +83,7 @@ class LastFiring:
     due: datetime
     status: str
     reason: str | None = None
+    detail: str | None = None
     turn: str | None = None
 
 
@@ -150,6 +152,7 @@ def firing_of(record: StoredRecord, outcome: LastFiring) -> Firing:
         due=outcome.due,
         status=outcome.status,
         reason=outcome.reason,
+        detail=outcome.detail or outcome.reason,
         turn=outcome.turn,
     )
 

@@ -22,6 +22,7 @@ class ScriptFailed(EthosError):
     """A job's script has failed."""
 
     cause = "script"
+    public = "The script failed."
 
 
 async def job_message(text: str, notice: str, job: StoredJob, gate: Gate, turn: RunningTurn) -> None:

@@ -35,6 +35,7 @@ _RETRY_BLOCKED = timedelta(minutes=1)
 _KEEP_ENDED = timedelta(days=7)
 _WENT_WELL = ("completed", "paused")
 _ANSWER_GOES_TO_THE_USER = "Nobody has just written to you, and your answer is shown to the user."
+_BLOCKED = "It cannot run under the rights that it was given, and will be tried again."
 log = logging.getLogger("ethos_runtime")
 
 
@@ -113,7 +114,7 @@ class JobRun:
         failed = ran.status in ("failed", "halted") and ran.cause != "cut_off"
         if not (job.wake and (failed or (ran.status == "completed" and ran.text))):
             return ran
-        report = mark_untrusted("\n".join(filter(None, [ran.reason, ran.text])), f"the script of job {job.id}")
+        report = mark_untrusted("\n".join(filter(None, [ran.detail, ran.text])), f"the script of job {job.id}")
         message = f"{about}, ran its script, which {'failed' if failed else 'printed this'}.\n{report}"
         woken = await ask(message, "A scheduled script woke you. Tell the user what matters in its report.")
         return evolve(woken, attachments=(*ran.attachments, *woken.attachments))
@@ -142,13 +143,13 @@ class JobRun:
         except SessionBusy as error:
             raise _NotBegun(str(error)) from None
         if not admitted and result.turn == running.id:  # an earlier turn's result has that turn's id
-            raise _NotBegun(result.reason)
+            raise _NotBegun(result.detail)
         return result
 
     async def _finish(self, result: TurnResult) -> Firing | None:
         job, claim = self._job, self._claim
         status = "cut_off" if result.cause == "cut_off" else result.status
-        outcome = LastFiring(due=self._due, status=status, reason=result.reason, turn=result.turn)
+        outcome = LastFiring(due=self._due, status=status, reason=result.reason, detail=result.detail, turn=result.turn)
         zone = self._context.services.config.schedules.zone(job.timezone)
         due = next_time(job.cron, zone, after=self._covers) if job.cron else None
         if due is None and status in _WENT_WELL:
@@ -164,7 +165,7 @@ class JobRun:
     async def _block(self, reason: str) -> Firing | None:
         """The due time stays, for a later try or a worker that has what this one lacks. The cause is told once."""
         job, claim = self._job, self._claim
-        outcome = LastFiring(due=self._due, status="blocked", reason=reason)
+        outcome = LastFiring(due=self._due, status="blocked", reason=_BLOCKED, detail=reason)
         is_news = job.last != outcome
         if is_news:
             binding = evolve(self._context.bind(claim.record.session), tenant=claim.record.tenant)

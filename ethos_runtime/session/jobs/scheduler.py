@@ -170,7 +170,7 @@ class Scheduler:
 
     async def _tell(self, firing: Firing) -> None:
         if firing.status not in ("completed", "paused"):
-            log.warning("The job %s of %r: %s. %s", firing.job_id, firing.session, firing.status, firing.reason)
+            log.warning("The job %s of %r: %s. %s", firing.job_id, firing.session, firing.status, firing.detail)
         try:
             if self._on_firing:
                 await resolved(self._on_firing(firing))

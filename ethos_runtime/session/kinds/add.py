@@ -9,7 +9,7 @@ from .steps import receive, screened, start_writing, take_session
 
 async def add_users_message(text: str, turn: RunningTurn) -> None:
     """It is logged as the start of its turn."""
-    await take_session(turn)
+    await take_session(turn, text)
     turn.open_log()
     received = await receive(turn, text)
     start_writing(turn)
@@ -19,7 +19,7 @@ async def add_users_message(text: str, turn: RunningTurn) -> None:
 
 async def add_assistants_message(text: str, turn: RunningTurn) -> None:
     """It is logged as the answer. No model of ours wrote it, so it passes middleware as a person's words do."""
-    await take_session(turn)
+    await take_session(turn, text)
     turn.open_log()
     if not (text := turn.masker.mask(await screened(turn, text))).strip():
         raise ConfigError("Middleware left nothing of the message, so it was not stored.")

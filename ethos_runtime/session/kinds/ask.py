@@ -16,7 +16,7 @@ from .steps import Received, receive, take_session, working
 
 
 async def ask(text: str, origin: Origin, turn: RunningTurn) -> None:
-    await take_session(turn)
+    await take_session(turn, text)
     turn.open_log(steerable=True)
     received = await receive(turn, text, origin)
     async with working(turn, asks_model=True) as scope:

@@ -1,8 +1,10 @@
 """A turn that makes one call with no model."""
 
+import json
 import secrets
 
 from ...tools import ToolResult
+from ...tools.json_values import nearest_json
 from ...tools.scope import Scope
 from ..turn.state import RunningTurn
 from .steps import take_session, working
@@ -15,7 +17,8 @@ DUPLICATE = ToolResult.failure(
 async def call(tool: str, args: object, turn: RunningTurn, *, is_alone: bool = False) -> None:
     """A call that `is_alone` only borrows its session, and has nothing to do with the calls that did so before."""
     turn.journal.labels.counts_earlier_turns = not is_alone
-    await take_session(turn, output_if_repeated=DUPLICATE)
+    content = json.dumps([tool, nearest_json(args)], sort_keys=True) if turn.options.get("key") else None
+    await take_session(turn, content, output_if_repeated=DUPLICATE)
     turn.open_log()
     async with working(turn) as scope:
         await make_call(turn, scope, tool, args)

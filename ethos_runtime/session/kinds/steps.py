@@ -13,31 +13,38 @@ from ...events import Notice, TurnEnd
 from ...personality.model import Personality
 from ...providers import Message, Text
 from ...providers.messages import Origin
-from ...store import StoredRecord
+from ...store import RecordKind, StoredRecord
 from ...tools.notes import NoteReach
 from ...tools.scope import Budget, Scope, SharedState
 from ...tools.turn_result import TurnResult
 from ..attachments import check_amount, take_in
 from ..kept_changes import change_log, recover_workspace
+from ..keys import check_repeat, fingerprint
 from ..pauses.pause import pausing
 from ..pauses.record import read_pauses
-from ..turn.end import Repeated, usage_in
+from ..turn.end import FAILURE, Repeated, usage_in
 from ..turn.requests import ask_model, recorder_of, with_setting
 from ..turn.state import RunningTurn
 
 
-async def take_session(turn: RunningTurn, *, output_if_repeated: object = None) -> None:
-    """Wait until the turn holds its session. Raises Repeated if its key has been seen before."""
+async def take_session(turn: RunningTurn, content: str | None = None, *, output_if_repeated: object = None) -> None:
+    """Wait until the turn holds its session. Raises Repeated if its key came before with the same `content`."""
     await turn.take_lease()
     store, session, key = turn.services.store, turn.binding.session, turn.options.get("key")
+    if key and content is not None:
+        turn.fingerprint = fingerprint(content, turn.options)
     if not key or (earlier := await store.turn_for_key(session, key)) is None:
         return
-    events = await store.events(session=session, turn=earlier, types=("usage", "turn_end"), limit=100_000)
+    if turn.fingerprint:
+        await check_repeat(store, session, earlier, turn.fingerprint)
+    events = await store.events(session=session, turn=earlier, types=("usage", "notice", "turn_end"), limit=100_000)
     if not events or not isinstance(end := events[-1], TurnEnd):
         return
     result = TurnResult(
         turn=earlier, status=end.status, cause=end.cause, text=end.text, reason=end.reason, usage=usage_in(events)
     )
+    details = (event.message for event in events if isinstance(event, Notice) and event.kind == FAILURE)
+    result = evolve(result, detail=next(details, end.reason))
     if end.status == "paused":
         pauses = await read_pauses(store, session=session, tenant=None)
         still_open = [pause for pause in pauses if pause.is_named(earlier) and not pause.is_expired]
@@ -130,6 +137,11 @@ def _keep_key(turn: RunningTurn) -> None:
     """Only once the turn is sure to run, so that a message which was refused can be sent again."""
     if key := turn.options.get("key"):
         turn.journal.remember_key(key)
+    if turn.fingerprint:
+        session, data = turn.binding.session, {"digest": turn.fingerprint}
+        turn.journal.put_record(
+            StoredRecord(session=session, kind=RecordKind.FINGERPRINT, key=turn.id, turn=turn.id, data=data)
+        )
 
 
 async def _open_scope(turn: RunningTurn, personality: Personality) -> Scope:

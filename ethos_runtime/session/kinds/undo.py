@@ -47,6 +47,8 @@ async def latest_diff(services: Services, binding: SessionBinding, path: str | N
 async def undo_changes(turn: RunningTurn) -> None:
     """Put back every file of the latest turn that changed some, or else none."""
     await take_session(turn)
+    # A review whose files are put back under a personality that may write them is still a review.
+    turn.go_on_with(turn.options, evolve(turn.binding, is_kept=False))
     turn.open_log()
     async with working(turn) as scope:
         await _put_back(turn, scope)

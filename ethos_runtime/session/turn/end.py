@@ -8,16 +8,18 @@ from functools import reduce
 import attrs
 from attrs import evolve
 
-from ...errors import Cause, EthosError, Halt, describe
+from ...errors import Cause, EthosError, Halt, describe, public_reason
 from ...eventlog.journal import Journal
-from ...events import Event, Status, TurnEnd, UsageEvent
+from ...events import Event, Notice, Status, TurnEnd, UsageEvent
 from ...masking import Masker
 from ...providers import Usage
 from ...store import StoreError
 from ...tools.held_calls import Pending
 from ...tools.turn_result import TurnResult
 
-log = logging.getLogger("ethos_runtime")
+# The kind of notice that has what a turn's public reason leaves out, and the logger that gets the same.
+FAILURE = "failure"
+log = logging.getLogger("ethos_runtime.failures")
 
 
 class Cancelled(EthosError):
@@ -49,12 +51,15 @@ _STATUSES: dict[type, Status] = {Cancelled: "cancelled", Paused: "paused", Halt:
 def ended_by(error: BaseException, result: TurnResult, masker: Masker) -> TurnResult:
     """The result of a turn that this error has ended."""
     if not isinstance(error, EthosError):
-        log.debug("The turn failed:\n%s", masker.mask("".join(traceback.format_exception(error))))
+        logging.getLogger("ethos_runtime").debug(
+            "The turn failed:\n%s", masker.mask("".join(traceback.format_exception(error)))
+        )
     return evolve(
         result,
         status=next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), "failed"),
         cause=error.cause if isinstance(error, EthosError) else "error",
-        reason=masker.mask(describe(error)),
+        reason=masker.mask(public_reason(error)),
+        detail=masker.mask(describe(error)),
         pending=error.pending if isinstance(error, Paused) else (),
     )
 
@@ -65,11 +70,17 @@ def not_stored(error: BaseException) -> StoreError:
 
 async def record_end(journal: Journal, result: TurnResult, masker: Masker) -> TurnResult:
     """`turn_end` is shown only once it is stored. One that could not be stored has no `seq`."""
+    if result.detail != result.reason:
+        log.warning("The turn %s ended: %s", result.turn, result.detail)
+        if journal.is_open:
+            journal.emit(Notice, kind=FAILURE, message=result.detail or "", audience="dashboard")
     if journal.is_open:
         end = journal.record(TurnEnd, status=result.status, cause=result.cause, text=result.text, reason=result.reason)
         try:
             await journal.close()
         except Exception as error:
+            if result.cause != "store":
+                log.warning("The turn %s could not be stored: %s", result.turn, masker.mask(describe(error)))
             result = ended_by(not_stored(error), result, masker)
         else:
             journal.feed.publish(end)

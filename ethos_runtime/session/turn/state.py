@@ -118,6 +118,8 @@ class RunningTurn:
         self.client: ModelClient | None = None
         self.setting: Setting | None = None
         self.result: TurnResult | None = None
+        # Of the message that came with its key.
+        self.fingerprint: str | None = None
         # What ended the turn, unless it completed.
         self.error: BaseException | None = None
         # The whole results of the held calls that it has released, by call id. Their events have only previews.

@@ -1,5 +1,6 @@
 """The `cron` tool: reminders and other jobs that the model schedules for the person who is asking."""
 
+import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
@@ -18,6 +19,7 @@ _NO_SCHEDULER = (
     "It will not fire here, since this process runs no scheduler for it. "
     "It fires only while `ethos serve` or another scheduler runs on the same store."
 )
+log = logging.getLogger("ethos_runtime")
 
 
 class Plugin:
@@ -97,7 +99,8 @@ class Plugin:
         except ConfigError as error:
             raise ToolError("invalid_input", str(error)) from None
         except StoreError as error:
-            raise ToolError("not_available", str(error)) from None
+            log.warning("The cron tool could not use the store: %s", error)
+            raise ToolError("not_available", error.public or str(error)) from None
         created = f"Created the job {job.id}, {_when(runtime, job, _SHOWN_TIMES)}. {clock}"
         if runtime.will_fire(job):
             return created

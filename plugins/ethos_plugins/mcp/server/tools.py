@@ -94,7 +94,7 @@ class ToolServer:
             finally:
                 self._turns.discard(turn)
         code = "interrupted" if end.status == "cancelled" else "execution_failed"
-        result: ToolResult = end.output or ToolResult.failure(code, end.reason or "The call did not run.")
+        result: ToolResult = end.output or ToolResult.failure(code, end.detail or "The call did not run.")
         return _answer(result, end.attachments)
 
 
