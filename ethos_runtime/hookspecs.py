@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from .routes import Route
     from .sandbox import Sandbox
     from .store import StoreOpener
-    from .tools import ContextContributor, Middleware, Tool, ToolSource
+    from .tools import ContextContributor, LazyTools, Middleware, Tool, ToolSource
     from .tools.watchers import AnyWatcher
 
 PROJECT = "ethos_runtime"
@@ -36,7 +36,7 @@ hookimpl = pluggy.HookimplMarker(PROJECT)
 
 
 @hookspec
-def ethos_tools(settings: Any, config: Config, home: Path) -> Iterable[Tool | ToolSource] | None:
+def ethos_tools(settings: Any, config: Config, home: Path) -> Iterable[Tool | LazyTools | ToolSource] | None:
     """Tools, and sources of tools that are asked only when a personality uses them."""
 
 

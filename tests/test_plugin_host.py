@@ -11,6 +11,7 @@ import pytest
 
 from ethos_runtime import ConfigError, Personality, Runtime, Secret, hookimpl, tool
 from ethos_runtime.testing import ScriptedModel
+from ethos_runtime.tools import LazyTools
 from tests.support.plugins import install_plugin
 
 
@@ -210,6 +211,28 @@ async def test_an_installed_plugins_tool_gives_way_to_the_programs_own(open_runt
     install_finder("find")
     runtime = await open_runtime(tools=[tool(name="find")(lambda: "mine")])
     assert (await runtime.call_tool("find")).text == "mine"
+
+
+async def test_lazy_tools_are_made_once_and_only_for_a_personality_that_has_one(open_runtime):
+    made = []
+
+    def plugin(*names):
+        def make():
+            made.append(names)
+            return [tool(name="stock")(lambda: "12")]
+
+        return type("shop", (), {"ethos_tools": hookimpl(lambda self: LazyTools(names, make))})
+
+    runtime = await open_runtime(plugins=[plugin("stock")], personality=Personality(id="p", toolset=["read_file"]))
+    await runtime.policy()
+    assert not made
+    for personality in (Personality(id="p", toolset=["stock"]), Personality(id="q", plugins=["shop"])):
+        assert (await runtime.policy(personality)).tools["stock"]() == "12"
+    assert len(made) == 1
+    with pytest.raises(ConfigError, match="'grep' comes from both workspace and shop"):
+        Runtime(plugins=[plugin("grep")])
+    with pytest.raises(ConfigError, match=r"names \['stocks'\], but makes \['stock'\]"):
+        await (await open_runtime(plugins=[plugin("stocks")])).policy(Personality(id="q", plugins=["shop"]))
 
 
 async def test_importing_the_package_loads_nothing_heavy():

@@ -17,6 +17,7 @@ from ..masking import Masker
 from ..personality.model import Personality
 from ..plugin_host import Plugin, PluginHost, secrets_in
 from ..runtime import Runtime
+from ..tools import LazyTools
 from .options import options
 from .output import note, say, say_json
 
@@ -73,6 +74,9 @@ def _describe(plugin: Plugin) -> dict[str, Any]:
         if hook == "ethos_lifespan":
             continue
         for item in items:
+            if isinstance(item, LazyTools):
+                adds.setdefault("tools", []).extend(item.names)
+                continue
             kind = "tool sources" if hook == "ethos_tools" and hasattr(item, "tools") else hook.removeprefix("ethos_")
             name = getattr(item, "id" if isinstance(item, Personality) else "name", None)
             adds.setdefault(kind, []).append(item if isinstance(item, str) else str(name or type(item).__name__))

@@ -31,9 +31,9 @@ from ..tools.rules import Rules
 from ..tools.scope import Budget, Scope, SharedState
 from ..tools.watchers import Watchers
 from ..workspace.changes.vault import Vault
-from ..workspace.plugin import workspace_tools
 from ..workspace.shell.bash import output_on_cancel
 from ..workspace.shell.state import sweep_spills
+from ..workspace.toolset import workspace_tools
 from .guard import Elicit, Guard, GuardWatcher, approver
 
 if TYPE_CHECKING:
@@ -96,15 +96,16 @@ def create_agent_tools(
     catalog.add(map(_with_paths, tools), Origin(plugin="tools=..."))
     if catalog.sources or (code_mode and _RUN_CODE in catalog.tools):
         raise ConfigError("Each of `tools` must be made with @tool or Tool.from_schema, and none be named run_code.")
+    known = catalog.all_tools()
     policy = Policy(
         personality="standalone",
         files=files,
-        rules=Rules.of(catalog.tools, files),
-        tools={name: tool for name, (tool, _) in catalog.tools.items()},
-        builtin_tools=frozenset(name for name, (_, origin) in catalog.tools.items() if origin.builtin),
+        rules=Rules.of(known, files),
+        tools={name: tool for name, (tool, _) in known.items()},
+        builtin_tools=frozenset(name for name, (_, origin) in known.items() if origin.builtin),
         script_excluded={
             name: category
-            for name, (tool, origin) in catalog.tools.items()
+            for name, (tool, origin) in known.items()
             if (category := excluded_category(tool, builtin=origin.builtin))
         },
     )

@@ -3,7 +3,7 @@
 from ..eventlog.labels import mark_untrusted
 from .approval import Approval, Approver, Clarifier, wait_for_answer
 from .context import ContextContributor, ToolContext
-from .definition import Tool, ToolSource, tool
+from .definition import LazyTools, Tool, ToolSource, tool
 from .effects import effect_of
 from .middleware import Middleware, Proceed
 from .notes import place_of_project, place_of_session
@@ -18,6 +18,7 @@ __all__ = [
     "Attachment",
     "Clarifier",
     "ContextContributor",
+    "LazyTools",
     "Middleware",
     "NetworkRules",
     "Policy",

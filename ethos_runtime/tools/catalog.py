@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from attrs import frozen
 
 from ..errors import ConfigError, describe, did_you_mean
-from .definition import Tool, ToolSource
+from .definition import LazyTools, Tool, ToolSource
 
 ALIASES = {"terminal": "bash", "patch_file": "edit_file", "search_files": "grep"}
 # Built-ins that exist only with an extra.
@@ -32,15 +32,21 @@ class Selection:
     missing: list[str]
 
 
+_Entries = dict[str, tuple[Tool | LazyTools, Origin]]
+
+
 class Catalog:
     def __init__(self) -> None:
-        self.tools: dict[str, tuple[Tool, Origin]] = {}
+        self.tools: _Entries = {}
         self.sources: list[tuple[ToolSource, Origin]] = []
 
     def add(self, items: Iterable[object], origin: Origin) -> None:
         for item in items:
             if isinstance(item, Tool):
-                _add(self.tools, item, origin)
+                _add(self.tools, item.name, item, origin)
+            elif isinstance(item, LazyTools):
+                for name in item.names:
+                    _add(self.tools, name, item, origin)
             elif hasattr(item, "tools"):
                 self.sources.append((item, origin))  # type: ignore[arg-type]
             else:
@@ -68,12 +74,16 @@ class Catalog:
                 continue
             missing += [f"tools of {label}: {note}" for note in getattr(source, "notes", ())]
             for tool in found:
-                _add(known, tool, origin)
+                _add(known, tool.name, tool, origin)
             if whole:
                 granted += sorted(tool.name for tool in found if known[tool.name][0] is tool)
 
         missing += [f"tool {name}: not registered.{_advice(name, known)}" for name in wanted if name not in known]
-        return Selection(tools={name: known[name] for name in (*wanted, *granted) if name in known}, missing=missing)
+        return Selection(tools=_made(known, (*wanted, *granted)), missing=missing)
+
+    def all_tools(self) -> dict[str, tuple[Tool, Origin]]:
+        """Without those of the sources."""
+        return _made(self.tools, self.tools)
 
     def _may_have(self, source: ToolSource, names: Sequence[str]) -> bool:
         """A source with no prefix may have any tool, except one whose whole name another source has as a prefix."""
@@ -96,10 +106,18 @@ async def _list(source: ToolSource) -> Sequence[Tool]:
         return list(await source.tools())
 
 
-def _add(tools: dict[str, tuple[Tool, Origin]], tool: Tool, origin: Origin) -> None:
-    if tool.lacks_instance:
-        raise ConfigError(f"{origin.plugin} gave the method {tool.name} from its class. Give it from an instance.")
-    name = tool.name
+def _made(entries: _Entries, names: Iterable[str]) -> dict[str, tuple[Tool, Origin]]:
+    return {
+        name: (tool if isinstance(tool, Tool) else tool.by_name[name], origin)
+        for name in names
+        if name in entries
+        for tool, origin in [entries[name]]
+    }
+
+
+def _add(tools: _Entries, name: str, tool: Tool | LazyTools, origin: Origin) -> None:
+    if isinstance(tool, Tool) and tool.lacks_instance:
+        raise ConfigError(f"{origin.plugin} gave the method {name} from its class. Give it from an instance.")
     if name not in tools or ((holder := tools[name][1]).installed and origin.replaces_installed):
         tools[name] = tool, origin
     elif not (origin.installed and holder.replaces_installed):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Protocol, TypedDict, Unpack, overload
 
@@ -185,6 +185,23 @@ class ToolSource(Protocol):
     def name(self) -> str: ...
 
     async def tools(self) -> Sequence[Tool]: ...
+
+
+class LazyTools:
+    """Tools that cost something to import or to build. `make` is called once, when a personality first has one.
+
+    Their names are known from the start, so a clash with another tool is found as early as any.
+    """
+
+    def __init__(self, names: Sequence[str], make: Callable[[], Iterable[Tool]]) -> None:
+        self.names, self._make = names, make
+
+    @cached_property
+    def by_name(self) -> dict[str, Tool]:
+        tools = {one.name: one for one in self._make()}
+        if tools.keys() != set(self.names):
+            raise ConfigError(f"LazyTools names {list(self.names)}, but makes {list(tools)}. Make the two agree.")
+        return tools
 
 
 @overload

@@ -1,56 +1,29 @@
-"""Hands the workspace tools to the runtime, as any plugin would.
-
-This is imported at every start, so the modules that define tools import their heavier parts on first use.
-"""
+"""Hands the workspace tools to the runtime, as any plugin would. They are imported when a personality has one."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ..config.workspace import WorkspaceOptions
 from ..hookspecs import hookimpl
-from ..tools import Tool
-from .editing.move_tools import copy, mkdir, move, remove
-from .editing.patch_tool import apply_patch
-from .editing.replace_tool import replace
-from .editing.write_tools import edit_file, multi_edit, write_file
-from .inspect_tools import diff, file_stat, read_image
-from .read_tools import read_file, read_files
-from .search.grep import grep
-from .search.list_tools import glob, list_dir, tree
-from .send_file import send_file
-from .shell.bash import bash
-from .shell.confinable import confined_background_tool, confined_tool
-from .shell.monitors import monitor_list, monitor_poll, monitor_start, monitor_stop
+from ..tools import LazyTools, Tool
 from .syntax.parser import is_installed
-from .syntax.tools import check_syntax, outline
 
 if TYPE_CHECKING:
     from ..config import Config
 
-_STARTING_COMMANDS = {
-    "host": (bash, monitor_start),
-    "confined": (confined_tool(bash), confined_background_tool(monitor_start)),
-}
-
 
 @hookimpl
-def ethos_tools(config: Config) -> list[Tool]:
-    return workspace_tools(config.workspace)
+def ethos_tools(config: Config) -> LazyTools:
+    def make() -> list[Tool]:
+        from .send_file import send_file
+        from .toolset import workspace_tools
 
+        return [*workspace_tools(config.workspace), send_file]
 
-def workspace_tools(options: WorkspaceOptions) -> list[Tool]:
-    return [
-        *(read_file, read_files, read_image, file_stat, diff),
-        *(list_dir, tree, glob, grep),
-        *((outline, check_syntax) if is_installed() else ()),
-        *(write_file, edit_file, multi_edit, apply_patch, replace, move, copy, mkdir, remove),
-        *_STARTING_COMMANDS[options.shell],
-        *(monitor_poll, monitor_stop, monitor_list),
+    names = [
+        *("read_file", "read_files", "read_image", "file_stat", "diff", "list_dir", "tree", "glob", "grep"),
+        *(("outline", "check_syntax") if is_installed() else ()),
+        *("write_file", "edit_file", "multi_edit", "apply_patch", "replace", "move", "copy", "mkdir", "remove"),
+        *("bash", "monitor_start", "monitor_poll", "monitor_stop", "monitor_list", "send_file"),
     ]
-
-
-@hookimpl(specname="ethos_tools")
-def ethos_tools_that_need_a_user() -> list[Tool]:
-    """Apart from the others, which `create_agent_tools` also offers: it has no user to send a file to."""
-    return [send_file]
+    return LazyTools(names, make)

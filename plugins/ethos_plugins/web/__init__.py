@@ -1,10 +1,9 @@
 """`web_search` and `web_extract`."""
 
 from ethos_runtime import Tool, hookimpl
+from ethos_runtime.tools import LazyTools
 
-from .extract import WebExtract
 from .reader import PageReader
-from .search import WebSearch
 from .settings import Settings
 
 
@@ -13,8 +12,14 @@ class Plugin:
         self._reader = PageReader()
 
     @hookimpl
-    def ethos_tools(self, settings: Settings) -> list[Tool]:
-        return [WebSearch(settings).web_search, WebExtract(settings, self._reader).web_extract]
+    def ethos_tools(self, settings: Settings) -> LazyTools:
+        def make() -> list[Tool]:
+            from .extract import WebExtract
+            from .search import WebSearch
+
+            return [WebSearch(settings).web_search, WebExtract(settings, self._reader).web_extract]
+
+        return LazyTools(["web_search", "web_extract"], make)
 
     @hookimpl
     def ethos_lifespan(self) -> PageReader:
