@@ -1,5 +1,7 @@
 """`Runtime`: it reads the settings, loads the plugins, and hands each call to the part that does the work."""
 
+from __future__ import annotations
+
 import asyncio
 import os
 import secrets
@@ -29,18 +31,14 @@ from .plugin_host import PluginHost, secrets_in
 from .providers import Provider, Request, Usage
 from .routes import Route
 from .sandbox import Sandbox
-from .script import run_code
+from .script import RUN_CODE
 from .session import cleanup, direct
 from .session.assembly import make_services, open_services
 from .session.binding import PersonalityChoice, bind, check_personality, directory
-from .session.jobs.api import cancel_job, list_jobs
-from .session.jobs.job import Job
-from .session.jobs.scheduler import OnFiring, OptionsFor, Scheduler
 from .session.listing import SessionFilters, list_sessions
 from .session.options import TurnOptions
 from .session.pauses.record import list_pending
 from .session.session import Session
-from .session.sheet import character_sheet
 from .store import PruneReport, SessionInfo, Store, TurnFilter, TurnInfo
 from .store.turns import TurnFacts
 from .tools import Approver, Tool, ToolResult
@@ -52,6 +50,8 @@ from .tools.watchers import AnyWatcher
 if TYPE_CHECKING:
     from .replay import Case
     from .replay.replay import ReplayOptions
+    from .session.jobs.job import Job
+    from .session.jobs.scheduler import OnFiring, OptionsFor, Scheduler
 
 StrPath = str | os.PathLike[str]
 
@@ -294,8 +294,8 @@ class Runtime:
         status: Status | None = None,
         cause: Cause | None = None,
         metadata: Mapping[str, Any] | None = None,
-        **how: Unpack["ReplayOptions"],
-    ) -> AsyncIterator["Case"]:
+        **how: Unpack[ReplayOptions],
+    ) -> AsyncIterator[Case]:
         """Run the stored turns that meet these filters again, under today's guards. No tool runs.
 
         `ran_as` is the personality that a turn had, and the option `personality` the one to replay it under.
@@ -310,11 +310,15 @@ class Runtime:
     async def schedules(self, *, session: str | None = None, tenant: str | None = None) -> list[Job]:
         """Scheduled jobs, soonest first. With no `tenant`, those of every tenant."""
         check_loop(self._opened_in())
+        from .session.jobs.api import list_jobs
+
         return await list_jobs(self.store, session=session, tenant=tenant)
 
     async def cancel_schedule(self, id: str, *, session: str | None = None, tenant: str | None = None) -> bool:
         """Remove a job. A firing that has begun runs to its end. False if the session and tenant have no such job."""
         check_loop(self._opened_in())
+        from .session.jobs.api import cancel_job
+
         return await cancel_job(self.store, id, session=session, tenant=tenant)
 
     def scheduler(
@@ -339,6 +343,8 @@ class Runtime:
             grace: The seconds that running jobs get when the block is left.
         """
         check_loop(self._opened_in())
+        from .session.jobs.scheduler import Scheduler
+
         return Scheduler(
             self._services,
             lambda id: bind((self._personality, self.workspace), id),
@@ -390,7 +396,7 @@ class Runtime:
         """One run_code call with no model. The arguments before `session` are those of run_code."""
         extras = {"max_calls": max_calls, "write": write, "files": files, "keep": keep or None, "packages": packages}
         given = direct.script_arguments(code, runtime, timeout_ms, **extras, script=script, args=args)
-        return await self.call_tool(run_code.NAME, given, session=session, **options)
+        return await self.call_tool(RUN_CODE, given, session=session, **options)
 
     async def events(
         self,
@@ -448,6 +454,8 @@ class Runtime:
 
     async def character_sheet(self, personality: PersonalityChoice | None = None) -> str:
         chosen = self.personality(personality)
+        from .session.sheet import character_sheet
+
         return await character_sheet(self._services, chosen, await self.policy(chosen))
 
     def _opened_in(self) -> asyncio.AbstractEventLoop:

@@ -14,7 +14,7 @@ from ..eventlog.reader import pages
 from ..events import ApprovalRequest, ApprovalResult, Event, PendingEvent, ToolStart, TurnEnd, TurnStart
 from ..masking import Masker
 from ..providers import Message, Request
-from ..script import run_code
+from ..script import RUN_CODE
 from ..store import RecordKind, Store, TurnInfo
 from ..store.contract import all_records
 from ..store.erasure import ERASED
@@ -81,7 +81,7 @@ class RecordingReader:
 
     async def with_attachments(self, recording: Recording) -> Recording:
         """With the files that came with its history, if a script could open them."""
-        if not any(tool["fields"]["name"] == run_code.NAME for tool in recording.setting["tools"]):
+        if not any(tool["fields"]["name"] == RUN_CODE for tool in recording.setting["tools"]):
             return recording
         session = await self.users_session(recording.start)
         turns = {message.turn for message in recording.opening.messages} if recording.opening else None

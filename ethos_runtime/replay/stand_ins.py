@@ -9,7 +9,7 @@ from attrs import evolve
 from cachetools import LRUCache
 
 from ..eventlog.labels import marked_source
-from ..script import run_code
+from ..script import RUN_CODE
 from ..tools import Tool, ToolCall, ToolContext, ToolError, ToolResult
 from ..tools.catalog import Catalog, Origin, Selection
 from ..tools.context import scope_of
@@ -97,7 +97,7 @@ class _RecordedCatalog(Catalog):
         super().__init__()
         self._stand_ins, self._sources = stand_ins, sources
         self._recorded = {
-            name: (stand_ins.from_record(one), one) for one in facts if (name := one["fields"]["name"]) != run_code.NAME
+            name: (stand_ins.from_record(one), one) for one in facts if (name := one["fields"]["name"]) != RUN_CODE
         }
 
     async def select(self, toolset: Sequence[str], plugins: Sequence[str], sources: Sequence[str]) -> Selection:

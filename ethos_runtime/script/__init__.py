@@ -1,1 +1,3 @@
 """run_code: the bridge between a script and the dispatcher."""
+
+RUN_CODE = "run_code"

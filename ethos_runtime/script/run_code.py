@@ -20,7 +20,7 @@ from ..tools.dispatch.dispatcher import Dispatcher
 from ..tools.dispatch.guards import FromScript
 from ..tools.effects import effect_of
 from ..tools.scope import Scope
-from . import limits
+from . import RUN_CODE, limits
 from .bridge import Bridge
 from .calls import Calls
 from .clock import time_zone
@@ -32,8 +32,6 @@ from .report import Failure, Outcome, report
 from .results import Results
 from .skills import Launch, find_script, launch
 from .view import OpenView, ScriptView, ViewRequest, folder_under
-
-NAME = "run_code"
 
 _CACHED_TOOLS = 64
 
@@ -63,8 +61,8 @@ class Scripts:
             self._tools[key] = self._make_tool(sandbox, policy)
         return evolve(
             policy,
-            tools=MappingProxyType({**policy.tools, NAME: self._tools[key]}),
-            script_excluded=MappingProxyType({**policy.script_excluded, NAME: "code"}),
+            tools=MappingProxyType({**policy.tools, RUN_CODE: self._tools[key]}),
+            script_excluded=MappingProxyType({**policy.script_excluded, RUN_CODE: "code"}),
         )
 
     async def drop_namespaces(self) -> None:
@@ -100,7 +98,7 @@ class Scripts:
                     library.script_ended(context, args, succeeded=succeeded)
 
         return Tool.from_schema(
-            NAME,
+            RUN_CODE,
             describe_run_code(sandbox, policy),
             argument_schema(sandbox, policy, installs=self.sandbox.installs_packages),
             run_code,
@@ -127,7 +125,7 @@ class Scripts:
             if skill_script:
                 # The guards have seen only a name. Code that they would refuse must not pass by being in a skill.
                 origin = FromScript(parent_id=context.call_id, waiting=nullcontext, stopwatch=stopwatch_of(context))
-                tool = context.policy.tools[NAME]
+                tool = context.policy.tools[RUN_CODE]
                 await self._dispatcher.guards.admit(scope, tool, spelled_out, f"{context.call_id}#script", origin)
             sandbox, packages, notes = await self._packages.provide(context, args, spelled_out["code"])
         finally:

@@ -3,7 +3,9 @@
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import AsyncExitStack
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..agent.requests import RequestLog
 from ..config import Config
@@ -17,7 +19,7 @@ from ..providers import Provider
 from ..providers.models import Models
 from ..sandbox import Sandbox
 from ..sandbox.choice import SandboxChoice
-from ..script import run_code
+from ..script import RUN_CODE
 from ..store import Store
 from ..store.choice import choose_store
 from ..tools import Tool
@@ -25,7 +27,6 @@ from ..tools.catalog import Catalog, Origin
 from ..tools.dispatch.dispatcher import Dispatcher
 from ..tools.middleware import Middleware, MiddlewareChain
 from ..tools.watchers import AnyWatcher, Watchers
-from ..workspace.view import open_view
 from .cleanup import retaining
 from .kept_changes import discard_all, records_of
 from .policy import PolicyMaker
@@ -34,6 +35,9 @@ from .turn.cache import SessionCache
 from .turn.queue import TurnQueue
 from .turn.recovery import closing_abandoned_turns
 from .turn.services import Services
+
+if TYPE_CHECKING:
+    from ..script.run_code import Scripts
 
 
 def make_services(
@@ -83,7 +87,7 @@ def make_services(
             home=home,
             catalog=catalog,
             plugins=host.plugins,
-            scripts=run_code.Scripts(sandboxes, dispatcher, open_view, home),
+            make_scripts=partial(_scripts, sandboxes, dispatcher, home),
         ),
         model=model or os.environ.get("ETHOS_MODEL") or None,
         models=Models(
@@ -117,14 +121,22 @@ async def _discard_old_contents(store: Store) -> None:
     await discard_all(await records_of(store, None))
 
 
+def _scripts(sandboxes: SandboxChoice, dispatcher: Dispatcher, home: Path) -> "Scripts":
+    """An agent without run_code never loads it."""
+    from ..script.run_code import Scripts
+    from ..workspace.view import open_view
+
+    return Scripts(sandboxes, dispatcher, open_view, home)
+
+
 def _catalog(host: PluginHost, own_tools: Sequence[Tool]) -> Catalog:
     catalog = Catalog()
     for plugin in host.plugins.values():
         origin = Origin(plugin=plugin.name, builtin=plugin.builtin, installed=plugin.distribution is not None)
         catalog.add(plugin.provides.get("ethos_tools", ()), origin)
     catalog.add(own_tools, Origin(plugin="Runtime(tools=...)", replaces_installed=True))
-    if run_code.NAME in catalog.tools:
-        raise ConfigError(f"{catalog.tools[run_code.NAME][1].plugin} gives a tool named run_code. Rename it.")
+    if RUN_CODE in catalog.tools:
+        raise ConfigError(f"{catalog.tools[RUN_CODE][1].plugin} gives a tool named run_code. Rename it.")
     return catalog
 
 

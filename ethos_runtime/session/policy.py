@@ -1,9 +1,11 @@
 """Derives a turn's policy from a personality and the operator's settings, which it can only tighten."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
+from typing import TYPE_CHECKING
 
 from attrs import define, evolve
 
@@ -12,7 +14,7 @@ from ..config.files import lookalike_in
 from ..errors import ConfigError
 from ..personality.model import Personality
 from ..plugin_host import Plugin
-from ..script import run_code
+from ..script import RUN_CODE
 from ..script.surface import excluded_category
 from ..tools.catalog import ALIASES, Catalog
 from ..tools.files.attachments import AttachmentCopy
@@ -20,6 +22,9 @@ from ..tools.files.confinement import Workspace, real_path, within
 from ..tools.files.sensitive import CREDENTIALS
 from ..tools.policy import Policy
 from ..tools.rules import DEFAULT_MAX_TOOL_CALLS, Rules, lowest
+
+if TYPE_CHECKING:
+    from ..script.run_code import Scripts
 
 
 @define(kw_only=True)
@@ -32,7 +37,11 @@ class PolicyMaker:
     home: Path
     catalog: Catalog
     plugins: Mapping[str, Plugin]
-    scripts: run_code.Scripts
+    make_scripts: "Callable[[], Scripts]"
+
+    @cached_property
+    def scripts(self) -> "Scripts":
+        return self.make_scripts()
 
     @property
     def spare_state(self) -> str:
@@ -48,7 +57,7 @@ class PolicyMaker:
         """`ceiling` is for work under stored rights or for another turn, which gets only what both allow."""
         limits, safety = self.config.limits, self.config.safety
         notes = [*personality.not_in_effect, *self.check_plugins(personality)]
-        listed = [name for name in personality.toolset if name != run_code.NAME]
+        listed = [name for name in personality.toolset if name != RUN_CODE]
         selection = await self.catalog.select(listed, personality.plugins, personality.mcp_servers)
         tools = {name: tool for name, (tool, _) in selection.tools.items()}
         excluded = {
@@ -70,7 +79,7 @@ class PolicyMaker:
         modes = (safety.approval_mode, personality.approval_mode)
         max_calls = lowest(limits.max_tool_calls_per_turn, personality.max_tool_calls_per_turn)
         rules = Rules.of(
-            [*tools, run_code.NAME] if run_code.NAME in personality.toolset else tools,
+            [*tools, RUN_CODE] if RUN_CODE in personality.toolset else tools,
             files,
             deny_rules=deny_rules,
             approvals="manual" in modes or "off" not in modes,
@@ -101,7 +110,7 @@ class PolicyMaker:
         )
         if ceiling:  # before run_code is added, so that it describes only what is left
             policy = policy.under(ceiling)
-        if run_code.NAME not in policy.rules.tools:
+        if RUN_CODE not in policy.rules.tools:
             return policy
         script_only = frozenset(personality.script_only).intersection(policy.script_tools)
         policy = await self.scripts.add_to(evolve(policy, script_only=script_only))

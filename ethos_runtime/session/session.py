@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Mapping
 from datetime import datetime
 from functools import partial
-from typing import Any, Literal, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, overload
 
 import attrs
 
@@ -18,16 +18,11 @@ from ..store.rules import wrong_tenant
 from ..tools import Approval, Skill, ToolContext
 from ..tools.turn_result import TurnResult
 from .binding import SessionBinding
-from .jobs.api import Order, add_job
-from .jobs.job import Job
 from .kinds.add import add_assistants_message, add_users_message
 from .kinds.annotate import annotate
 from .kinds.ask import ask, compact
 from .kinds.call import call
 from .kinds.child import run_child
-from .kinds.resume import resume
-from .kinds.retry import retry as retry_last
-from .kinds.rewind import rewind
 from .options import PlainOptions, TurnOptions, checked, only
 from .ownership import SessionProfile, read_binding
 from .pauses.answers import Answers, check_answers
@@ -35,6 +30,9 @@ from .turn.handle import Turn
 from .turn.services import Services
 from .turn.signals import send
 from .turn.state import Kind, RunningTurn
+
+if TYPE_CHECKING:
+    from .jobs.job import Job
 
 T = TypeVar("T")
 
@@ -68,6 +66,8 @@ class Session:
         if retry:
             if text is not None or any(only(options, retry="from_the_message").values()):
                 raise ConfigError("A retry sends the last message as it was. To change it, rewind and ask again.")
+            from .kinds.retry import retry as retry_last
+
             return self._turn(retry_last, options)
         return self._turn(partial(ask, self._checked(text), "person"), options, steerable=True)
 
@@ -114,6 +114,8 @@ class Session:
 
     async def rewind(self, turn_id: str) -> TurnResult:
         """Take that turn and all later ones out of the model's view and of search. The log stays whole."""
+        from .kinds.rewind import rewind
+
         return await self._finished(partial(rewind, _turn_id(turn_id)), {})
 
     async def annotate(self, turn_id: str, metadata: Mapping[str, Any], *, sender: str | None = None) -> TurnResult:
@@ -193,7 +195,7 @@ class Session:
         wake: bool = False,
         sender: str | None = None,
         ctx: ToolContext[Any] | None = None,
-    ) -> Job:
+    ) -> "Job":
         """Store a job, which a scheduler fires under the rights that a turn of `sender` has now.
 
         Args:
@@ -205,6 +207,8 @@ class Session:
             wake: Start a model's turn whenever the script prints or fails.
             ctx: In a tool, its context. The job then has that turn's sender and rights.
         """
+        from .jobs.api import Order, add_job
+
         order = Order(text=text, script=script, at=at, cron=cron, timezone=timezone, wake=wake, sender=sender, ctx=ctx)
         return await add_job(self._services, await self._read_binding(), order)
 
@@ -293,4 +297,6 @@ def _resumption(answers: Answers, paused_turn: str | None, options: Mapping[str,
     for name, value in only(options, pause="refused").items():
         if value:
             raise ConfigError(f"A resume takes no {name}. Send them in a message of their own.")
+    from .kinds.resume import resume
+
     return partial(resume, dict(answers) if isinstance(answers, Mapping) else answers, paused_turn)

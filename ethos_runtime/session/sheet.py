@@ -3,7 +3,7 @@
 from ..errors import ConfigError
 from ..personality.model import Personality
 from ..sandbox import Sandbox
-from ..script import limits, run_code
+from ..script import RUN_CODE, limits
 from ..script.surface import CATEGORIES
 from ..tools.policy import Policy
 from .turn.services import Services
@@ -14,7 +14,7 @@ async def character_sheet(services: Services, personality: Personality, policy: 
         model = services.choose_model(personality).id
     except ConfigError as error:
         model = str(error)
-    sandbox = await services.sandbox.get() if run_code.NAME in policy.tools else None
+    sandbox = await services.sandbox.get() if RUN_CODE in policy.tools else None
     files, count = policy.files, len(policy.tools)
     toolset = [f"{count} tool{'' if count == 1 else 's'}:", *(f"- {name}" for name in policy.tools)]
     if sandbox:

@@ -10,7 +10,7 @@ from attrs import frozen
 
 from ...checks import check_name, check_session_id, wrong_type
 from ...errors import ConfigError
-from ...script import limits, run_code
+from ...script import RUN_CODE, limits
 from ...store import RecordKind, Store, StoredRecord
 from ...store.contract import all_records
 from ...text import valid_unicode
@@ -157,7 +157,7 @@ async def _text(text: str, services: Services, order: Order, binding: SessionBin
 
 
 def _script(script: str, services: Services, order: Order, rights: Rights) -> str:
-    if run_code.NAME not in rights.rules.tools:
+    if RUN_CODE not in rights.rules.tools:
         raise ConfigError(f"A script needs run_code, which the personality {rights.personality} lacks. Add it there.")
     _check_length(script, limits.MAX_CODE_CHARS)
     script = valid_unicode(script)

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 
 from ...errors import EthosError
 from ...events import Notice
-from ...script import run_code
+from ...script import RUN_CODE
 from ...tools.held_calls import PENDING
 from ..kinds.ask import answer
 from ..kinds.call import DUPLICATE, make_call
@@ -46,7 +46,7 @@ async def job_script(script: str, notice: str, job: StoredJob, gate: Gate, turn:
     _bring_labels(turn, job)
     async with working(turn) as scope:
         await _announce(turn, notice)
-        result = await make_call(turn, scope, run_code.NAME, {"runtime": "python", "code": script})
+        result = await make_call(turn, scope, RUN_CODE, {"runtime": "python", "code": script})
         if result.is_error and result.code != PENDING:
             details = result.data or {}
             turn.give("\n".join(details[part] for part in ("stdout", "stderr", "notes") if part in details), result)
