@@ -49,6 +49,12 @@ class Plugin:
         return self.distribution == DISTRIBUTION
 
 
+class _Manager(pluggy.PluginManager):
+    def parse_hookimpl_opts(self, plugin: object, name: str) -> pluggy.HookimplOpts | None:
+        """Most of a plugin's names are those of `object`, and pluggy takes its time over each."""
+        return None if name.startswith("__") else super().parse_hookimpl_opts(plugin, name)
+
+
 class PluginHost:
     def __init__(
         self, given: Sequence[object], config: Config, home: Path, masker: Masker, *, only_listing: bool = False
@@ -57,7 +63,7 @@ class PluginHost:
         self.plugins: dict[str, Plugin] = {}
         self._only_listing = only_listing
         self._config, self._home, self._masker = config, home, masker
-        self._manager = pluggy.PluginManager(hookspecs.PROJECT)
+        self._manager = _Manager(hookspecs.PROJECT)
         self._manager.add_hookspecs(hookspecs)
         self._settings: dict[tuple[str, type], object] = {}
 
@@ -173,7 +179,7 @@ class PluginHost:
 
     def _check_hooks(self, instance: object) -> None:
         for name in dir(instance):
-            function = inspect.getattr_static(instance, name, None)
+            function = None if name.startswith("__") else inspect.getattr_static(instance, name, None)
             if not inspect.isfunction(function):
                 continue
             options = self._manager.parse_hookimpl_opts(instance, name)

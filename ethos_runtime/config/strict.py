@@ -58,7 +58,8 @@ def _converter() -> "cattrs.Converter":
         if is_settings_class(cls):
             is_dict = _is_typed_dict(cls)
             generate = converter.gen_structure_typeddict if is_dict else converter.gen_structure_attrs_fromdict
-        return _guarded(generate(cls), Mapping, "a table")
+        hook = cache(lambda: generate(cls))  # most tables are never given, and generating one's hook compiles code
+        return _guarded(lambda value, cls: hook()(value, cls), Mapping, "a table")
 
     def sequence(cls: Any) -> Callable[[Any, Any], object]:
         items = list_structure_factory(cls, converter)

@@ -10,7 +10,6 @@ from attrs.validators import gt, optional
 
 from ethos_runtime import ConfigError, Secret
 
-from .literal_secrets import secrets_written_in
 from .placeholders import expand, secrets_named_in
 
 # With no `__` inside and no `_` at the end, two servers can never claim the same `mcp__<server>__<tool>`.
@@ -102,6 +101,8 @@ class ServerSettings:
         flags = [arg if arg.startswith("-") and "=" not in arg else "" for arg in self.args]
         labelled += zip(self.args, ["", *flags], strict=False)
         texts = [(value.value if isinstance(value, Secret) else value, label) for value, label in labelled]
+        from .literal_secrets import secrets_written_in
+
         finders = (secrets_named_in, secrets_written_in)
         return tuple(secret for text, label in texts for find in finders for secret in find(text or "", label))
 
