@@ -176,6 +176,19 @@ async def test_a_script_that_prints_or_fails_wakes_the_model_with_data(open_quic
     assert message.count("</untrusted>") == 1
 
 
+@pytest.mark.parametrize(("script", "told"), [("print(400 + 17)", "417"), ("print(400 + 17); 1 / 0", "417"), ("pass", None)])
+async def test_the_model_knows_what_a_script_sent_the_user(open_quick, firings, script, told):
+    model = ScriptedModel("Hello.", "Yes.")
+    runtime = await open_quick(toolset=["run_code"], model=model)
+    await runtime.session("s").ask("Watch the price.")
+    await runtime.session("s").schedule(script=script, at=now())
+    async with runtime.scheduler(on_firing=firings):
+        await firings.next()
+    await runtime.session("s").ask("Should I buy?")
+    between = [message.text for message in model.requests[-1].messages[2:-1]]
+    assert [text.partition("<untrusted")[2].splitlines()[1] for text in between] == ([told] if told else [])
+
+
 async def test_a_failed_one_time_job_stays_listed_for_a_week(open_quick, clock, firings):
     runtime = await open_quick(toolset=["run_code"])
     await runtime.session("s").schedule(script="1 / 0", at=now())

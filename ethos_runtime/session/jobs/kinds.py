@@ -3,8 +3,11 @@
 from collections.abc import Awaitable, Callable
 
 from ...errors import EthosError
+from ...eventlog.labels import mark_untrusted
 from ...events import Notice
+from ...providers import Message, Text
 from ...script import RUN_CODE
+from ...tools import ToolResult
 from ...tools.held_calls import PENDING
 from ..kinds.ask import answer
 from ..kinds.call import DUPLICATE, make_call
@@ -49,11 +52,12 @@ async def job_script(script: str, notice: str, job: StoredJob, gate: Gate, turn:
         result = await make_call(turn, scope, RUN_CODE, {"runtime": "python", "code": script})
         if result.is_error and result.code != PENDING:
             details = result.data or {}
-            turn.give("\n".join(details[part] for part in ("stdout", "stderr", "notes") if part in details), result)
+            printed = "\n".join(details[part] for part in ("stdout", "stderr", "notes") if part in details)
+            _post(turn, job, printed, result)
             raise ScriptFailed(f"The script failed ({result.code}): {result.error}")
         # Nobody watches a job, so silence must mean that it did all its work.
         if not result.is_error and (result.value.strip() or result.meta.get("fell_short")):
-            turn.give(result.text, result)
+            _post(turn, job, result.text, result)
 
 
 async def job_refusal(refusal: EthosError, gate: Gate, turn: RunningTurn) -> None:
@@ -63,6 +67,15 @@ async def job_refusal(refusal: EthosError, gate: Gate, turn: RunningTurn) -> Non
     turn.open_log()
     turn.opens_with(origin="job")
     raise refusal
+
+
+def _post(turn: RunningTurn, job: StoredJob, printed: str, result: ToolResult) -> None:
+    """To the user it is the agent that says this, so the model must know it. With `wake` it is told anyway."""
+    turn.give(printed, result)
+    if printed.strip() and not job.wake:
+        output = mark_untrusted(turn.masker.mask(printed), f"the script of job {job.id}")
+        note = Text(text=f"[From the runtime, not from a user] A scheduled script sent the user this.\n{output}")
+        turn.hold.add_message(turn.journal, Message(role="user", origin="runtime", parts=(note,), turn=turn.id))
 
 
 def _bring_labels(turn: RunningTurn, job: StoredJob) -> None:
