@@ -158,9 +158,9 @@ async def test_pieces_that_keep_coming_do_not_hold_a_chat_up_for_ever(bot, servi
 
     async def answered_amid_pieces():
         await service.say(GROUP, ANN, "a" * service.limit)
-        return service.texts(GROUP)
+        return service.texts(GROUP) == ["Hello, Bob."]  # a draft of it may come first
 
-    assert await eventually(answered_amid_pieces, 10) == ["Hello, Bob."]
+    await eventually(answered_amid_pieces, 10)
 
 
 @any_service
