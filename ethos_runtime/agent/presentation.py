@@ -5,6 +5,7 @@ import re
 
 from attrs import evolve
 
+from ..eventlog.labels import mark_untrusted
 from ..providers import Message, Text
 from ..providers.messages import AttachedFile
 
@@ -40,7 +41,8 @@ def _describe(file: AttachedFile) -> str:
         facts += f' note="{file.note}"'
     if file.text is None:
         return f"<attached_file {facts}/>"
-    return f"<attached_file {facts}>\n{_FILE_TAG.sub('&lt;', file.text)}\n</attached_file>"
+    text = mark_untrusted(file.text, file.untrusted_source) if file.untrusted_source else file.text
+    return f"<attached_file {facts}>\n{_FILE_TAG.sub('&lt;', text)}\n</attached_file>"
 
 
 def _attribute(text: str) -> str:

@@ -98,6 +98,8 @@ class Journal:
     def add(self, message: Message) -> None:
         if message.role == "user" and message.origin == "person":
             self.labels.note_persons_words(message.text)
+            for source in filter(None, (file.untrusted_source for file in message.files)):
+                self.labels.add("untrusted", source)
         self._messages.append(message)
         self._write_soon()
 

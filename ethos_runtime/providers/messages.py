@@ -91,6 +91,8 @@ class AttachedFile:
     text: str | None = None
     # What the model should know about the text, or about why there is none.
     note: str | None = None
+    # Whose the file is, if it is not the sender's own.
+    untrusted_source: str | None = None
 
 
 @frozen(kw_only=True)

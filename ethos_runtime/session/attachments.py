@@ -63,6 +63,9 @@ async def take_in(files: Sequence[Attachment], turn: TurnContext, masker: Masker
             inline_room -= len(data) if described.text else 0
         else:
             described = evolve(described, note="too large to show here")
+        if source := file.untrusted_source:
+            source = masker.mask(await screen(source))
+            described = evolve(described, untrusted_source=source or "an unnamed source")
         taken.described.append(described)
         taken.records.append(
             StoredRecord(
@@ -121,7 +124,8 @@ async def attachments_of(store: Store, session: str, message: Message) -> list[A
         key = file.path.removeprefix(f"{ATTACHMENTS_DIRECTORY}/")
         if (record := await store.record(session, RecordKind.ATTACHMENT, key)) is None:
             raise ConfigError(f"{file.path} is no longer in the store. Send the message again.")
-        found.append(Attachment(record.blob or b"", file.media_type, os.path.basename(key)))
+        name = os.path.basename(key)
+        found.append(Attachment(record.blob or b"", file.media_type, name, untrusted_source=file.untrusted_source))
     return found
 
 

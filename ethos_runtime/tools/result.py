@@ -21,11 +21,15 @@ class ToolError(EthosError):
 
 @frozen
 class Attachment:
-    """A file that comes with a user's message, or that a tool sends to the user."""
+    """A file that comes with a user's message, or that a tool sends to the user.
+
+    For a file that is not the user's own, `untrusted_source` says whose it is: "a message forwarded from Bob".
+    """
 
     data: bytes = field(repr=False)
     media_type: str
     name: str | None = None
+    untrusted_source: str | None = field(default=None, kw_only=True)
 
 
 @frozen(kw_only=True)
