@@ -152,7 +152,7 @@ async def test_a_script_that_wakes_nobody_makes_no_model_request(open_quick, fir
     assert firing.status == status
     assert firing.text.split("\n")[0] == text
     assert model.requests == []
-    assert await runtime.session("s").messages() == []
+    assert [message.origin for message in await runtime.session("s").messages()] == ["runtime"] * bool(text)
 
 
 async def test_a_script_job_needs_no_model_in_any_sandbox(open_quick, firings, sandbox, workspace):
@@ -176,7 +176,9 @@ async def test_a_script_that_prints_or_fails_wakes_the_model_with_data(open_quic
     assert message.count("</untrusted>") == 1
 
 
-@pytest.mark.parametrize(("script", "told"), [("print(400 + 17)", "417"), ("print(400 + 17); 1 / 0", "417"), ("pass", None)])
+@pytest.mark.parametrize(
+    ("script", "told"), [("print(400 + 17)", "417"), ("print(400 + 17); 1 / 0", "417"), ("pass", None)]
+)
 async def test_the_model_knows_what_a_script_sent_the_user(open_quick, firings, script, told):
     model = ScriptedModel("Hello.", "Yes.")
     runtime = await open_quick(toolset=["run_code"], model=model)
