@@ -49,7 +49,7 @@ async def test_a_message_that_cannot_fit_fails_runs_nothing_and_names_the_settin
     session = await connect(local, sandbox="embedded", personality="engineer")
     events, result = await events_of(session.turn("Lorem " * words))
     assert (result.status, result.text) == ("failed", "")
-    assert "OLLAMA_CONTEXT_LENGTH" in result.reason and 'context_window under [models."main:m"]' in result.reason
+    assert "OLLAMA_CONTEXT_LENGTH" in result.detail and 'context_window under [models."main:m"]' in result.detail
     assert [notice.kind for notice in of_type(events, "notice")[:2]] == ["prompt_cut", "retry"]
     assert result.usage.input_tokens and not (workspace / "a.txt").exists()
 
