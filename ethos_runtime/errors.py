@@ -68,7 +68,7 @@ class SessionBusy(EthosError):
 
 
 class Halt(EthosError):
-    """Ends the turn with the status `halted`. Middleware raises it, as the runtime's own limits do."""
+    """Ends the turn with the status `halted`. Middleware or a tool raises it, as the runtime's own limits do."""
 
     def __init__(self, reason: str, cause: Cause = "guard", *, detail: str | None = None) -> None:
         """`reason` is meant for the user as it stands, and `detail` is added to it for the operator."""

@@ -69,7 +69,7 @@ class TurnStart(Event):
     parent: str | None = None
     # The paused turn that this one answers.
     resumes: str | None = _added_later()
-    # Who began the turn: "person", "job", or for a child turn "model".
+    # Who began the turn: "person", "job", "runtime", or for a child turn "model".
     origin: str | None = _added_later()
     sender_name: str | None = _added_later()
     # The host's span that the turn ran under, in the W3C's form.
@@ -177,6 +177,8 @@ class ApprovalResult(Event):
     cause: str
     # How far the answer reaches, as in `Approval`.
     scope: str | None = _added_later()
+    # A preview of the arguments that the approver put in the place of the call's own.
+    args: dict[str, Any] | None = _added_later()
 
 
 @frozen(kw_only=True)
@@ -204,6 +206,8 @@ class PendingEnd(Event):
     tool: str
     outcome: PendingOutcome
     by: str | None = None
+    # As in an `approval_result`.
+    args: dict[str, Any] | None = _added_later()
 
 
 @frozen(kw_only=True)

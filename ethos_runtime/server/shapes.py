@@ -23,6 +23,7 @@ SteerableBy = Annotated[
 Time = Annotated[datetime, Meta(tz=True)]
 Since = Annotated[Time | None, Meta(description="A time with its offset, such as 2026-01-31T00:00:00Z.")]
 Defer = Annotated[bool, Meta(description="Hold a call that needs approval and pause, rather than wait for an answer.")]
+OtherArguments = Annotated[dict[str, Any] | None, Meta(description="Approves with these in the place of its own.")]
 DenialMessage = Annotated[str | None, Meta(description="What the model is told about a refusal.")]
 Objects = Annotated[list[dict[str, Any]], Meta(max_length=20_000)]
 _FewObjects = Annotated[list[dict[str, Any]], Meta(max_length=2000)]
@@ -84,6 +85,7 @@ class CallAnswer(Strict):
 
     approved: bool | None = None
     message: DenialMessage = None
+    args: OtherArguments = None
     result: Any = UNSET
     error: Text | None = None
 
@@ -127,6 +129,7 @@ class ApprovalBody(Strict):
     by: Name | None = None
     message: DenialMessage = None
     scope: Literal["call", "turn", "session"] = "call"
+    args: OtherArguments = None
 
 
 class AnswerBody(Strict):

@@ -29,6 +29,7 @@ from ..tools.middleware import Middleware, MiddlewareChain
 from ..tools.watchers import AnyWatcher, Watchers
 from .cleanup import retaining
 from .kept_changes import discard_all, records_of
+from .kinds.expire import expiring_pauses
 from .policy import PolicyMaker
 from .program import this_program
 from .turn.cache import SessionCache
@@ -113,6 +114,7 @@ async def open_services(services: Services, host: PluginHost) -> AsyncExitStack:
         await resources.enter_async_context(deliver(services.sinks, services.store, services.masker))
         resources.push_async_callback(services.sandbox.aclose)
         await resources.enter_async_context(closing_abandoned_turns(services.store))
+        await resources.enter_async_context(expiring_pauses(services))
         await resources.enter_async_context(retaining(services))
         return resources.pop_all()
 

@@ -28,6 +28,8 @@ class RecordKind(StrEnum):
     PAUSE = "pause"
     # The bytes of the files that a held script would write.
     PAUSE_FILES = "pause_files"
+    # What has changed in a pause since it was last written whole. Keys sort as the steps were taken.
+    PAUSE_STEP = "pause_step"
     # What one turn replaced in the state (its `data`) and under `plugins` (its bytes). Keys sort as the turns do.
     REPLACED_VALUES = "replaced_values"
     # What a model was sent in one turn. `data["pieces"]` lists the keys of the pieces that it needs.
@@ -74,6 +76,7 @@ RECORDS: dict[str, Lifetime] = {
     RecordKind.JOB: Lifetime(pruning="keeps_session"),
     RecordKind.PAUSE: Lifetime(rewind="deleted", pruning="spares_session"),
     RecordKind.PAUSE_FILES: Lifetime(rewind="deleted"),
+    RecordKind.PAUSE_STEP: Lifetime(rewind="deleted"),
     RecordKind.REPLACED_VALUES: Lifetime(rewind="deleted", quotes="others"),
     RecordKind.REQUEST: Lifetime(pruning="with_turn", quotes="others_and_notes"),
     RecordKind.REQUEST_PIECE: Lifetime(pruning="when_unlisted", quotes="others_and_notes"),

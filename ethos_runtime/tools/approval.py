@@ -5,15 +5,18 @@ from __future__ import annotations
 import asyncio
 import hashlib
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from attrs import evolve, field, frozen
 from attrs.validators import in_
 
+from ..checks import wrong_type
 from ..concurrency import resolved, stop
-from ..errors import Halt, describe, public_reason
+from ..errors import ConfigError, Halt, describe, public_reason
 from ..events import ApprovalRequest, ApprovalResult
+from ..masking import Masker
+from ..text import clip, to_json
 from .middleware import MiddlewareFailed
 from .preview import preview_args
 
@@ -23,6 +26,8 @@ if TYPE_CHECKING:
 
 _MOST_REASONS = 20
 _MOST_GRANTS = 500
+_TOO_LATE_TO_EDIT = "the approver gave other arguments, but this call had begun and cannot take them."
+_EDIT_CHARS = 1_000
 log = logging.getLogger("ethos_runtime")
 
 
@@ -31,6 +36,7 @@ class Approval:
     """An answer. Its `scope` can make it cover that tool's later calls that are asked about for the same reason.
 
     "turn" covers them whatever their arguments. So does "session", except that it covers only the same shell command.
+    `args` replace all of the call's own, and must pass its schema and the guards.
     """
 
     approved: bool
@@ -39,6 +45,21 @@ class Approval:
     scope: Literal["call", "turn", "session"] = field(
         default="call", kw_only=True, validator=in_(("call", "turn", "session"))
     )
+    args: Mapping[str, Any] | None = field(default=None, kw_only=True)
+
+    @args.validator
+    def _check_args(self, _: object, args: object) -> None:
+        if args is not None and not isinstance(args, Mapping):
+            raise wrong_type("args", "a dict of all the call's arguments", args)
+        if args is not None and self.approved is not True:
+            raise ConfigError("Only an approval can have `args`. Write Approval(True, args=...), or leave them out.")
+
+
+class Edited(Exception):
+    """A call has been approved with other arguments, which the guards have yet to see."""
+
+    def __init__(self, arguments: Mapping[str, Any]) -> None:
+        self.arguments = dict(arguments)
 
 
 class Ask(NamedTuple):
@@ -118,14 +139,20 @@ def grounds_of(asks: Sequence[Ask]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(ask.ground for ask in asks))
 
 
+def edit_note(asked: object, approved: object, masker: Masker) -> str:
+    """What the model is told of an approval with other arguments."""
+    before, after = (clip(to_json(preview_args(args, masker)), _EDIT_CHARS) for args in (asked, approved))
+    return f"The approver changed the arguments from {before} to {after}."
+
+
 def _session_key(call: ToolCall, ask: Ask) -> str:
     """A tool that runs commands can do anything, so it is approved for one command, in one place."""
     exact = [call.args.get(name) for name in ("command", "cwd", "unconfined")] if call.effect.on == "workspace" else []
     return hashlib.sha256(ascii([call.tool, ask.asker, exact]).encode()).hexdigest()[:32]
 
 
-async def seek_approval(scope: Scope, call: ToolCall, asks: Sequence[Ask]) -> str | None:
-    """None if the call may run, or else why not."""
+async def seek_approval(scope: Scope, call: ToolCall, asks: Sequence[Ask], *, may_edit: bool = False) -> str | None:
+    """None if the call may run, or else why not. With `may_edit` it can raise Edited."""
     # One question at a time, so that an answer for the whole turn spares the calls behind it.
     async with scope.shared.asking:
         if not (asks := open_asks(scope, call, asks)):
@@ -138,15 +165,27 @@ async def seek_approval(scope: Scope, call: ToolCall, asks: Sequence[Ask]) -> st
         answer, cause = Approval(False), "cancelled"
         try:
             answer, cause = await _ask(scope, call, reason)
+            if answer.args == call.args:
+                answer = evolve(answer, args=None)
+            elif answer.args is not None and not may_edit:
+                answer, cause = Approval(False, by=answer.by, message=_TOO_LATE_TO_EDIT), "error"
         finally:
             scope.recorder.emit(
-                ApprovalResult, call_id=call.id, approved=answer.approved, by=answer.by, cause=cause, scope=answer.scope
+                ApprovalResult,
+                call_id=call.id,
+                approved=answer.approved,
+                by=answer.by,
+                cause=cause,
+                scope=answer.scope,
+                args=None if answer.args is None else preview_args(answer.args, scope.masker),
             )
         if not answer.approved:
             if answer.by and answer.message:
                 scope.recorder.note_speaker(answer.by)
             return f"Not approved ({reason}): {answer.message or 'the user said no.'}"
         grant(scope, call, asks, answer.scope)
+        if answer.args is not None:
+            raise Edited(answer.args)
         return None
 
 

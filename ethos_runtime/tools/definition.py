@@ -149,6 +149,11 @@ class Tool:
         return any(map(inspect.iscoroutinefunction, (self.function, type(self.function).__call__)))
 
     @property
+    def takes_context(self) -> bool:
+        """Whether its author has asked for a ToolContext. Our own tools and remote ones never read its `deps`."""
+        return bool(self.effect.arguments == "an_authors" and self._signature and self._signature.context_name)
+
+    @property
     def lacks_instance(self) -> bool:
         return bool(self._signature and self._signature.takes_self and not inspect.ismethod(self.function))
 

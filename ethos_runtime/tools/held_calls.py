@@ -113,6 +113,8 @@ class Released:
     reason: str | None = None
     # That of its approval.
     scope: str = "call"
+    # Whether its arguments are the approver's own.
+    is_edited: bool = False
 
 
 @define(kw_only=True)
@@ -164,10 +166,10 @@ def hold(scope: Scope, tool: Tool, call: ToolCall, reason: str, kind: PendingKin
     """Add the call to those that the turn holds, and give the result that stands in for its own. Raises ToolError."""
     require_store(scope)
     if kind == "approval":
-        args_json = _exact_json(call.args, scope.masker)
+        args_json = exact_json(call.args, scope.masker)
     else:  # it has run, so its arguments are only ever shown
         try:
-            args_json = _exact_json(call.args, scope.masker)
+            args_json = exact_json(call.args, scope.masker)
         except ToolError:
             args_json = json.dumps(preview_args(call.args, scope.masker))
     reason = clip(scope.masker.mask(reason), _REASON_CHARS)
@@ -197,7 +199,7 @@ def require_store(scope: Scope) -> None:
         raise ToolError(CANNOT_HOLD, "A call can be held only in a session store. Call the tool through a Runtime.")
 
 
-def _exact_json(args: dict[str, Any], masker: Masker) -> str:
+def exact_json(args: dict[str, Any], masker: Masker) -> str:
     try:
         encoded = json.dumps(args, allow_nan=False)
         exact = json.loads(encoded) == args

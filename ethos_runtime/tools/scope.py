@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
+from itertools import count
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Unpack
 
 from attrs import define, field, frozen
@@ -76,6 +77,8 @@ class SharedState:
     session: Recorder
     labels: Labels
     watcher_state: dict[Any, Any] = field(factory=dict)
+    # Goes up by one whenever the watchers are shown a call.
+    consults: Iterator[int] = field(factory=count)
     # Everyone who has written in this session, this turn's sender included.
     senders: set[str] = field(factory=set)
     notes: NoteReach = NoteReach()

@@ -189,6 +189,7 @@ class Watchers:
     async def consult(self, scope: Scope, method: str, subject: ToolCall | Request, *more: object) -> list[Objection]:
         """Halts come first, then denials, then asks."""
         objections: list[Objection] = []
+        next(scope.shared.consults)
         args = subject.args if method == "before_call" and isinstance(subject, ToolCall) else None
         original = None if args is None else copy_of(args)
         is_file = isinstance(subject, ToolCall) and subject.part_of

@@ -37,11 +37,12 @@ def summary(event: Event) -> str:
         case events.ApprovalRequest():
             return f"{event.reason}: {_about(event)}"
         case events.ApprovalResult():
-            return f"{'approved' if event.approved else 'denied'} ({event.by or event.cause})"
+            return f"{'approved' if event.approved else 'denied'} ({event.by or event.cause}){_edit(event)}"
         case events.PendingEvent():
             return f"{event.tool} {_about(event)}: {event.reason} (until {event.expires})"
         case events.PendingEnd():
-            return f"{event.tool}: {event.outcome.replace('_', ' ')}" + (f" ({event.by})" if event.by else "")
+            by = f" ({event.by})" if event.by else ""
+            return f"{event.tool}: {event.outcome.replace('_', ' ')}{by}{_edit(event)}"
         case events.Question():
             return f"{event.question} [{' / '.join(event.options)}]" if event.options else event.question
         case events.Answer():
@@ -64,6 +65,10 @@ def summary(event: Event) -> str:
 
 def _about(event: events.ToolStart | events.ApprovalRequest | events.PendingEvent) -> str:
     return subject(event.tool, event.args, _TEXT_CHARS) or to_json(event.args)
+
+
+def _edit(event: events.ApprovalResult | events.PendingEnd) -> str:
+    return "" if event.args is None else f" with {to_json(event.args)}"
 
 
 def _number(event: events.ToolStart | events.ToolEnd) -> str:

@@ -55,6 +55,6 @@ def _answer(entry: agui.ResumeEntry, held: Pending) -> object:
         return Approval(payload is True and not abandoned)
     if not (isinstance(payload, dict) and isinstance(payload.get("approved"), bool)):
         raise ConfigError(f'The interrupt {held.call_id} needs the payload {{"approved": true}} or false.')
-    if payload.get("editedArgs") is not None:
-        raise ConfigError("Exactly the held arguments run, so `editedArgs` cannot be used. Deny it with a `message`.")
-    return Approval(payload["approved"], message=str(payload.get("message") or "") or None)
+    if not isinstance(args := payload.get("editedArgs"), dict | None):
+        raise ConfigError("`editedArgs` must be an object with all of the call's arguments.")
+    return Approval(payload["approved"], message=str(payload.get("message") or "") or None, args=args)

@@ -1,5 +1,7 @@
 """Routes for held calls. Whoever holds a token that reaches the session, and that `approves`, may answer them."""
 
+from typing import Any
+
 from aiohttp import web
 from msgspec import UNSET
 
@@ -45,13 +47,13 @@ def _answer(call: Call, given: bool | shapes.CallAnswer) -> object:
         return _approval(call, given)
     if [given.approved is not None, given.result is not UNSET, given.error is not None].count(True) != 1:
         raise Refusal(400, "Give each call exactly one of `approved`, `result` and `error`.")
-    if given.approved is not None:
-        return _approval(call, given.approved, given.message)
+    if given.approved is not None or given.args is not None:
+        return _approval(call, given.approved is True, given.message, given.args)
     if given.error is not None:
         return ToolError("execution_failed", given.error)
     return as_result(given.result)  # left bare, a result of `true` would count as an approval
 
 
-def _approval(call: Call, approved: bool, message: str | None = None) -> Approval:
+def _approval(call: Call, approved: bool, message: str | None = None, args: dict[str, Any] | None = None) -> Approval:
     call.check_approves()
-    return Approval(approved, message=message)
+    return Approval(approved, message=message, args=args)

@@ -31,7 +31,7 @@ async def approve(api: Api, call: Call) -> web.Response:
     """Answer an approval_request."""
     call.check_approves()
     body = await call.body(shapes.ApprovalBody)
-    approval = Approval(body.approved, by=body.by, message=body.message, scope=body.scope)
+    approval = Approval(body.approved, by=body.by, message=body.message, scope=body.scope, args=body.args)
     return await _reply(api, call, "approval_request", body.call_id, approval)
 
 

@@ -51,6 +51,7 @@ async def resume(answers: Answers, paused_turn: str | None, turn: RunningTurn) -
         # First, so that no call runs for a turn that could not go on to tell of it.
         loop = await assemble_loop(turn, scope) if pause.has_model else None
         release = Release(turn, scope, pause, matched)
+        await release.check()
         try:
             await release.run(answered_by=given.get("sender"))
         finally:

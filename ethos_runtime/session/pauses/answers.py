@@ -44,7 +44,10 @@ def match(pause: Pause, answers: Answers) -> Matched:
     """An answer to a call that has ended is left out. Raises Mistake for one that fits no call."""
     unsettled, matched = {entry.call.call_id: entry.call for entry in pause.unsettled}, Matched()
     if not isinstance(answers, Mapping):
+        is_edit = isinstance(answers, Approval) and answers.args is not None
         answers = {call_id: answers for call_id, call in unsettled.items() if call.kind == "approval"}
+        if is_edit and len(answers) > 1:
+            raise Mistake(f"{len(answers)} calls are held, and `args` are for one. Answer with a dict by call id.")
     known = {entry.call.call_id for entry in pause.entries}
     for call_id, answer in answers.items():
         if call_id not in known:
@@ -55,6 +58,8 @@ def match(pause: Pause, answers: Answers) -> Matched:
         if unsettled[call_id].kind == "result":
             matched.results[call_id] = _as_result(call_id, answer)
         elif (approval := _as_approval(answer)) is not None:
+            if approval.args is not None and unsettled[call_id].files is not None:
+                raise Mistake(f"The call {call_id} is a script's changes to files, which take no other `args`.")
             matched.approvals[call_id] = approval
         else:
             given = type(answer).__name__

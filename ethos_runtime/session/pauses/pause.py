@@ -100,6 +100,7 @@ async def _store(turn: RunningTurn, scope: Scope) -> Pause:
         rights=Rights.of(scope),
         has_model=turn.hold.history is not None,
         defers=scope.approve is defer,
+        had_deps=scope.deps is not None,
         options=for_storing(turn.options, turn.masker),
         program=evolve(program, own_parts=(*program.own_parts, *given_in_code)),
     )

@@ -1,8 +1,9 @@
-"""A pause as the store keeps it: one record, and one more for the bytes of each script's held files.
+"""A pause as the store keeps it: one record, one for the bytes of each script's held files, and a resume's steps.
 
 The fields of these classes are stored as JSON, so none can be renamed.
 """
 
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any, Literal, Self
 
@@ -45,6 +46,9 @@ class PauseEntry:
     told: bool = False
     # The key of the record that has the bytes of its files.
     files_key: str | None = None
+    # If the approver has changed its arguments: what the model is told of that, and a preview of them for the log.
+    edit: str | None = None
+    edited_args: dict[str, Any] | None = None
 
     @property
     def quotes_approver(self) -> bool:
@@ -75,6 +79,10 @@ class Pause:
     resumed_in: list[str] = field(factory=list)
     # None in a pause from before 0.3.
     program: Program | None = None
+    # Whether the turn had `deps`, which cannot be stored.
+    had_deps: bool = False
+    # How many steps are stored. None while no resume is at work on it, so that a reader need not look for any.
+    steps: int | None = None
 
     @classmethod
     def of(cls, record: StoredRecord) -> Self:
@@ -111,7 +119,9 @@ class Pause:
             for entry in self.unsettled
         ]
 
-    def save(self, journal: Journal) -> None:
+    def save(self, journal: Journal, *, steps_follow: bool = False) -> None:
+        self.drop_steps(journal)
+        self.steps = 0 if steps_follow else None
         journal.put_record(
             StoredRecord(
                 session=self.session,
@@ -124,7 +134,36 @@ class Pause:
             )
         )
 
+    def save_step(self, journal: Journal, places: Iterable[int]) -> None:
+        """Store only these entries. To write them all before each call would cost the square of their number."""
+        assert self.steps is not None
+        # Without the approver's name, so that forgetting them has only the pause's own record to mend.
+        data = {str(place): msgspec.to_builtins(evolve(self.entries[place], by=None)) for place in places}
+        key, sender = self._step_key(self.steps), self.rights.sender
+        journal.put_record(
+            StoredRecord(
+                session=self.session, kind=RecordKind.PAUSE_STEP, key=key, turn=self.turn, sender=sender, data=data
+            )
+        )
+        self.steps += 1
+
+    async def read_steps(self, store: Store) -> None:
+        steps = await all_records(store, RecordKind.PAUSE_STEP, session=self.session, turn=self.turn)
+        for step in steps:
+            for place, entry in step.data.items():
+                self.entries[int(place)] = evolve(msgspec.convert(entry, PauseEntry), by=self.entries[int(place)].by)
+        self.steps = len(steps)
+
+    def drop_steps(self, journal: Journal) -> None:
+        for number in range(self.steps or 0):
+            journal.delete_record(RecordKind.PAUSE_STEP, self._step_key(number))
+        self.steps = None
+
+    def _step_key(self, number: int) -> str:
+        return f"{self.turn}/{number:09}"
+
     def delete(self, journal: Journal) -> None:
+        self.drop_steps(journal)
         journal.delete_record(RecordKind.PAUSE, self.turn)
         for entry in self.entries:
             if entry.files_key:
@@ -134,7 +173,11 @@ class Pause:
 async def read_pauses(store: Store, *, session: str | None, tenant: str | None) -> list[Pause]:
     """Expired ones too. The one that expires first comes first."""
     records = await all_records(store, RecordKind.PAUSE, session=session, tenant=tenant)
-    return sorted(map(Pause.of, records), key=lambda pause: pause.expires)
+    pauses = sorted(map(Pause.of, records), key=lambda pause: pause.expires)
+    for pause in pauses:
+        if pause.steps is not None:
+            await pause.read_steps(store)
+    return pauses
 
 
 async def list_pending(store: Store, *, session: str | None, tenant: str | None) -> list[Pending]:
@@ -151,6 +194,8 @@ async def drop_expired(store: Store, before: datetime) -> None:
     while page := await store.records(RecordKind.PAUSE, due_by=before, after=last):
         for record in page:
             if await store.delete_record(record):
+                for step in await all_records(store, RecordKind.PAUSE_STEP, session=record.session, turn=record.turn):
+                    await store.delete_record(step)
                 keys = {entry.files_key for entry in Pause.of(record).entries}
                 for files in await all_records(store, RecordKind.PAUSE_FILES, session=record.session):
                     if files.key in keys:

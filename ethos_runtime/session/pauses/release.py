@@ -6,22 +6,24 @@ runs, and its outcome goes with the next commit. A call that a later resume find
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any
 
 from attrs import evolve
 
-from ...errors import EthosError
+from ...errors import EthosError, Mistake
 from ...providers import Image
 from ...store import RecordKind
 from ...text import clip
 from ...tools import Approval, ToolError, ToolResult
-from ...tools.approval import filtered_answer
+from ...tools.approval import edit_note, filtered_answer
 from ...tools.dispatch.dispatcher import NEVER_RAN
 from ...tools.dispatch.guards import FromScript
-from ...tools.held_calls import PENDING, HeldCall, HeldCalls, Released
+from ...tools.held_calls import PENDING, HeldCall, HeldCalls, Released, exact_json
+from ...tools.preview import preview_args
 from ...tools.scope import Scope
-from ..rights import Rights
+from ..rights import Rights, RightsRefused
 from ..turn.state import RunningTurn
 from .answers import Matched
 from .pause import digests_for, entries_for, expiry, paths_changed_by
@@ -44,6 +46,30 @@ class Release:
         self.images: list[Image] = []
         # What the calls that ran have held in their turn.
         self.newly_held: list[PauseEntry] = []
+        # How far each entry had come when it was last stored.
+        self._stored: list[object] = []
+
+    async def check(self) -> None:
+        """Raises if this runtime could not run what is approved, so that no approval is used up by such a mistake."""
+        for entry in () if self._expired else self._pause.unsettled:
+            call, approval = entry.call, self._answers.approvals.get(entry.call.call_id)
+            if entry.started or not (approval.approved if approval else entry.approved):
+                continue
+            scope = await self._scope_for(call)
+            if call.files is not None:
+                continue
+            if (tool := scope.policy.tools.get(call.tool)) is None:
+                raise RightsRefused(
+                    f"The personality {scope.policy.personality} has no tool {call.tool} in this runtime, so nothing "
+                    "was run. Answer from a runtime that has it, or deny the call."
+                )
+            if self._pause.had_deps and scope.deps is None and tool.takes_context:
+                raise Mistake(f"The paused turn had `deps`, which {call.tool} may need. Give them again, as `deps=`.")
+            if approval and approval.args is not None:
+                try:
+                    exact_json(tool.check(dict(approval.args))[0], scope.masker)
+                except ToolError as error:
+                    raise Mistake(f"The approval's args cannot be used, so nothing was run. {error.message}") from None
 
     async def run(self, answered_by: str | None) -> None:
         for entry in self._pause.unsettled:
@@ -54,6 +80,8 @@ class Release:
             elif approval := self._answers.approvals.get(entry.call.call_id):
                 by, entry.approved_for = approval.by or answered_by, approval.scope
                 entry.approved, entry.by = approval.approved, by and self._scope.masker.mask(str(by))
+                if approval.args is not None:
+                    await self._edit(entry, approval.args)
 
         before = self._pause.digests
         self._conflicts = {path for path, now in (await self._digests()).items() if before.get(path, now) != now}
@@ -69,6 +97,25 @@ class Release:
         # What the calls that ran have changed is no conflict for those that are left.
         before |= {path: now for path, now in (await self._digests()).items() if path not in self._conflicts}
         self._scope.raise_if_stopped()
+
+    async def _edit(self, entry: PauseEntry, given: Mapping[str, Any]) -> None:
+        scope = await self._scope_for(entry.call)
+        args = scope.policy.tools[entry.call.tool].check(dict(given))[0]
+        if args != entry.call.args:
+            entry.edit = edit_note(entry.call.args, args, scope.masker)
+            entry.edited_args = preview_args(args, scope.masker)
+            entry.call = evolve(entry.call, args_json=exact_json(args, scope.masker))
+
+    def _store_progress(self) -> None:
+        pause, journal = self._pause, self._turn.journal
+        now: list[object] = [(entry.started, entry.outcome, entry.call.kind) for entry in pause.entries]
+        changed = [place for place, (old, new) in enumerate(zip(self._stored, now, strict=False)) if old != new]
+        # An approver's words go only into the pause's own record, where they are erased when that person is forgotten.
+        if pause.steps is None or not self._stored or any(pause.entries[place].quotes_approver for place in changed):
+            pause.save(journal, steps_follow=True)
+        else:
+            pause.save_step(journal, changed)
+        self._stored = now
 
     async def _digests(self) -> dict[str, str | None]:
         return await digests_for((entry.call for entry in self._pause.unsettled), self._scope.policy)
@@ -91,7 +138,8 @@ class Release:
             conflict = ToolResult.failure("conflict", f"{name} changed while this call was held, so it was not run.")
             settle(self._turn, entry, HeldOutcome(kind="failed", text=conflict.text))
         else:
-            await self._dispatch(entry, Released(reason=entry.call.reason, scope=entry.approved_for))
+            released = Released(reason=entry.call.reason, scope=entry.approved_for, is_edited=bool(entry.edit))
+            await self._dispatch(entry, released)
 
     async def _denial(self, approval: Approval) -> HeldOutcome:
         words = approval.message and await filtered_answer(self._scope, str(approval.message))
@@ -111,7 +159,7 @@ class Release:
             return settle(turn, entry, HeldOutcome(kind="failed", text=str(error)))
         try:
             entry.started = released.result is None
-            self._pause.save(turn.journal)
+            self._store_progress()
             await turn.journal.commit()
         except BaseException:
             entry.started = False
@@ -155,6 +203,7 @@ class Release:
             new.call = evolve(new.call, rights=new.call.rights or rights)
         place = next(index for index, other in enumerate(pause.entries) if other is entry) + 1
         pause.entries[place:place] = held
+        pause.drop_steps(self._turn.journal)
         self._turn.journal.delete_record(RecordKind.PAUSE, pause.turn)
         pause.turn, pause.resumed_in, pause.expires = self._turn.id, [], expiry(self._turn)
         pause.save(self._turn.journal)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from attrs import evolve
 
@@ -15,7 +15,7 @@ from ...events.types import PendingOutcome
 from ...providers import Message, Text
 from ...text import clip, to_json
 from ..turn.state import RunningTurn
-from .record import HeldOutcome, PauseEntry, read_pauses
+from .record import HeldOutcome, Pause, PauseEntry, read_pauses
 
 UNKNOWN = HeldOutcome(
     kind="unknown", text="It was cut off while it ran. Check whether it took effect before repeating it."
@@ -49,7 +49,9 @@ def settle(turn: RunningTurn, entry: PauseEntry, outcome: HeldOutcome) -> None:
     subject = clip(to_json(shown), _ARGS_CHARS)
     entry.call = evolve(call, args_json=json.dumps(subject), rights=None, files=None)
     entry.outcome = outcome
-    turn.journal.emit(PendingEnd, call_id=call.call_id, tool=call.tool, outcome=outcome.kind, by=entry.by)
+    turn.journal.emit(
+        PendingEnd, call_id=call.call_id, tool=call.tool, outcome=outcome.kind, by=entry.by, args=entry.edited_args
+    )
 
 
 def report(entries: Sequence[PauseEntry], still_held: int) -> str:
@@ -62,6 +64,8 @@ def report(entries: Sequence[PauseEntry], still_held: int) -> str:
         if call.number is not None:
             text = clip(text, share if outcome.kind == "ran" else _FAILURE_CHARS)
         line = f"- {call.tool} {json.loads(call.args_json)} ({call.call_id}): {_WORDS[outcome.kind]}."
+        if entry.edit:
+            line += f" {entry.edit}"
         lines.append(line if outcome == NOT_RUN or not text else f"{line} {to_json(text)}")
     if any(entry.outcome == NOT_RUN for entry in entries):
         lines.append(f"Why calls were not run: {NOT_RUN.text}")
@@ -79,11 +83,15 @@ def warn_of_shortfalls(turn: RunningTurn, entries: Sequence[PauseEntry]) -> None
 
 
 async def close_expired(turn: RunningTurn, history: History) -> None:
-    """Before a new message, tell the model of the session's pauses that have run out. No timer watches for them."""
-    due = turn.journal.state.get("pause_due")
-    if not due or due > time.time():
-        return
-    pauses = await read_pauses(turn.services.store, session=turn.binding.session, tenant=None)
+    """Before a new message, tell the model of any pause that has run out and that no patrol has closed yet."""
+    if (due := turn.journal.state.get("pause_due")) and due <= time.time():
+        end_expired(
+            turn, await read_pauses(turn.services.store, session=turn.binding.session, tenant=None), history.add
+        )
+
+
+def end_expired(turn: RunningTurn, pauses: Sequence[Pause], tell_model: Callable[[Message], None]) -> None:
+    """`pauses` are all of the session's."""
     next_due = min((pause.expires.timestamp() for pause in pauses if not pause.is_expired), default=0)
     for pause in filter(lambda pause: pause.is_expired, pauses):
         for entry in pause.unsettled:
@@ -92,7 +100,7 @@ async def close_expired(turn: RunningTurn, history: History) -> None:
         warn_of_shortfalls(turn, untold)
         if pause.has_model:
             ended = [(entry.call.tool, entry.call.call_id, _kind(entry)) for entry in untold]
-            history.add(lasting_note(ended, f"Why calls expired: {EXPIRED.text}"))
+            tell_model(lasting_note(ended, f"Why calls expired: {EXPIRED.text}"))
         pause.delete(turn.journal)
     turn.journal.remember(pause_due=next_due)
 

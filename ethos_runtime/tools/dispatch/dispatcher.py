@@ -19,19 +19,20 @@ from attrs import evolve, frozen
 
 from ...errors import Halt, describe, did_you_mean
 from ...text import clip
+from ..approval import Edited, edit_note
 from ..context import ToolContext
 from ..definition import Tool
 from ..held_calls import Deferred, MustWait, Released, hold, pending_result
 from ..order import Earlier
 from ..preview import preview_args
 from ..result import ToolError, ToolResult
-from ..schema.arguments import UnknownKey, out_of_string
+from ..schema.arguments import UnknownKey, name_unknown, out_of_string
 from ..scope import Scope
 from ..stopwatch import Stopwatch
 from ..watchers import ToolCall, Watchers, copy_of
 from .bulk import is_bulky, off_the_loop
 from .call_log import CallLog
-from .execution import execute, finish, label, tell_of
+from .execution import execute, finish, label, with_note
 from .guards import Admission, Blocked, FromScript, Guards, blocking_on_failure, describe_call
 
 INTERRUPTED = ToolResult.failure("interrupted", "The call was interrupted, outcome unknown.")
@@ -55,6 +56,8 @@ class _Attempt:
     stopwatch: Stopwatch
     # The source of the untrusted text that the caller had seen when it made the call.
     untrusted: str | None
+    # Once an approver has just changed its arguments, what the model is told of that.
+    edit: str | None = None
 
     def describe(self, args: object) -> ToolCall:
         call = describe_call(self.scope, self.name, args if isinstance(args, dict) else {}, self.call_id, self.script)
@@ -78,6 +81,7 @@ class _Ready:
     admission: Admission
     args: dict[str, Any]
     ignored: Sequence[UnknownKey] = ()
+    edit: str | None = None
 
 
 @frozen
@@ -161,7 +165,9 @@ class Dispatcher:
         over_budget = scope.budget.spent
         if scope.middleware.has("on_call") and isinstance(args := out_of_string(args), Mapping):
             with blocking_on_failure(scope):
-                if released:  # its arguments have been through here once, so middleware may only refuse it
+                if (
+                    released and not released.is_edited
+                ):  # its arguments have been through here once, so middleware may only refuse it
                     await scope.middleware.on_call(attempt.describe(copy_of(dict(args))))
                 else:
                     args = await scope.middleware.on_call(attempt.describe(dict(args)))
@@ -179,18 +185,43 @@ class Dispatcher:
             raise args
         if released and released.result:  # the tool has run, so there is nothing left to check or to guard
             return _Ready(tool, Admission(scope, attempt.describe(args), script, attempt.stopwatch, released), {})
+        try:
+            return await self._admit(attempt, tool, args, bulky)
+        except Edited as edited:
+            return await self._admit_edited(attempt, tool, args, edited.arguments)
+
+    async def _admit_edited(self, attempt: _Attempt, tool: Tool, asked: object, args: dict[str, Any]) -> _Ready | _Held:
+        """The approver's arguments meet all that the caller's own have met."""
+        scope = attempt.scope
+        edit = edit_note(asked, args, scope.masker)
+        try:
+            if scope.middleware.has("on_call"):
+                with blocking_on_failure(scope):
+                    args = dict(await scope.middleware.on_call(attempt.describe(args)))
+            return await self._admit(evolve(attempt, edit=edit), tool, args, None)
+        except Blocked as blocked:
+            raise Blocked(blocked.by, f"{edit} {blocked.result.error}") from None
+        except ToolError as error:
+            raise ToolError(error.code, f"{edit} {error.message}") from None
+
+    async def _admit(self, attempt: _Attempt, tool: Tool, args: object, bulky: asyncio.Lock | None) -> _Ready | _Held:
+        """Check the arguments, and put the call to the guards. Raises if it is refused or edited."""
+        scope, script, released = attempt.scope, attempt.script, attempt.released
         checked, ignored = await off_the_loop(lambda: tool.check(args), bulky) if bulky else tool.check(args)
         call = attempt.describe(await off_the_loop(lambda: copy_of(checked), bulky) if bulky else copy_of(checked))
         if script and script.intercept and (answer := await script.intercept(call)):
             return _Held(answer)
-        if released and isinstance(args, dict) and any(item not in checked.items() for item in args.items()):
+        held_args = args.items() if released and not released.is_edited and isinstance(args, dict) else ()
+        if any(item not in checked.items() for item in held_args):
             raise ToolError("invalid_input", f"{tool.name} has changed, and no longer takes the held arguments as is.")
         try:
-            admission = Admission(scope, call, script, attempt.stopwatch, released)
+            admission = Admission(
+                scope, call, script, attempt.stopwatch, released, is_edited=bool(attempt.edit), may_edit=True
+            )
             await self.guards.check(admission, tool, attempt.untrusted)
         except MustWait as wait:
             return attempt.hold(tool, evolve(call, args=checked), wait)
-        return _Ready(tool, admission, checked, ignored)
+        return _Ready(tool, admission, checked, ignored, attempt.edit)
 
     async def _report(self, attempt: _Attempt, ended: _Ended, log: CallLog) -> _Ended:
         scope = attempt.scope
@@ -233,7 +264,11 @@ class _Run:
         if self._deferred:
             return self._attempt.hold(ready.tool, ready.admission.call, self._deferred)
         result = label(finish(ran.result, ready.tool, scope), ready.tool, ready.args, scope, sightings_before=sightings)
-        return _Ran(ready.admission, tell_of(ready.ignored, result, scope), ran.blocked_by)
+        if ready.ignored:
+            result = with_note(result, f"[{name_unknown(ready.ignored)}: ignored.]", "ignored_arguments", scope)
+        if ready.edit:
+            result = with_note(result, f"[{ready.edit}]", "shortfall", scope)
+        return _Ran(ready.admission, result, ran.blocked_by)
 
     async def _proceed(self) -> ToolResult:
         """Middleware may run a call again, but not one that was approved to run once or waits for its result."""

@@ -5,23 +5,22 @@ import inspect
 import logging
 import math
 import traceback
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from contextlib import aclosing
 from typing import Any
 
 from attrs import evolve
 
 from ...concurrency import settle
-from ...errors import describe
+from ...errors import Halt, describe
 from ...eventlog.labels import mark_untrusted, marked_source
 from ...text import bound_bytes, clip, map_strings, to_json
 from ...threads import in_thread
-from ..context import ToolContext
+from ..context import ToolContext, scope_of
 from ..definition import Tool
 from ..held_calls import Deferred, MustWait
 from ..json_values import MAX_ITEMS, bounded
 from ..result import ToolError, ToolResult, as_result
-from ..schema.arguments import UnknownKey, name_unknown
 from ..scope import Scope
 from ..stopwatch import Stopwatch
 
@@ -54,6 +53,9 @@ async def execute(tool: Tool, context: ToolContext[Any], args: dict[str, Any], s
             return ToolResult.failure(error.code, error.message, **error.details)
     except (Deferred, MustWait):
         raise
+    except Halt as halt:
+        scope_of(context).halt(halt.reason)
+        return ToolResult.failure("tool_blocked", f"The turn was halted: {halt.reason}")
     except Exception as error:
         trace = context.mask(traceback.format_exc())
         log.debug("The tool %s raised:\n%s", tool.name, trace)
@@ -125,12 +127,10 @@ def _drop_coroutine(thread: asyncio.Future[Any]) -> None:
         thread.result().close()
 
 
-def tell_of(ignored: Sequence[UnknownKey], result: ToolResult, scope: Scope) -> ToolResult:
-    """Name the ignored arguments. This follows the bound, which would cut the note off."""
-    if not ignored:
-        return result
-    note = scope.masker.mask(f"[{name_unknown(ignored)}: ignored.]")
-    meta = {**result.meta, "ignored_arguments": note}
+def with_note(result: ToolResult, note: str, meta_key: str, scope: Scope) -> ToolResult:
+    """A script's report takes the note from `meta`. This follows the bound, which would cut the note off."""
+    note = scope.masker.mask(note)
+    meta = {**result.meta, meta_key: note}
     if result.is_error:  # the envelope must stay JSON
         failure = ToolResult.failure(result.code or "", f"{result.error} {note}", **(result.data or {}))
         return evolve(result, text=failure.text, meta=meta)

@@ -9,7 +9,7 @@ from typing import Any
 from attrs import define, field, frozen
 
 from ...errors import Halt
-from ..approval import Ask, grant, grounds_of, open_asks, reason_of, seek_approval
+from ..approval import Ask, Edited, grant, grounds_of, open_asks, reason_of, seek_approval
 from ..catalog import ALIASES
 from ..definition import Tool
 from ..held_calls import BEHIND, PENDING, MustWait, Released, defer
@@ -20,6 +20,7 @@ from ..stopwatch import Stopwatch
 from ..watchers import ToolCall, Watchers
 from .asks import file_asks, reads_credentials, tool_asks, untrusted_asks
 from .file_calls import FileUse, file_call, named_files
+from .state_snapshot import StateSnapshot
 
 _FILES_PER_BREATH = 50
 
@@ -64,6 +65,10 @@ class Admission:
     stopwatch: Stopwatch
     # Set when a resume runs the call.
     released: Released | None = None
+    # Set once an approver has given it the arguments that it now has.
+    is_edited: bool = False
+    # False for a script's file, which has no arguments of its own.
+    may_edit: bool = False
     # The askers that have had their answer for this call, and are not to ask again about one of its files.
     answered: set[str] = field(factory=set)
     # The files that it names, as the watchers were shown them.
@@ -81,13 +86,14 @@ class Guards:
         self.watchers = watchers
 
     async def check(self, admission: Admission, tool: Tool, untrusted: str | None = None) -> None:
-        """Returns if the call may run now. Raises Blocked or MustWait.
+        """Returns if the call may run now. Raises Blocked, MustWait or Edited.
 
-        `untrusted` is the source of such text that the caller had seen. A call that is released can still be refused,
-        but nobody is asked again.
+        `untrusted` is the source of such text that the caller had seen. A call that is released or edited can still be
+        refused, but nobody is asked again.
         """
         scope, call, script = admission.scope, admission.call, admission.script
         _refuse_if_halted(scope)
+        counts = StateSnapshot(scope) if scope.approve else None
         asks = await self._consult(scope, call)
         uses = list(named_files(call))
         # Our own tools show each change as they make it, when its content is known.
@@ -99,12 +105,18 @@ class Guards:
         asks += tool_asks(scope, tool, call)
         asks += (ask for use in uses for ask in file_asks(scope, use))
         asks += untrusted_asks(scope, tool, call, untrusted)
-        if admission.released or (script and script.approved):
+        if admission.released or admission.is_edited or (script and script.approved):
             if admission.released:
                 grant(scope, call, _shown_before(admission, asks), admission.released.scope)
             admission.answered.update(ask.asker for ask in asks)
         else:
-            await self._settle(admission, asks, is_behind=scope.held.keeps_back(tool, from_script=script is not None))
+            is_behind = scope.held.keeps_back(tool, from_script=script is not None)
+            try:
+                await self._settle(admission, asks, is_behind=is_behind, may_edit=admission.may_edit)
+            except (MustWait, Edited):  # the watchers will see it again, and it is one call
+                if counts:
+                    counts.restore(own_consults=1 + len(admission.named_files))
+                raise
         for use in uses:
             if reads_credentials(scope, use):
                 scope.labels.add("credentials", scope.policy.files.display(use.real))
@@ -164,7 +176,9 @@ class Guards:
             asks.append(Ask(objection.key, "watcher", verdict.reason))
         return asks
 
-    async def _settle(self, admission: Admission, asks: Sequence[Ask], *, is_behind: bool = False) -> None:
+    async def _settle(
+        self, admission: Admission, asks: Sequence[Ask], *, is_behind: bool = False, may_edit: bool = False
+    ) -> None:
         """Have these answered now, or else held. One that `is_behind` a held change waits even if nobody asks."""
         scope, call, script = admission.scope, admission.call, admission.script
         unanswered = open_asks(scope, call, asks)
@@ -174,7 +188,7 @@ class Guards:
                 raise wait
         elif unanswered:
             with admission.stopwatch.paused(), script.waiting() if script else nullcontext():
-                if refusal := await seek_approval(scope, call, unanswered):
+                if refusal := await seek_approval(scope, call, unanswered, may_edit=may_edit):
                     raise Blocked("approval", refusal)
         admission.answered.update(ask.asker for ask in asks)
 

@@ -1,0 +1,125 @@
+"""A held call is one call, and its approval is spent only on running it."""
+
+import pytest
+
+from ethos_runtime import ConfigError, Halt, Personality, ToolContext, Verdict, defer, tool
+from ethos_runtime.store import RecordKind
+from ethos_runtime.testing import ScriptedModel, call
+from tests.support.machine import eventually
+
+
+@pytest.fixture
+def paid():
+    return []
+
+
+@pytest.fixture
+def refund(paid):
+    @tool(needs_approval=True, script_safe=True)
+    async def refund(ctx: ToolContext, order: int) -> str:
+        """Pay an order back."""
+        paid.append((order, ctx.deps))
+        return "Refunded."
+
+    return refund
+
+
+class Quota:
+    def before_call(self, call):
+        call.state[self] = call.state.get(self, 0) + 1
+        return Verdict.deny("That is enough.") if call.state[self] > 1 else None
+
+
+@pytest.mark.parametrize(
+    "limit", [{"watchers": [Quota()]}, {"config": {"plugins": {"watchers": {"max_calls_per_window": 1}}}}]
+)
+async def test_watchers_count_a_held_call_once(open_runtime, refund, paid, limit):
+    model = ScriptedModel(call("refund", order=7), call("refund", order=8), "One was refused.")
+    session = (await open_runtime(model=model, tools=[refund], **limit)).session("ann")
+    await session.ask("Refund both.", approve=defer)
+    assert (await session.resume(True)).status == "completed"
+    assert paid == [(7, None)]
+    assert "tool_blocked" in model.tool_results[-1].text
+
+
+async def test_a_runtime_without_the_tool_leaves_the_pause(open_runtime, refund, paid):
+    right = await open_runtime(model=ScriptedModel(call("refund", order=7), "Done."), tools=[refund])
+    wrong = await open_runtime(model=ScriptedModel(), tools=[])
+    await right.session("ann", tenant="acme").ask("Refund it.", approve=defer)
+    failed = await wrong.session("ann").resume(True, key="press")
+    assert (failed.status, failed.cause, paid) == ("failed", "rights", [])
+    assert (await right.session("ann").resume(True, key="press")).status == "completed"
+    assert paid == [(7, None)]
+
+
+async def test_forgotten_deps_leave_the_pause(open_runtime, refund, paid):
+    session = (await open_runtime(model=ScriptedModel(call("refund", order=7), "Done."), tools=[refund])).session("a")
+    await session.ask("Refund it.", approve=defer, deps="shop")
+    with pytest.raises(ConfigError, match="deps="):
+        await session.resume(True)
+    await session.resume(True, deps="shop")
+    assert paid == [(7, "shop")]
+
+
+async def test_a_delegates_missing_personality_leaves_the_pause(open_runtime, refund, paid):
+    billing = Personality(id="billing", toolset=["refund"])
+
+    @tool
+    async def ask_billing(ctx: ToolContext) -> str:
+        """Give billing the task."""
+        return (await ctx.delegate("Refund order 7.", personality=billing))[1].text
+
+    model = ScriptedModel(call("ask_billing"), call("refund", order=7), "Done.")
+    runtime = await open_runtime(model=model, tools=[refund, ask_billing])
+    await runtime.session("ann").ask("Refund it.", approve=defer)
+    failed = await runtime.session("ann").resume(True)
+    assert (failed.cause, paid) == ("rights", [])
+    mended = await open_runtime(model=model, tools=[refund, ask_billing], personalities=[billing])
+    assert (await mended.session("ann").resume(True)).status == "completed"
+    assert paid == [(7, None)]
+
+
+async def test_an_expiry_is_logged_once_with_nobody_writing(open_runtime, refund, paid, store):
+    model = ScriptedModel(call("refund", order=7), "It expired.")
+    settings = {"config": {"limits": {"pause_timeout_s": 0.2}}, "store": store}
+    runtime = await open_runtime(model=model, tools=[refund], **settings)
+    session = runtime.session("ann", tenant="acme")
+    await session.ask("Refund it.", approve=defer, sender="ann")
+
+    async def ends():
+        return [event async for event in runtime.events(types=["pending_end"])]
+
+    await eventually(ends)
+    await session.ask("Well?", sender="ann")
+    assert [(end.outcome, end.tenant) for end in await ends()] == [("expired", "acme")]
+    assert sum("refund (" in message.text for message in model.requests[-1].messages) == 1
+    assert (await session.profile()).personality.id == "default" and not paid
+
+
+async def test_a_resume_writes_its_pause_whole_only_once(open_runtime, refund, paid, monkeypatch):
+    runtime = await open_runtime(tools=[refund], toolset=["run_code", "refund"], sandbox="embedded")
+    code = "import ethos\nfor order in range(20):\n    ethos.call('refund', order=order)"
+    await runtime.run_script(code, session="ann", approve=defer)
+    written, append = [], runtime.store.append
+
+    async def noting(lease, batch):
+        written.extend(record for record in batch.records if record.kind.startswith("pause"))
+        return await append(lease, batch)
+
+    monkeypatch.setattr(runtime.store, "append", noting)
+    assert (await runtime.session("ann").resume(True)).status == "completed"
+    assert len(paid) == 20
+    assert [record.kind for record in written] == ["pause", *["pause_step"] * 19]
+    assert max(len(record.data) for record in written[1:]) == 2
+    assert not await runtime.store.records(RecordKind.PAUSE_STEP)
+
+
+async def test_a_tool_can_halt_its_turn(open_runtime):
+    @tool
+    async def close_account() -> str:
+        """Close the account."""
+        raise Halt("This account is frozen.")
+
+    runtime = await open_runtime(model=ScriptedModel(call("close_account")), tools=[close_account])
+    result = await runtime.session("ann").ask("Close it.")
+    assert (result.status, result.cause, result.reason) == ("halted", "guard", "This account is frozen.")
