@@ -7,6 +7,7 @@ from typing import Literal
 # Why a turn did not complete, for programs. docs/reference/events.md says what each means.
 Cause = Literal[
     "held_calls",
+    "taken_over",
     "guard",
     "step_limit",
     "call_limit",
@@ -16,6 +17,7 @@ Cause = Literal[
     "no_answer",
     "cancelled",
     "shutdown",
+    "abandoned",
     "erased",
     "cut_off",
     "store",
@@ -28,6 +30,9 @@ Cause = Literal[
     "script",
     "error",
 ]
+
+# Those after which the same key carries the turn on, since nobody wanted it to end.
+INTERRUPTED_BY: tuple[Cause, ...] = ("cut_off", "shutdown", "abandoned")
 
 # One word after a slash is a command, such as /stop.
 _PATH_OR_ADDRESS = r"(?<![\w.>*-])/[^\s/]+[/.]\.?\w|://|\b\d{1,3}(\.\d{1,3}){3}\b"

@@ -3,8 +3,11 @@
 import os
 import re
 import threading
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
+from itertools import islice
+from types import FunctionType, MappingProxyType, MemberDescriptorType, ModuleType, NoneType
 from typing import TYPE_CHECKING, Any
 
 from attrs import field, frozen
@@ -56,6 +59,8 @@ _OPEN_PEM = re.compile(rf"(?:{_PEM_START}{_PEM_BODY}[-\w :]{{0,50}}|-----B[A-Z ]
 _HINT_CHARS = 4
 # In a longer text, a plain search for each hint is quicker than one pattern for all of them.
 _SHORT_TEXT = 200
+_MOST_SEARCHED = 1_000
+_HOLD_NO_SECRET = (str, bytes, int, float, NoneType, type, ModuleType, FunctionType)
 _ADDING = threading.Lock()
 
 
@@ -116,6 +121,29 @@ class Secret:
 
     def __deepcopy__(self, memo: object) -> "Secret":
         return self  # the values of a copy would be masked nowhere
+
+
+def secrets_in(value: object) -> Iterator[Secret]:
+    """Those among an object's attributes and items, nearest first.
+
+    A host's `deps` can lead to all of its program, so the search is bounded.
+    """
+    waiting, seen = deque([value]), set[int]()
+    while waiting and len(seen) < _MOST_SEARCHED:
+        if isinstance(one := waiting.popleft(), Secret):
+            yield one
+        elif id(one) not in seen and not isinstance(one, _HOLD_NO_SECRET):
+            seen.add(id(one))
+            waiting.extend(islice(_parts_of(one), _MOST_SEARCHED))
+
+
+def _parts_of(value: object) -> Iterable[object]:
+    if isinstance(value, dict | MappingProxyType):
+        return value.values()
+    if isinstance(value, list | tuple | set | frozenset):
+        return value
+    slots = (one for cls in type(value).__mro__ for one in vars(cls).values() if isinstance(one, MemberDescriptorType))
+    return [*getattr(value, "__dict__", {}).values(), *(getattr(value, slot.__name__, None) for slot in slots)]
 
 
 class Masker:

@@ -1,6 +1,5 @@
 """Loads plugins, each on its own, and collects what their hooks hand over."""
 
-import dataclasses
 import inspect
 import logging
 import sys
@@ -12,7 +11,6 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import attrs
 import pluggy
 from attrs import define, field
 
@@ -20,7 +18,7 @@ from . import hookspecs
 from .config import Config, structure
 from .config.strict import is_settings_class
 from .errors import ConfigError, describe, did_you_mean
-from .masking import Masker, Secret
+from .masking import Masker, secrets_in
 from .tools.schema.signature import resolve, signature_of
 
 DISTRIBUTION = "ethos-runtime"
@@ -234,21 +232,6 @@ def _settings_class(hook: Callable[..., object]) -> type:
     if hint in (Any, object) or (typing.get_origin(hint) or hint) in (dict, Mapping, MutableMapping):
         return dict
     raise _BadHook(f"the `settings` of {hook.__name__} cannot be built as {hint}. {advice}, or with dict.")
-
-
-def secrets_in(value: object) -> Iterator[Secret]:
-    """Every Secret in a tree of settings."""
-    if isinstance(value, Secret):
-        yield value
-    elif attrs.has(type(value)):
-        for attribute in attrs.fields(type(value)):  # type: ignore[arg-type]
-            yield from secrets_in(getattr(value, attribute.name))
-    elif dataclasses.is_dataclass(type(value)):
-        for one in dataclasses.fields(value):  # type: ignore[arg-type]
-            yield from secrets_in(getattr(value, one.name, None))
-    elif isinstance(value, Mapping | list | tuple | set | frozenset):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from secrets_in(item)
 
 
 def _name_of(target: object) -> str:

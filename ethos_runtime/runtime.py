@@ -24,10 +24,10 @@ from .errors import Cause, EthosError
 from .eventlog.reader import checked_filters, read_events
 from .eventlog.turns import read_turn_events, read_turns, usage_of_turns
 from .events import AnyEvent, Audience, Status
-from .masking import Masker, Secret
+from .masking import Masker, Secret, secrets_in
 from .personality.loader import FOR_THE_OPERATOR
 from .personality.model import Personality
-from .plugin_host import PluginHost, secrets_in
+from .plugin_host import PluginHost
 from .providers import Provider, Request, Usage
 from .routes import Route
 from .sandbox import Sandbox
@@ -39,6 +39,7 @@ from .session.listing import SessionFilters, list_sessions
 from .session.options import TurnOptions
 from .session.pauses.record import list_pending
 from .session.session import Session
+from .session.turn.services import DepsFactory
 from .store import PruneReport, SessionInfo, Store, TurnFilter, TurnInfo
 from .store.turns import TurnFacts
 from .tools import Approver, Tool, ToolResult
@@ -66,6 +67,7 @@ class Runtime:
         tools: Your own tools, beside those of plugins.
         watchers: Rules that may refuse a call or halt a turn. They follow those of plugins.
         middleware: Objects that may change messages, requests, calls and answers. They follow those of plugins.
+        deps_factory: Gives the `deps` of each turn that brings none, from its TurnContext. It may be async.
         plugins: Plugins that are not installed under an entry point.
         workspace: The folder that file tools and scripts work in.
         home: The folder for settings, personalities and the default store. It defaults to $ETHOS_HOME or ~/.ethos.
@@ -85,6 +87,7 @@ class Runtime:
         tools: Iterable[Tool] | None = None,
         watchers: Iterable[AnyWatcher] = (),
         middleware: Iterable[Middleware] = (),
+        deps_factory: DepsFactory | None = None,
         plugins: Sequence[object] = (),
         workspace: StrPath = ".",
         home: StrPath | None = None,
@@ -97,6 +100,8 @@ class Runtime:
         check_part("sandbox", sandbox, method="run")
         check_lists(personalities=personalities)
         check_personality(personality)
+        if not (deps_factory is None or callable(deps_factory)):
+            raise wrong_type("deps_factory", "a function that takes a TurnContext", deps_factory)
         check_path("home", home or "")
         if not isinstance(config, str | os.PathLike | Mapping | None):
             raise wrong_type("config", "a path, or a dict of settings", config)
@@ -123,6 +128,7 @@ class Runtime:
             tools=own_tools,
             watchers=watchers,
             middleware=middleware,
+            deps_factory=deps_factory,
             store=store,
             sandbox=sandbox,
         )

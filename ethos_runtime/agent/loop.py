@@ -1,7 +1,7 @@
 """The agent loop: ask the model, run its calls, and repeat until it answers.
 
 By now the turn holds its session and has its policy, and the user's message is the last in the history. The loop
-returns once there is an answer or a call is held, and raises Halt when a limit or a guard stops it.
+returns once there is an answer, a held call or a hand-off, and raises Halt when a limit or a guard stops it.
 `session/turn/state.py` records the end.
 """
 
@@ -57,9 +57,12 @@ class Loop:
     model: Model
     # The text of the latest reply, which the turn's result has however the turn ends.
     text: str = field(default="", init=False)
+    # Those of the whole turn, which may have begun under another personality or in another process.
+    steps: int = field(default=0, init=False)
 
     async def run(self) -> None:
-        for _ in range(self.scope.policy.rules.max_steps):
+        while self.steps < self.scope.policy.rules.max_steps:
+            self.steps += 1
             if await self.steers.has_steers():
                 for steer in self.steers.take_steers():
                     self.history.add(steer)
@@ -83,6 +86,7 @@ class Loop:
             self.scope.raise_if_stopped()
             if self.scope.held.calls:
                 self.scope.held.put_in_order([call.id for call in calls])
+            if self.scope.held.calls or self.scope.handoffs:
                 return
         raise Halt(f"Stopped: hit {self.scope.policy.rules.max_steps}-step limit for this turn", "step_limit")
 

@@ -45,7 +45,7 @@ def failure(end: ToolEnd) -> str:
 
 def why_unfinished(result: TurnResult, session: str) -> str:
     """Why a turn did not complete, and for a paused one how to go on."""
-    if result.status == "paused":
+    if result.cause == "held_calls":
         return f"{result.reason} To answer, type /resume in `ethos chat -s {shlex.quote(session)}`."
     return result.detail or f"The turn {result.status}."
 

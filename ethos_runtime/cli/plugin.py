@@ -13,9 +13,9 @@ from attrs import evolve
 from ..config import find_home, load_config
 from ..errors import ConfigError
 from ..hookspecs import PROJECT
-from ..masking import Masker
+from ..masking import Masker, secrets_in
 from ..personality.model import Personality
-from ..plugin_host import Plugin, PluginHost, secrets_in
+from ..plugin_host import Plugin, PluginHost
 from ..runtime import Runtime
 from ..tools import LazyTools
 from .options import options

@@ -69,6 +69,8 @@ class TurnStart(Event):
     parent: str | None = None
     # The paused turn that this one answers.
     resumes: str | None = _added_later()
+    # The turn that was cut off, and that this one carries on.
+    continues: str | None = _added_later()
     # Who began the turn: "person", "job", "runtime", or for a child turn "model".
     origin: str | None = _added_later()
     sender_name: str | None = _added_later()
@@ -101,6 +103,9 @@ class MessageEvent(Event):
     type: Literal["message"] = "message"
     text: str
     final: bool
+    # Set when a person wrote it in the model's place.
+    sender: str | None = _added_later()
+    sender_name: str | None = _added_later()
 
 
 @frozen(kw_only=True)
@@ -301,6 +306,33 @@ class Annotation(Event):
 
 
 @frozen(kw_only=True)
+class Handoff(Event):
+    """The model has passed the conversation from `personality` to another, as which the turn goes on."""
+
+    type: Literal["handoff"] = "handoff"
+    audience: Audience = "dashboard"
+    personality: str
+    to: str
+    note: str
+
+
+@frozen(kw_only=True)
+class TakeOver(Event):
+    """A person has taken the conversation over, and the model is silent until a `hand_back`."""
+
+    type: Literal["take_over"] = "take_over"
+    by: str | None
+
+
+@frozen(kw_only=True)
+class HandBack(Event):
+    """The take-over of the person `by` has ended."""
+
+    type: Literal["hand_back"] = "hand_back"
+    by: str | None
+
+
+@frozen(kw_only=True)
 class TurnEnd(Event):
     """The last event of every turn."""
 
@@ -356,6 +388,9 @@ AnyEvent = (
     | UsageEvent
     | Notice
     | Annotation
+    | Handoff
+    | TakeOver
+    | HandBack
     | TurnEnd
     | _Unknown
 )

@@ -294,6 +294,7 @@ _KEYS: dict[str, tuple[str, Callable[[Any], object]]] = {
     "fs_reach.workdir": ("workdir", lambda value: next(iter(_items(value)), None)),
     "plugins": ("plugins", _words),
     "script_only": ("script_only", _words),
+    "handoffs": ("handoffs", _words),
     "mcp_servers": ("mcp_servers", _words),
     "context_layering.mode": ("project_context", lambda value: value.lower() not in _OFF),
     "tell_date": ("tells_date", _switch),

@@ -30,6 +30,8 @@ class Personality:
     toolset: tuple[str, ...] = field(default=(), converter=_names)
     # The tools of the toolset that are left out of the model's list, wherever a script can call them.
     script_only: tuple[str, ...] = field(default=(), converter=_names)
+    # The ids of the personalities that the model may pass the conversation to.
+    handoffs: tuple[str, ...] = field(default=(), converter=_names)
     name: str | None = None
     description: str = ""
     model: str | None = None

@@ -14,7 +14,7 @@ from ..agent.model_view import Compacted, ModelView
 from ..agent.output import JsonSchema, Output
 from ..agent.requests import RequestLog
 from ..eventlog.reader import paged_events
-from ..events import Event, TurnEnd, TurnStart, UsageEvent
+from ..events import Event, Handoff, TurnEnd, TurnStart, UsageEvent
 from ..personality.loader import PersonalityRef
 from ..personality.model import Personality
 from ..providers import Provider, Usage
@@ -194,10 +194,13 @@ class _Play:
         for ref in (known_as, by_id) if start.parent else (known_as,):
             if personalities.has(ref):
                 return personalities.get(ref), False
+        if any(isinstance(event, Handoff) for event in self._recording.events):
+            raise NotReplayable(f"It was handed off, and this runtime has no personality {by_id.id!r} to follow that.")
         self._notes.append(f"This runtime has no personality {by_id.id!r}, so the recorded prompt and rules were used.")
         rights = {
             name: value for name, value in setting["personality"].items() if name in attrs.fields_dict(Personality)
         }
+        rights.pop("handoffs", None)
         toolset = [tool["fields"]["name"] for tool in setting["tools"]]
         instructions = self._opening.instructions if self._opening else ""
         return Personality(**rights, toolset=toolset, instructions=instructions), True

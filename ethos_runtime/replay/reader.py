@@ -24,9 +24,9 @@ from .recording import Opening, Recording
 
 _TYPES = (
     *("turn_start", "tool_start", "tool_end", "file_access", "usage", "turn_end"),
-    *("approval_request", "approval_result", "pending"),
+    *("approval_request", "approval_result", "pending", "handoff"),
 )
-_INTERRUPTIONS = ("cancelled", "shutdown", "erased", "cut_off", "store")
+_INTERRUPTIONS = ("cancelled", "shutdown", "abandoned", "erased", "cut_off", "store")
 _PAGE_BYTES = 2**15
 _REMEMBERED_TOOLSETS = 16
 _MOST_HELD = 100_000

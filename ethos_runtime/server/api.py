@@ -79,9 +79,10 @@ class Api:
     async def _is_offered(self, session: Session) -> bool:
         """A session that was begun in a terminal must not bring `engineer` to the clients of a modest server."""
         try:
-            own = (await session.profile()).personality
+            profile = await session.profile()
         except ConfigError:
             return False
+        own = profile.handed_from or profile.personality
         return own.id in self.personalities and own == self.runtime.personality(self.personalities[own.id])
 
     def _not_offered(self, what: str) -> Refusal:

@@ -61,9 +61,9 @@ class Call:
                 403, f"{what} needs a token for the {audience} audience, and this one is for {self.clearance}."
             )
 
-    def check_approves(self) -> None:
+    def check_approves(self, what: str = "answer approvals") -> None:
         if not self.approves:
-            raise Refusal(403, "This token may not answer approvals. Use one that has `approves = true`.")
+            raise Refusal(403, f"This token may not {what}. Use one that has `approves = true`.")
 
     def query(self, shape: type[Shape]) -> Shape:
         given = self.request.query

@@ -13,10 +13,11 @@ from typing import Any
 from attrs import frozen
 
 from ..concurrency import stop
+from ..errors import INTERRUPTED_BY
 from ..eventlog.followers import Interest, alert_for
 from ..eventlog.reader import paged_events, wait_for_events
 from ..events import Audience, Event, TurnEnd, audiences_within
-from ..session.turn.handle import Turn
+from ..session.turn.handle import Turn, interrupt
 from ..store import Store, StoreError
 from ..tools.turn_result import TurnResult
 from .refusal import Refusal
@@ -24,7 +25,7 @@ from .refusal import Refusal
 
 @frozen(kw_only=True)
 class Delivery:
-    """A message that was posted. If its key is not new, `turn` only waits for the first turn, or finds it cut off."""
+    """A message that was posted. If its key is not new, `turn` waits for the first turn, and may carry it on."""
 
     store: Store
     session: str
@@ -37,7 +38,7 @@ class Delivery:
         """A repeat gives up its place in the queue, or a client that keeps reconnecting would fill it."""
         with suppress(StoreError):
             if not self.ended.done() and await self._is_repeat():
-                self.turn.cancel()
+                interrupt(self.turn, "abandoned")
 
     async def result(self) -> TurnResult:
         result = await asyncio.shield(self.ended)
@@ -49,15 +50,22 @@ class Delivery:
     async def events(self, audience: Audience, after: str | None) -> AsyncGenerator[Event]:
         """The events of the turn that answers the message, to its `turn_end`."""
         visible = audiences_within(audience)
+        # The end of a turn that was cut off is the client's end only if no turn carries that one on.
+        held_back: TurnEnd | None = None
         if self.key:
             async for event in self._of_first_delivery(visible, after):
+                if isinstance(event, TurnEnd) and event.cause in INTERRUPTED_BY:
+                    held_back = event
+                    continue
                 yield event
                 if isinstance(event, TurnEnd):
                     return
         page: deque[Event] = deque()
         async for event in self.turn.events(audience):
             if event.turn != self.turn.id:
-                return  # the first delivery's end, which the client has had
+                if held_back:
+                    yield held_back
+                return  # or else it is the first delivery's end, which the client has had
             if event.seq is None:
                 yield event
                 continue

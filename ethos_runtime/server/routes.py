@@ -106,6 +106,16 @@ ROUTES: tuple[Route, ...] = (
         takes_files=True,
     ),
     Route(
+        "take_over",
+        "POST",
+        f"{_SESSION}/take-over",
+        conversation.take_over,
+        (403, 429),
+        shapes.Result,
+        body=shapes.TakeOverBody,
+    ),
+    Route("hand_back", "POST", f"{_SESSION}/hand-back", conversation.hand_back, (403, 429), shapes.Result),
+    Route(
         "rewind", "POST", f"{_SESSION}/rewind", conversation.rewind, (429, 501), shapes.Result, body=shapes.RewindBody
     ),
     Route(

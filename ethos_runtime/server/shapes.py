@@ -117,6 +117,10 @@ class AddBody(Words):
     role: Literal["user", "assistant"] = "user"
 
 
+class TakeOverBody(Strict):
+    by: Annotated[Name, Meta(description="The id of the person who answers from now on.")]
+
+
 class SteerBody(Strict):
     text: Text
     sender: Sender = None

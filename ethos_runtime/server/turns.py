@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 
 from ..concurrency import settle
-from ..session.turn.handle import Turn
+from ..session.turn.handle import Turn, interrupt
 from ..tools.turn_result import TurnResult
 from .refusal import Refusal
 
@@ -57,4 +57,4 @@ class Turns:
 
     def cancel_all(self) -> None:
         for turn in self._open.values():
-            turn.cancel()
+            interrupt(turn, "shutdown")

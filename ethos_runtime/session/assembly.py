@@ -35,7 +35,7 @@ from .program import this_program
 from .turn.cache import SessionCache
 from .turn.queue import TurnQueue
 from .turn.recovery import closing_abandoned_turns
-from .turn.services import Services
+from .turn.services import DepsFactory, Services
 
 if TYPE_CHECKING:
     from ..script.run_code import Scripts
@@ -54,6 +54,7 @@ def make_services(
     tools: Sequence[Tool],
     watchers: Iterable[AnyWatcher],
     middleware: Iterable[Middleware],
+    deps_factory: DepsFactory | None,
     store: str | Store | None,
     sandbox: str | Sandbox | None,
 ) -> Services:
@@ -69,6 +70,7 @@ def make_services(
     sandboxes = SandboxChoice(sandbox, config.docker, host.named("ethos_sandboxes"), config.scripts)
     is_store_transient = (store or config.store) == "memory"
     store = choose_store(store or config.store, host.named("ethos_stores"), home, masker)
+    known = Personalities(home, host.provided("ethos_personalities"), personalities, personality)
     return Services(
         config=config,
         home=home,
@@ -78,7 +80,7 @@ def make_services(
         queue=TurnQueue(config.sessions),
         cache=SessionCache(config.sessions),
         requests=RequestLog(store, enabled=config.sessions.record_requests),
-        personalities=Personalities(home, host.provided("ethos_personalities"), personalities, personality),
+        personalities=known,
         dispatcher=dispatcher,
         middleware=MiddlewareChain([*host.provided("ethos_middleware"), *middleware], guard_seconds),
         sandbox=sandboxes,
@@ -87,6 +89,7 @@ def make_services(
             private=_private_paths(home, config_path, store),
             home=home,
             catalog=catalog,
+            personalities=known,
             plugins=host.plugins,
             make_scripts=partial(_scripts, sandboxes, dispatcher, home),
         ),
@@ -94,6 +97,7 @@ def make_services(
         models=Models(
             providers=providers, settings=config.models, retries=config.retries, fallbacks=config.fallback_models
         ),
+        deps_factory=deps_factory,
         contributors=host.provided("ethos_context"),
         sinks=host.provided("ethos_sinks"),
         program=this_program(host.plugins.values(), tools, watchers, middleware),

@@ -23,6 +23,8 @@ class SessionBinding:
     workspace: Path
     # Those of "personality" and "workspace" that the handle named. The others are the runtime's defaults.
     named: frozenset[str] = frozenset()
+    # The session's own personality, while a hand-off has put another in its place.
+    handed_from: PersonalityChoice | PersonalityRef | None = None
     tenant: str | None = None
     bot: str | None = None
     private: bool | None = None

@@ -29,6 +29,23 @@ class SessionProfile:
     tenant: str | None
     bot: str | None
     private: bool | None
+    # The personality that the session began with, if hand-offs have led away from it.
+    handed_from: Personality | None
+    taken_over_by: str | None
+
+
+async def read_profile(store: Store, personalities: Personalities, handle: SessionBinding) -> SessionProfile:
+    binding = await read_binding(store, personalities, handle)
+    state = await store.state(binding.session)
+    return SessionProfile(
+        personality=personalities.get(binding.personality),
+        workspace=binding.workspace,
+        tenant=binding.tenant,
+        bot=binding.bot,
+        private=binding.private,
+        handed_from=personalities.get(binding.handed_from) if binding.handed_from else None,
+        taken_over_by=next(iter(state.get("taken_over_by", ())), None),
+    )
 
 
 async def read_binding(store: Store, personalities: Personalities, binding: SessionBinding) -> SessionBinding:
@@ -74,7 +91,16 @@ def completed(binding: SessionBinding, state: SessionState, personalities: Perso
     if folder and "workspace" not in binding.named and ("workspace" in was_named or os.path.isdir(folder)):
         workspace = Path(folder)
     private = state.get("private") if binding.private is None else binding.private
-    return evolve(binding, personality=personality, workspace=workspace, bot=bot or binding.bot, private=private)
+    binding = evolve(binding, personality=personality, workspace=workspace, bot=bot or binding.bot, private=private)
+    return after_handoffs(binding, state, personalities)
+
+
+def after_handoffs(binding: SessionBinding, state: Mapping[str, Any], personalities: Personalities) -> SessionBinding:
+    """A hand-off holds even for a handle that names the personality which it began from, as a bot's always does."""
+    own, handed = binding.handed_from or binding.personality, state.get("handed")
+    if handed and handed["from"] == personalities.ref(own).id:
+        return evolve(binding, personality=PersonalityRef(id=handed["to"]), handed_from=own)
+    return evolve(binding, personality=own, handed_from=None) if binding.handed_from else binding
 
 
 def remember_owner(binding: SessionBinding, journal: Journal, personalities: Personalities) -> None:
@@ -82,7 +108,10 @@ def remember_owner(binding: SessionBinding, journal: Journal, personalities: Per
     state, facts = journal.state, SessionState()
     if (binding.ceiling or not binding.is_kept) and "personality" in state:
         return
-    facts["personality"] = asdict(personalities.ref(binding.personality), filter=lambda _, value: bool(value))
+    own = personalities.ref(binding.handed_from or binding.personality)
+    facts["personality"] = asdict(own, filter=lambda _, value: bool(value))
+    if state.get("handed", {}).get("from") not in (None, own.id):
+        facts["handed"] = {}
     facts["workspace"] = str(binding.workspace)
     if named := binding.named.union(state.get("named", ())):
         facts["named"] = sorted(named)

@@ -11,12 +11,14 @@ from attrs import define, evolve
 
 from ..config import Config
 from ..config.files import lookalike_in
-from ..errors import ConfigError
+from ..errors import ConfigError, did_you_mean
+from ..personality.loader import Personalities, PersonalityRef
 from ..personality.model import Personality
 from ..plugin_host import Plugin
 from ..script import RUN_CODE
 from ..script.surface import excluded_category
-from ..tools.catalog import ALIASES, Catalog
+from ..tools import Tool, handoff
+from ..tools.catalog import ALIASES, Catalog, Origin
 from ..tools.files.attachments import AttachmentCopy
 from ..tools.files.confinement import Workspace, real_path, within
 from ..tools.files.sensitive import CREDENTIALS
@@ -36,6 +38,7 @@ class PolicyMaker:
     private: tuple[str, ...]
     home: Path
     catalog: Catalog
+    personalities: Personalities
     plugins: Mapping[str, Plugin]
     make_scripts: "Callable[[], Scripts]"
 
@@ -58,7 +61,11 @@ class PolicyMaker:
         limits, safety = self.config.limits, self.config.safety
         notes = [*personality.not_in_effect, *self.check_plugins(personality)]
         listed = [name for name in personality.toolset if name != RUN_CODE]
+        if personality.handoffs and handoff.NAME in listed:
+            raise ConfigError(f"{personality.id} has `handoffs`, which give it handoff. Take that out of its toolset.")
         selection = await self.catalog.select(listed, personality.plugins, personality.mcp_servers)
+        if personality.handoffs:
+            selection.tools[handoff.NAME] = self._handoff_tool(personality), Origin(plugin="handoffs", builtin=True)
         tools = {name: tool for name, (tool, _) in selection.tools.items()}
         excluded = {
             name: category
@@ -117,6 +124,18 @@ class PolicyMaker:
         order = {ALIASES.get(name, name): index for index, name in enumerate(personality.toolset)}
         as_listed = sorted(policy.tools.items(), key=lambda item: order.get(item[0], len(order)))
         return evolve(policy, tools=MappingProxyType(dict(as_listed)))
+
+    def _handoff_tool(self, personality: Personality) -> Tool:
+        targets = []
+        for id in dict.fromkeys(personality.handoffs):
+            if not self.personalities.has(target := PersonalityRef(id=id)):
+                raise ConfigError(
+                    f"The personality {personality.id} hands off to {id!r}, which this runtime does not have."
+                    f"{did_you_mean(id, self.personalities.ids())} "
+                    "Install it, or give it in Runtime(personalities=[...])."
+                )
+            targets.append((id, self.personalities.get(target).description))
+        return handoff.handoff_tool(tuple(targets))
 
     def check_plugins(self, personality: Personality) -> list[str]:
         """A plugin that is absent gets a note; one that is broken is an error."""

@@ -24,7 +24,7 @@ from .kinds.ask import ask, compact
 from .kinds.call import call
 from .kinds.child import run_child
 from .options import PlainOptions, TurnOptions, checked, only
-from .ownership import SessionProfile, read_binding
+from .ownership import SessionProfile, read_binding, read_profile
 from .pauses.answers import Answers, check_answers
 from .turn.handle import Turn
 from .turn.services import Services
@@ -100,17 +100,34 @@ class Session:
     async def add(
         self, text: str, *, role: Literal["user", "assistant"] = "user", **options: Unpack[PlainOptions]
     ) -> TurnResult:
-        """Store a message and ask for no reply, as for overheard chat or an import. It is a turn with no model."""
+        """Store a message and ask for no reply, as for overheard chat, an import or a person's own reply."""
         if role not in ("user", "assistant"):
             raise ConfigError(f'A message\'s role is "user" or "assistant", not {role!r}.')
         given = checked(options, "`add`", add="taken")
-        if role == "assistant" and any(only(given, retry="from_the_message").values()):
-            raise ConfigError("Only a user's message can have attachments or a sender_name.")
+        if role == "assistant" and given.get("attachments"):
+            raise ConfigError("Only a user's message can have attachments.")
         if not (self._checked(text).strip() or given.get("attachments")):
             raise ConfigError("The message is empty. Add some text or a file.")
         return await self._finished(
             partial(add_users_message if role == "user" else add_assistants_message, text), given
         )
+
+    async def take_over(self, *, by: str) -> TurnResult:
+        """Let a person answer in the model's place, from the end of any running turn until `hand_back`.
+
+        Meanwhile a turn stores its message and ends as `paused`. The person replies with `add(role="assistant")`.
+        """
+        from .kinds.take_over import take_over
+
+        if not isinstance(by, str):
+            raise wrong_type("by", "the id of the person who takes over", by)
+        return await self._finished(take_over, {"sender": by})
+
+    async def hand_back(self) -> TurnResult:
+        """End a take-over, if there is one. The model answers the next message, and sees all that was said."""
+        from .kinds.take_over import hand_back
+
+        return await self._finished(hand_back, {})
 
     async def rewind(self, turn_id: str) -> TurnResult:
         """Take that turn and all later ones out of the model's view and of search. The log stays whole."""
@@ -169,14 +186,8 @@ class Session:
 
     async def profile(self) -> SessionProfile:
         """The personality, workspace and owner that a turn would have now. Raises ConfigError if one is not here."""
-        binding = await self._read_binding()
-        return SessionProfile(
-            personality=self._services.personalities.get(binding.personality),
-            workspace=binding.workspace,
-            tenant=binding.tenant,
-            bot=binding.bot,
-            private=binding.private,
-        )
+        check_loop(self._loop)
+        return await read_profile(self._services.store, self._services.personalities, self._binding)
 
     async def skills(self) -> list[Skill]:
         """The skills that a turn which started now would have, by name."""

@@ -20,6 +20,7 @@ _KEPT = frozenset(
     {*attrs.fields_dict(Event), "blocked_by", "call_id", "cause", "code", "kind", "media_type", "model"}
     | {
         "action",
+        "continues",
         "expires",
         "origin",
         "outcome",
@@ -30,6 +31,7 @@ _KEPT = frozenset(
         "scope",
         "status",
         "target",
+        "to",
         "tool",
         "traceparent",
         "finish_reason",

@@ -37,6 +37,8 @@ class RecordKind(StrEnum):
     REQUEST_PIECE = "request_piece"
     # A list of tools that many sessions' requests name. It belongs to no session.
     REQUEST_TOOLS = "request_tools"
+    # The rights of a pause that the turn with this key has closed, in case that turn has to be carried on.
+    RESUMED = "resumed"
     # Its key is a turn that was rewound, which search leaves out. It has no `turn`, so erasing that turn spares it.
     REWOUND = "rewound"
     # A file that a tool sent in a turn of the server's.
@@ -81,6 +83,7 @@ RECORDS: dict[str, Lifetime] = {
     RecordKind.REQUEST: Lifetime(pruning="with_turn", quotes="others_and_notes"),
     RecordKind.REQUEST_PIECE: Lifetime(pruning="when_unlisted", quotes="others_and_notes"),
     RecordKind.REQUEST_TOOLS: Lifetime(),
+    RecordKind.RESUMED: Lifetime(rewind="deleted", pruning="with_turn"),
     RecordKind.REWOUND: Lifetime(),
     RecordKind.SENT_FILE: Lifetime(),
     RecordKind.SPEAKER: Lifetime(pruning="outlives", quotes="its_sender"),
@@ -106,6 +109,10 @@ class SessionState(TypedDict, total=False):
     named: list[str]
     bot: str
     private: bool
+    # The id of the personality that hand-offs have led `to`, and that of the session's own, which they began `from`.
+    handed: dict[str, str]
+    # The one person who has taken the conversation over, if anyone has.
+    taken_over_by: list[str]
     # The first two people who wrote, which is enough to know that the session is shared.
     senders: list[str]
     cost_usd: float
@@ -158,6 +165,8 @@ STATE: dict[str, StateLifetime] = {
     "named": StateLifetime(rewind="stays", erasure="stays"),
     "bot": StateLifetime(rewind="stays", erasure="stays"),
     "private": StateLifetime(rewind="stays", erasure="stays"),
+    "handed": StateLifetime(rewind="restored", erasure="stays"),
+    "taken_over_by": StateLifetime(rewind="stays", erasure="name_erased", fork="dropped"),
     "senders": StateLifetime(rewind="stays", erasure="name_erased"),
     "cost_usd": StateLifetime(rewind="stays", erasure="stays", fork="dropped"),
     "unpriced": StateLifetime(rewind="stays", erasure="stays", fork="dropped"),

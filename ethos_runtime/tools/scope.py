@@ -93,6 +93,8 @@ class SharedState:
     # The prompts that tools have put to a model, and the places for those that are under way.
     model_calls: Budget = field(factory=lambda: Budget(0))
     model_slots: asyncio.Semaphore = field(factory=asyncio.Semaphore)
+    # In a turn that carries on one which was cut off, the changing calls that may have taken effect there.
+    in_doubt: set[str] = field(factory=set)
     attachments: list[Attachment] = field(factory=list)
     # None where changes to files cannot be kept for an undo.
     changes: ChangeLog | None = None
@@ -149,6 +151,9 @@ class Scope:
     depth: int = 0
     run_child: Callable[[Scope, ChildTask], Awaitable[TurnResult]] | None = None
     ask_model: Callable[[Scope, Prompts], Awaitable[list[Any]]] | None = None
+    # Is given a personality's id and a note. That id then waits in `handoffs` until the reply's calls have ended.
+    hand_off: Callable[[Scope, str, str], Awaitable[None]] | None = None
+    handoffs: list[str] = field(factory=list)
     # Is given the id, the checked arguments and the result of each call of a script's, if those are recorded.
     on_script_result: Callable[[str, dict[str, Any], ToolResult], None] | None = None
     # In a child turn, that of the call which it works for.

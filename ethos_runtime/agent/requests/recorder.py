@@ -105,7 +105,7 @@ class RequestRecorder:
 
     async def finish(self) -> None:
         """Call it once the turn's work is over."""
-        if not self._steps:
+        if not self._steps or self.setting.handed_to:
             await self._add_setting()
         if (results := self.setting.script_results) and "setting" in self._for_replay:
             with self._telling_of_failure("What the turn's scripts were told"):
@@ -113,7 +113,7 @@ class RequestRecorder:
                 self._put(piece.key, await asyncio.to_thread(piece.packed))
                 index = self._pieces.setdefault(piece.key, len(self._pieces))
                 self._for_replay["setting"] = {**self._for_replay["setting"], "script_results": index}
-        if results or not self._steps:
+        if results or not self._steps or self.setting.handed_to:
             self._save()
 
     def _save(self) -> None:
@@ -139,7 +139,7 @@ class RequestRecorder:
             for name, part in parts.items():
                 if part:
                     facts[name] = await self._keep(Piece.of(encode_json(masked(part, masker))))
-            tools = setting.personality.toolset, *setting.policy.tools.values()
+            tools = setting.personality.toolset, *(tool for tool, _ in setting.tools.values())
             if (key := self.tool_facts.get(tools)) is None and setting.policy.tools:
                 piece = Piece.of(encode_json(masked(setting.tool_facts(), masker)))
                 await self._share(key := piece.key, piece.packed())

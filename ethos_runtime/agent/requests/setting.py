@@ -12,7 +12,7 @@ from ...personality.loader import PersonalityRef
 from ...personality.model import Personality
 from ...providers import encode_json
 from ...text import map_strings
-from ...tools import Policy, ToolResult
+from ...tools import Policy, Tool, ToolResult
 from ...tools.rules import Rules
 
 # For all the scripts of a turn together.
@@ -71,6 +71,16 @@ class Setting:
     state: Mapping[str, Any]
     output_schema: Mapping[str, Any] | None
     script_results: ScriptResults
+    # The policies of the personalities that the turn has been handed to since.
+    handed_to: list[Policy] = field(factory=list)
+
+    @property
+    def tools(self) -> dict[str, tuple[Tool, Policy]]:
+        """All that the turn has had, each with the first policy that had it."""
+        found: dict[str, tuple[Tool, Policy]] = {}
+        for policy in (self.policy, *self.handed_to):
+            found |= {name: (tool, policy) for name, tool in policy.tools.items() if name not in found}
+        return found
 
     def plain_facts(self) -> dict[str, Any]:
         """Those that are small enough to stand in the turn's own record."""
@@ -90,15 +100,15 @@ class Setting:
     def tool_facts(self) -> list[dict[str, Any]]:
         """Each tool's fields, but for its code. `decided` names those that a function decides call by call."""
         facts = []
-        for name, tool in self.policy.tools.items():
+        for name, (tool, policy) in self.tools.items():
             values = attrs.asdict(tool, recurse=False, filter=lambda one, _: one.name != "function")
             values["effect"] = _plain(attrs.asdict(tool.effect))
             facts.append(
                 {
                     "fields": _plain(values),
                     "decided": [key for key, value in values.items() if callable(value)],
-                    "builtin": name in self.policy.builtin_tools,
-                    "listed": name in self.personality.toolset,
+                    "builtin": name in policy.builtin_tools,
+                    "listed": name in self.personality.toolset or policy is not self.policy,
                 }
             )
         return facts

@@ -101,6 +101,8 @@ class Conversation:
         result = await self._unless_cancelled(work, cancel)
         if result is None or result.status == "cancelled":
             self._tell_cancelled()
+        elif result.cause == "taken_over":
+            self.screen.tell(result.reason or "")
         elif result.status == "paused":
             self.screen.tell(f"{result.reason} Type /resume to give it.")
         elif result.status != "completed":

@@ -58,6 +58,10 @@ def summary(event: Event) -> str:
             return f"{event.kind}: {event.message}"
         case events.Annotation():
             return f"{event.target}: {to_json(event.metadata)}"
+        case events.Handoff():
+            return f"{event.personality} to {event.to}: {event.note}"
+        case events.TakeOver() | events.HandBack():
+            return f"by {event.by or 'a person'}"
         case events.TurnEnd():
             return f"{event.status}: {event.reason}" if event.reason else event.status
     return to_json(event.fields if isinstance(event, events.UnknownEvent) else event_to_dict(event))

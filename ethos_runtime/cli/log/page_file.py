@@ -8,8 +8,7 @@ from typing import Any
 from ...errors import ConfigError
 from ...eventlog.turns import read_turn_events
 from ...events import Event
-from ...masking import Masker
-from ...plugin_host import secrets_in
+from ...masking import Masker, secrets_in
 from ...runtime import Runtime
 from ...session.open_calls import open_calls
 from ...store import TurnFilter

@@ -125,6 +125,8 @@ class Encoder:
                 outcome = agui.RunFinishedSuccessOutcome()
             case "cancelled":
                 outcome = agui.RunFinishedCancelledOutcome()
+            case "paused" if result.cause == "taken_over":  # there is nothing for this client to answer
+                outcome = agui.RunFinishedSuccessOutcome()
             case "paused":
                 for held in result.pending:
                     if held.call_id not in self._open_calls:  # a script's, which the user has not seen

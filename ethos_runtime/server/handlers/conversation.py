@@ -50,6 +50,8 @@ async def add(api: Api, call: Call) -> web.Response:
     tenant = await api.tenant_of(call, body.tenant)
     session = await api.session(call, tenant=tenant)
     api.turns.check_room()
+    if body.role == "assistant" and (body.sender or body.sender_name or await _is_taken_over(api, session)):
+        call.check_approves("reply as a person")
     result = await session.add(
         body.text,
         role=body.role,
@@ -59,6 +61,23 @@ async def add(api: Api, call: Call) -> web.Response:
         key=key,
     )
     return respond(result_shape(result, call.path["session"]))
+
+
+async def take_over(api: Api, call: Call) -> web.Response:
+    """Let a person answer in the model's place."""
+    call.check_approves("take a conversation over")
+    body = await call.body(shapes.TakeOverBody)
+    session = await api.session(call, tenant=await api.tenant_of(call))
+    api.turns.check_room()
+    return respond(result_shape(await session.take_over(by=body.by), call.path["session"]))
+
+
+async def hand_back(api: Api, call: Call) -> web.Response:
+    """End a take-over."""
+    call.check_approves("hand a conversation back")
+    session = await api.session(call, tenant=await api.tenant_of(call))
+    api.turns.check_room()
+    return respond(result_shape(await session.hand_back(), call.path["session"]))
 
 
 async def rewind(api: Api, call: Call) -> web.Response:
@@ -111,6 +130,10 @@ async def deliver(
             if stream:
                 return await api.send_events(call, _with_files(delivery, audience, after))
             return respond(result_shape(await delivery.result(), call.path["session"]))
+
+
+async def _is_taken_over(api: Api, session: Session) -> bool:
+    return bool((await api.runtime.store.state(session.id)).get("taken_over_by"))
 
 
 def _attachments(files: list[shapes.File]) -> list[Attachment]:

@@ -74,7 +74,7 @@ def _remarks(result: TurnResult) -> list[str]:
     remarks = [
         f"[Sent a file, which this chat cannot show: {file.name or file.media_type}]" for file in result.attachments
     ]
-    if result.status == "halted":
+    if result.status == "halted" or result.cause == "taken_over":
         remarks.append(f"[{result.reason}]")
     for held in result.pending[:_LISTED_CALLS]:
         remarks.append(

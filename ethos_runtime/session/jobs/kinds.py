@@ -34,6 +34,7 @@ async def job_message(text: str, notice: str, job: StoredJob, gate: Gate, turn: 
     await gate()
     turn.open_log()
     _bring_labels(turn, job)
+    await turn.find_deps()
     received = await receive(turn, text, "job")
     async with working(turn, asks_model=True) as scope:
         await _announce(turn, notice)

@@ -21,13 +21,21 @@ async def add_assistants_message(text: str, turn: RunningTurn) -> None:
     """It is logged as the answer. No model of ours wrote it, so it passes middleware as a person's words do."""
     await take_session(turn, text)
     turn.open_log()
+    if (taken := turn.journal.state.get("taken_over_by")) and not turn.context.sender:
+        turn.go_on_with(turn.options | {"sender": taken[0]})
     if not (text := turn.masker.mask(await screened(turn, text))).strip():
         raise ConfigError("Middleware left nothing of the message, so it was not stored.")
+    sender, name = turn.context.sender, turn.options.get("sender_name")
+    name = turn.masker.mask(await screened(turn, name)).strip() or None if name else None
     start_writing(turn)
-    sender = turn.context.sender
     message = Message(
-        role="assistant", origin="person" if sender else "model", parts=(Text(text=text),), sender=sender, turn=turn.id
+        role="assistant",
+        origin="person" if sender or name else "model",
+        parts=(Text(text=text),),
+        sender=sender,
+        sender_name=name,
+        turn=turn.id,
     )
     turn.hold.add_message(turn.journal, message)
     turn.give(text)
-    turn.journal.emit(MessageEvent, text=text, final=True)
+    turn.journal.emit(MessageEvent, text=text, final=True, sender=sender, sender_name=name)

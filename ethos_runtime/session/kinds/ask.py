@@ -1,5 +1,7 @@
 """The turns that ask a model: to answer a message, or to sum up the conversation."""
 
+from typing import TYPE_CHECKING
+
 from ...agent.answers import AnswerCheck
 from ...agent.client import ModelClient
 from ...agent.compaction import Compactor
@@ -10,17 +12,32 @@ from ...providers.messages import Origin
 from ...tools.scope import Scope
 from ..attachments import without_useless_paths
 from ..pauses.report import close_expired
+from ..turn.end import Paused
+from ..turn.handoff import become
 from ..turn.requests import client_of
 from ..turn.state import RunningTurn
-from .steps import Received, receive, take_session, working
+from .steps import Received, receive, take_session, take_session_again, working
+
+if TYPE_CHECKING:
+    from .carry_on import CutOff
 
 
 async def ask(text: str, origin: Origin, turn: RunningTurn) -> None:
-    await take_session(turn, text)
+    """If its key is that of a turn which was cut off after it had stored the message, it goes on from there."""
+    cut_off = None
+    if repeated := await take_session_again(turn, text):
+        from .carry_on import read_cut_off
+
+        cut_off = await read_cut_off(turn, repeated)
     turn.open_log(steerable=True)
-    received = await receive(turn, text, origin)
-    async with working(turn, asks_model=True) as scope:
-        await answer(turn, scope, received)
+    await turn.find_deps()
+    if cut_off and cut_off.messages:
+        async with working(turn, asks_model=True) as scope:
+            await run_loop(turn, await assemble_loop(turn, scope), cut_off)
+    else:
+        received = await receive(turn, text, origin)
+        async with working(turn, asks_model=True) as scope:
+            await answer(turn, scope, received)
 
 
 async def compact(turn: RunningTurn) -> None:
@@ -42,9 +59,20 @@ async def answer(turn: RunningTurn, scope: Scope, received: Received) -> None:
     await run_loop(turn, loop)
 
 
-async def run_loop(turn: RunningTurn, loop: Loop) -> None:
+async def run_loop(turn: RunningTurn, loop: Loop, cut_off: "CutOff | None" = None) -> None:
+    """Every answer of a model comes from here, under whichever personalities it hands off to."""
     try:
-        await loop.run()
+        if cut_off and await cut_off.carry_on(turn, loop):
+            return
+        if turn.journal.state.get("taken_over_by"):
+            raise Paused("A person has taken over this conversation, and will answer.", cause="taken_over")
+        while True:
+            if loop.scope.handoffs:
+                earlier, loop = loop, await assemble_loop(turn, await become(turn, loop.scope))
+                loop.steps, loop.steers = earlier.steps, earlier.steers
+            await loop.run()
+            if loop.scope.held.calls or not loop.scope.handoffs:
+                return
     finally:
         turn.give(loop.text, loop.answer.output)
 
@@ -52,7 +80,7 @@ async def run_loop(turn: RunningTurn, loop: Loop) -> None:
 async def assemble_loop(turn: RunningTurn, scope: Scope) -> Loop:
     assert turn.model and scope.personality
     services, shape = turn.services, turn.options.get("output")
-    history = await turn.hold.open_history(turn.journal, turn.id)
+    history = turn.hold.history or await turn.hold.open_history(turn.journal, turn.id)
     extras = [turn.options.get("instructions"), shape.instructions if shape else None]
     prompt = await build_prompt(scope, scope.personality.instructions, services.contributors, extras)
     client, retries = _client(turn, scope), services.config.sessions.output_retries

@@ -42,7 +42,7 @@ async def run_child(outer: RunningTurn, scope: Scope, task: ChildTask) -> TurnRe
         outer.binding,
         session=task.session,
         # Left to the default, the task of a parent on a local model could go to a hosted one.
-        personality=evolve(chosen, model=chosen.model or own.model),
+        personality=evolve(chosen, model=chosen.model or own.model, handoffs=()),
         ceiling=evolve(scope.policy.rules, tools=tuple(tools)),
     )
     parent = Parent(turn=outer, scope=scope, call_id=task.call_id, adopt=lambda child: _adopt(scope, child, task))

@@ -3,19 +3,26 @@
 from collections.abc import Mapping
 from typing import cast
 
+import msgspec
+from attrs import evolve
+
 from ...agent.history import History
 from ...errors import EthosError
+from ...events import TurnStart
 from ...providers import Message, Text
+from ...store import RecordKind, StoredRecord
 from ...tools.held_calls import defer
 from ..options import TurnOptions
-from ..pauses.answers import Answers, choose_pause, match
+from ..pauses.answers import Answers, Matched, choose_pause, match
 from ..pauses.pause import announce, paused
 from ..pauses.record import Pause, read_pauses
 from ..pauses.release import Release
 from ..pauses.report import HEADING, report, warn_of_shortfalls
+from ..turn.end import Repeated
 from ..turn.state import RunningTurn
 from .ask import assemble_loop, run_loop
-from .steps import take_session, working
+from .carry_on import CutOff, read_cut_off
+from .steps import take_session_again, working
 
 
 class NoPause(EthosError):
@@ -35,13 +42,23 @@ async def resume(answers: Answers, paused_turn: str | None, turn: RunningTurn) -
     elif paused_turn is None and not isinstance(answers, Mapping):
         paused_turn = turn.id  # which names no pause
 
-    await take_session(turn)
-    if (pause := await _find(turn, answers, paused_turn)) is None:  # again, now that no other process can change it
+    repeated = await take_session_again(turn)
+    cut_off = None
+    if repeated:
+        if repeated.end.cause not in ("rights", "invalid"):  # a mistake of the host's has left the pause open
+            cut_off = await read_cut_off(turn, repeated)
+        paused_turn = await _resumed_by(turn, repeated)
+    if pause := await _find(turn, answers, paused_turn):  # again, now that no other process can change it
+        matched = match(pause, answers)
+    elif cut_off and (pause := await _closed_by(turn, cut_off)):
+        matched = Matched()
+    elif repeated:
+        raise repeated
+    else:
         raise NoPause(
             "There is no open pause with these calls in this session, so nothing was run. "
             "It may have been answered already, or have expired, been rewound or been erased."
         )
-    matched = match(pause, answers)
     turn.go_on_with(_options_after(pause, given))
     turn.opens_with(resumes=pause.turn)
     turn.open_log(steerable=pause.has_model)
@@ -59,13 +76,31 @@ async def resume(answers: Answers, paused_turn: str | None, turn: RunningTurn) -
         if pause.unsettled:
             raise paused([entry.call for entry in pause.unsettled], pause.pending())
         if loop:
-            await run_loop(turn, loop)
+            if not scope.handoffs and (to := (cut_off and cut_off.handed_to) or pause.hands_off_to):
+                scope.handoffs.append(to)
+            await run_loop(turn, loop, cut_off)
 
 
 async def _find(turn: RunningTurn, answers: Answers, paused_turn: str | None) -> Pause | None:
     binding = turn.binding
     pauses = await read_pauses(turn.services.store, session=binding.session, tenant=binding.tenant)
     return choose_pause(pauses, answers, paused_turn)
+
+
+async def _resumed_by(turn: RunningTurn, repeated: Repeated) -> str:
+    """The pause that the earlier turn with this key was for. The same answers must not reach any other."""
+    starts = await turn.services.store.events(session=turn.binding.session, turn=repeated.end.turn, limit=1)
+    if not (starts and isinstance(starts[0], TurnStart) and starts[0].resumes):
+        raise repeated
+    return starts[0].resumes
+
+
+async def _closed_by(turn: RunningTurn, cut_off: CutOff) -> Pause | None:
+    """What is left of a pause whose calls had all ended when its resume was cut off: its rights and its options."""
+    for earlier in reversed(cut_off.turns):
+        if record := await turn.services.store.record(turn.binding.session, RecordKind.RESUMED, earlier):
+            return Pause.of(record)
+    return None
 
 
 def _options_after(pause: Pause, given: TurnOptions) -> TurnOptions:
@@ -96,3 +131,8 @@ def _conclude(turn: RunningTurn, pause: Pause, release: Release, history: Histor
         announce(turn, pause, [entry for entry in release.newly_held if entry.outcome is None])
     else:
         pause.delete(turn.journal)
+        if pause.has_model and turn.options.get("key"):
+            left = msgspec.to_builtins(evolve(pause, entries=[], digests={}))
+            turn.journal.put_record(
+                StoredRecord(session=pause.session, kind=RecordKind.RESUMED, key=turn.id, turn=turn.id, data=left)
+            )

@@ -7,9 +7,10 @@ from ...events import Notice, TurnStart
 from ...providers import Message
 from ...store.contract import rewound_turns
 from ..attachments import attachments_of
+from ..ownership import after_handoffs
 from ..turn.state import RunningTurn
 from .ask import answer
-from .rewind import Tail, events_after, starts_after, tail_holding, take_out
+from .rewind import Tail, events_after, replaced_by, restored, starts_after, tail_holding, take_out
 from .steps import receive, take_session, working
 
 _FIRST_WINDOW = 256
@@ -19,7 +20,7 @@ _FIRST_NOTICES = 10
 
 @frozen(kw_only=True)
 class _LastAsked:
-    """The last message that was put to a model. `turns` are its own, and those that resumed it."""
+    """The last message that was put to a model. `turns` are its own, and those that went on from it."""
 
     start: TurnStart
     message: Message
@@ -33,10 +34,14 @@ async def retry(turn: RunningTurn) -> None:
     turn.open_log()
     last = await _find_last_asked(turn)
     await _check_may_repeat(turn, last)
-    message = last.message
-    files = await attachments_of(turn.services.store, turn.binding.session, message)
+    message, store, session = last.message, turn.services.store, turn.binding.session
+    files = await attachments_of(store, session, message)
     turn.go_on_with(turn.options | {"sender": message.sender, "sender_name": message.sender_name, "attachments": files})
+    if "handed" in turn.journal.state:  # a hand-off in the earlier try goes with it
+        before = restored(turn.journal.state, await replaced_by(store, session, last.turns))
+        turn.go_on_with(turn.options, after_handoffs(turn.binding, before, turn.services.personalities))
     turn.inbox.takes_steers = True
+    await turn.find_deps()
     received = await receive(turn, message.text, message.origin, again=True)
     async with working(turn, asks_model=True) as scope:
         await take_out(turn, last.turns, last.tail, last.start.seq or 0)
@@ -75,12 +80,12 @@ async def _find_last_asked(turn: RunningTurn) -> _LastAsked:
             message = first_of.get(start.turn)
             if message is None and start.text and start.personality is None:
                 refused.add(start.text)
-            if start.model and message and message.role == "user" and not start.resumes:
+            if start.model and message and message.role == "user" and not (start.resumes or start.continues):
                 if refused - {start.text}:  # one with the same text is a retry that could not start
                     raise ConfigError("The last message was refused, and so was not stored. Send it again.")
                 turns = {start.turn}
                 for later in in_view:
-                    if later.resumes in turns:
+                    if later.resumes in turns or later.continues in turns:
                         turns.add(later.turn)
                 return _LastAsked(start=start, message=message, turns=turns, tail=tail)
         if after_seq == 0:

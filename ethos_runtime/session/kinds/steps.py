@@ -23,23 +23,32 @@ from ..keys import check_repeat, fingerprint
 from ..pauses.pause import pausing
 from ..pauses.record import read_pauses
 from ..turn.end import FAILURE, Repeated, usage_in
+from ..turn.handoff import hand_off
 from ..turn.requests import ask_model, recorder_of, with_setting
 from ..turn.state import RunningTurn
 
 
 async def take_session(turn: RunningTurn, content: str | None = None, *, output_if_repeated: object = None) -> None:
     """Wait until the turn holds its session. Raises Repeated if its key came before with the same `content`."""
+    if repeated := await take_session_again(turn, content, output_if_repeated):
+        raise repeated
+
+
+async def take_session_again(
+    turn: RunningTurn, content: str | None = None, output_if_repeated: object = None
+) -> Repeated | None:
+    """As `take_session`, for a kind that may have more to do than the earlier turn with its key did."""
     await turn.take_lease()
     store, session, key = turn.services.store, turn.binding.session, turn.options.get("key")
     if key and content is not None:
         turn.fingerprint = fingerprint(content, turn.options)
     if not key or (earlier := await store.turn_for_key(session, key)) is None:
-        return
+        return None
     if turn.fingerprint:
         await check_repeat(store, session, earlier, turn.fingerprint)
     events = await store.events(session=session, turn=earlier, types=("usage", "notice", "turn_end"), limit=100_000)
     if not events or not isinstance(end := events[-1], TurnEnd):
-        return
+        return None
     result = TurnResult(
         turn=earlier, status=end.status, cause=end.cause, text=end.text, reason=end.reason, usage=usage_in(events)
     )
@@ -53,8 +62,7 @@ async def take_session(turn: RunningTurn, content: str | None = None, *, output_
         with suppress(ValueError):
             shape = turn.options.get("output")
             result = evolve(result, output=output_if_repeated or (shape and shape.parse(end.text)))
-    turn.journal.feed.publish(end)
-    raise Repeated(result)
+    return Repeated(result, end)
 
 
 @frozen
@@ -74,6 +82,7 @@ async def screened(turn: RunningTurn, text: str) -> str:
     """A person's words after `on_message`. A child's task was written by a model, so it is left as it is."""
     middleware = turn.services.middleware
     if turn.parent is None and middleware.has("on_message"):
+        await turn.find_deps()
         return await middleware.on_message(turn.context, text)
     return str(text)  # a plain string, even if it came as Filtered
 
@@ -119,16 +128,18 @@ async def working(turn: RunningTurn, *, asks_model: bool = False) -> AsyncIterat
     """Log the turn's start, and give the scope of its calls. Raises Paused if the block ends with calls held."""
     personality = turn.services.personalities.get(turn.binding.personality)
     if not turn.binding.offers_tools:
-        personality = evolve(personality, toolset=(), plugins=(), mcp_servers=())
+        personality = evolve(personality, toolset=(), handoffs=(), plugins=(), mcp_servers=())
     model = turn.services.choose_model(personality, turn.options.get("model")) if asks_model else None
+    await turn.find_deps()
     turn.start_work(personality.id, model)
-    scope = with_setting(turn, await _open_scope(turn, personality))
+    scope = turn.scope = with_setting(turn, await _open_scope(turn, personality))
     _keep_key(turn)
     try:
-        async with pausing(turn, scope):
+        async with pausing(turn):
             yield scope
     finally:
-        recorder, turn.client = recorder_of(turn, scope), None  # the client holds the scope, which holds the turn
+        recorder = recorder_of(turn, scope)
+        turn.client = turn.scope = None  # the client holds the scope, which holds the turn
         if recorder and turn.inbox.is_open:  # one that was interrupted must end at once, and is never replayed
             await recorder.finish()
 
@@ -185,6 +196,7 @@ async def _open_scope(turn: RunningTurn, personality: Personality) -> Scope:
         middleware=services.middleware,
         run_child=partial(turn.run_child, turn),
         ask_model=partial(ask_model, turn),
+        hand_off=partial(hand_off, turn),
     )
     if turn.parent:
         scope = turn.parent.adopt(scope)

@@ -32,8 +32,10 @@ def paused(calls: Sequence[HeldCall], pending: Sequence[Pending]) -> Paused:
 
 
 @asynccontextmanager
-async def pausing(turn: RunningTurn, scope: Scope) -> AsyncIterator[None]:
+async def pausing(turn: RunningTurn) -> AsyncIterator[None]:
     """Around a turn's work. Raises Paused if that returns with calls held."""
+    assert turn.scope
+    scope = turn.scope
     try:
         yield
         if not scope.held.calls:
@@ -42,7 +44,7 @@ async def pausing(turn: RunningTurn, scope: Scope) -> AsyncIterator[None]:
             _hand_to_parent(scope, turn.parent.scope.held, turn.parent.call_id)
             pending = []
         else:
-            pending = (await _store(turn, scope)).pending()
+            pending = (await _store(turn, turn.scope)).pending()
     except BaseException:
         if scope.held.calls:
             _tell_of_dropped(turn, scope.held.calls)
@@ -100,6 +102,7 @@ async def _store(turn: RunningTurn, scope: Scope) -> Pause:
         rights=Rights.of(scope),
         has_model=turn.hold.history is not None,
         defers=scope.approve is defer,
+        hands_off_to=next(iter(scope.handoffs), None),
         had_deps=scope.deps is not None,
         options=for_storing(turn.options, turn.masker),
         program=evolve(program, own_parts=(*program.own_parts, *given_in_code)),

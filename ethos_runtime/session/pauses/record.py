@@ -79,6 +79,8 @@ class Pause:
     resumed_in: list[str] = field(factory=list)
     # None in a pause from before 0.3.
     program: Program | None = None
+    # The personality that goes on once the calls have ended, if the reply that made them also handed off.
+    hands_off_to: str | None = None
     # Whether the turn had `deps`, which cannot be stored.
     had_deps: bool = False
     # How many steps are stored. None while no resume is at work on it, so that a reader need not look for any.

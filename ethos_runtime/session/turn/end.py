@@ -41,8 +41,8 @@ class Paused(EthosError):
 class Repeated(Exception):
     """Ends a turn whose key has been seen before, with the result that the earlier turn had."""
 
-    def __init__(self, result: TurnResult) -> None:
-        self.result = result
+    def __init__(self, result: TurnResult, end: TurnEnd) -> None:
+        self.result, self.end = result, end
 
 
 _STATUSES: dict[type, Status] = {Cancelled: "cancelled", Paused: "paused", Halt: "halted"}

@@ -8,7 +8,7 @@ from typing import Any, Generic, cast
 
 from ...checks import check_loop
 from ...concurrency import settle
-from ...errors import EthosError
+from ...errors import Cause, EthosError
 from ...events import AnyEvent, Audience, audiences_within
 from ...tools.turn_result import Output, TurnResult
 from .end import Cancelled
@@ -28,7 +28,9 @@ class Turn(Generic[Output]):
         self._started = self._start()
         return self
 
-    async def __aexit__(self, *_: object) -> None:
+    async def __aexit__(self, kind: object, *_: object) -> None:
+        if kind is asyncio.CancelledError and not self._running.parent:
+            interrupt(self, "abandoned")
         self.cancel()
         await settle([self._running.task])
 
@@ -63,6 +65,11 @@ class Turn(Generic[Output]):
         if self._started is None:
             raise EthosError("The turn has not started. Use `async with session.turn(...) as turn`.")
         return self._started
+
+
+def interrupt(turn: Turn[Any], cause: Cause) -> None:
+    """Stop a turn that no person has cancelled, so that its key can carry it on. It is not part of the public API."""
+    turn._running.inbox.interrupt(Cancelled("The turn was stopped before it had finished.", cause))
 
 
 def released_results(turn: Turn[Any]) -> Mapping[str, str]:

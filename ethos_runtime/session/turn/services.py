@@ -1,7 +1,8 @@
 """The parts of a runtime that its turns use."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from attrs import field, frozen
 
@@ -20,11 +21,13 @@ from ...sandbox.choice import SandboxChoice
 from ...store import Store
 from ...tools import ContextContributor
 from ...tools.dispatch.dispatcher import Dispatcher
-from ...tools.middleware import MiddlewareChain
+from ...tools.middleware import MiddlewareChain, TurnContext
 from ..policy import PolicyMaker
 from ..program import Program
 from .cache import SessionCache
 from .queue import TurnQueue
+
+DepsFactory = Callable[[TurnContext], Any]
 
 
 @frozen(kw_only=True)
@@ -51,6 +54,7 @@ class Services:
     program: Program
     # From the Runtime's argument or the environment, both of which outrank a personality.
     model: str | Provider | None
+    deps_factory: DepsFactory | None = None
     # A replay's turns leave the workspace as it is, even one that a process which died has left half changed.
     is_replay: bool = False
     schema_checks: SchemaChecks = field(factory=SchemaChecks)

@@ -29,10 +29,11 @@ from attrs import evolve, frozen
 from ...agent.client import ModelClient
 from ...agent.requests.setting import Setting
 from ...agent.spending import Spending
-from ...errors import ConfigError
+from ...concurrency import resolved
+from ...errors import ConfigError, Halt, describe
 from ...eventlog.journal import Journal
 from ...events import TurnStart
-from ...masking import Masker
+from ...masking import Masker, secrets_in
 from ...providers.messages import Origin
 from ...providers.models import Model
 from ...text import map_strings
@@ -83,6 +84,7 @@ class Opening(TypedDict, total=False):
     origin: Origin
     sender_name: str | None
     resumes: str
+    continues: str
     traceparent: str | None
 
 
@@ -116,6 +118,8 @@ class RunningTurn:
         self.phase = Phase.QUEUED
         self.model: Model | None = None
         self.client: ModelClient | None = None
+        # While it works. A hand-off replaces it.
+        self.scope: Scope | None = None
         self.setting: Setting | None = None
         self.result: TurnResult | None = None
         # Of the message that came with its key.
@@ -125,9 +129,10 @@ class RunningTurn:
         # The whole results of the held calls that it has released, by call id. Their events have only previews.
         self.released: dict[str, str] = {}
         self._opening = Opening(text="", traceparent=traceparent_for(options.get("traceparent")))
+        self._has_deps = parent is not None
         self._text = ""
         self._output: object = None
-        self.masker = _masker_for(options.get("model"), services.masker)
+        self.masker = _masker_for(options, services)
         self.journal = Journal(
             services.store, self.masker, session=binding.session, turn=self.id, tenant=binding.tenant
         )
@@ -189,6 +194,23 @@ class RunningTurn:
         self.inbox.context = evolve(self.context, sender=options.get("sender"))
         self.inbox.sender_only = _is_sender_only(options)
 
+    async def find_deps(self) -> None:
+        """Ask the runtime's factory, once, if the turn has brought none. Call it once its sender is known."""
+        factory, had_deps, self._has_deps = self.services.deps_factory, self._has_deps, True
+        if had_deps or factory is None or self.options.get("deps") is not None:
+            return
+        try:
+            async with asyncio.timeout(self.services.config.limits.watcher_timeout_s):
+                deps = await resolved(factory(self.context))
+        except Halt:
+            raise
+        except Exception as error:
+            why = "it gave no answer within watcher_timeout_s" if isinstance(error, TimeoutError) else describe(error)
+            raise RuntimeError(f"deps_factory failed: {why}") from error
+        for secret in secrets_in(deps):
+            self.masker.add(secret)
+        self.options, self.inbox.context = self.options | {"deps": deps}, evolve(self.context, deps=deps)
+
     def opens_with(self, **facts: Unpack[Opening]) -> None:
         """Give only what may be logged: `turn_start` has it even if the turn fails before its work."""
         self._opening |= facts
@@ -238,6 +260,8 @@ class RunningTurn:
                     self.start_work(None, None)
                 self._enter(Phase.ENDING)
                 self.error = (self.inbox.interruption or Cancelled()) if working.cancelled() else working.exception()
+                if isinstance(self.error, Repeated):
+                    self.journal.feed.publish(self.error.end)
                 self.result = self.error.result if isinstance(self.error, Repeated) else await self._end()
                 self.hold.all_stored = self.journal.failure is None
             self._enter(Phase.ENDED)
@@ -279,11 +303,12 @@ def _is_sender_only(options: TurnOptions) -> bool:
     return options.get("steerable_by", "anyone" if options.get("sender") is None else "sender") == "sender"
 
 
-def _masker_for(model: object, shared: Masker) -> Masker:
-    """A provider's key is masked in the turn that brings it. The runtime's own masker would keep it for ever."""
-    if not (keys := getattr(model, "secrets", ())):
-        return shared
-    masker = deepcopy(shared)
-    for key in keys:
-        masker.add(key)
+def _masker_for(options: TurnOptions, services: Services) -> Masker:
+    """A provider's key, or a secret in `deps`, is masked in its turn. The runtime's masker would keep it for ever."""
+    own = [*getattr(options.get("model"), "secrets", ()), *secrets_in(options.get("deps"))]
+    if not (own or services.deps_factory):
+        return services.masker
+    masker = deepcopy(services.masker)
+    for secret in own:
+        masker.add(secret)
     return masker

@@ -11,6 +11,7 @@ down the whole path again as `Released`.
 """
 
 import asyncio
+import json
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -37,6 +38,10 @@ from .guards import Admission, Blocked, FromScript, Guards, blocking_on_failure,
 
 INTERRUPTED = ToolResult.failure("interrupted", "The call was interrupted, outcome unknown.")
 NEVER_RAN = ToolResult.failure("interrupted", "The call was interrupted before it ran.")
+_IN_DOUBT = (
+    "This very call had begun before the turn was cut off, so it is not made again. Its outcome is unknown: "
+    "check it with another tool, or tell the user."
+)
 # How the two categories that can be opened to scripts are opened.
 _OPT_INS = {
     "MCP": " The operator can open it to scripts with `script_safe` in its server's settings.",
@@ -183,6 +188,8 @@ class Dispatcher:
         tool = _find(scope, attempt.name, script)
         if isinstance(args, ToolError):
             raise args
+        if scope.shared.in_doubt and identity_of(tool.name, preview_args(args, scope.masker)) in scope.shared.in_doubt:
+            raise Blocked("cut_off", _IN_DOUBT, "interrupted")
         if released and released.result:  # the tool has run, so there is nothing left to check or to guard
             return _Ready(tool, Admission(scope, attempt.describe(args), script, attempt.stopwatch, released), {})
         try:
@@ -296,6 +303,11 @@ class _Run:
         except (Deferred, MustWait) as wait:
             self._deferred = wait
             return pending_result(wait.reason, "result" if isinstance(wait, Deferred) else "approval")
+
+
+def identity_of(tool: str, preview: Mapping[str, Any]) -> str:
+    """What two calls have in common if one repeats the other, as far as the log can tell."""
+    return json.dumps([tool, json.loads(json.dumps(preview), parse_int=float)], sort_keys=True)
 
 
 def _find(scope: Scope, name: str, script: FromScript | None) -> Tool:

@@ -1,0 +1,164 @@
+"""A turn that a shutdown or a crash cut off goes on when its key comes again."""
+
+import asyncio
+from contextlib import suppress
+
+import pytest
+
+from ethos_runtime import Personality, defer, tool
+from ethos_runtime.testing import ScriptedModel, call
+
+
+class Workers:
+    """Runtimes on one store, with tools and replies that can hang until their runtime is stopped."""
+
+    def __init__(self, open_runtime):
+        self._open, self.paid, self.looks, self.is_stuck = open_runtime, [], 0, asyncio.Event()
+
+    async def hang(self, *_):
+        self.is_stuck.set()
+        await asyncio.Event().wait()
+
+    async def start(self, *replies, hangs_at=None, needs_approval=False, **more):
+        @tool(needs_approval=needs_approval, script_safe=True, sequential=True)
+        async def refund(order: int) -> str:
+            """Pay an order back."""
+            self.paid.append(order)
+            return await self.hang() if order == hangs_at else "Refunded."
+
+        @tool(read_only=True)
+        async def look() -> str:
+            """Look the order up."""
+            self.looks += 1
+            return await self.hang() if hangs_at == "look" else "It is broken."
+
+        self.model = ScriptedModel(*replies)
+        self.runtime = await self._open(model=self.model, tools=[refund, look], **more)
+        return self.runtime.session("ann")
+
+    async def cut_off(self, work, how="shutdown"):
+        task = asyncio.ensure_future(work)
+        await self.is_stuck.wait()
+        self.is_stuck.clear()
+        if how == "shutdown":
+            await self.runtime.aclose(grace=0)
+        elif how == "task":
+            task.cancel()
+        else:
+            await self.runtime.session("ann").cancel()
+        with suppress(asyncio.CancelledError):
+            return await task
+
+
+@pytest.fixture
+def workers(open_runtime):
+    return Workers(open_runtime)
+
+
+@pytest.mark.parametrize("how", ["shutdown", "task"])
+async def test_it_goes_on_from_its_last_step_and_is_answered_once(workers, how):
+    session = await workers.start(call("refund", order=7), workers.hang)
+    await workers.cut_off(session.ask("Refund it.", key="m1"), how)
+    session = await workers.start("It is refunded.")
+    result = await session.ask("Refund it.", key="m1")
+    assert (result.status, result.text, workers.paid) == ("completed", "It is refunded.", [7])
+    assert [message.text for message in workers.model.requests[0].messages] == ["Refund it.", "", "Refunded."]
+    first, second = [start async for start in workers.runtime.events(types=["turn_start"])]
+    assert second.continues == first.turn
+    assert (await session.ask("Refund it.", key="m1")).turn == result.turn
+
+
+async def test_a_persons_cancel_is_final(workers):
+    session = await workers.start(workers.hang)
+    await workers.cut_off(session.ask("Refund it.", key="m1"), "person")
+    assert (await (await workers.start()).ask("Refund it.", key="m1")).cause == "cancelled"
+
+
+async def test_a_changing_call_never_runs_again_even_if_the_model_asks(workers):
+    session = await workers.start([call("refund", order=7), call("refund", order=8)], hangs_at=7)
+    await workers.cut_off(session.ask("Refund both.", key="m1"))
+    session = await workers.start(workers.hang)
+    await workers.cut_off(session.ask("Refund both.", key="m1"))
+    session = await workers.start([call("refund", order=7), call("refund", order=8)], "One is in doubt.")
+    assert (await session.ask("Refund both.", key="m1")).status == "completed"
+    assert workers.paid == [7, 8]
+    told = [reply.text for reply in workers.model.tool_results]
+    assert "outcome unknown" in told[0] and "before it ran" in told[1] and "not made again" in told[2]
+    notices = [one.message async for one in workers.runtime.events(types=["notice"]) if one.kind == "cut_off"]
+    assert notices == ["This was cut off, and may or may not have taken effect: refund."]
+
+
+async def test_a_call_that_only_reads_may_run_again(workers):
+    session = await workers.start(call("look"), hangs_at="look")
+    await workers.cut_off(session.ask("Look.", key="m1"))
+    session = await workers.start(call("look"), "Broken.")
+    await session.ask("Look.", key="m1")
+    assert (workers.looks, workers.model.tool_results[-1].text) == (2, "It is broken.")
+
+
+async def test_a_new_script_cannot_repeat_what_the_old_one_did(workers):
+    def script(orders):
+        return call("run_code", code=f"import ethos\nfor order in {orders}:\n    ethos.call('refund', order=order)")
+
+    more = {"personality": Personality(id="clerk", toolset=["run_code", "refund"]), "sandbox": "embedded"}
+    session = await workers.start(script("(1, 2, 3)"), hangs_at=2, **more)
+    await workers.cut_off(session.ask("Refund all.", key="m1"))
+    session = await workers.start(script("[1, 2, 3]"), "Done.", **more)
+    await session.ask("Refund all.", key="m1")
+    assert workers.paid == [1, 2, 3]
+
+
+@pytest.mark.parametrize("hangs_at", [7, None])
+async def test_a_resume_goes_on_as_its_asker(workers, hangs_at):
+    session = await workers.start(call("refund", order=7), workers.hang, hangs_at=hangs_at, needs_approval=True)
+    await session.ask("Refund it.", sender="ann", approve=defer)
+    await workers.cut_off(session.resume(True, sender="mo", key="press"))
+    session = await workers.start(call("refund", order=8), needs_approval=True)
+    (held,) = (await session.resume(True, sender="mo", key="press")).pending
+    assert (workers.paid, held.args, held.sender) == ([7], {"order": 8}, "ann")
+
+
+async def test_a_resumes_key_never_answers_a_later_pause(workers):
+    session = await workers.start(call("refund", order=7), workers.hang, needs_approval=True)
+    await session.ask("Refund it.", approve=defer)
+    await workers.cut_off(session.resume(True, key="press"))
+    session = await workers.start(call("refund", order=8), "Seven is refunded.", needs_approval=True)
+    await session.ask("And the other.", approve=defer)
+    assert (await session.resume(True, key="press")).text == "Seven is refunded."
+    assert workers.paid == [7] and len(await workers.runtime.pending()) == 1
+
+
+async def test_after_other_messages_the_model_is_told_which_to_finish(workers):
+    session = await workers.start(workers.hang)
+    await workers.cut_off(session.ask("Where is order 7?", key="m1"))
+    session = await workers.start("Hello.", "On its way.")
+    await session.ask("Hello?", key="m2")
+    await session.ask("Where is order 7?", key="m1")
+    assert 'the earlier message "Where is order 7?"' in workers.model.requests[-1].messages[-1].text
+
+
+@pytest.mark.parametrize("removal", ["rewind", "erasure"])
+async def test_one_that_was_taken_out_is_not_brought_back(workers, removal):
+    session = await workers.start("Hello.", workers.hang)
+    await session.ask("Hello.", sender="bob")
+    first = await workers.cut_off(session.ask("Refund it.", key="m1", sender="ann"))
+    session = await workers.start()
+    await (session.rewind(first.turn) if removal == "rewind" else workers.runtime.forget_sender("ann"))
+    assert (await session.ask("Refund it.", key="m1", sender="ann")).turn == first.turn
+
+
+async def test_the_limits_are_those_of_the_whole_turn(workers):
+    limits = {"config": {"limits": {"max_steps": 3}}}
+    session = await workers.start(call("look"), call("look"), workers.hang, **limits)
+    await workers.cut_off(session.ask("Look.", key="m1"))
+    session = await workers.start(call("look"), **limits)
+    assert (await session.ask("Look.", key="m1")).cause == "step_limit"
+
+
+async def test_a_retry_takes_out_every_try(workers):
+    session = await workers.start(call("look"), workers.hang)
+    await workers.cut_off(session.ask("Look.", key="m1"))
+    session = await workers.start("Broken.", "Still broken.")
+    await session.ask("Look.", key="m1")
+    await session.retry()
+    assert [message.text for message in workers.model.requests[-1].messages] == ["Look."]
