@@ -14,6 +14,7 @@ from attrs import evolve
 
 from ...errors import EthosError, Mistake
 from ...providers import Image
+from ...script import RUN_CODE
 from ...store import RecordKind
 from ...text import clip
 from ...tools import Approval, ToolError, ToolResult
@@ -59,9 +60,11 @@ class Release:
             if call.files is not None:
                 continue
             if (tool := scope.policy.tools.get(call.tool)) is None:
+                if call.tool in (*self._turn.services.policies.catalog.tools, RUN_CODE):
+                    continue  # it has been taken from the personality on purpose, and the call is refused
                 raise RightsRefused(
-                    f"The personality {scope.policy.personality} has no tool {call.tool} in this runtime, so nothing "
-                    "was run. Answer from a runtime that has it, or deny the call."
+                    f"This runtime has no tool {call.tool}, so nothing was run. "
+                    "Answer from one that has it, or deny the call."
                 )
             if self._pause.had_deps and scope.deps is None and tool.takes_context:
                 raise Mistake(f"The paused turn had `deps`, which {call.tool} may need. Give them again, as `deps=`.")
@@ -100,8 +103,8 @@ class Release:
 
     async def _edit(self, entry: PauseEntry, given: Mapping[str, Any]) -> None:
         scope = await self._scope_for(entry.call)
-        args = scope.policy.tools[entry.call.tool].check(dict(given))[0]
-        if args != entry.call.args:
+        tool = scope.policy.tools.get(entry.call.tool)
+        if tool and (args := tool.check(dict(given))[0]) != entry.call.args:
             entry.edit = edit_note(entry.call.args, args, scope.masker)
             entry.edited_args = preview_args(args, scope.masker)
             entry.call = evolve(entry.call, args_json=exact_json(args, scope.masker))
