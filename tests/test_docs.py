@@ -78,7 +78,7 @@ OPENING_COMMANDS = {
     "events": "tool_end",
     "sandboxes": "42",
     "security": "bash",
-    "skills": "How to cut a release.",
+    "terminal": "How to cut a release.",
     "toolbox": "Deploys are on Tuesdays.",
     "workspace-tools": "plan.txt:1",
 }

@@ -1,18 +1,15 @@
 """The tutorial, followed as it is printed: in one shell, from the install on, outside the checkout."""
 
 import os
-import re
 import subprocess
 import sys
 import sysconfig
-from doctest import ELLIPSIS, OutputChecker
 from pathlib import Path
 
 import pytest
 
-from tests.support.manual import ROOT, blocks, save_programs
+from tests.support.manual import ROOT, blocks, follow, save_programs
 
-END = "--- end of command ---\n"
 # The package is really built and installed. Its dependencies are borrowed from this environment, so no index is needed.
 OFFLINE = {
     "PYTHONPATH": sysconfig.get_path("purelib"),
@@ -31,17 +28,12 @@ BORROW_PIP = 'python3() { command python3 "$@" --without-pip; }; pip() { python 
 def test_each_command_prints_what_the_tutorial_shows(tmp_path, workspace):
     (tmp_path / "ethos-runtime").symlink_to(ROOT)
     save_programs("tutorial", workspace)
-    steps = re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", "".join(blocks("tutorial", "console")), re.MULTILINE)
-    script = BORROW_PIP + "".join(f"{command}\nprintf -- '{END}'\n" for command, _ in steps)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     environment = os.environ | OFFLINE | {"PATH": path, "ETHOS_SANDBOX": "embedded"}
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
 
-    shell = subprocess.run(["bash", "-ec", script], cwd=workspace, env=environment, capture_output=True, text=True)
+    follow(blocks("tutorial", "console"), cwd=workspace, env=environment, first=BORROW_PIP)
 
-    assert shell.returncode == 0, shell.stderr
-    for (command, shown), printed in zip(steps, shell.stdout.split(END)[:-1], strict=True):
-        assert OutputChecker().check_output(shown, printed, ELLIPSIS), f"{command} printed:\n{printed}"
     assert "Which orders are late?" in (workspace / "log.html").read_text()
 
     [package] = workspace.glob(".venv/lib/*/site-packages/ethos_runtime")

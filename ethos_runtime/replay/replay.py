@@ -35,7 +35,20 @@ log = logging.getLogger("ethos_runtime")
 
 
 class ReplayOptions(TypedDict, total=False):
-    """What the turns of a replay run under. docs/using/replay.md describes each."""
+    """What the turns of a replay run under.
+
+    Attributes:
+        personality: By default each turn has its own, as it is today. If the runtime lacks that, the recorded prompt
+            and rules are used, and the case's `notes` say so. A delegated turn of another personality keeps its own.
+        model: By default the one that the settings name, or else the recorded one. It has no fallbacks.
+        replies: "recorded" plays the recorded replies back, and asks no model.
+        workspace: What scripts read. By default the turn's own, or an empty folder if that is gone.
+        deps_for: Is given a turn's `TurnStart`, and returns the `deps` that the guards need.
+        max_cost_usd: The turns past this cap are skipped. The default is $5, and counts a model with no known price
+            at $5 for a million tokens. Any other cap but `inf` needs a price.
+        at_once: How many turns are replayed at a time. The default is 1.
+        save: The folder in which each turn is saved as a test. A file that is already there stays as it is.
+    """
 
     personality: PersonalityChoice | None
     model: str | Provider | None

@@ -1,4 +1,4 @@
-"""The Python examples of docs/embedding/embedding.md, run as the one module that they make up."""
+"""The Python examples of docs/guides/embedding.md, run as the one module that they make up."""
 
 import runpy
 from types import SimpleNamespace

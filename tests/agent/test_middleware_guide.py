@@ -1,5 +1,6 @@
-"""The examples in docs/extending/middleware.md, as they are printed."""
+"""The recipes in docs/examples/middleware.py."""
 
+import runpy
 from types import SimpleNamespace
 
 import aiohttp
@@ -7,11 +8,10 @@ import aiohttp
 from ethos_runtime import ToolContext, Usage, tool
 from ethos_runtime.server.app import Server
 from ethos_runtime.testing import ScriptedModel, call
-from tests.support.manual import blocks
+from tests.support.manual import ROOT
 from tests.support.turns import events_of, of_type
 
-exec("\n".join(blocks("middleware")), names := {})
-guide = SimpleNamespace(**names)
+guide = SimpleNamespace(**runpy.run_path(ROOT / "docs/examples/middleware.py"))
 CARD = "4111 1111 1111 1111"
 
 

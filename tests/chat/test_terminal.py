@@ -68,7 +68,7 @@ async def test_a_script_is_one_chip_until_verbose_reveals_its_calls(chat, worksp
         assert await screen.exit_status() == 0
         assert screen.echoes
 
-    assert "you >" + re.sub(r"\d+\.\ds", "2.1s", quiet) == blocks("chat", "text")[0] + "\nyou >"
+    assert "you >" + re.sub(r"\d+\.\ds", "2.1s", quiet) == blocks("terminal", "text")[0] + "\nyou >"
     assert re.findall(r"#(\d+) ✓ read_file \(\d+\.md\)", verbose) == [str(number) for number in range(1, 13)]
     assert "4,000,000 in (0 cached), 28 out" in usage
     assert "26 (24 in scripts)" in usage

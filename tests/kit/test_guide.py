@@ -1,9 +1,8 @@
-"""The Python examples of the pages for plugin authors, run as the one module that they make up."""
+"""The example plugin works in every part, and the pages for plugin authors name all that they can use."""
 
 import json
 import re
 import sys
-from pathlib import Path
 from types import ModuleType
 
 import pytest
@@ -14,18 +13,24 @@ from click.testing import CliRunner
 from ethos_runtime import Personality, Secret
 from ethos_runtime.plugin_host import HOOKS
 from ethos_runtime.providers import Finish, HttpClient
-from ethos_runtime.testing import ProviderContract
+from ethos_runtime.testing import ProviderContract, StoreContract
 from ethos_runtime.tools import ToolContext
 from ethos_runtime.tools.definition import ToolOptions
+from tests.support.manual import PAGES, ROOT
 from tests.support.turns import printed
 
-PAGES = ("writing-tools", "watchers", "plugin-backends", "plugins")
-GUIDE = "".join((Path(__file__).parents[2] / f"docs/extending/{page}.md").read_text() for page in PAGES)
+GUIDE = "".join(PAGES[page].read_text() for page in ("writing-tools", "plugins"))
 shop = sys.modules["guide_shop"] = ModuleType("guide_shop")
-exec("\n".join(re.findall(r"```python\n(.*?)```", GUIDE, re.DOTALL)), vars(shop))
+exec((ROOT / "docs/examples/shop_plugin.py").read_text(), vars(shop))
 
-test_the_guides_own_test = shop.test_the_model_reads_the_stock
-TestTheGuidesStore = shop.TestScratch
+
+class TestTheGuidesStore(StoreContract):
+    @pytest.fixture
+    async def store(self):
+        store = shop.Scratch()("scratch://")
+        await store.open()
+        yield store
+        await store.aclose()
 
 
 class AcmeService:

@@ -11,36 +11,33 @@ from click.testing import CliRunner
 
 from ethos_runtime import ConfigError
 from ethos_runtime.cli.plugin import command
-from tests.support.manual import blocks
+from tests.support.manual import blocks, follow, save_programs
 from tests.support.plugins import install_plugin
 
-SCRIPT = "result = ethos.call('greeter_greet', {'name': 'Ada'})\nprint(result.get('value') or result['error'])"
+SCRIPT = "result = ethos.call('tickets_greet', {'name': 'Ada'})\nprint(result.get('value') or result['error'])"
 
 
-def test_the_manuals_new_plugin_passes_its_tests_and_joins_scripts_once_it_says_it_is_safe(ethos, workspace, tmp_path):
-    folder, site = workspace / "greeter", tmp_path / "site"
-    env = {"PYTHONPATH": str(site), "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    # The printed install would change the environment that runs these tests.
-    install = f"hatchling build -t wheel && python -m zipfile -e dist/*.whl {site}"
-    script = blocks("plugins", "sh")[0].replace("pip install -e '.[test]'", install)
-    # Loading this environment's other pytest plugins would take longer than the four tests.
+def test_the_guide_goes_from_the_template_to_a_tested_plugin(ethos, workspace, tmp_path):
+    folder, site = workspace / "tickets", tmp_path / "site"
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    # Loading this environment's other pytest plugins would take longer than the tests.
     only_asyncio = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "-p asyncio"}
-    environment = os.environ | env | only_asyncio | {"ETHOS_SANDBOX": "embedded"}
-    shell = subprocess.run(["bash", "-ec", script], cwd=workspace, env=environment, capture_output=True, text=True)
-    assert shell.returncode == 0, shell.stdout + shell.stderr
-    assert shell.stdout.startswith(f"{folder}\n")
-    assert "4 passed" in shell.stdout
-    assert shell.stdout.endswith("Hello, Ada!\n")
+    env = only_asyncio | {"PYTHONPATH": str(site), "PATH": path, "ETHOS_SANDBOX": "embedded"}
+    # The printed install would change the environment that runs these tests.
+    install = (
+        f"pip() {{ hatchling build -t wheel >/dev/null && python -m zipfile -e dist/*.whl {site} "
+        f"&& rm -r {site}/ethos_tickets && ln -s $PWD/src/ethos_tickets {site}; }}\n"
+    )
+    template, *own_plugin = blocks("plugin", "console")
+    follow([template], cwd=workspace, env=os.environ | env, first=install)
     listing = ethos("plugin", "list", env=env).stdout
-    assert "greeter (ethos-greeter 0.1.0)\n  tools: greeter_greet\n  watchers: BlockedNames\n" in listing
+    assert "tickets (ethos-tickets 0.1.0)\n  tools: tickets_greet\n  watchers: BlockedNames\n" in listing
+    refused = ethos("script", "-", "-p", folder / "personality", input=SCRIPT, env=env).stdout
+    assert "excluded category: plugins" in refused
+    assert blocks("plugin", "toml")[0] in (folder / "pyproject.toml").read_text()
 
-    def run_script():
-        return ethos("script", "-", "-p", folder / "personality", "--sandbox", "embedded", input=SCRIPT, env=env).stdout
-
-    assert "excluded category: plugins" in run_script()
-    source = site / "ethos_greeter/__init__.py"
-    source.write_text(source.read_text().replace("@tool\n", "@tool(script_safe=True)\n"))
-    assert run_script().strip() == "Hello, Ada!"
+    save_programs("plugin", folder)
+    follow(own_plugin, cwd=folder, env=os.environ | env)
 
 
 def test_a_new_plugin_and_its_tests_pass_strict_mypy(quick_ethos, workspace):

@@ -117,8 +117,11 @@ class Clerk(ChatServer):
         return await super()._answer(request)
 
 
-async def test_the_guide_goes_from_a_thumbs_down_to_a_test_that_fails_and_then_passes(workspace, home):
-    program, better_prompt = blocks("replay")[:2]
+async def test_the_guide_goes_from_a_thumbs_down_to_a_test_that_fails_and_then_passes(
+    workspace, home, open_runtime, capsys
+):
+    program, better_prompt, from_python = blocks("replay")
+    save, whole_week, recorded = blocks("replay", "sh")
     (workspace / "bot.py").write_text(program)
     home.mkdir()
     (home / "ethos.toml").write_text('[models."openai:local"]\nprice = {input = 0.01, output = 0}\n')
@@ -126,10 +129,10 @@ async def test_the_guide_goes_from_a_thumbs_down_to_a_test_that_fails_and_then_p
     async with Clerk() as server:
         env = server.env | {"PATH": path, "PYTHONDONTWRITEBYTECODE": "1"}
         how = {"cwd": workspace, "env": os.environ | env, "capture_output": True, "text": True}
-        saving = await asyncio.to_thread(subprocess.run, ["bash", "-ec", blocks("replay", "sh")[1]], **how)
+        saving = await asyncio.to_thread(subprocess.run, ["bash", "-ec", save], **how)
         assert (saving.returncode, "hold users' words" in saving.stderr) == (0, True), saving.stderr
-        for stored in home.glob("sessions.db*"):
-            stored.unlink()
+        for stored in (stores := list(home.glob("sessions.db*"))):
+            stored.rename(workspace / stored.name)
 
         (file,) = (workspace / "tests/replays").iterdir()
         file.write_text(json.dumps(json.loads(file.read_text()) | {"expect": json.loads(blocks("replay", "json")[0])}))
@@ -139,7 +142,18 @@ async def test_the_guide_goes_from_a_thumbs_down_to_a_test_that_fails_and_then_p
         old_prompt = next(line for line in program.splitlines(keepends=True) if line.startswith("PROMPT"))
         (workspace / "bot.py").write_text(program.replace(old_prompt, better_prompt))
         assert "1 passed" in (await asyncio.to_thread(run_pytest, workspace, env)).stdout
-    assert not (home / "sessions.db").exists()
+        assert not (home / "sessions.db").exists()
+
+        for stored in stores:
+            (workspace / stored.name).rename(stored)
+        live = await asyncio.to_thread(subprocess.run, ["bash", "-ec", whole_week], **how)
+        assert (live.returncode, "refund" in (workspace / "replay.html").read_text()) == (1, True), live.stderr
+    played_back = await asyncio.to_thread(subprocess.run, ["bash", "-ec", recorded], **how)
+    assert played_back.returncode == 0, played_back.stderr
+
+    exec(from_python, names := {})
+    await names["report"](await open_runtime(config={"safety": {"deny_rules": ["refund"]}}), None)
+    assert "outcome='refused'" in capsys.readouterr().out
 
 
 @pytest.fixture
