@@ -69,8 +69,12 @@ class _Run:
         return self.streams["stdout"].decode()
 
 
-def _attempt(statements: str) -> str:
-    return f"try:\n    {statements}\nexcept Exception:\n    pass\n"
+async def _attempt(sandbox: Sandbox, code: str, owner: str = "owner") -> str:
+    """What the code prints. It may fail, and each attempt is a script, since a sandbox may refuse by ending one."""
+    run = _Run(sandbox, f"print('began')\n{code}", owner)
+    await run.end()
+    assert run.streams["stdout"].startswith(b"began\n"), run.streams["stderr"]
+    return run.streams["stdout"].decode().removeprefix("began\n")
 
 
 @pytest.mark.asyncio
@@ -146,8 +150,9 @@ class SandboxContract:
         path = f"/tmp/left-{secrets.token_hex(8)}"
         leave = ["left = 1", "import json; json.left = 1", f"open({path!r}, 'w').write('1')"]
         find = ["print(left)", "import json; print(json.left)", f"print(open({path!r}).read(), 'is there')"]
-        await _Run(sandbox, "".join(map(_attempt, leave))).printed()
-        assert await _Run(sandbox, "".join(map(_attempt, find)), next_owner).printed() == ""
+        for leaving, finding in zip(leave, find, strict=True):
+            await _attempt(sandbox, leaving)
+            assert await _attempt(sandbox, finding, next_owner) == ""
 
     async def test_the_hosts_files_and_environment_are_out_of_reach(
         self, sandbox: Sandbox, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
@@ -155,12 +160,12 @@ class SandboxContract:
         (file := tmp_path / "private").write_text("a file")
         monkeypatch.setenv("CONTRACT_PRIVATE", "a variable")
         attempts = [f"print(open({str(file)!r}).read())", "import os; print(os.environ['CONTRACT_PRIVATE'])"]
-        assert await _Run(sandbox, "".join(map(_attempt, attempts))).printed() == ""
+        assert [await _attempt(sandbox, code) for code in attempts] == ["", ""]
 
     async def test_the_hosts_ports_are_out_of_reach(self, sandbox: Sandbox) -> None:
         with socket.create_server(("127.0.0.1", 0)) as listener:
             connect = f"import socket; socket.create_connection({listener.getsockname()}, 2).close()"
-            await _Run(sandbox, _attempt(connect)).printed()
+            await _attempt(sandbox, connect)
             listener.setblocking(False)
             with pytest.raises(BlockingIOError):
                 listener.accept()[0].close()
