@@ -15,6 +15,7 @@ from ..session.turn.handle import Turn
 from ..tools import Approval, Attachment, wait_for_answer
 from ..tools.turn_result import TurnResult
 from . import approvals
+from .claim import claim_sessions
 from .messages import ANONYMOUS, Chat, ChatEvent, ChatFile, ChatMessage, ChatMove, ChatUser, Press, UnreadableMessage
 from .moves import MovedChats
 from .pieces import PieceJoiner
@@ -65,6 +66,7 @@ class Bot:
         self._tenant, self._deps, self._grace = tenant, deps, grace
         self._most_mb = runtime.config.sessions.max_attachments_mb
         self._session_prefix = f"{tenant}:{service.name}:" if tenant else f"{service.name}:"
+        self._name: str | None = None
 
         self._moved = MovedChats(self._session_prefix, tenant)
         self._pieces = PieceJoiner(service, self._on_whole_message)
@@ -100,6 +102,7 @@ class Bot:
 
     async def _serve(self, personality: str) -> None:
         async with self._service.connect():
+            self._name = await claim_sessions(self._runtime.store, self._service, self._session_prefix, self._tenant)
             log.info("The %s bot is up, with the personality %s.", self._service.name, personality)
             try:
                 async with self._scheduler():
@@ -284,7 +287,10 @@ class Bot:
 
     def _room(self, chat: Chat) -> Room:
         id = self._session_prefix + self._moved.original(chat).address
-        return Room(self._service, chat, self._runtime.session(id, personality=self._personality, tenant=self._tenant))
+        session = self._runtime.session(
+            id, personality=self._personality, tenant=self._tenant, bot=self._name, private=chat.private
+        )
+        return Room(self._service, chat, session)
 
     def _room_of(self, session: str) -> Room | None:
         chat = self._moved.current(Chat.at(session.removeprefix(self._session_prefix)))

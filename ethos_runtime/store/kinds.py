@@ -15,6 +15,8 @@ class RecordKind(StrEnum):
 
     # A file that came with a message. Its key is `<turn>/<safe name>`.
     ATTACHMENT = "attachment"
+    # The account of the bot that has the sessions whose ids start with this record's own.
+    BOT = "bot"
     # A bot's chat has got a new id, which is the key. The session is named after the old one.
     CHAT_MOVE = "chat_move"
     # Names the vault that has the old contents of the files which a turn changed.
@@ -71,6 +73,7 @@ class Lifetime:
 
 RECORDS: dict[str, Lifetime] = {
     RecordKind.ATTACHMENT: Lifetime(rewind="hidden", quotes="its_sender"),
+    RecordKind.BOT: Lifetime(pruning="spares_session"),
     RecordKind.CHAT_MOVE: Lifetime(),
     RecordKind.FILE_CHANGES: Lifetime(quotes="others"),
     RecordKind.FILE_CHANGES_TO_ERASE: Lifetime(),
