@@ -24,7 +24,8 @@ async def has_containers(count, pid=None):
 
 async def test_a_container_serves_one_session_and_personality(open_runtime):
     runtime = await open_runtime()
-    sessions = ["a", "b", runtime.session("a", personality="reviewer"), "a"]
+    pairs = [("a", "engineer"), ("b", "engineer"), ("a", "reviewer"), ("a", "engineer")]
+    sessions = [runtime.session(name, personality=personality) for name, personality in pairs]
     first, *others, again = [(await runtime.run_script(WHICH, session=session)).text for session in sessions]
     assert first == again
     assert len({first, *others}) == 3
