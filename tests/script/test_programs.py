@@ -91,7 +91,10 @@ async def test_git_rg_and_jq_answer_with_no_approval_and_change_nothing(runtime,
 
     require(None if all(map(shutil.which, ("git", "rg", "jq"))) else "git, ripgrep or jq is not installed")
     git("init")
-    lay_out(workspace, {"to-shop": {"symlink": "./shop/"}})
+    # Listings leave out the last two, which git must not take for deleted.
+    lay_out(workspace, {"to-shop": {"symlink": "./shop/"}, ".npmrc": "fund=false", "shop/.env": "MODE=test"})
+    for name in (".npmrc", "shop/.env"):
+        os.utime(workspace / name, (1e9, 1e9))
     for number, author in enumerate(["Ann", "Bo", "Ann", "Ann"]):
         lay_out(workspace, {"shop/cart.py": f"def total():\n    return {number}\n", "a.json": '{"n": 7}', "same": "s"})
         git("add", ".")
@@ -109,7 +112,7 @@ async def test_git_rg_and_jq_answer_with_no_approval_and_change_nothing(runtime,
     assert await printed(runtime, history) == [["Ann", 3]]
     commands = "git status -s; git diff --name-only; rg -l total; jq .n a.json; python -c 'import shop.cart'"
     result = await runtime.run_script(commands, runtime="bash")
-    assert result.text.splitlines() == [" M a.json", "?? new", "a.json", "shop/cart.py", "88"]
+    assert result.value.splitlines() == [" M a.json", "?? new", "a.json", "shop/cart.py", "88"]
     assert (await runtime.run_script("git rm -q --cached same", runtime="bash")).code == "tool_blocked"
     assert snapshot(workspace) == before
 
@@ -126,7 +129,9 @@ async def test_a_program_meets_the_guards_for_just_the_files_that_it_opens(open_
     lay_out(workspace, dict.fromkeys(("approved", "declined", "denied", "unopened"), "text"))
     config, asked = {"safety": {"deny_rules": ['"path":"denied"']}}, []
     runtime = await open_runtime(sandbox=full_sandbox, watchers=[AsksAboutReads()], config=config)
-    result = await runtime.run_script("ls -l >/dev/null; cat approved de*; true", runtime="bash", approve=approve)
+    result = await runtime.run_script(
+        "ls -l >/dev/null; cat approved de* declined; true", runtime="bash", approve=approve
+    )
     assert (result.value, asked) == ("text", ["approved", "declined"])
     assert "cat: denied: Permission denied" in result.text
     assert "2 paths could not be read or listed. The first was declined: Not approved" in result.text

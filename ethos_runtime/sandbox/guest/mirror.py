@@ -239,9 +239,11 @@ class Mirror:
         depth, folder = next(pair for pair in reversed(list(enumerate(above))) if pair[1] in self.tree.placed)
         if self.tree.state(folder) != FOLDER:
             return not self._made.isdisjoint(above)
-        last = name.split("/")[depth]
-        is_plain = last.isascii() and not last.lower().startswith(".ethos")  # attachments are in no listing
-        return is_plain and last.lower() not in self._listings.get(folder, [last.lower()])
+        if not (last := name.split("/")[depth]).isascii():
+            return False
+        last = last.lower()
+        is_hidden = last.startswith(".ethos") or last in self.host.not_listed  # attachments are in no listing either
+        return not is_hidden and last not in self._listings.get(folder, [last])
 
     def _read(self, path: str) -> Steps:
         for _ in range(_MAX_LINKS):

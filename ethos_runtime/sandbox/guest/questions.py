@@ -22,6 +22,8 @@ class Questions:
     def __init__(self, *, looks_ahead: bool) -> None:
         self.looks_ahead = looks_ahead
         self.receive: Callable[[bytes], object] = len
+        # The last parts, in lower case, of the names that the host has left out of its listings.
+        self.not_listed: set[str] = set()
         self._listings: dict[str, list[list[Any]]] = {}
         self._files: dict[str, tuple[list[list[Any]], bytes]] = {}
         self._held_back: set[str] = set()
@@ -38,9 +40,11 @@ class Questions:
         used, self._used = self._used, {"listed": [], "read": []}
         self.receive = receive
         try:
-            return checked((yield {"op": op, **fields, **used}))
+            answer = checked((yield {"op": op, **fields, **used}))
         finally:
             self.receive = len
+        self.not_listed.update(answer.get("not_listed", ()))
+        return answer
 
     def tell_news(self) -> Asking[None]:
         if self.has_news:

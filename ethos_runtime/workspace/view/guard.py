@@ -4,8 +4,11 @@ import asyncio
 import os
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, NamedTuple
+
+from attrs import evolve
 
 from ...events.types import FileAccess, FileAction
 from ...text import valid_unicode
@@ -36,8 +39,14 @@ class Admitted(NamedTuple):
 
 class FileGuard:
     def __init__(self, scope: Scope, guards: Guards, origin: FromScript) -> None:
-        self._scope, self._guards, self._origin = scope, guards, origin
-        self._count = 0
+        def waiting() -> AbstractContextManager[None]:
+            self._questions += 1
+            return origin.waiting()
+
+        self._scope, self._guards, self._origin = scope, guards, evolve(origin, waiting=waiting)
+        self._count = self._questions = 0
+        # What a person has said no to. git tries a file several times, and one answer must do.
+        self._declined: dict[tuple[str, str], tuple[str, str]] = {}
         self._unlogged: defaultdict[FileAction, list[str]] = defaultdict(list)
         self._reasons_to_wait: dict[str, None] = {}
         self.listing_tool = next(filter(self.has, _LISTING_TOOLS), None)
@@ -49,7 +58,15 @@ class FileGuard:
     async def admit(self, tool: str, **args: Any) -> ToolCall:
         """Raises ToolError if a script's call of this tool would be refused."""
         self._require(tool)
-        return await self._admit(self._scope.policy.tools[tool], args)
+        if declined := self._declined.get(key := (tool, args["path"])):
+            raise ToolError(*declined)
+        questions = self._questions
+        try:
+            return await self._admit(self._scope.policy.tools[tool], args)
+        except ToolError as error:
+            if self._questions > questions:
+                self._declined[key] = error.code, error.message
+            raise
 
     async def admit_listing(self, name: str) -> ToolCall:
         tool = self.listing_tool or "list_dir"

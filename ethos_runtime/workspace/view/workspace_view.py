@@ -71,6 +71,7 @@ class WorkspaceView:
         self.blind = not (self._guard.has("read_file") or self._guard.listing_tool)
         self.looks_ahead = not self.blind and self._guard.may_pass_unseen
         self._ahead: Ahead | None = None
+        self._told_withheld: set[str] = set()
         self.files: Sequence[str] = []
 
     async def choose_files(self, patterns: Sequence[str]) -> None:
@@ -104,7 +105,7 @@ class WorkspaceView:
             self._questions.spend(1 + len(asked.path) // limits.CHARS_PER_QUESTION)
             if self._ahead:
                 self._ahead.note_used(asked.listed, asked.read)
-            return await self._answer(asked, entries.check_name(asked.path), send)
+            return await self._answer(asked, entries.check_name(asked.path), send) | self._newly_withheld()
         except ToolError as error:
             code = "EACCES" if error.code in _REFUSALS else "EFBIG" if error.code == "too_large" else "EIO"
             message = error.message
@@ -221,6 +222,14 @@ class WorkspaceView:
                 if self._query:
                     await self._settlement.take(asked.changes, self._query)
         return {}
+
+    def _newly_withheld(self) -> dict[str, list[str]]:
+        """What listings have left out is still there for a program that looks by name, or git would call it deleted."""
+        if len(self._draft.withheld) == len(self._told_withheld):
+            return {}
+        new = self._draft.withheld - self._told_withheld
+        self._told_withheld |= new
+        return {"not_listed": [os.path.basename(path).lower() for path in new]}
 
     def _note_failure(self, path: str, message: str) -> None:
         if path not in self._failures and len(self._failures) < _FAILURES_KEPT:
