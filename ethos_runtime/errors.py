@@ -90,6 +90,20 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     return f" Did you mean {close[0]!r}?" if close else ""
 
 
+def install_command(extra: str) -> str:
+    """The command that adds an extra to this Python. Another's pip would look for the package on an index."""
+    import shlex
+    import sys
+    from importlib.util import find_spec
+    from pathlib import Path
+    from shutil import which
+
+    install, python = f"pip install 'ethos-runtime[{extra}]'", shlex.quote(sys.executable)
+    if (pip := which("pip")) and Path(pip).parent == Path(sys.executable).parent:
+        return install
+    return f"{python} -m {install}" if find_spec("pip") else f"uv {install} --python {python}"
+
+
 def describe(error: BaseException) -> str:
     """One line for any exception; our own need no class name."""
     if isinstance(error, BaseExceptionGroup):

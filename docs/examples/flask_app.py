@@ -1,6 +1,6 @@
 """An agent behind a synchronous Flask view. A Django view uses `AgentThread` in the same way.
 
-    pip install ethos-runtime flask
+    pip install flask
     flask --app flask_app run
 
 It has no sign-in, so add yours before anyone else can reach it.

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from attrs import frozen
 
-from ..errors import ConfigError, describe
+from ..errors import ConfigError, describe, install_command
 from ..masking import MASK
 from ..tools import Attachment
 from .messages import Chat, ChatEvent, ChatMessage, ChatUser, UnreadableMessage
@@ -97,7 +97,7 @@ def needing_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        raise MissingExtra(f"This bot needs its extra ({error}). Run: pip install 'ethos-runtime[{extra}]'") from None
+        raise MissingExtra(f"This bot needs its extra ({error}). Run: {install_command(extra)}") from None
 
 
 class MissingExtra(ConfigError, ImportError):

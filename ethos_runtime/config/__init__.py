@@ -5,12 +5,13 @@ The names load on first use, so that the standalone tools can have their own set
 
 from typing import TYPE_CHECKING
 
+from ..errors import install_command
 from .strict import structure
 
 if TYPE_CHECKING:
     from .settings import Config, Limits, Safety, find_home, load_config
 
-__all__ = ["Config", "Limits", "Safety", "find_home", "load_config", "structure"]
+__all__ = ["Config", "Limits", "Safety", "find_home", "install_command", "load_config", "structure"]
 
 if not TYPE_CHECKING:
 

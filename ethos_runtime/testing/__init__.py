@@ -7,6 +7,7 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from ..errors import install_command
 from .scripted import ScriptedModel, call
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ if not TYPE_CHECKING:
             import pytest
             import pytest_asyncio  # noqa: F401
         except ImportError as error:
-            raise ImportError(f"{name} needs {error.name}. Run: pip install 'ethos-runtime[testing]'") from None
+            raise ImportError(f"{name} needs {error.name}. Run: {install_command('testing')}") from None
         module = f"{__name__}.{_SUITES[name]}"
         if module not in sys.modules:
             pytest.register_assert_rewrite(module)

@@ -74,6 +74,8 @@ def _from_user(text: str) -> Message:
 
 @pytest.mark.asyncio
 class ProviderContract:
+    """Subclass it with the fixtures `service`, a FakeService, and `provider`, which is pointed at that."""
+
     model = "model"
 
     def _request(self, **changes: Any) -> Request:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from attrs import frozen
 
-from ..errors import ConfigError, describe, did_you_mean
+from ..errors import ConfigError, describe, did_you_mean, install_command
 from .definition import LazyTools, Tool, ToolSource
 
 ALIASES = {"terminal": "bash", "patch_file": "edit_file", "search_files": "grep"}
@@ -98,7 +98,7 @@ def _prefixes(source: ToolSource) -> tuple[str, ...]:
 
 
 def _advice(name: str, known: Iterable[str]) -> str:
-    return f" Run: pip install 'ethos-runtime[{_EXTRAS[name]}]'" if name in _EXTRAS else did_you_mean(name, known)
+    return f" Run: {install_command(_EXTRAS[name])}" if name in _EXTRAS else did_you_mean(name, known)
 
 
 async def _list(source: ToolSource) -> Sequence[Tool]:

@@ -11,6 +11,7 @@ from click.testing import CliRunner
 
 from ethos_runtime import ConfigError
 from ethos_runtime.cli.plugin import command
+from ethos_runtime.config import install_command
 from tests.support.manual import blocks, follow, save_programs
 from tests.support.plugins import install_plugin
 
@@ -114,3 +115,22 @@ def test_the_scripted_model_needs_no_pytest_and_a_suite_says_how_to_get_it():
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.stdout == "fine\n"
     assert "pip install 'ethos-runtime[testing]'" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("folder_of_pip", "has_pip", "command"),
+    [
+        ("env", True, "pip install 'ethos-runtime[mcp]'"),
+        ("other", True, "{python} -m pip install 'ethos-runtime[mcp]'"),
+        ("other", False, "uv pip install 'ethos-runtime[mcp]' --python {python}"),
+    ],
+)
+def test_the_advice_for_an_extra_installs_into_the_python_that_runs(
+    tmp_path, monkeypatch, folder_of_pip, has_pip, command
+):
+    (tmp_path / folder_of_pip).mkdir()
+    (tmp_path / folder_of_pip / "pip").touch(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path / folder_of_pip))
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "env/python"))
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: has_pip)
+    assert install_command("mcp") == command.format(python=sys.executable)

@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from ethos_runtime import ConfigError, Personality, Runtime
+from ethos_runtime.config import install_command
 from tests.support.manual import blocks
 
 FLAT = """name: Archivist
@@ -130,7 +131,7 @@ async def test_a_tool_whose_extra_is_missing_says_what_to_install(open_runtime, 
     monkeypatch.setitem(sys.modules, "tree_sitter", None)
     runtime = await open_runtime(toolset=["outline"])
     [note] = (await runtime.policy()).not_in_effect
-    assert note == "tool outline: not registered. Run: pip install 'ethos-runtime[syntax]'"
+    assert note == f"tool outline: not registered. Run: {install_command('syntax')}"
 
 
 async def test_a_missing_workdir_is_made_and_the_sheet_points_from_execute_code_to_run_code(open_runtime, workspace):

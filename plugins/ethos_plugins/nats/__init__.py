@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from ethos_runtime import ConfigError, hookimpl
+from ethos_runtime.config import install_command
 from ethos_runtime.events import Sink
 
 from .settings import NatsSettings
@@ -25,7 +26,7 @@ class Plugin:
                 raise ConfigError('it has no server. Add url = "nats://HOST:4222" to [plugins.nats].')
             return None
         if not find_spec("nats"):
-            raise ConfigError("it needs nats-py. Run: pip install 'ethos-runtime[nats]'")
+            raise ConfigError(f"it needs nats-py. Run: {install_command('nats')}")
         from .sink import JetStreamSink
 
         self._sink = JetStreamSink(settings)

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from ethos_runtime import ConfigError, Runtime, hookimpl
-from ethos_runtime.config import Config
+from ethos_runtime.config import Config, install_command
 from ethos_runtime.events import Sink
 
 from .settings import Settings, destination_of, wants_metrics
@@ -28,7 +28,7 @@ class Plugin:
         if "otel" not in config.plugins:
             return None
         if not _installed():
-            raise ConfigError("it needs the otel extra. Run: pip install 'ethos-runtime[otel]'")
+            raise ConfigError(f"it needs the otel extra. Run: {install_command('otel')}")
         destination = destination_of(settings)
         if wants_metrics(settings) and not destination.metrics:
             log.warning("No metrics are sent. Under [plugins.otel], set `metrics_endpoint`, or `metrics = false`.")

@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from attrs import frozen
 
 from ethos_runtime import ConfigError, hookimpl
+from ethos_runtime.config import install_command
 from ethos_runtime.store import Store, StoreOpener
 
 from .settings import PostgresSettings
@@ -17,7 +18,7 @@ class _Opener:
 
     def __call__(self, url: str) -> Store:
         if not find_spec("asyncpg"):
-            raise ConfigError("A PostgreSQL store needs asyncpg. Run: pip install 'ethos-runtime[postgres]'")
+            raise ConfigError(f"A PostgreSQL store needs asyncpg. Run: {install_command('postgres')}")
         from .store import PostgresStore
 
         return PostgresStore(url, self.settings)
