@@ -1,5 +1,6 @@
 """The examples that open the manual's pages run, its links lead somewhere, and it has every public name."""
 
+import asyncio
 import importlib
 import json
 import os
@@ -13,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from ethos_runtime.testing import ScriptedModel, call
+from tests.support.chat_server import ChatServer, calls_reply, text_reply
 from tests.support.manual import PAGES, ROOT, blocks
 from tests.test_public_api import PUBLIC
 
@@ -119,3 +121,16 @@ def test_links_lead_to_a_file_and_a_heading(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings], anchor
+
+
+async def test_the_terminal_guides_commands_work_without_a_chat(workspace):
+    (workspace / "README.md").write_text("Teh end.\n")
+    fix = calls_reply(("edit_file", {"path": "README.md", "old_string": "Teh", "new_string": "The"}))
+    script = "git() { echo '+a new line'; }\n" + blocks("terminal", "sh")[1]
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    async with ChatServer(text_reply("Looks fine."), fix, text_reply("Fixed.")) as server:
+        how = {"cwd": workspace, "env": os.environ | server.env | {"PATH": path, "ETHOS_SANDBOX": "embedded"}}
+        shell = await asyncio.to_thread(subprocess.check_output, ["bash", "-ec", script], input="", text=True, **how)
+    assert "+a new line" in server.requests[0]["messages"][-1]["content"]
+    assert shell.startswith("Looks fine.\nFixed.\n1 path: 1 changed")
+    assert "+The end." in shell
