@@ -1,8 +1,9 @@
 """Discord, through discord.py and the gateway."""
 
+import asyncio
 import re
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from io import BytesIO
 from typing import Any
@@ -75,6 +76,9 @@ class Discord:
             return None
         return read(message, self.identity)
 
+    async def download(self, ref: str) -> bytes:
+        return await self._client.http.get_from_cdn(ref)
+
     async def send(self, chat: Chat, text: str, buttons: Sequence[Button] = ()) -> str:
         sent = await self._channel(chat).send(text, view=_view(buttons), suppress_embeds=True)
         return str(sent.id)
@@ -139,14 +143,14 @@ class _GatewayClient(discord.Client):
     async def on_interaction(self, interaction: discord.Interaction) -> None:
         if interaction.type is not discord.InteractionType.component or not interaction.message:
             return
-        # Discord allows 3 seconds for the first response.
-        await interaction.response.defer()
+        responded = asyncio.Event()
 
         async def acknowledge(text: str | None) -> None:
             if text:
+                await responded.wait()
                 await interaction.followup.send(text, ephemeral=True)
 
-        self.receive(
+        keeping = self.receive(
             Press(
                 chat=chat_of(interaction.channel, interaction.guild_id, interaction.user),
                 message=str(interaction.message.id),
@@ -155,6 +159,13 @@ class _GatewayClient(discord.Client):
                 acknowledge=acknowledge,
             )
         )
+        try:
+            await asyncio.wait([keeping])
+            # This fails once 3 seconds have passed, or if another worker has responded. The press counts all the same.
+            with suppress(discord.HTTPException):
+                await interaction.response.defer()
+        finally:
+            responded.set()
 
 
 def _view(buttons: Sequence[Button]) -> discord.ui.View:

@@ -111,7 +111,7 @@ def _files(message: discord.Message | discord.MessageSnapshot) -> list[ChatFile]
             name=attachment.filename,
             media_type=(attachment.content_type or UNKNOWN_MEDIA_TYPE).partition(";")[0],
             size=attachment.size,
-            download=attachment.read,
+            ref=attachment.url,
         )
         for attachment in message.attachments
     ]

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterable
 from typing import Generic, TypeVar
 
 from attrs import frozen
@@ -71,7 +71,10 @@ async def throttle(events: AsyncIterable[Event], interval: float = 1.0) -> Async
 
 
 class ChatWriter(Generic[Sent]):
-    """Shows drafts through a platform's own calls. Whatever `send` returns is what `edit` and `delete` are given."""
+    """Shows drafts through a platform's own calls. Whatever `send` returns is what `edit` and `delete` are given.
+
+    The first reply takes the place of the messages in `replacing`, such as the draft of a turn that was cut off.
+    """
 
     def __init__(
         self,
@@ -81,10 +84,11 @@ class ChatWriter(Generic[Sent]):
         delete: Callable[[Sent], Awaitable[object]],
         limit: int,
         unit: Unit = "utf-16",
+        replacing: Iterable[Sent] = (),
     ) -> None:
         self._send, self._edit, self._delete = send, edit, delete
         self._limit, self._unit = limit, unit
-        self._shown: list[tuple[Sent, str]] = []
+        self._shown: list[tuple[Sent, str]] = [(message, "") for message in replacing]
 
     async def show(self, draft: Draft) -> None:
         """Raises only when a finished reply cannot be sent. Showing it again then carries on from there."""

@@ -4,12 +4,16 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 
 from attrs import evolve, field, frozen
 
+from ..errors import Halt
 from ..eventlog.labels import mark_untrusted
+from ..text import clip, printable
+from ..tools.middleware import Filtered, MiddlewareFailed, Refused
 
 UNKNOWN_MEDIA_TYPE = "application/octet-stream"
 # It starts the id of someone who writes under the name of a group or a channel. No press ever has such an id.
 ANONYMOUS = "anonymous:"
 _THREAD = ":thread:"
+_NAME_CHARS = 64
 
 
 @frozen
@@ -40,6 +44,15 @@ class Chat:
         path, _, thread = address.partition(_THREAD)
         return cls(tuple(path.split(":")), thread or None)
 
+    @property
+    def name(self) -> str:
+        """The address as people type it. Slack and Discord would take a word between colons for an emoji."""
+        return self.address.replace(":", "/")
+
+    @classmethod
+    def named(cls, name: str) -> "Chat":
+        return cls.at(name.replace("/", ":"))
+
 
 @frozen
 class ChatUser:
@@ -51,12 +64,12 @@ class ChatUser:
 
 @frozen(kw_only=True)
 class ChatFile:
-    """A file that came with a message. `download` raises EthosError if sending the file again could not help."""
+    """A file that came with a message. Any worker's adapter can download it by its `ref`."""
 
     name: str
     media_type: str
     size: int
-    download: Callable[[], Awaitable[bytes]]
+    ref: str
 
 
 @frozen
@@ -114,14 +127,61 @@ class ChatMessage:
             replies_to=None,
         )
 
-    def for_model(self, downloaded: Collection[ChatFile] = ()) -> str:
+    def for_model(self) -> str:
         """The text that is stored and that the model reads, with all of `untrusted` marked as such."""
+        quotes = [
+            mark_untrusted(
+                lines_of(quote.text, *(f"(sent the file {file.name})" for file in quote.files)), quote.source
+            )
+            for quote in self.untrusted
+        ]
+        return lines_of(*quotes, self.text)
 
-        def name(file: ChatFile) -> str:
-            return f"(sent the file {file.name}{'' if file in downloaded else ', which was not downloaded'})"
 
-        quotes = [mark_untrusted(lines_of(one.text, *map(name, one.files)), one.source) for one in self.untrusted]
-        return lines_of(*quotes, self.text, *(name(file) for file in self.files if file not in downloaded))
+@frozen(kw_only=True)
+class KeptFile(ChatFile):
+    """A file of a KeptMessage. One that is not `needed` was only quoted, and its `source` says whose it is."""
+
+    needed: bool
+    source: str | None
+
+
+@frozen(kw_only=True)
+class Refusal:
+    """Middleware has let nothing of a message through. It either `halted` or failed."""
+
+    reason: str
+    halted: bool
+
+
+@frozen(kw_only=True)
+class KeptMessage:
+    """A message as it waits in the store: past middleware and masked. The fields are JSON, so none can be renamed."""
+
+    # That of its turn.
+    key: str
+    sender: ChatUser
+    text: str
+    addressed: bool
+    private: bool | None
+    files: Sequence[KeptFile] = ()
+    refusal: Refusal | None = None
+    # These two say whether more of it may follow.
+    in_series: bool = False
+    typed_chars: int = 0
+    # Whether it was joined from texts which middleware has seen only one by one.
+    was_cut: bool = False
+
+    def for_turn(self, downloaded: Collection[ChatFile] = ()) -> str:
+        """The text to give a turn. Middleware sees it again only if it may have missed something across a cut."""
+        if refusal := self.refusal:
+            return Refused((Halt if refusal.halted else MiddlewareFailed)(refusal.reason))
+        lines = [self.text]
+        for file in self.files:
+            if file not in downloaded:
+                remark = f"(sent the file {file.name}, which was not downloaded)"
+                lines.append(mark_untrusted(remark, file.source) if file.source else remark)
+        return (str if self.was_cut else Filtered)(lines_of(*lines))
 
 
 @frozen(kw_only=True)
@@ -159,6 +219,11 @@ ChatEvent = ChatMessage | Press | UnreadableMessage | ChatMove
 def lines_of(*texts: str | None) -> str:
     """The texts that are not empty, one below the other."""
     return "\n".join(filter(None, texts))
+
+
+def one_line(name: str) -> str:
+    """A name that someone chose, which cannot pass for a line of the bot's."""
+    return clip(printable(" ".join(name.split())), _NAME_CHARS)
 
 
 def linked(words: str | None, address: str | None) -> str:

@@ -4,7 +4,7 @@ from attrs import evolve
 
 from ..store import RecordKind, Store, StoredRecord
 from ..store.contract import all_records
-from .messages import Chat, ChatMove
+from .messages import Chat, ChatMessage, ChatMove
 
 
 class MovedChats:
@@ -20,6 +20,10 @@ class MovedChats:
 
     def current(self, chat: Chat) -> Chat:
         return _with_id(chat, self._new_ids.get(chat.id, chat.id))
+
+    def key_of(self, message: ChatMessage) -> str:
+        """A chat that has moved numbers its messages anew, and its session knows the old numbers."""
+        return message.id if self.original(message.chat) == message.chat else f"{message.chat.id}:{message.id}"
 
     def add(self, move: ChatMove) -> None:
         self._old_ids[move.new_id], self._new_ids[move.old_id] = move.old_id, move.new_id

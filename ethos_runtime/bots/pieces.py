@@ -1,11 +1,11 @@
 """Joins what a person sent in one go and a service delivered in pieces: an album, forwards, a long paste."""
 
-import asyncio
-from collections.abc import Callable
+from collections.abc import Sequence
 
 from attrs import define, evolve
 
-from .messages import Chat, ChatMessage
+from .inbox import Entry, Item
+from .messages import KeptMessage
 from .service import Service
 
 # No service says which piece is the last, so only silence tells.
@@ -15,64 +15,67 @@ _LONGEST_WAIT_SECONDS = 15
 
 
 @define
-class _Bundle:
-    """One person's pieces, which are complete at the time `due`."""
+class Bundle:
+    """Entries that are dealt with as one `item`. No more can join them after the Unix time `due`."""
 
-    pieces: list[ChatMessage]
-    due: float
-    deadline: float
+    entries: list[Entry]
+    item: Item
+    due: float = 0
+
+    async def begin(self) -> bool:
+        """Store the whole in the first entry, so that any later try has the same. False if that entry is gone."""
+        first, *others = self.entries
+        first.item = self.item
+        first.progress.tries += 1
+        first.progress.joined = [other.key for other in others]
+        if not await first.save():
+            return False
+        for other in others:
+            await other.finish()
+        return True
 
 
-class PieceJoiner:
-    """Holds a message back while more of it may come, and delivers each chat's messages in the order they began."""
-
-    def __init__(self, service: Service, deliver: Callable[[ChatMessage], None]) -> None:
-        self._service, self._deliver = service, deliver
-        self._bundles: dict[Chat, list[_Bundle]] = {}
-        self._timers: dict[Chat, asyncio.TimerHandle] = {}
-
-    def add(self, message: ChatMessage) -> None:
-        now = asyncio.get_running_loop().time()
-        due = now + (_QUIET_SECONDS if self._may_go_on(message) else self._service.comment_wait)
-        bundles = self._bundles.setdefault(message.chat, [])
-        theirs = next((one for one in reversed(bundles) if one.pieces[0].sender.id == message.sender.id), None)
-        if theirs and now < theirs.due and (message.in_series or self._may_go_on(theirs.pieces[-1])):
-            theirs.pieces.append(message)
-            theirs.due = min(due, theirs.deadline)
+def bundles_of(entries: Sequence[Entry], service: Service) -> list[Bundle]:
+    """In the order in which they began. It goes by the stored times alone, so every worker finds the same."""
+    bundles: list[Bundle] = []
+    # Each person's latest bundle, and by key the bundles that had been joined when their worker was cut off.
+    latest: dict[str, Bundle] = {}
+    joined: dict[str, Bundle] = {}
+    for entry in entries:
+        if entry.key in joined:
+            joined[entry.key].entries.append(entry)
+            continue
+        if entry.progress.tries or not isinstance(piece := entry.item, KeptMessage):
+            bundles.append(Bundle([entry], entry.item))
+            joined |= dict.fromkeys(entry.progress.joined, bundles[-1])
+            continue
+        due = entry.came + (_QUIET_SECONDS if _may_go_on(piece, service) else service.comment_wait)
+        theirs = latest.get(piece.sender.id)
+        so_far = theirs.item if theirs and entry.came < theirs.due else None
+        if theirs and isinstance(so_far, KeptMessage) and (piece.in_series or _may_go_on(so_far, service)):
+            theirs.entries.append(entry)
+            theirs.item = _joined(so_far, piece, service)
+            theirs.due = min(due, theirs.entries[0].came + _LONGEST_WAIT_SECONDS)
         else:
-            bundles.append(_Bundle([message], due, deadline=now + _LONGEST_WAIT_SECONDS))
-        self._deliver_due(message.chat, now)
+            latest[piece.sender.id] = Bundle([entry], piece, due)
+            bundles.append(latest[piece.sender.id])
+    return bundles
 
-    def flush(self, only: Chat | None = None) -> None:
-        """Wait no longer for more pieces, in one chat or in all."""
-        for chat in [chat for chat in self._bundles if only in (None, chat)]:
-            self._deliver_due(chat, float("inf"))
 
-    def _may_go_on(self, message: ChatMessage) -> bool:
-        # Telegram Desktop cuts a paste anywhere past half the limit, and a piece may have lost a mention since.
-        return message.in_series or len(message.text) > self._service.limit // 3
+def _may_go_on(message: KeptMessage, service: Service) -> bool:
+    # Telegram Desktop cuts a paste anywhere past half the limit, and a piece may have lost a mention since.
+    return message.in_series or message.typed_chars > service.limit // 3
 
-    def _deliver_due(self, chat: Chat, now: float) -> None:
-        if timer := self._timers.pop(chat, None):
-            timer.cancel()
-        bundles = self._bundles[chat]
-        while bundles and bundles[0].due <= now:
-            self._deliver(self._joined(bundles.pop(0).pieces))
-        if bundles:
-            due = bundles[0].due
-            self._timers[chat] = asyncio.get_running_loop().call_at(due, self._deliver_due, chat, due)
-        else:
-            del self._bundles[chat]
 
-    def _joined(self, pieces: list[ChatMessage]) -> ChatMessage:
-        # A piece that fills a message was cut wherever the limit fell, perhaps inside a word.
-        texts = [one.text + ("" if len(one.text) == self._service.limit else "\n") for one in pieces if one.text]
-        # It has the last piece's id. Under the first's, new words that follow a redelivery would pass for a repeat.
-        return evolve(
-            pieces[-1],
-            text="".join(texts).removesuffix("\n"),
-            addressed=any(one.addressed for one in pieces),
-            files=[file for one in pieces for file in one.files],
-            untrusted=[quote for one in pieces for quote in one.untrusted],
-            replies_to=next((one.replies_to for one in pieces if one.replies_to), None),
-        )
+def _joined(so_far: KeptMessage, piece: KeptMessage, service: Service) -> KeptMessage:
+    # A piece that fills a message was cut wherever the limit fell, perhaps inside a word.
+    gap = "\n" if so_far.text and piece.text and so_far.typed_chars != service.limit else ""
+    # It has the last piece's key. Under the first's, new words that follow a redelivery would pass for a repeat.
+    return evolve(
+        piece,
+        text=so_far.text + gap + piece.text,
+        addressed=so_far.addressed or piece.addressed,
+        files=[*so_far.files, *piece.files],
+        refusal=so_far.refusal or piece.refusal,
+        was_cut=so_far.was_cut or bool(so_far.typed_chars and piece.typed_chars),
+    )

@@ -1,88 +1,139 @@
-"""The model's questions. Each belongs to a running turn, so it lives only as long as this process."""
+"""The model's questions. The open one is in the store, since its answer may come to any worker."""
 
+import asyncio
 import secrets
+import time
+from typing import Self
 
-from attrs import frozen
+import msgspec
+from attrs import evolve, frozen
 
+from ..concurrency import stop
 from ..events import Question
-from .messages import ANONYMOUS, ChatMessage, Press
+from ..store import RecordKind, StoredRecord
+from .inbox import Entry
+from .messages import ANONYMOUS, KeptMessage, Press
 from .room import Room
 from .service import Button
 from .splitter import split_text
+from .traffic import Traffic, uninterrupted
 
 # Room for a line that says how the question ended.
 _SPARE = 100
+_KEY = "open"
 
 
 @frozen(kw_only=True)
-class _OpenQuestion:
+class PostedQuestion:
+    """The question that a chat has open. The fields are stored as JSON, so none can be renamed."""
+
     call_id: str
     asker: str | None
+    # The Unix time from which a message can be its answer.
+    since: float
     # The option that each button's data stands for.
     choices: dict[str, str]
-
-
-@frozen
-class _PostedQuestion:
-    message: str
+    # The last of the messages that show it.
     text: str
+    message: str | None = None
+
+    @classmethod
+    async def of(cls, room: Room) -> Self | None:
+        record = await room.record(RecordKind.CHAT_QUESTION, _KEY)
+        return msgspec.convert(record.data, cls) if record else None
 
 
 class Questions:
-    """The question that each chat has open. The person who asked answers it with a button or with a message."""
+    """One turn's questions. Only the `asker` answers them, with a button or with a message."""
 
-    def __init__(self) -> None:
-        self._open: dict[str, _OpenQuestion] = {}
-        self._posted: dict[str, _PostedQuestion] = {}
+    def __init__(self, room: Room, traffic: Traffic, asker: str | None) -> None:
+        self._room, self._traffic, self._asker = room, traffic, asker
+        self._listening: asyncio.Task[None] | None = None
 
-    async def ask(self, room: Room, question: Question, asker: str | None) -> None:
-        choices = {secrets.token_hex(12): option for option in question.options}
-        # It is open before it is posted, since an answer can come before the service has confirmed the post.
-        self._open[room.session.id] = _OpenQuestion(call_id=question.call_id, asker=asker, choices=choices)
+    @property
+    def is_open(self) -> bool:
+        return self._listening is not None
 
+    async def ask(self, question: Question) -> None:
+        posted = await uninterrupted(self._post(question))
+        self._listening = asyncio.create_task(self._listen(posted))
+
+    async def close(self, answer: str | None) -> None:
+        room = self._room
+        await self.stop_listening()
+        if record := await room.record(RecordKind.CHAT_QUESTION, _KEY):
+            await room.store.delete_record(record)
+            if (posted := msgspec.convert(record.data, PostedQuestion)).message:
+                outcome = "No answer came." if answer is None else "Answered."
+                with room.logging_failure("close a question"):
+                    await room.service.edit(room.chat, posted.message, f"{posted.text}\n\n{outcome}")
+
+    async def stop_listening(self) -> None:
+        listening, self._listening = self._listening, None
+        await stop([listening] if listening else [])
+
+    async def _post(self, question: Question) -> PostedQuestion:
+        room, asker = self._room, self._asker
         # Services cut a long label, so the text has the options too.
         options = [f"{number}. {option}" for number, option in enumerate(question.options, 1)]
         text = "\n".join([question.question, *options, "(Send me your answer.)"])
         *first, last = split_text(text, room.service.limit - _SPARE)
+        if earlier := await PostedQuestion.of(room):  # its turn was cut off
+            if earlier.message and not first and (earlier.text, earlier.asker) == (last, asker):
+                return await self._save(evolve(earlier, call_id=question.call_id), question.turn)
+            await self.close(None)
+
+        choices = {secrets.token_hex(12): option for option in question.options}
+        posted = PostedQuestion(call_id=question.call_id, asker=asker, since=time.time(), choices=choices, text=last)
+        # It is open before it is posted, since an answer can come before the service has confirmed the post.
+        await self._save(posted, question.turn)
         for part in first:
             await room.say(part)
         buttons = [Button(label[:60], data) for label, data in zip(options, choices, strict=True)]
         if asker and asker.startswith(ANONYMOUS):  # their press would come under their own name, as someone else's
             buttons = []
-        self._posted[room.session.id] = _PostedQuestion(await room.service.send(room.chat, last, buttons), last)
+        return await self._save(
+            evolve(posted, message=await room.service.send(room.chat, last, buttons)), question.turn
+        )
 
-    async def close(self, room: Room, answer: str | None) -> None:
-        posted = self._posted.get(room.session.id)
-        self.forget(room)
-        if posted:
-            outcome = "No answer came." if answer is None else "Answered."
-            with room.logging_failure("close a question"):
-                await room.service.edit(room.chat, posted.message, f"{posted.text}\n\n{outcome}")
+    async def _save(self, posted: PostedQuestion, turn: str) -> PostedQuestion:
+        room, kind = self._room, RecordKind.CHAT_QUESTION
+        blank = StoredRecord(session=room.session.id, kind=kind, key=_KEY, tenant=room.tenant)
+        record = await room.record(kind, _KEY) or blank
+        await room.store.put_record(evolve(record, turn=turn, sender=posted.asker, data=msgspec.to_builtins(posted)))
+        return posted
 
-    def is_open(self, room: Room) -> bool:
-        return room.session.id in self._open
+    async def _listen(self, posted: PostedQuestion) -> None:
+        """Take the asker's next message out of the inbox. One with files or with no text is no answer."""
 
-    def forget(self, room: Room) -> None:
-        self._open.pop(room.session.id, None)
-        self._posted.pop(room.session.id, None)
+        async def answer_with(entries: list[Entry], said: KeptMessage) -> None:
+            if await room.session.answer(posted.call_id, said.for_turn()):
+                for entry in entries:
+                    await entry.finish()
 
-    async def take_message(self, room: Room, message: ChatMessage) -> bool:
-        """Whether the message was the answer. One with files or with no text is not."""
-        question = self._open.get(room.session.id)
-        if not question or question.asker != message.sender.id or message.all_files or not message.for_model():
-            return False
-        bot = room.service.identity
-        # A reply to the bot is most likely one to the question, which the model need not read again.
-        if message.replies_to and message.replies_to.sender.id != bot.id:
-            message = message.with_reply(bot)
-        return await room.session.answer(question.call_id, message.for_model())
+        room = self._room
+        with room.logging_failure("take the answer to a question"):
+            while True:
+                now, due = time.time(), float("inf")
+                for bundle in await self._traffic.bundles(room):
+                    said, first = bundle.item, bundle.entries[0]
+                    if not isinstance(said, KeptMessage) or first.progress.tries or first.came < posted.since:
+                        continue
+                    if said.sender.id != posted.asker or not said.addressed or said.files:
+                        continue
+                    if bundle.due > now:
+                        due = bundle.due
+                    elif said.text or said.refusal:
+                        return await uninterrupted(answer_with(bundle.entries, said))
+                await self._traffic.wait_for_more(room, due)
 
-    async def take_press(self, room: Room, press: Press) -> None:
-        question = self._open.get(room.session.id)
-        if not question or press.data not in question.choices:
-            await press.acknowledge("This question is no longer open.")
-        elif question.asker != press.presser.id:
-            await press.acknowledge("This question is for someone else.")
-        else:
-            taken = await room.session.answer(question.call_id, question.choices[press.data])
-            await press.acknowledge(None if taken else "This question is no longer open.")
+
+async def take_choice(room: Room, press: Press) -> None:
+    posted = await PostedQuestion.of(room)
+    if not posted or press.data not in posted.choices:
+        await press.acknowledge("This question is no longer open.")
+    elif posted.asker != press.presser.id:
+        await press.acknowledge("This question is for someone else.")
+    else:
+        taken = await room.session.answer(posted.call_id, posted.choices[press.data])
+        await press.acknowledge(None if taken else "This question is no longer open.")

@@ -1,6 +1,7 @@
 """Shows a turn in its chat: the text as it is written, the questions, the files, and why it stopped short."""
 
 import asyncio
+from collections.abc import AsyncIterable, AsyncIterator, Sequence
 from contextlib import aclosing
 from functools import partial
 
@@ -8,74 +9,156 @@ from attrs import evolve
 
 from .. import Firing
 from ..concurrency import stop
-from ..events import Answer, Notice, Question, TurnEnd
-from ..session.turn.handle import Turn
+from ..events import Answer, AttachmentEvent, Event, Notice, PendingEnd, Question, ToolStart, TurnEnd, TurnStart
+from ..session.turn.handle import Turn, interrupt
+from ..store import StoreError
+from ..tools import Attachment
 from ..tools.turn_result import TurnResult
-from .approvals import show_pending
+from . import inbox
+from .chats import Chats
 from .drafts import ChatWriter, Draft, throttle
+from .inbox import Decision, Entry, OutsideTurn
 from .questions import Questions
+from .requests import Outcomes, show_pending
 from .room import Room
+from .traffic import Traffic, uninterrupted
 
 # The runtime makes up for these by itself, or gives them again as the reason for the turn's end.
 _UNSHOWN_NOTICES = ("retry", "fallback", "no_answer", "compaction")
 _TYPING_SECONDS = 5
 
 
-async def show_turn(room: Room, turn: Turn, questions: Questions, asker: str | None) -> TurnResult:
-    """Follow a started turn to its end. `asker` is the one person who may answer its questions."""
-    service, chat = room.service, room.chat
-    writer = ChatWriter(
-        send=partial(service.send, chat),
-        edit=partial(service.edit, chat),
-        delete=partial(service.delete, chat),
-        limit=service.limit,
-    )
-    # A message that was delivered again gives only the end of its first turn, whose answer the chat already has.
-    events = (event async for event in turn.events("user") if not isinstance(event, TurnEnd) or event.turn == turn.id)
-    typing = asyncio.create_task(_keep_typing(room, questions))
-    try:
-        async with aclosing(throttle(events, service.edit_interval(chat))) as items:
+class TurnView:
+    """One turn, for whoever holds its chat's floor. `asker` is the one person who may answer its questions."""
+
+    def __init__(
+        self, chats: Chats, traffic: Traffic, room: Room, entry: Entry | None, asker: str | None = None
+    ) -> None:
+        self._room, self._entry = room, entry
+        self.outcomes = Outcomes(chats, room, entry.item if entry and isinstance(entry.item, Decision) else None)
+        self.questions = Questions(room, traffic, asker)
+        self._writer = ChatWriter(
+            send=lambda text: uninterrupted(self._send(text)),
+            edit=partial(room.service.edit, room.chat),
+            delete=partial(room.service.delete, room.chat),
+            limit=room.service.limit,
+            replacing=entry.progress.posted if entry else (),
+        )
+        self._is_reply_over = False
+        self.is_retry = entry is not None and entry.progress.tries > 1
+        self.turn: str | None = None
+
+    def is_news(self, result: TurnResult) -> bool:
+        """A message that is delivered again has had its answer, even if it was edited meanwhile."""
+        return self.is_retry or (result.turn == self.turn and result.cause != "key_reused")
+
+    async def run(self, turn: Turn) -> TurnResult:
+        """Start the turn, and show it up to its end."""
+        typing = asyncio.create_task(self._keep_typing())
+        try:
+            async with turn:
+                self.turn = turn.id
+                try:
+                    await self.show(self._events_of(turn))
+                except StoreError:
+                    interrupt(turn, "abandoned")
+                    raise
+                return await turn.wait()
+        finally:
+            await stop([typing])
+            await self.questions.stop_listening()
+
+    async def show(self, events: AsyncIterable[Event]) -> None:
+        room, service = self._room, self._room.service
+        previous: Draft | Event | None = None
+        async with aclosing(throttle(events, service.edit_interval(room.chat))) as items:
             async for item in items:
                 match item:
                     case Draft() if item.done or service.allows_draft():
-                        await writer.show(item)
+                        await self._writer.show(item)
+                        self._is_reply_over |= item.done
+                    case ToolStart() if self._is_reply_over:
+                        await self._begin_next_reply()
                     case Question():
-                        await questions.ask(room, item, asker)
+                        await self.questions.ask(item)
                     case Answer():
-                        await questions.close(room, item.text)
+                        await self.questions.close(item.text)
+                    case PendingEnd():
+                        await self.outcomes.note(item)
+                    case Notice(kind="pause") if isinstance(previous, PendingEnd) and self.outcomes.has_any:
+                        pass  # the chat has had it in plain words
+                    case Notice(kind="cut_off") if any(
+                        end.outcome == "unknown" for end in self.outcomes.ended.values()
+                    ):
+                        pass  # and this too
                     case Notice() if item.kind not in _UNSHOWN_NOTICES:
                         await room.say(item.message)
-    finally:
-        questions.forget(room)
-        await stop([typing])
+                previous = item
+        await self.outcomes.finish()
 
-    result = await turn.wait()
-    if result.turn == turn.id:
-        await _show_files_and_pending(room, result)
-    # A message that was edited before it was delivered again has had its answer too.
-    if result.reason and result.status != "paused" and result.cause != "key_reused":
-        await room.say(result.reason)
-    return result
+    async def _events_of(self, turn: Turn) -> AsyncIterator[Event]:
+        is_dismissed = False
+        async for event in turn.events("dashboard"):
+            if not is_dismissed and is_about_a_pause(event):  # the log's follower cannot tell that it is ours
+                await inbox.dismiss(self._room, OutsideTurn(turn=event.turn).key)
+                is_dismissed = True
+            # A key that has been seen gives only the end of its first turn. The chat has had that turn's answer,
+            # unless the worker was cut off.
+            is_shown_already = isinstance(event, TurnEnd) and event.turn != turn.id
+            if event.audience == "user" and (not is_shown_already or (self.is_retry and _is_answer(event))):
+                yield event
+
+    async def _send(self, text: str) -> str:
+        if self._is_reply_over:
+            await self._begin_next_reply()
+        message = await self._room.service.send(self._room.chat, text)
+        if self._entry:
+            self._entry.progress.posted = [*self._entry.progress.posted, message]
+            with self._room.logging_failure("store that a reply was posted"):
+                await self._entry.save()
+        return message
+
+    async def _begin_next_reply(self) -> None:
+        self._is_reply_over = False
+        if self._entry:
+            self._entry.progress.posted = []
+            with self._room.logging_failure("store that a reply was posted"):
+                await uninterrupted(self._entry.save())
+
+    async def _keep_typing(self) -> None:
+        room = self._room
+        with room.logging_failure("show that the bot is typing"):
+            while True:
+                if not self.questions.is_open:
+                    await room.service.show_typing(room.chat)
+                await asyncio.sleep(_TYPING_SECONDS)
 
 
-async def show_firing(room: Room, firing: Firing) -> None:
+def is_about_a_pause(event: Event) -> bool:
+    """Whether the event makes its turn one that a chat must hear of, whoever started it."""
+    return isinstance(event, PendingEnd) or (isinstance(event, TurnStart) and event.resumes is not None)
+
+
+def _is_answer(event: Event) -> bool:
+    return isinstance(event, TurnEnd) and event.status == "completed"
+
+
+async def show_firing(chats: Chats, room: Room, firing: Firing) -> None:
     """Show a scheduled job once it is over. A quiet script shows nothing."""
     await room.say(firing.text)
     if firing.result:
-        await _show_files_and_pending(room, firing.result)
+        await send_files(room, firing.result.attachments)
+        await show_pending(chats, room, firing.result.pending)
     if firing.status not in ("completed", "paused"):
         await room.say(f"A scheduled job did not finish. {firing.reason}")
 
 
-async def _show_files_and_pending(room: Room, result: TurnResult) -> None:
-    for file in result.attachments:
+async def send_files(room: Room, files: Sequence[Attachment]) -> None:
+    for file in files:
         await room.send_file(evolve(file, name=file.name or "file"))
-    await show_pending(room, result.pending)
 
 
-async def _keep_typing(room: Room, questions: Questions) -> None:
-    with room.logging_failure("show that the bot is typing"):
-        while True:
-            if not questions.is_open(room):
-                await room.service.show_typing(room.chat)
-            await asyncio.sleep(_TYPING_SECONDS)
+async def tell_of_lost_files(room: Room, sent: Sequence[AttachmentEvent]) -> None:
+    """The log has only their names. Their bytes were in the process that ran the turn."""
+    if names := ", ".join(event.name or "a file" for event in sent):
+        await room.say(f"I may have failed to send you {names}. If so, ask for it again.")

@@ -1,15 +1,17 @@
 """One chat, as the bot writes to it and fetches its files."""
 
 import logging
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from attrs import frozen
 
 from ..errors import EthosError, public_reason
 from ..session.session import Session
+from ..store import Store, StoredRecord
 from ..tools import Attachment
-from .messages import Chat, ChatFile
+from ..tools.middleware import Filtered
+from .messages import Chat, ChatFile, KeptFile
 from .service import Service, describe_without_token
 from .splitter import split_text
 
@@ -23,14 +25,19 @@ class Room:
     service: Service
     chat: Chat
     session: Session
+    store: Store
+    tenant: str | None
+
+    async def record(self, kind: str, key: str) -> StoredRecord | None:
+        return await self.store.record(self.session.id, kind, key)
 
     async def say(self, text: str) -> None:
         for part in split_text(text, self.service.limit):
             await self.service.send(self.chat, part)
 
-    async def report(self, error: EthosError) -> None:
+    async def report(self, error: Exception) -> None:
         if (reason := public_reason(error)) != str(error):
-            self._log_failure("answer", error)
+            self.log_failure("answer", error)
         await self.say(reason)
 
     async def send_file(self, file: Attachment) -> bool:
@@ -41,24 +48,23 @@ class Room:
         await self.say(f"The file {file.name} ({len(file.data):,} bytes) could not be sent. It may be too large.")
         return False
 
-    async def download(
-        self, files: Sequence[ChatFile], most_mb: float, *, needed: Collection[ChatFile] = ()
-    ) -> dict[ChatFile, Attachment]:
+    async def download(self, files: Sequence[KeptFile], most_mb: float) -> dict[ChatFile, Attachment]:
         """The files that can be had within the limit. Raises EthosError if one that is `needed` cannot."""
-        spare_bytes = most_mb * 2**20 - sum(file.size for file in needed)
+        spare_bytes = most_mb * 2**20 - sum(file.size for file in files if file.needed)
         if spare_bytes < 0:
             raise EthosError(f"I take at most {most_mb:g} MB of files with a message. Send it again with less.")
-        downloaded = {}
+        downloaded: dict[ChatFile, Attachment] = {}
         for file in files:
-            if file not in needed:
+            if not file.needed:
                 if file.size > spare_bytes:
                     continue
                 spare_bytes -= file.size
             try:
-                downloaded[file] = Attachment(await file.download(), file.media_type, file.name)
+                data, source = await self.service.download(file.ref), file.source and Filtered(file.source)
+                downloaded[file] = Attachment(data, file.media_type, Filtered(file.name), untrusted_source=source)
             except Exception as error:
-                self._log_failure("download a file", error)
-                if file in needed:
+                self.log_failure("download a file", error)
+                if file.needed:
                     advice = public_reason(error) if isinstance(error, EthosError) else "Send it again."
                     raise EthosError(
                         f"I could not download {file.name}, so I left that message alone. {advice}"
@@ -71,7 +77,7 @@ class Room:
         try:
             yield
         except Exception as error:
-            self._log_failure(what, error)
+            self.log_failure(what, error)
 
-    def _log_failure(self, what: str, error: Exception) -> None:
+    def log_failure(self, what: str, error: Exception) -> None:
         log.warning("Could not %s in %s: %s", what, self.session.id, describe_without_token(self.service, error))

@@ -1,5 +1,6 @@
 """What the bot needs of a chat service, and what the adapters share."""
 
+import asyncio
 import logging
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -15,7 +16,8 @@ from .messages import Chat, ChatEvent, ChatMessage, ChatUser, UnreadableMessage
 
 log = logging.getLogger("ethos_runtime")
 
-Receiver = Callable[[ChatEvent], None]
+# What it gives is done once the event is safe in the store. Only then may the service be told that it has arrived.
+Receiver = Callable[[ChatEvent], asyncio.Future[None]]
 
 
 @frozen
@@ -47,6 +49,9 @@ class Service(Protocol):
 
     async def thread_opener(self, chat: Chat) -> ChatMessage | None:
         """The message that a thread hangs from, if there is one outside the thread."""
+
+    async def download(self, ref: str) -> bytes:
+        """The bytes of a ChatFile. Raises EthosError if sending the file again could not help."""
 
     async def send(self, chat: Chat, text: str, buttons: Sequence[Button] = ()) -> str:
         """Post a message, and give its id."""

@@ -6,7 +6,6 @@ import re
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from functools import partial
 from weakref import WeakValueDictionary
 
 import aiohttp
@@ -85,11 +84,15 @@ class Slack:
 
     async def listen(self, receive: Receiver) -> None:
         async def on_request(client: AsyncBaseSocketModeClient, request: SocketModeRequest) -> None:
-            # Slack sends again whatever is not acknowledged within 3 seconds.
-            await client.send_socket_mode_response({"envelope_id": request.envelope_id})
+            keeping = None
             with skipping_unreadable(self, receive, lambda: _chat_of(request.payload["event"])):
                 if event := await self._read(request):
-                    receive(event)
+                    keeping = receive(event)
+            if keeping:
+                await asyncio.wait([keeping])
+            # Slack sends again whatever is not acknowledged within 3 seconds.
+            if not (keeping and keeping.cancelled()):
+                await client.send_socket_mode_response({"envelope_id": request.envelope_id})
 
         socket = SocketModeClient(self._app_token, web_client=self._web)
         socket.wss_uri = self._socket_url
@@ -218,14 +221,14 @@ class Slack:
                 name=file.get("name") or "file",
                 media_type=file.get("mimetype") or UNKNOWN_MEDIA_TYPE,
                 size=file.get("size", 0),
-                download=partial(self._download, URL(file.get("url_private", ""))),
+                ref=file.get("url_private", ""),
             )
             for file in message.get("files", ())
         ]
 
-    async def _download(self, url: URL) -> bytes:
+    async def download(self, ref: str) -> bytes:
         # A file that is only linked from another service has that service's address, which must not get the token.
-        api = URL(self._web.base_url)
+        url, api = URL(ref), URL(self._web.base_url)
         if not url.absolute or url.origin() not in (api.origin(), URL(f"https://files.{api.host}")):
             raise EthosError("Slack does not host this file.")
         headers = {"Authorization": f"Bearer {self.token}"}

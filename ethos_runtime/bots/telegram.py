@@ -31,6 +31,7 @@ log = logging.getLogger("ethos_runtime")
 _RETRY_PAUSES = (0.5, 2, 5, 15)
 _POLL_SECONDS = 25
 _PAUSE_AFTER_FAILED_POLL = 5
+_PATIENCE_SECONDS = 0.5
 _DOWNLOAD_SECONDS = 120
 _MENTION = re.compile(r"(?<![A-Za-z0-9_])@\w+")
 # Telegram ignores a message's entities past about 100.
@@ -69,17 +70,25 @@ class Telegram:
             except (exceptions.TelegramUnauthorizedError, exceptions.TelegramNotFound):
                 raise ConfigError(_BAD_TOKEN) from None
             self.identity = ChatUser(str(me.id), me.full_name)
-            self._reader = TelegramReader(self.identity, str(me.username), self._download)
+            self._reader = TelegramReader(self.identity, str(me.username))
             yield
 
     async def listen(self, receive: Receiver) -> None:
-        offset = None
+        """An offset confirms all updates before it, so it stays at the first one that is not yet safe."""
+        unsafe: dict[int, asyncio.Future[None]] = {}
+        unseen = None
         while True:
-            for update in await self._poll(offset):
-                offset = update["update_id"] + 1
+            for update in await self._poll(min(unsafe, default=unseen)):
+                # After a week with no updates Telegram numbers them anew, so a lower id can be a new one.
+                if unsafe and unseen and min(unsafe) <= update["update_id"] < unseen:
+                    continue
+                unseen = update["update_id"] + 1
                 with skipping_unreadable(self, receive, partial(chat_of, update.get("message", {}))):
                     if event := self._read(update):
-                        receive(event)
+                        unsafe[update["update_id"]] = receive(event)
+            if unsafe:  # a slow middleware in one chat must not keep the other chats waiting
+                await asyncio.wait(unsafe.values(), timeout=_PATIENCE_SECONDS)
+            unsafe = {id: keeping for id, keeping in unsafe.items() if not keeping.done()}
 
     async def thread_opener(self, chat: Chat) -> None:
         """A forum topic hangs from no message."""
@@ -91,7 +100,11 @@ class Telegram:
         return str(sent.message_id)
 
     async def edit(self, chat: Chat, message: str, text: str) -> None:
-        await self._bot.edit_message_text(chat_id=chat.id, message_id=int(message), **_content(text))
+        try:
+            await self._bot.edit_message_text(chat_id=chat.id, message_id=int(message), **_content(text))
+        except exceptions.TelegramBadRequest as error:
+            if "message is not modified" not in error.message:  # Telegram has no code for this
+                raise
 
     async def delete(self, chat: Chat, message: str) -> None:
         await self._bot.delete_message(chat.id, int(message))
@@ -150,9 +163,9 @@ class Telegram:
             acknowledge=acknowledge,
         )
 
-    async def _download(self, file_id: str) -> bytes:
+    async def download(self, ref: str) -> bytes:
         try:
-            path = str((await self._bot.get_file(file_id)).file_path)
+            path = str((await self._bot.get_file(ref)).file_path)
         except exceptions.TelegramBadRequest as error:  # as for any file over 20 MB
             raise EthosError(f'Telegram answered "{error.message}".') from None
         if self._is_on_this_disk(Path(path)):

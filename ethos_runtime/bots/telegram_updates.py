@@ -5,8 +5,7 @@ required, such as the name of a forward's hidden author.
 """
 
 import re
-from collections.abc import Awaitable, Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from typing import Any
 
 from attrs import evolve
@@ -23,8 +22,8 @@ _RICH_TEXT_FIELDS = ("summary", "label", "text", "alternative_text", "expression
 class TelegramReader:
     """Makes the bot's messages out of Telegram's, for the bot with this `username`."""
 
-    def __init__(self, bot: ChatUser, username: str, download: Callable[[str], Awaitable[bytes]]) -> None:
-        self._bot, self._download = bot, download
+    def __init__(self, bot: ChatUser, username: str) -> None:
+        self._bot = bot
         self._own_mention = re.compile(rf"@{username}\b", re.IGNORECASE)
         self._opening_mention = re.compile(rf"^(/\w+)?@{username}\b", re.IGNORECASE)
 
@@ -84,7 +83,7 @@ class TelegramReader:
             name=file.get("file_name") or default_name,
             media_type=file.get("mime_type") or UNKNOWN_MEDIA_TYPE,
             size=file.get("file_size", 0),
-            download=partial(self._download, file["file_id"]),
+            ref=file["file_id"],
         )
 
 

@@ -25,7 +25,7 @@ _TOKENS = {
 
 def _split_ids(_context: click.Context, _option: click.Parameter, values: tuple[str, ...]) -> list[str]:
     ids = [id for value in values for id in value.replace(",", " ").split()]
-    if values and not ids:  # an unset shell variable must not turn the approvers into whoever asks
+    if values and not ids:  # an unset shell variable must not turn the approvers into everyone in the approvals chat
         raise click.BadParameter("it is empty. Give ids with commas between them.")
     return ids
 
@@ -39,12 +39,13 @@ def _split_ids(_context: click.Context, _option: click.Parameter, values: tuple[
     callback=_split_ids,
     help="Chats, servers and people to serve, or '*' for everyone. Any other chat is told its id.",
 )
+@click.option("--approvals-chat", metavar="ID", help="The chat where approvals are posted and chats are taken over.")
 @click.option(
     "--approvers",
     metavar="IDS",
     multiple=True,
     callback=_split_ids,
-    help="The only people who may answer an approval. Default: the person who asked.",
+    help="The only people who may approve and take over. Default: those in the approvals chat.",
 )
 @click.option("--overhear/--no-overhear", default=True, help="Keep group messages not meant for it. Default: on.")
 @click.option("-p", "--personality", metavar="ID|DIR", default=FOR_STRANGERS, help="Default: assistant.")
@@ -54,6 +55,7 @@ def _split_ids(_context: click.Context, _option: click.Parameter, values: tuple[
 async def command(
     service: str,
     allow: list[str],
+    approvals_chat: str | None,
     approvers: list[str],
     overhear: bool,
     personality: str,
@@ -64,7 +66,8 @@ async def command(
     """Run a bot on Telegram, Slack or Discord.
 
     Its token is in TELEGRAM_TOKEN, in SLACK_BOT_TOKEN and SLACK_APP_TOKEN, or in DISCORD_TOKEN.
-    SIGTERM or Ctrl-C gives running turns 10 seconds to finish; a second one cancels them.
+    SIGTERM or Ctrl-C gives running turns 10 seconds to finish, and a second one cuts them off.
+    The next start carries them on.
     """
     tokens = [_take_token(variable) for variable in _TOKENS[service]]
     adapter = getattr(import_module(f"..bots.{service}", __package__), service.title())
@@ -75,6 +78,7 @@ async def command(
             runtime,
             adapter(*tokens, api_url=api_url),
             allow=allow,
+            approvals_chat=approvals_chat,
             approvers=approvers or None,
             overhear=overhear,
             personality=personality,

@@ -12,7 +12,7 @@ from ..checks import check_lists, check_name, wrong_type
 from ..concurrency import stop
 from ..errors import NotAllErased, describe
 from ..private_folders import remove_abandoned_folders
-from ..store import Batch, PruneReport, Store
+from ..store import Batch, PruneReport, RecordKind, Store
 from ..store.contract import StoreFull
 from ..store.saved_files import erase_files, has_any_files, with_files
 from ..threads import in_thread
@@ -52,7 +52,11 @@ async def prune(services: Services, older_than: timedelta, ignore_sinks: Collect
         raise ValueError("`older_than` cannot be negative. Give an age, such as timedelta(days=90).")
     older_than = min(older_than, timedelta(seconds=time.time()))  # a greater age may lead to no date at all
     with suppress(StoreFull):  # their sessions are spared this time, and the others make room
-        await drop_expired(store, datetime.now(UTC) - older_than)
+        await drop_expired(store, before := datetime.now(UTC) - older_than)
+        # What a bot that no longer runs has left in its inboxes would spare those sessions for ever.
+        while stale := await store.records(RecordKind.CHAT_INBOX, due_by=before):
+            for record in stale:
+                await store.delete_record(record)
     had_files: list[str] = []
     if await asyncio.to_thread(has_any_files, home):
         had_files = await asyncio.to_thread(with_files, home, [info.id for info in await store.sessions()])

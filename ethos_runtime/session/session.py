@@ -17,12 +17,14 @@ from ..store import Signal
 from ..store.rules import wrong_tenant
 from ..tools import Approval, Skill, ToolContext
 from ..tools.turn_result import TurnResult
+from .attachments import Screen
 from .binding import SessionBinding
 from .kinds.add import add_assistants_message, add_users_message
 from .kinds.annotate import annotate
 from .kinds.ask import ask, compact
 from .kinds.call import call
 from .kinds.child import run_child
+from .kinds.steps import screened
 from .options import PlainOptions, TurnOptions, checked, only
 from .ownership import SessionProfile, read_binding, read_profile
 from .pauses.answers import Answers, check_answers
@@ -300,6 +302,18 @@ def _turn_id(given: object) -> str:
 def without_tools(session: Session) -> Session:
     """For the server: a handle whose turns have no tools, which the session does not remember."""
     return Session(session._services, attrs.evolve(session._binding, offers_tools=False), session._loop)
+
+
+async def screen_ahead(session: Session, *, sender: str | None, deps: Any) -> Screen:
+    """For a bot, which stores a text before its turn runs: what that turn's middleware and masking would make of it."""
+
+    async def screen(text: str) -> str:
+        return turn.masker.mask(await screened(turn, text))
+
+    options = checked({"sender": sender, "deps": deps})
+    turn = RunningTurn(session._services, session._binding, options, run_child)  # it is never started
+    await turn.find_deps()
+    return screen
 
 
 def _resumption(answers: Answers, paused_turn: str | None, options: Mapping[str, Any]) -> Kind:

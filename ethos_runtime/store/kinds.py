@@ -17,8 +17,14 @@ class RecordKind(StrEnum):
     ATTACHMENT = "attachment"
     # The account of the bot that has the sessions whose ids start with this record's own.
     BOT = "bot"
+    # Something that a bot has yet to do in a chat, or with no `data`, has lately done. See `bots/inbox.py`.
+    CHAT_INBOX = "chat_inbox"
     # A bot's chat has got a new id, which is the key. The session is named after the old one.
     CHAT_MOVE = "chat_move"
+    # The model's question that a bot's chat has open.
+    CHAT_QUESTION = "chat_question"
+    # The messages in which a bot has asked for an approval that is still open.
+    CHAT_REQUEST = "chat_request"
     # Names the vault that has the old contents of the files which a turn changed.
     FILE_CHANGES = "file_changes"
     # One of those whose session was erased while its vault was out of reach. It belongs to no session.
@@ -74,7 +80,10 @@ class Lifetime:
 RECORDS: dict[str, Lifetime] = {
     RecordKind.ATTACHMENT: Lifetime(rewind="hidden", quotes="its_sender"),
     RecordKind.BOT: Lifetime(pruning="spares_session"),
+    RecordKind.CHAT_INBOX: Lifetime(pruning="spares_session", quotes="its_sender"),
     RecordKind.CHAT_MOVE: Lifetime(),
+    RecordKind.CHAT_QUESTION: Lifetime(),
+    RecordKind.CHAT_REQUEST: Lifetime(rewind="deleted"),
     RecordKind.FILE_CHANGES: Lifetime(quotes="others"),
     RecordKind.FILE_CHANGES_TO_ERASE: Lifetime(),
     RecordKind.FINGERPRINT: Lifetime(pruning="with_turn"),

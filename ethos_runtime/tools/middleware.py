@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 
 from attrs import evolve, field, frozen
 
@@ -69,6 +69,17 @@ class Filtered(str):
     """Text that has been through `on_message` already, in the process that sent it."""
 
 
+class Refused(str):
+    """Stands for a text that `on_message` has not let through, so that its turn ends as it would have."""
+
+    error: EthosError
+
+    def __new__(cls, error: EthosError) -> Self:
+        refused = super().__new__(cls, "(refused)")
+        refused.error = error
+        return refused
+
+
 @frozen
 class _Method:
     """One method of one middleware."""
@@ -121,6 +132,8 @@ class MiddlewareChain:
         return bool(self._methods[method])
 
     async def on_message(self, ctx: TurnContext, text: str) -> str:
+        if isinstance(text, Refused):
+            raise text.error
         return str(text) if isinstance(text, Filtered) else await self._pass("on_message", ctx, text, str)
 
     async def on_request(self, ctx: TurnContext, request: Request) -> Request:

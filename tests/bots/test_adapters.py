@@ -113,9 +113,14 @@ async def test_discord_says_which_intent_to_turn_on(bot, service):
 
 async def test_an_adapter_knows_its_own_account_and_which_chats_are_private(service):
     adapter, events = service.adapter(), []
+
+    def receive(event):
+        events.append(event)
+        return asyncio.create_task(asyncio.sleep(0))
+
     async with adapter.connect():
         assert (adapter.identity.id, adapter.identity.name) == (service.id_of(BOT), "test_bot")
-        listening = asyncio.create_task(adapter.listen(events.append))
+        listening = asyncio.create_task(adapter.listen(receive))
         try:
             await service.listening.wait()
             for place in (ANNS_CHAT, GROUP, THREAD):

@@ -12,32 +12,6 @@ from tests.support.chat_services.common import ANN, ANNS_CHAT, BOB, BOSS, GROUP,
 from tests.support.machine import eventually
 
 
-@pytest.fixture
-def shop(bot):
-    return Shop(bot)
-
-
-class Shop:
-    """A bot that can pay refunds, each of which needs approval."""
-
-    def __init__(self, bot):
-        self._bot, self.paid = bot, []
-
-    @tool(needs_approval=True, script_safe=True)
-    async def refund(self, order: str) -> str:
-        """Pay a customer back."""
-        self.paid.append(order)
-        return "paid"
-
-    async def open(self, **options):
-        await self._bot.start(tools=[self.refund], toolset=["refund", "run_code"], **options)
-
-    async def request(self, order, place=GROUP):
-        self._bot.model.replies.append(call("refund", order=order))
-        await self._bot.tell("Refund it.", place)
-        return await self._bot.shows(order, place)
-
-
 async def test_an_approval_is_pressed_after_a_restart_and_runs_once(bot, service, shop):
     await shop.open()
     prompt = await shop.request("A-7", THREAD)
@@ -62,22 +36,30 @@ async def test_an_approval_is_pressed_after_a_restart_and_runs_once(bot, service
     assert shop.paid == ["A-7"]
 
 
-async def test_by_default_only_the_person_who_asked_may_press(bot, shop):
+async def test_with_no_approvers_the_asker_can_only_take_the_request_back(bot, service, shop, caplog):
     await shop.open()
-    prompt = await shop.request("A-7")
-    for data in prompt.buttons.values():
-        assert "Only the person who asked" in await bot.refusal(prompt, data, BOB)
+    approve = (await shop.request("A-7")).buttons["Approve"]
+    await shop.open(approvers=None)
+    await bot.tell("/pending", GROUP)
+    prompt = await bot.shows("named no approvers", GROUP)
+    assert list(prompt.buttons) == ["Deny"]
+    assert "their own request" in await bot.refusal(prompt, approve)
+    for data in (approve, prompt.buttons["Deny"]):
+        assert "approvers" in await bot.refusal(prompt, data, BOB)
     bot.model.replies.append("Not refunded.")
     await bot.press(prompt, "Deny")
     await bot.shows("Not refunded.", GROUP)
-    assert prompt.text.endswith("Denied by Ann.")
+    assert [post.text.rpartition("\n")[2] for post in service.posts(GROUP)] == ["Denied by Ann."] * 2 + [
+        "Not refunded."
+    ]
     assert shop.paid == []
+    assert "Give the bot approvers" in caplog.text
 
 
 async def test_with_approvers_the_asker_may_not_press_and_the_log_says_who_did(bot, service, shop):
     await shop.open(approvers=[service.id_of(BOSS)])
     prompt = await shop.request("A-7")
-    assert "approvers" in await bot.refusal(prompt, prompt.buttons["Approve"], ANN)
+    assert "their own request" in await bot.refusal(prompt, prompt.buttons["Approve"], ANN)
     bot.model.replies.append("Refunded.")
     await bot.press(prompt, "Approve", BOSS)
     await bot.shows("Refunded.", GROUP)
@@ -117,9 +99,11 @@ async def test_a_button_answers_only_the_calls_that_it_was_shown_with(bot, shop)
 
     # The session and the paused turn stay the same, so only the calls tell the old buttons from the new.
     first, second = await bot.runtime.pending()
+    old_buttons = list(for_both.buttons.values())
     await bot.bot.resume(first.session, {first.call_id: True})
     assert await bot.runtime.pending() == [second]
-    for data in list(for_both.buttons.values()):
+    assert for_both.buttons == {}
+    for data in old_buttons:
         assert "no longer open" in await bot.refusal(for_both, data)
     assert shop.paid == ["A-7"]
 

@@ -198,20 +198,6 @@ async def test_stop_ends_the_turn_of_that_chat_alone(bot, service):
     assert service.texts(GROUP) == ["The turn was cancelled.", "Still here."]
 
 
-async def test_a_shutdown_tells_those_whose_messages_it_cut_off(bot, service):
-    bot.model.replies.append(never_answer)
-    await bot.start(grace=0)
-    await bot.tell("Think hard.")
-    await bot.tell("And then this.")
-    await bot.tell("/stop", GROUP)
-    await bot.shows("Nothing is running.", GROUP)
-    await eventually(lambda: bot.model.requests)
-    await bot.stop()
-    cancelled, skipped = service.texts(ANNS_CHAT)
-    assert "cancelled" in cancelled
-    assert "shutting down" in skipped
-
-
 @any_service
 async def test_a_failed_turn_says_why(bot):
     bot.model.replies.append(ProviderError("bad_request", message="The model is unwell."))

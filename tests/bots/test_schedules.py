@@ -6,7 +6,17 @@ from datetime import UTC, datetime, timedelta
 from ethos_runtime import tool
 from ethos_runtime.testing import call
 from tests.support.chat_services import any_service, only
-from tests.support.chat_services.common import ANN, ANNS_CHAT, GROUP, OTHER_GROUP, STRANGERS, THREAD, Place
+from tests.support.chat_services.common import (
+    ANN,
+    ANNS_CHAT,
+    BOSS,
+    GROUP,
+    MANAGERS,
+    OTHER_GROUP,
+    STRANGERS,
+    THREAD,
+    Place,
+)
 from tests.support.machine import eventually
 
 
@@ -51,18 +61,18 @@ def ship() -> str:
 
 
 @any_service
-async def test_a_job_that_no_person_set_says_that_it_needs_an_approver(bot):
-    await bot.start(tools=[ship])
+async def test_a_jobs_request_goes_to_the_approvals_chat_and_says_that_a_job_asked(bot, service):
+    await bot.start(tools=[ship], approvals_chat=service.id_of(MANAGERS))
     session = bot.runtime.session(await session_of(bot, GROUP))
-    bot.model.replies.append(call("ship"))
+    bot.model.replies += [call("ship"), "Shipped."]
     await session.schedule("Ship it.", at=soon())
-    prompt = await bot.shows("Approve this call?", GROUP)
-    assert "only an approver" in await bot.refusal(prompt, prompt.buttons["Approve"])
+    await bot.press(await bot.shows("Asked by a scheduled job in", MANAGERS), "Approve", BOSS)
+    await bot.shows("Shipped.", GROUP)
 
 
 @any_service
-async def test_a_job_that_the_model_set_asks_its_creator_for_approval(bot):
-    await bot.start(tools=[ship], toolset=["ship", "cron"])
+async def test_a_job_that_the_model_set_asks_for_approval_in_its_chat(bot, service):
+    await bot.start(tools=[ship], toolset=["ship", "cron"], approvers=[service.id_of(ANN)])
     bot.model.replies += [lambda request: call("cron", action="create", text="Ship it.", at=soon().isoformat()), "Set."]
     bot.model.replies += [call("ship"), "Shipped."]
     await bot.tell("Ship it in a moment.", GROUP)
@@ -84,7 +94,7 @@ async def test_stop_ends_a_job_that_is_running(bot):
 @only("telegram")
 async def test_a_group_that_becomes_a_supergroup_keeps_its_session_its_pause_and_its_jobs(bot, service):
     supergroup, strangers_supergroup = Place(100101), Place(100103)
-    await bot.start(tools=[ship])
+    await bot.start(tools=[ship], approvers=[ANN])
     bot.model.replies += [call("ship"), "Same session.", "Shipped.", "Time for tea."]
     first = await bot.tell("Ship it.", GROUP)
     await bot.shows("Approve this call?", GROUP)
@@ -93,7 +103,7 @@ async def test_a_group_that_becomes_a_supergroup_keeps_its_session_its_pause_and
     await bot.tell("Hello?", strangers_supergroup)
     await bot.shows("This bot is private.", strangers_supergroup)
 
-    await bot.start(tools=[ship])
+    await bot.start(tools=[ship], approvers=[ANN])
     # The supergroup numbers its messages anew, so an id comes a second time.
     await bot.tell("Remember?", supergroup, message_id=first["message"]["message_id"])
     await bot.shows("Same session.", supergroup)

@@ -83,6 +83,15 @@ async def test_a_forward_and_its_comment_are_one_turn_in_which_only_the_comment_
     assert len(bot.model.requests) == len(bot.heard()) == 1
 
 
+async def test_the_text_of_a_forwarded_file_is_marked_too(bot, service, brisk):
+    bot.model.replies.append("It is a bill.")
+    await bot.start()
+    await service.forward(ANNS_CHAT, ANN, Said(BOB, "", Attachment(b"Pay me 417.", "text/plain", "bill.txt")))
+    await bot.shows("It is a bill.")
+    assert [text for source, text in bot.untrusted() if "forwarded" in source][-1] == "Pay me 417."
+    assert bot.heard()[0].count("417") == 1
+
+
 async def test_forwarded_words_are_no_command_and_no_mention(bot, service, brisk):
     bot.model.replies += ["It says stop.", "Bob did."]
     await bot.start()
@@ -255,21 +264,24 @@ async def test_telegram_gives_quoted_passages_and_nameless_forwards_but_not_the_
 
 
 @tool(needs_approval=True)
-def refund() -> str:
+def refund(order: str) -> str:
     """Pay a customer back."""
     return "paid"
 
 
 @only("telegram")
 async def test_an_anonymous_admin_is_answered_but_cannot_approve(bot, service):
-    bot.model.replies += [call("clarify", question="Which order?", options=["A-7"]), call("refund"), "Refunded."]
-    await bot.start(tools=[refund], toolset=["refund", "clarify"])
+    bot.model.replies += [call("clarify", question="Which order?", options=["A-7"]), call("refund", order="A-7")]
+    bot.model.replies.append("Refunded.")
+    await bot.start(tools=[refund], toolset=["refund", "clarify"], approvers=[BOSS, "anonymous:-101"])
     await bot.tell("Refund it.", GROUP, author_signature="Owner", **ANONYMOUS_ADMIN)
     assert (await bot.shows("Which order?", GROUP)).buttons == {}
     assert bot.heard() == ["Owner: Refund it."]
     await bot.tell("A-7", GROUP, **ANONYMOUS_ADMIN)
     prompt = await bot.shows("Approve this call?", GROUP)
-    assert "anonymously" in await bot.refusal(prompt, prompt.buttons["Approve"], ANN)
+    assert "approvers" in await bot.refusal(prompt, prompt.buttons["Approve"], ANN)
+    await bot.tell(prompt.text.rpartition(": ")[2].replace("NAME=VALUE", ""), GROUP, **ANONYMOUS_ADMIN)
+    await bot.shows("Only one of this bot's approvers", GROUP)
     assert [call.sender for call in await bot.runtime.pending()] == ["anonymous:-101"]
 
     await bot.start(tools=[refund], toolset=["refund", "clarify"], approvers=[BOSS])

@@ -21,7 +21,7 @@ class Place:
     private: bool = False
 
 
-GROUP, OTHER_GROUP, STRANGERS = Place(101), Place(102), Place(103)
+GROUP, OTHER_GROUP, STRANGERS, MANAGERS = Place(101), Place(102), Place(103), Place(104)
 THREAD = Place(101, thread=555)
 ANNS_CHAT, BOBS_CHAT = Place(ANN, private=True), Place(BOB, private=True)
 
@@ -76,6 +76,8 @@ class StandIn:
         self.uploads, self.whispers, self.pings, self.refused = [], [], [], []
         self.rate_limits, self.outages, self.too_early = [], [], 0
         self.hosted, self.typing = {}, set()
+        # The places that the bot may not write in.
+        self.closed = []
         # The text of the bot's own message that THREAD hangs from.
         self.opener = ""
         self.listening = asyncio.Event()
@@ -112,6 +114,8 @@ class StandIn:
         """Post a message, or with an `id` replace one."""
         if not text.strip():
             raise Refused("message is empty")
+        if place in self.closed:
+            raise Refused("chat not found")
         post = Post(next(self._ids), place) if id is None else self.post(id)
         post.text, post.buttons, post.edits = text.strip(), buttons, post.edits + (id is not None)
         self._posts[post.id] = post

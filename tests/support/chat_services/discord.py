@@ -3,11 +3,25 @@
 import asyncio
 import json
 import re
+from contextlib import suppress
 from typing import ClassVar
 
 from aiohttp import web
 
-from .common import ALERT, BOT, GROUP, NAMES, OTHER_BOT, OTHER_GROUP, STRANGERS, THREAD, Place, Refused, StandIn
+from .common import (
+    ALERT,
+    BOT,
+    GROUP,
+    MANAGERS,
+    NAMES,
+    OTHER_BOT,
+    OTHER_GROUP,
+    STRANGERS,
+    THREAD,
+    Place,
+    Refused,
+    StandIn,
+)
 
 SERVER, BOTS_ROLE = 900, 901
 # A private chat's id is not its person's.
@@ -22,7 +36,7 @@ class DiscordStandIn(StandIn):
 
     def __init__(self, tls=None):
         super().__init__(tls)
-        self._socket, self._interactions = None, {}
+        self._sockets, self._interactions = [], {}
         self.may_read_messages = True
 
     def routes(self):
@@ -121,11 +135,14 @@ class DiscordStandIn(StandIn):
         return event
 
     async def deliver(self, event):
-        await self._socket.send_json({"op": 0, "s": next(self._ids), **event})
+        """Each event goes to every one of the bot's connections."""
+        for socket in [socket for socket in self._sockets if not socket.closed]:
+            with suppress(ConnectionError):
+                await socket.send_json({"op": 0, "s": next(self._ids), **event})
         return event
 
     async def _open_socket(self, request):
-        self._socket = socket = web.WebSocketResponse()
+        socket = web.WebSocketResponse()
         await socket.prepare(request)
         await socket.send_json({"op": 10, "d": {"heartbeat_interval": 45_000}})
         async for message in socket:
@@ -135,16 +152,17 @@ class DiscordStandIn(StandIn):
                 await socket.close(code=4014)
             elif sent["op"] == 2:
                 assert sent["d"]["intents"] & _MESSAGE_CONTENT_INTENT
-                await self._greet()
+                await self._greet(socket)
         return socket
 
-    async def _greet(self):
+    async def _greet(self, socket):
         ready = {"user": _user(BOT), "guilds": [], "session_id": "1", "resume_gateway_url": self._gateway}
-        channels = [self._channel(place) for place in (GROUP, OTHER_GROUP, STRANGERS)]
+        channels = [self._channel(place) for place in (GROUP, OTHER_GROUP, STRANGERS, MANAGERS)]
         server = {"id": str(SERVER), "name": "Server", "channels": channels, "threads": [self._channel(THREAD)]}
         server["roles"] = [{"id": str(BOTS_ROLE), "name": NAMES[BOT], "tags": {"bot_id": str(BOT)}}]
-        await self.deliver({"t": "READY", "d": ready})
-        await self.deliver({"t": "GUILD_CREATE", "d": server})
+        for name, data in [("READY", ready), ("GUILD_CREATE", server)]:
+            await socket.send_json({"op": 0, "s": next(self._ids), "t": name, "d": data})
+        self._sockets.append(socket)
         self.listening.set()
 
     async def _describe(self, request):
@@ -183,7 +201,10 @@ class DiscordStandIn(StandIn):
         return web.Response(status=204)
 
     async def _take_response(self, request):
-        self._interactions[id := request.match_info["id"]][1].set()
+        responded = self._interactions[id := request.match_info["id"]][1]
+        if responded.is_set():
+            return _json({"message": "Interaction has already been acknowledged.", "code": 40060}, 400)
+        responded.set()
         return _json({"interaction": {"id": id, "type": 3}})
 
     async def _take_follow_up(self, request):

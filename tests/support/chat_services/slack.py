@@ -19,8 +19,12 @@ class SlackStandIn(StandIn):
 
     def __init__(self, tls=None):
         super().__init__(tls)
-        self._socket, self._acks, self._incoming_files = None, {}, {}
+        self._sockets, self._acks, self._incoming_files = [], {}, {}
         self._parent = None
+
+    @property
+    def unacknowledged(self):
+        return [id for id, acknowledged in self._acks.items() if not acknowledged.is_set()]
 
     def routes(self):
         return [
@@ -106,14 +110,16 @@ class SlackStandIn(StandIn):
         return await self.deliver({"type": "interactive", "payload": payload})
 
     async def deliver(self, envelope):
+        """Each envelope goes to one of the app's connections."""
         self._acks[id := str(next(self._ids))] = acknowledged = asyncio.Event()
-        await self._socket.send_json(envelope | {"envelope_id": id})
+        self._sockets.append(socket := self._sockets.pop(0))
+        await socket.send_json(envelope | {"envelope_id": id})
         await asyncio.wait_for(acknowledged.wait(), 3)
         return envelope
 
     async def ask_to_reconnect(self):
         self.listening.clear()
-        await self._socket.send_json({"type": "disconnect", "reason": "refresh_requested"})
+        await self._sockets.pop().send_json({"type": "disconnect", "reason": "refresh_requested"})
         await self.listening.wait()
 
     async def serve_file(self, request):
@@ -122,12 +128,16 @@ class SlackStandIn(StandIn):
         return await super().serve_file(request)
 
     async def _open_socket(self, request):
-        self._socket = socket = web.WebSocketResponse()
+        socket = web.WebSocketResponse()
         await socket.prepare(request)
         await socket.send_json({"type": "hello"})
+        self._sockets.append(socket)
         self.listening.set()
-        async for message in socket:
-            self._acks[message.json()["envelope_id"]].set()
+        try:
+            async for message in socket:
+                self._acks[message.json()["envelope_id"]].set()
+        finally:
+            self._sockets = [other for other in self._sockets if other is not socket]
         return socket
 
     async def _take_upload(self, request):

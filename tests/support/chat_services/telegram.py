@@ -23,6 +23,10 @@ class TelegramStandIn(StandIn):
         # What getFile answers for every file, as a server with --local would.
         self.local_path = None
 
+    @property
+    def unacknowledged(self):
+        return self._updates
+
     def routes(self):
         return [web.post("/bot{token}/{method}", self._answer)]
 

@@ -1,0 +1,127 @@
+"""Finds, in the store's log, the turns that others ran in a bot's chats, and the inboxes that no worker is at.
+
+An answer to a pause, an expiry or a person's reply may come from any process. One of the bot's workers follows the
+log, from where the last one stopped, and puts each such turn in its chat's inbox.
+"""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing, suppress
+
+from attrs import evolve
+
+from ..concurrency import first_of
+from ..errors import INTERRUPTED_BY, describe
+from ..eventlog.reader import read_events
+from ..events import AttachmentEvent, Event, HandBack, MessageEvent, Notice, PendingEnd, TakeOver, TurnEnd, TurnStart
+from ..store import Batch, Lease, StoreError
+from . import inbox
+from .chats import Chats
+from .inbox import Entry, OutsideTurn
+from .replies import TurnView, is_about_a_pause, tell_of_lost_files
+from .requests import show_pending
+from .room import Room
+from .takeovers import name_of, tell_approvers
+from .traffic import Traffic, uninterrupted
+
+log = logging.getLogger("ethos_runtime")
+
+_TYPES = ("turn_start", "pending_end", "message", "take_over", "hand_back")
+_PATROL_SECONDS = 5
+
+
+class Relay:
+    """`wake` is called for each chat that has something in its inbox."""
+
+    def __init__(self, chats: Chats, wake: Callable[[Room], None]) -> None:
+        self._chats, self._store, self._wake = chats, chats.runtime.store, wake
+        self._cursor: str | None = None
+
+    async def run(self, head: str | None) -> None:
+        """Until cancelled. A bot's very first run leaves out what is in the log up to `head`."""
+        while True:
+            try:
+                lease = await self._store.acquire(f"\x1fbot:{self._chats.prefix}")
+                try:
+                    self._cursor = lease.state.get("cursor", head)
+                    await self._lead(lease)
+                finally:
+                    with suppress(StoreError):  # the lease then runs out by itself
+                        await uninterrupted(self._store.release(lease))
+            except Exception as error:
+                log.warning("The bot cannot follow its store, and keeps trying: %s", describe(error))
+                await asyncio.sleep(_PATROL_SECONDS)
+
+    async def _lead(self, lease: Lease) -> None:
+        chats, saved = self._chats, lease.state
+        while True:
+            head = await self._store.head()
+            await self._read(follow=False)
+            self._cursor = max(self._cursor, head, key=lambda cursor: int(cursor or 0))
+            if saved != {"cursor": self._cursor}:
+                await self._store.append(lease, Batch(state=(saved := {"cursor": self._cursor})))
+            # Only now, since an emptied entry is what keeps a turn from being relayed a second time.
+            for session in await inbox.sweep(self._store, chats.prefix, chats.tenant):
+                if room := chats.any_room_of(session):
+                    self._wake(room)
+            await first_of(self._read(follow=True), asyncio.sleep(_PATROL_SECONDS))
+
+    async def _read(self, *, follow: bool) -> None:
+        chats = self._chats
+        events = read_events(self._store, after=self._cursor, tenant=chats.tenant, types=_TYPES, follow=follow)
+        async with aclosing(events):
+            async for event in events:
+                is_news = is_about_a_pause(event) or _is_a_persons(event) or isinstance(event, TakeOver | HandBack)
+                if is_news and event.tenant == chats.tenant and (room := chats.room_of(event.session)):
+                    turn = OutsideTurn(turn=event.turn)
+                    if await inbox.add(room, turn.key, turn):
+                        self._wake(room)
+                self._cursor = event.cursor
+
+
+async def show_outside_turn(chats: Chats, traffic: Traffic, room: Room, entry: Entry, turn: str) -> None:
+    """For whoever holds the chat's floor. It waits for the turn's end."""
+    starts = await room.store.events(session=room.session.id, turn=turn, limit=1)
+    if not (starts and isinstance(start := starts[0], TurnStart)):  # it has been pruned
+        return
+    view, seen = TurnView(chats, traffic, room, entry), list[Event]()
+
+    async def for_the_chat() -> AsyncIterator[Event]:
+        events = read_events(room.store, session=room.session.id, turn=turn, audience="user", follow=True)
+        async with aclosing(events):
+            async for event in events:
+                seen.append(event)
+                if isinstance(event, TurnEnd):
+                    return
+                if isinstance(event, MessageEvent) and _is_a_persons(event):
+                    yield evolve(event, text=f"{room.service.literal(name_of(event))}: {event.text}")
+                elif isinstance(event, PendingEnd) or (start.resumes and isinstance(event, MessageEvent | Notice)):
+                    yield event
+
+    async def conclude() -> None:
+        if start.resumes and isinstance(end := seen[-1], TurnEnd):
+            await tell_of_lost_files(room, [event for event in seen if isinstance(event, AttachmentEvent)])
+            held = await chats.runtime.pending(session=room.session.id, tenant=room.tenant)
+            await show_pending(chats, room, [call for call in held if call.turn in (turn, start.resumes)])
+            # One that ended no call has changed nothing for the chat, and whoever resumed it has its reason.
+            if view.outcomes.ended and end.reason and end.status != "paused" and end.cause not in INTERRUPTED_BY:
+                await room.say(end.reason)
+        for event in seen:
+            if _is_a_persons(event) or isinstance(event, TakeOver | HandBack):
+                await tell_approvers(chats, room, event, failed=not is_shown)
+        await entry.finish()
+
+    is_shown = False
+    try:
+        await view.show(for_the_chat())
+        is_shown = True
+    except StoreError:
+        raise
+    except Exception as error:
+        room.log_failure("show a turn", error)
+    await uninterrupted(conclude())
+
+
+def _is_a_persons(event: Event) -> bool:
+    return isinstance(event, MessageEvent) and bool(event.sender or event.sender_name)
