@@ -1,4 +1,4 @@
-"""Opens a program's own Runtime for a replay that the command line or pytest runs."""
+"""Opens a program's own Runtime for the command line or pytest, to serve it or to replay under it."""
 
 import os
 import sys
@@ -31,6 +31,10 @@ def load_runtime(name: str, folder: str | os.PathLike[str]) -> Runtime:
     if not isinstance(made, Runtime):
         raise ConfigError(f"{name} must return a Runtime that is not open yet, not a {type(made).__name__}.")
     return made
+
+
+def names_its_personality(runtime: Runtime) -> bool:
+    return runtime._services.personalities.is_given_one or runtime.config.personality is not None
 
 
 @asynccontextmanager

@@ -77,6 +77,11 @@ class Personalities:
         """Whether the program has made a default personality of its own."""
         return isinstance(self._own, Personality)
 
+    @property
+    def is_given_one(self) -> bool:
+        """Whether the program has named or made its default personality."""
+        return self._own is not None
+
     def has(self, ref: PersonalityRef) -> bool:
         return self._choice_for(ref) is not None
 

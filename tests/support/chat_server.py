@@ -19,6 +19,15 @@ def calls_reply(*calls):
     return deltas, "tool_calls"
 
 
+def streamed(deltas, finish, prompt_tokens=2000):
+    events = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
+    if finish:
+        events.append({"choices": [{"index": 0, "delta": {}, "finish_reason": finish}]})
+        events.append({"choices": [], "usage": {"prompt_tokens": prompt_tokens, "completion_tokens": 7}})
+    body = "".join(f"data: {json.dumps(event)}\n\n" for event in events) + "data: [DONE]\n\n"
+    return web.Response(text=body, content_type="text/event-stream")
+
+
 class ChatServer:
     """A reply is (deltas, finish reason), or an HTTP status."""
 
@@ -45,10 +54,4 @@ class ChatServer:
         if isinstance(reply, int):
             message = f"Refused {request.headers.get('Authorization')}"
             return web.json_response({"error": {"message": message}}, status=reply, headers={"Retry-After": "0"})
-        deltas, finish = reply
-        events = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
-        if finish:
-            events.append({"choices": [{"index": 0, "delta": {}, "finish_reason": finish}]})
-            events.append({"choices": [], "usage": {"prompt_tokens": 1_000_000, "completion_tokens": 7}})
-        body = "".join(f"data: {json.dumps(event)}\n\n" for event in events) + "data: [DONE]\n\n"
-        return web.Response(text=body, content_type="text/event-stream")
+        return streamed(*reply, prompt_tokens=1_000_000)
