@@ -28,6 +28,7 @@ class OpenCall:
     kind: PendingKind = "approval"
     state: Literal["waiting", "approved", "started"] = "waiting"
     expires: datetime | None = None
+    grounds: tuple[str, ...] = ()
     live: bool = False
 
 
@@ -57,5 +58,6 @@ async def _asked_in(store: Store, session: str) -> OpenCall | None:
         tool=latest.tool,
         args=latest.args,
         reason=latest.reason,
+        grounds=tuple(latest.grounds or ()),
         live=True,
     )

@@ -96,7 +96,7 @@ async def test_a_pause_is_an_interrupt_that_another_server_resumes_once_with_the
     assert [event["toolCallId"] for event in of_type(paused, "TOOL_CALL_START")] == [interrupt["toolCallId"]]
     assert of_type(paused, "TOOL_CALL_RESULT") == []
 
-    for payload in (None, "yes", {"approved": "true"}, {"approved": True, "editedArgs": {"order": 8}}):
+    for payload in (None, "yes", {"approved": "true"}, {"approved": True, "editedArgs": [8]}):
         assert (await run(second, resume=[resolved(interrupt, payload)]))[-1]["code"] == "invalid_input"
     assert "not open" in (await run(second, thread="other", resume=[resolved(interrupt, True)]))[-1]["message"]
     assert made == []

@@ -66,8 +66,8 @@ async def test_a_second_signal_cancels_the_turns_that_are_left(workspace, home):
     assert not (home / "server-token").exists()
 
 
-async def test_a_client_whose_server_is_killed_resumes_by_its_key_and_learns_that_the_turn_was_cut_off(workspace):
-    async with ChatServer(COMMAND) as model:
+async def test_a_client_whose_server_is_killed_resumes_by_its_key_and_the_turn_goes_on(workspace):
+    async with ChatServer(COMMAND, text_reply("It never ran.")) as model:
         starts = [
             serve_process(workspace, "-p", "engineer", "--sandbox", "embedded", env=model.env | TOKENS)
             for _ in range(2)
@@ -77,11 +77,10 @@ async def test_a_client_whose_server_is_killed_resumes_by_its_key_and_learns_tha
                 seen = await until(events, "approval_request")
             doomed.kill()
             seen += await other.turn("s", "go", key="m1", last=seen[-1]["cursor"])
-            assert seen == await other.log("s")
+            assert stored(seen) == [event for event in await other.log("s") if event.get("cause") != "cut_off"]
 
-    assert seen[-1]["type"] == "turn_end"
-    assert seen[-1]["status"] == "failed"
-    assert len(model.requests) == 1
+    assert (seen[-1]["type"], seen[-1]["text"]) == ("turn_end", "It never ran.")
+    assert "before it ran" in model.requests[-1]["messages"][-1]["content"]
     assert not (workspace / "seen.txt").exists()
 
 

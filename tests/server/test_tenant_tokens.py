@@ -72,6 +72,8 @@ def requests_for(name, turn, call_id):
         ("POST", "/v1/sessions/{session}/add"): {"json": {"text": "Overheard."}},
         ("POST", "/v1/sessions/{session}/resume"): {"json": {"answers": True}, "key": "resume"},
         ("POST", "/v1/sessions/{session}/retry"): {"json": {}},
+        ("POST", "/v1/sessions/{session}/take-over"): {"json": {"by": "mo"}},
+        ("POST", "/v1/sessions/{session}/hand-back"): {},
         ("POST", "/v1/sessions/{session}/rewind"): {"json": {"turn": turn}},
         ("POST", "/v1/sessions/{session}/schedules"): {"json": {"text": "Repeat.", "cron": "0 0 1 1 *"}},
         ("DELETE", "/v1/sessions/{session}/schedules/{job}"): {},
