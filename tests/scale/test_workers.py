@@ -48,9 +48,9 @@ async def test_a_worker_sees_the_turns_and_notes_of_another(database, open_runti
     models = [ScriptedModel("one", "three"), ScriptedModel("two")]
     toolset = ["memory_read", "memory_write", "session_search"]
     first, second = [await open_runtime(store=database, model=model, toolset=toolset) for model in models]
-    await second.call_tool("memory_write", {"content": "The shop shuts on Mondays."})
+    await second.call_tool("memory_write", {"content": "The shop shuts on Mondays."}, sender="ann")
     for runtime in (first, second, first):
-        await runtime.session("s").ask("next")
+        await runtime.session("s", private=True).ask("next", sender="ann")
     assert [message.text for message in models[0].requests[-1].messages[1::2]] == ["one", "two"]
     assert "shuts on Mondays" in repr(models[0].requests[0])
     found = await second.call_tool("session_search", {"query": "three"}, session="s")
@@ -85,7 +85,7 @@ async def test_a_long_outage_fails_turns_with_the_cause_and_the_session_works_af
         await asyncio.to_thread(postgres.start)
     for result in results:
         assert result.status == "failed"
-        assert "cannot be reached" in result.reason
+        assert "cannot be reached" in result.detail
     assert (await runtime.session("s").ask("hello")).text == "back"
 
 

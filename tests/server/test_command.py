@@ -15,7 +15,7 @@ from tests.support.chat_server import ChatServer, calls_reply, text_reply
 from tests.support.machine import require
 from tests.support.manual import blocks, follow
 from tests.support.servers import free_port
-from tests.support.serving import TOKENS, Client, serve_process, until
+from tests.support.serving import TOKENS, Client, serve_process, stored, until
 
 COMMAND = calls_reply(("bash", {"command": "env > seen.txt"}))
 

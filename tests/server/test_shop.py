@@ -12,7 +12,7 @@ from aiohttp import web
 
 from tests.support.chat_server import calls_reply, streamed, text_reply
 from tests.support.machine import eventually
-from tests.support.manual import ROOT
+from tests.support.manual import ROOT, blocks
 from tests.support.serving import Client, path_of, serve_process
 
 CUSTOMERS = {shop: {name: f"{shop}-{name}-credential" for name in ("ann", "bob")} for shop in ("acme", "globex")}
@@ -57,7 +57,7 @@ class Outside:
             reply = calls_reply(("refund", {"order": 7, "dollars": 20}))
         else:
             reply = text_reply("That is dealt with.")
-        return streamed(*reply)
+        return streamed(*reply, prompt_tokens=request.content_length // 4)
 
 
 async def test_every_message_is_answered_once_and_no_refund_runs_twice(workspace, database):
@@ -149,3 +149,8 @@ async def test_every_message_is_answered_once_and_no_refund_runs_twice(workspace
 
 def test_the_example_is_short():
     assert len((ROOT / "docs/examples/shop.py").read_text().splitlines()) < 100
+
+
+def test_the_guide_quotes_the_example():
+    assert blocks("support-bot")
+    assert all(block in (ROOT / "docs/examples/shop.py").read_text() for block in blocks("support-bot"))

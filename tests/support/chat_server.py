@@ -19,7 +19,7 @@ def calls_reply(*calls):
     return deltas, "tool_calls"
 
 
-def streamed(deltas, finish, prompt_tokens=2000):
+def streamed(deltas, finish, prompt_tokens):
     events = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
     if finish:
         events.append({"choices": [{"index": 0, "delta": {}, "finish_reason": finish}]})

@@ -14,7 +14,7 @@ import aiohttp
 import asyncpg
 from aiohttp import web
 
-from tests.support.chat_server import calls_reply
+from tests.support.chat_server import calls_reply, streamed
 from tests.support.machine import eventually
 from tests.support.servers import sql
 from tests.support.serving import TOKENS, Client, path_of, serve_process
@@ -51,11 +51,7 @@ class Model:
             if self.on_request:
                 await self.on_request(int(request.match_info["worker"]), name)
             deltas, finish = calls_reply(("read_file", {"path": "page.txt"}))
-        events = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
-        events.append({"choices": [{"index": 0, "delta": {}, "finish_reason": finish}]})
-        events.append({"choices": [], "usage": {"prompt_tokens": 2000, "completion_tokens": 100}})
-        body = "".join(f"data: {json.dumps(event)}\n\n" for event in events) + "data: [DONE]\n\n"
-        return web.Response(text=body, content_type="text/event-stream")
+        return streamed(deltas, finish, prompt_tokens=request.content_length // 4)
 
 
 class Cluster:
