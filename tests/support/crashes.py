@@ -55,7 +55,7 @@ def assert_whole_log(events):
 
 
 class Clerk:
-    """Pays twice for each message, whatever it has done before. Its window is small, so it also gets compacted."""
+    """Pays two bills for each message, and tries again one that was cut off. Its window is small, for compaction."""
 
     name, default_model = "clerk", "small"
 
@@ -65,15 +65,18 @@ class Clerk:
     async def stream(self, request):
         assert_valid_history(request.messages)
         last = request.messages[-1]
+        bills = [call.args["bill"] for message in request.messages for call in message.calls if call.name == "pay"]
         if not request.tools:
             yield TextChunk("Some bills were paid.")
         elif last.role == "user":
             yield ToolCallChunk(name="look", arguments={})
             yield ToolCallChunk(name="pay", arguments={"bill": f"{last.text}a"})
-        elif last.text.endswith("a"):
-            yield ToolCallChunk(name="pay", arguments={"bill": f"{last.text[:-1]}b"})
+        elif "The call was interrupted" in last.text:
+            yield ToolCallChunk(name="pay", arguments={"bill": bills[-1]})
+        elif bills[-1].endswith("a"):
+            yield ToolCallChunk(name="pay", arguments={"bill": f"{bills[-1][:-1]}b"})
         else:
-            yield TextChunk(f"done {last.text[:-1]} " + "and all is well " * 20)
+            yield TextChunk(f"done {bills[-1][:-1]} " + "and all is well " * 20)
         yield Finish()
 
 
@@ -102,15 +105,15 @@ async def bot(folder, life, fatal_call):
     async with Runtime(model=Clerk(), tools=[look, pay], home=folder, workspace=folder) as runtime:
 
         async def ask(message):
-            return await runtime.session("bot").ask(message, key=message, approve=lambda *_: True)
+            result = await runtime.session("bot").ask(message, key=message, approve=lambda *_: True)
+            assert result.text.startswith(f"done {message} "), result
+            write("answered", f"{message} {result.turn}")
 
         if sent := _lines(folder / "sent"):
             await ask(sent[-1])  # a chat service delivers again whatever was not acknowledged
         for number in count():
             write("sent", message := f"m{life}.{number}")
-            result = await ask(message)
-            assert result.text.startswith(f"done {message} "), result
-            write("answered", f"{message} {result.turn}")
+            await ask(message)
             if fatal_call < 0:
                 return
             calls = calls or count()
@@ -132,10 +135,12 @@ async def kill_and_audit(folder, kills, seed):
         await store.aclose()
     assert_whole_log(events)
     answered = dict(line.split() for line in _lines(folder / "answered"))
-    assert all(f"m{life}.0" in answered for life in range(len(points))), "a restarted bot did not answer"
+    assert list(answered) == _lines(folder / "sent"), "a message was not answered"
     ends = {event.turn: event for event in of_type(events, "turn_end")}
-    stored = {message.turn for message in messages if message.text.startswith("done ")}
-    assert all(ends[turn].status == "completed" and turn in stored for turn in answered.values()), "a turn was lost"
+    assert sum(end.status == "completed" for end in ends.values()) == len(answered), "a message was answered twice"
+    stored = [message.text.split()[1] for message in messages if message.text.startswith("done ")]
+    assert stored == list(answered), "an answer was lost, or stored twice"
+    assert all(ends[turn].status == "completed" for turn in answered.values()), "a turn was lost"
     paid = Counter(_lines(folder / "paid"))
     assert max(paid.values()) == 1, "a tool ran twice"
     assert paid.keys() <= {event.args.get("bill") for event in of_type(events, "tool_start")}, "a tool ran unlogged"
