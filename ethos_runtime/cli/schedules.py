@@ -35,12 +35,13 @@ async def list_(runtime: Runtime, session: str | None, tenant: str | None, as_js
 
 @command.command()
 @click.argument("ids", nargs=-1, required=True, metavar="ID...")
+@click.option("-s", "--session", metavar="ID", help="The job's session, if several have that id.")
 @with_runtime("config")
-async def cancel(runtime: Runtime, ids: tuple[str, ...]) -> None:
+async def cancel(runtime: Runtime, ids: tuple[str, ...], session: str | None) -> None:
     """Cancel each job. A firing that has begun runs to its end."""
     missing = []
     for id in dict.fromkeys(ids):
-        if await runtime.cancel_schedule(id):
+        if await runtime.cancel_schedule(id, session=session):
             note(f"Cancelled {id}.")
         else:
             missing.append(id)

@@ -109,8 +109,9 @@ async def _fire_jobs(api: Api, *, until: asyncio.Event) -> None:
 
 
 def _belongs_to_no_bot(job: Job) -> bool:
-    """Only a bot can show a firing in its chat. The ids of its sessions may start with its tenant."""
-    return not job.session.removeprefix(f"{job.tenant}:" if job.tenant else "").startswith(_BOTS_SESSIONS)
+    """Only a bot can show a firing in its chat. Before 0.3 only the id said so, which may start with its tenant."""
+    id = job.session.removeprefix(f"{job.tenant}:" if job.tenant else "")
+    return not (job.bot or id.startswith(_BOTS_SESSIONS))
 
 
 def _provide_token(tokens: Sequence[Token], home: Path) -> bool:

@@ -15,10 +15,13 @@ _WITH_CITIES = ("Africa/", "America/", "Asia/", "Atlantic/", "Australia/", "Euro
 class ScheduleSettings:
     timezone: str | None = None
     max_per_session: int = field(default=50, validator=ge(0))
+    max_per_sender: int = field(default=10, validator=ge(0))
     min_interval_s: float = field(default=60, validator=ge(0))
     max_running: int = field(default=32, validator=ge(1))
     poll_s: float = field(default=1, validator=gt(0))
     claim_s: float = field(default=15, validator=gt(0))
+    # The names of watchers and middleware that the jobs which were made under them may now do without.
+    retired_guards: tuple[str, ...] = ()
 
     def __attrs_post_init__(self) -> None:
         if self.timezone is not None:

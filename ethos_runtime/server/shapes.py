@@ -100,6 +100,7 @@ class ResumeBody(Strict):
 class JobBody(Strict):
     """One of `text` and `script`, and one of `at` and `cron`."""
 
+    id: Annotated[Name | None, Meta(description="The session's job with this id is kept, or else replaced.")] = None
     text: Text | None = None
     script: Annotated[Text | None, Meta(description="Python source. It needs a token for the internal audience.")] = (
         None
@@ -266,7 +267,9 @@ class Job(Struct):
     state: str
     created: datetime
     last: LastFiring | None
-    fires_here: Annotated[bool, Meta(description="False for a job that this server leaves to a bot.")]
+    fires_here: Annotated[
+        bool, Meta(description="False for a job that this server leaves to a bot or to another program.")
+    ]
 
 
 class JobList(Struct):

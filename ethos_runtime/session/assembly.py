@@ -31,7 +31,7 @@ from .cleanup import retaining
 from .kept_changes import discard_all, records_of
 from .kinds.expire import expiring_pauses
 from .policy import PolicyMaker
-from .program import this_program
+from .program import guard_names, this_program
 from .turn.cache import SessionCache
 from .turn.queue import TurnQueue
 from .turn.recovery import closing_abandoned_turns
@@ -101,6 +101,7 @@ def make_services(
         contributors=host.provided("ethos_context"),
         sinks=host.provided("ethos_sinks"),
         program=this_program(host.plugins.values(), tools, watchers, middleware),
+        guard_names=guard_names(host.plugins.values(), [*watchers, *middleware]),
     )
 
 

@@ -8,6 +8,8 @@ from attrs import frozen
 from ..plugin_host import Plugin
 from ..text import valid_unicode
 from ..tools import Tool
+from ..tools.middleware import MIDDLEWARE_METHODS
+from ..tools.watchers import WATCHER_METHODS
 
 
 @frozen(kw_only=True)
@@ -31,11 +33,36 @@ def this_program(
         plugins=tuple(plugin.name for plugin in added if plugin.distribution),
         own_parts=(
             *(f"the tool {tool.name}" for tool in tools),
-            *(f"the watcher {type(watcher).__name__}" for watcher in watchers),
-            *(f"the middleware {type(part).__name__}" for part in middleware),
+            *(f"the watcher {type(watcher).__name__}" for watcher in _guarding(watchers)),
+            *(f"the middleware {type(part).__name__}" for part in _guarding(middleware)),
             *(f"the plugin {plugin.name}" for plugin in added if not plugin.distribution),
         ),
     )
+
+
+@frozen
+class GuardNames:
+    """The watchers and middleware that are not bundled. A job keeps these names, and fires only where they all are."""
+
+    all: frozenset[str]
+    # Without the middleware that has only `on_message`, whose work on a stored text is done.
+    after_the_message: frozenset[str]
+
+
+def guard_names(plugins: Iterable[Plugin], own: Iterable[object]) -> GuardNames:
+    guards = list(own)
+    for plugin in (plugin for plugin in plugins if not plugin.builtin):
+        guards += [*plugin.provides.get("ethos_watchers", ()), *plugin.provides.get("ethos_middleware", ())]
+
+    def names(some: Iterable[object]) -> frozenset[str]:
+        return frozenset(valid_unicode(str(getattr(guard, "name", type(guard).__name__))) for guard in _guarding(some))
+
+    later = [method for method in (*WATCHER_METHODS, *MIDDLEWARE_METHODS) if method != "on_message"]
+    return GuardNames(names(guards), names(one for one in guards if any(hasattr(one, method) for method in later)))
+
+
+def _guarding(parts: Iterable[object]) -> list[object]:
+    return [part for part in parts if not getattr(part, "only_observes", False)]
 
 
 def _own_name() -> str:

@@ -201,6 +201,7 @@ class Session:
         self,
         text: str | None = None,
         *,
+        id: str | None = None,
         script: str | None = None,
         at: datetime | None = None,
         cron: str | None = None,
@@ -213,6 +214,7 @@ class Session:
 
         Args:
             text: A message for the model.
+            id: A name for it within the session. A job that has that id is kept if it is the same, or else replaced.
             script: Python source, to run with no model.
             at: The job's one time. A naive one needs `timezone`.
             cron: Five fields, for a job that repeats.
@@ -222,7 +224,9 @@ class Session:
         """
         from .jobs.api import Order, add_job
 
-        order = Order(text=text, script=script, at=at, cron=cron, timezone=timezone, wake=wake, sender=sender, ctx=ctx)
+        order = Order(
+            id=id, text=text, script=script, at=at, cron=cron, timezone=timezone, wake=wake, sender=sender, ctx=ctx
+        )
         return await add_job(self._services, await self._read_binding(), order)
 
     # These three act at once, in whichever process runs the turn. Await one to learn whether a turn took it.

@@ -323,6 +323,7 @@ class Store(Protocol):
         session: str | None = None,
         tenant: str | None = None,
         turn: str | None = None,
+        sender: str | None = None,
         due_by: datetime | None = None,
         after: StoredRecord | None = None,
         limit: int = 100,
@@ -407,13 +408,16 @@ async def all_records(
     session: str | None = None,
     tenant: str | None = None,
     turn: str | None = None,
+    sender: str | None = None,
     hidden_too: bool = False,
 ) -> list[StoredRecord]:
     """Every page of `store.records`. Of one session's, those that a rewind has hidden are left out."""
     found: list[StoredRecord] = []
     while True:
         after = found[-1] if found else None
-        page = await store.records(kind, session=session, tenant=tenant, turn=turn, after=after, limit=_PAGE)
+        page = await store.records(
+            kind, session=session, tenant=tenant, turn=turn, sender=sender, after=after, limit=_PAGE
+        )
         found += page
         if len(page) < _PAGE:
             break

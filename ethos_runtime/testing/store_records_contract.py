@@ -108,10 +108,11 @@ class RecordsContract:
         assert await _keys(store) == ["changed", "new"]
         assert (await store.record("s", "thing", "changed")).data == {"n": 1}
 
-    async def test_records_are_listed_in_pages_by_session_tenant_turn_and_due_time(self, store: Any) -> None:
+    async def test_records_are_listed_in_pages_by_session_tenant_turn_sender_and_due_time(self, store: Any) -> None:
         for number, session in enumerate("abcabc"):
             due = _NOW - timedelta(seconds=number // 2) if number else None
-            await _put(store, _record(f"k{number}", session, tenant=session, turn=f"t{number % 2}", due=due))
+            whose = {"tenant": session, "turn": f"t{number % 2}", "sender": f"p{number // 4}"}
+            await _put(store, _record(f"k{number}", session, due=due, **whose))
         await _put(store, _record("another kind", "a", kind="other", tenant="a", due=_LONG_AGO))
 
         async def paged(**filters: Any) -> str:
@@ -125,6 +126,7 @@ class RecordsContract:
         assert await paged(tenant="b") == "14"
         assert await paged(session="a", tenant="b") == ""
         assert await paged(session="c", turn="t1") == "5"
+        assert (await paged(sender="p1"), await paged(sender="p0", tenant="b")) == ("45", "1")
         assert await paged(due_by=_NOW) == "45321"
         assert await paged(due_by=_NOW - timedelta(microseconds=1), session="c") == "52"
 

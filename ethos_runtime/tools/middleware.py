@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Proceed = Callable[[], Awaitable[ToolResult]]
-_METHODS = ("on_message", "on_request", "on_call", "around_call", "on_answer")
+MIDDLEWARE_METHODS = ("on_message", "on_request", "on_call", "around_call", "on_answer")
 
 
 @frozen(kw_only=True)
@@ -125,7 +125,7 @@ class MiddlewareChain:
                 for one in middleware
                 if hasattr(one, method)
             ]
-            for method in _METHODS
+            for method in MIDDLEWARE_METHODS
         }
 
     def has(self, method: str) -> bool:
@@ -254,5 +254,7 @@ def _without_rewritten_notes(result: ToolResult, real: ToolResult) -> Mapping[st
 
 def _check(middleware: object) -> None:
     """Accepting it would leave the caller with a filter that never runs."""
-    if isinstance(middleware, type) or not any(hasattr(middleware, method) for method in _METHODS):
-        raise ConfigError(f"{middleware!r} is not middleware. Give an instance with one of {', '.join(_METHODS)}.")
+    if isinstance(middleware, type) or not any(hasattr(middleware, method) for method in MIDDLEWARE_METHODS):
+        raise ConfigError(
+            f"{middleware!r} is not middleware. Give an instance with one of {', '.join(MIDDLEWARE_METHODS)}."
+        )

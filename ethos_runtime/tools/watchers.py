@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from .result import ToolResult
     from .scope import Scope
 
-_METHODS = ("before_call", "after_call", "after_refusal", "before_request")
+WATCHER_METHODS = ("before_call", "after_call", "after_refusal", "before_request")
 _CHANGEABLE = (dict, list)
 log = logging.getLogger("ethos_runtime")
 
@@ -157,13 +157,15 @@ class Watchers:
     def __init__(self, watchers: Sequence[AnyWatcher], timeout: float) -> None:
         for watcher in watchers:
             # Accepting it would leave the caller with a guard that never runs.
-            if isinstance(watcher, type) or not any(hasattr(watcher, method) for method in _METHODS):
-                raise ConfigError(f"{watcher!r} is not a watcher. Give an instance with one of {', '.join(_METHODS)}.")
+            if isinstance(watcher, type) or not any(hasattr(watcher, method) for method in WATCHER_METHODS):
+                raise ConfigError(
+                    f"{watcher!r} is not a watcher. Give an instance with one of {', '.join(WATCHER_METHODS)}."
+                )
         self._timeout = timeout
         self._ignores = [
             getattr(watcher, "ignores", None)
             for watcher in watchers
-            if any(hasattr(watcher, method) for method in _METHODS if method != "before_request")
+            if any(hasattr(watcher, method) for method in WATCHER_METHODS if method != "before_request")
         ]
         self.see_files = any(hasattr(watcher, "before_call") and _sees_files(watcher) for watcher in watchers)
         self._methods = {
@@ -172,7 +174,7 @@ class Watchers:
                 for watcher in watchers
                 if hasattr(watcher, method)
             ]
-            for method in _METHODS
+            for method in WATCHER_METHODS
         }
 
     @property

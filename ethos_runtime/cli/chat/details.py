@@ -14,6 +14,7 @@ class Details:
 
     name = "chat"
     only_calls = True
+    only_observes = True
 
     def __init__(self) -> None:
         self._waiting: dict[tuple[str, str], Preview] = {}

@@ -21,6 +21,7 @@ async def add_job(api: Api, call: Call) -> web.Response:
     try:
         job = await session.schedule(
             body.text,
+            id=body.id,
             script=body.script,
             at=body.at,
             cron=body.cron,

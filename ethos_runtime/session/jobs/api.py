@@ -1,12 +1,15 @@
 """Adds, lists and cancels jobs. None of it needs a scheduler, or waits for a session."""
 
+import asyncio
 import random
+import re
 import secrets
 from contextvars import ContextVar
 from datetime import datetime
 from typing import Any
+from weakref import WeakValueDictionary
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from ...checks import check_name, check_session_id, wrong_type
 from ...errors import ConfigError
@@ -26,12 +29,14 @@ from .times import now
 
 # True in the tasks that work for a job's turn.
 in_a_firing: ContextVar[bool] = ContextVar("in_a_firing", default=False)
+_adding: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
 
 
 @frozen(kw_only=True)
 class Order:
     """The arguments of `session.schedule`, which are checked here as far as they can be without the settings."""
 
+    id: str | None
     text: str | None
     script: str | None
     at: datetime | None
@@ -42,7 +47,7 @@ class Order:
     ctx: ToolContext[Any] | None
 
     def __attrs_post_init__(self) -> None:
-        for name in ("text", "script", "cron", "timezone"):
+        for name in ("id", "text", "script", "cron", "timezone"):
             if not isinstance(value := getattr(self, name), str | None):
                 raise wrong_type(name, "a string", value)
         if not isinstance(self.at, datetime | None):
@@ -50,6 +55,8 @@ class Order:
         if not isinstance(self.ctx, ToolContext | None):
             raise wrong_type("ctx", "the ToolContext of a call", self.ctx)
         check_name("sender", self.sender)
+        if self.id is not None and not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.:-]{0,63}", self.id):
+            raise ConfigError(f"{self.id!r:.80} cannot be a job's id. Use up to 64 letters, digits and any of _.:-")
         if (self.text is None) == (self.script is None):
             raise ConfigError("Give either `text`, a message for the model, or `script`, which is Python source.")
         if (self.at is None) == (self.cron is None):
@@ -63,17 +70,35 @@ class Order:
 
 
 async def add_job(services: Services, binding: SessionBinding, order: Order) -> Job:
-    store, settings = services.store, services.config.schedules
+    rights = await _rights(services, binding, order)
+    job = await _new_job(services, binding, order, rights)
+    record = StoredRecord(
+        session=binding.session,
+        kind=RecordKind.JOB,
+        key=f"id:{job.id}",
+        tenant=rights.tenant,
+        sender=rights.sender,
+        # It may quote whoever steered the turn that made it, so it is erased with that turn.
+        turn=scope_of(order.ctx).turn if order.ctx else None,
+    )
+    # Without it, the calls of one reply would each find the others over the sender's limit.
+    async with _adding.setdefault((services.queue, rights.tenant, rights.sender), asyncio.Lock()):
+        while not (stored := await _put(services, order, job, record)):
+            pass  # another process was first
+    return job_in(stored)
+
+
+async def _new_job(services: Services, binding: SessionBinding, order: Order, rights: Rights) -> StoredJob:
+    settings, names = services.config.schedules, services.guard_names
     zone = settings.zone(order.timezone)
     if order.at:
         due = times.one_time(order.at, zone)
     else:
         due = times.first_time(order.cron or "", zone, settings.min_interval_s)
-    rights = await _rights(services, binding, order)
     # A tool's text came from a model, and has passed `on_call`.
     filtered = order.ctx is None and services.middleware.has("on_message")
-    job = StoredJob(
-        id=secrets.token_hex(6),
+    return StoredJob(
+        id=order.id or secrets.token_hex(6),
         rights=rights.to_json(),
         text=order.text and await _text(order.text, services, order, binding, filtered=filtered),
         filtered=filtered,
@@ -84,28 +109,63 @@ async def add_job(services: Services, binding: SessionBinding, order: Order) -> 
         timezone=str(zone),
         created=now(),
         due=due,
+        bot=binding.bot,
+        guards=tuple(sorted(names.after_the_message if filtered and order.text else names.all)),
     )
-    # A job's key is one of the session's numbered places, so processes that add jobs at once cannot pass the limit.
-    while True:
-        taken = {record.key for record in await all_records(store, RecordKind.JOB, session=binding.session)}
-        if len(taken) >= settings.max_per_session:
-            raise ConfigError(
-                f"The session has {len(taken)} jobs, and the limit is {settings.max_per_session}. "
-                "Cancel one, or raise max_per_session under [schedules]."
-            )
-        places = range(min(settings.max_per_session, len(taken) + 1000))
-        key = random.choice([place for place in map(str, places) if place not in taken])
-        record = StoredRecord(
-            session=binding.session,
-            kind=RecordKind.JOB,
-            key=key,
-            tenant=rights.tenant,
-            sender=rights.sender,
-            # It may quote whoever steered the turn that made it, so it is erased with that turn.
-            turn=scope_of(order.ctx).turn if order.ctx else None,
+
+
+async def _put(services: Services, order: Order, job: StoredJob, record: StoredRecord) -> StoredRecord | None:
+    store, settings = services.store, services.config.schedules
+    others = await all_records(store, RecordKind.JOB, session=record.session)
+    earlier = next((one for one in others if one.data["id"] == job.id), None)
+    if earlier and earlier.sender != record.sender:
+        raise ConfigError(f"The session has another sender's job with the id {job.id!r}. Give another id.")
+    if earlier and _is_the_same(kept := StoredJob.of(earlier), job):
+        kept = evolve(kept, rights=job.rights, guards=job.guards, labels=kept.labels | job.labels)
+        return await store.put_record(kept.into(earlier, look_again=earlier.due or now()))
+    assert job.due
+    if order.at:
+        times.check_not_passed(job.due, settings.zone(job.timezone))
+    if earlier:
+        return await store.put_record(job.into(evolve(earlier, turn=record.turn), look_again=job.due))
+    await _check_limits(services, record, len(others) + 1, adding=1)
+    if order.id is None:
+        # The key is one of the session's numbered places, so that processes which add at once can fill them all.
+        places = set(map(str, range(min(settings.max_per_session, len(others) + 1000))))
+        record = evolve(record, key=random.choice(list(places.difference(one.key for one in others))))
+    if stored := await store.put_record(job.into(record, look_again=job.due)):
+        try:
+            await _check_limits(services, record, len(await all_records(store, record.kind, session=record.session)))
+        except ConfigError:  # another process has added one meanwhile
+            await cancel_job(store, job.id, session=record.session, tenant=None)
+            raise
+    return stored
+
+
+def _is_the_same(kept: StoredJob, job: StoredJob) -> bool:
+    def facts(one: StoredJob) -> tuple[object, ...]:
+        at = None if one.cron else one.due or (one.last and one.last.due)
+        return one.text, one.script, one.wake, one.cron, at, one.timezone
+
+    return facts(kept) == facts(job)
+
+
+async def _check_limits(services: Services, record: StoredRecord, in_session: int, adding: int = 0) -> None:
+    settings = services.config.schedules
+    if in_session > (most := settings.max_per_session):
+        raise ConfigError(
+            f"The session has {in_session - 1} jobs, and the limit is {most}. "
+            "Cancel one, or raise max_per_session under [schedules]."
         )
-        if stored := await store.put_record(job.into(record, look_again=due)):
-            return job_in(stored)
+    if record.sender is None:
+        return
+    theirs = await all_records(services.store, RecordKind.JOB, tenant=record.tenant, sender=record.sender)
+    count = adding + sum(one.tenant == record.tenant and one.data["due"] is not None for one in theirs)
+    if count > (most := settings.max_per_sender):
+        raise ConfigError(
+            f"The sender has {count - 1} jobs in all their sessions, and the limit is {most}. "
+            "Cancel one, or raise max_per_sender under [schedules]."
+        )
 
 
 async def list_jobs(store: Store, *, session: str | None, tenant: str | None) -> list[Job]:
@@ -117,10 +177,12 @@ async def cancel_job(store: Store, id: str, *, session: str | None, tenant: str 
     if not isinstance(id, str):
         raise wrong_type("id", "the `id` of a job, which is a string", id)
     # A delete is lost when a worker has written to the job since it was read.
-    while record := next((one for one in await _records(store, session, tenant) if one.data["id"] == id), None):
-        if await store.delete_record(record):
+    while found := [one for one in await _records(store, session, tenant) if one.data["id"] == id]:
+        if len(found) > 1:
+            raise ConfigError(f"{len(found)} sessions have a job {id!r}. Say which, with `session=` or --session.")
+        if await store.delete_record(found[0]):
             return True
-        session = record.session
+        session = found[0].session
     return False
 
 

@@ -1,4 +1,4 @@
-"""What a firing holds: a claim, which keeps other workers from its job, and one of the scheduler's slots.
+"""A firing's claim, which keeps other workers from its job.
 
 A claim only shares out the work. What keeps a due time from firing twice is the key of its turn, so a claim that runs
 out while its worker lives costs nothing but a wait.
@@ -17,8 +17,6 @@ from ...store import Store, StoredRecord, StoreError
 from .job import StoredJob
 from .times import now
 
-_PATIENCE_SECONDS = 1
-
 
 class Claim:
     """One worker's hold on one due job, from taking it until the job is given back."""
@@ -28,7 +26,7 @@ class Claim:
         self.record = record
         job = StoredJob.of(record)
         self.job = evolve(job, claim=secrets.token_hex(8), claimed=job.claimed or now())
-        # Set once the job is found to be cancelled or erased.
+        # Set once the job is found to be cancelled, replaced or erased.
         self.job_is_gone = False
 
     async def take(self) -> bool:
@@ -53,7 +51,7 @@ class Claim:
     async def is_held(self) -> bool:
         """Asks the store."""
         record = await self._store.record(self.record.session, self.record.kind, self.record.key)
-        self.job_is_gone = record is None or record.data["id"] != self.job.id
+        self.job_is_gone = record is None or StoredJob.of(record).created != self.job.created
         if record is None or record.data["claim"] != self.job.claim:
             return False
         self.record = evolve(record, blob=None)
@@ -84,33 +82,3 @@ class Claim:
 
     def _expiry(self) -> datetime:
         return now() + timedelta(seconds=self._seconds)
-
-
-class Slot:
-    """One firing's share of the scheduler. One that only waits for a busy session gives it back meanwhile."""
-
-    def __init__(self, slots: asyncio.Semaphore) -> None:
-        self._slots = slots
-        self._held = False
-        self._timer: asyncio.TimerHandle | None = None
-
-    async def take(self) -> None:
-        self._stop_timer()
-        if not self._held:
-            self._held = await self._slots.acquire()
-
-    def lend_if_kept_waiting(self) -> None:
-        """Give the slot back in a moment, unless `take` is called before then."""
-        self._stop_timer()
-        self._timer = asyncio.get_running_loop().call_later(_PATIENCE_SECONDS, self.give_back)
-
-    def give_back(self) -> None:
-        self._stop_timer()
-        if self._held:
-            self._held = False
-            self._slots.release()
-
-    def _stop_timer(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-            self._timer = None

@@ -57,6 +57,10 @@ class Job:
     state: State
     created: datetime
     last: Firing | None
+    # The bot that its session belongs to, if any.
+    bot: str | None = None
+    # The names of the watchers and middleware that a runtime needs to fire it.
+    guards: tuple[str, ...] = ()
 
     def upcoming(self, count: int) -> list[datetime]:
         """Up to that many of the times when it will fire, from `due` on, in UTC."""
@@ -114,6 +118,8 @@ class StoredJob:
     filtered: bool = False
     # Those of the session when a model wrote the job. They come back with its text, even after a rewind.
     labels: dict[str, str] = field(factory=dict)
+    bot: str | None = None
+    guards: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, record: StoredRecord) -> Self:
@@ -140,6 +146,8 @@ def job_in(record: StoredRecord) -> Job:
         state=_state(stored, record),
         created=stored.created,
         last=firing_of(record, stored.last) if stored.last else None,
+        bot=stored.bot,
+        guards=stored.guards,
     )
 
 

@@ -26,12 +26,13 @@ from ..turn.handle import Turn
 from ..turn.queue import Place
 from ..turn.services import Services
 from ..turn.state import RunningTurn
-from .claim import Claim, Slot
+from .claim import Claim
 from .job import Firing, Job, LastFiring, firing_of, job_in
 from .kinds import JobKind, job_message, job_refusal, job_script
+from .slots import Slot
 from .times import next_time, now
 
-_RETRY_BLOCKED = timedelta(minutes=1)
+RETRY_BLOCKED = timedelta(minutes=1)
 _KEEP_ENDED = timedelta(days=7)
 _WENT_WELL = ("completed", "paused")
 _ANSWER_GOES_TO_THE_USER = "Nobody has just written to you, and your answer is shown to the user."
@@ -55,6 +56,10 @@ class FiringContext:
     # The turns that run or wait. No more are begun once `stopped` is set.
     turns: set[Place] = field(factory=set)
     stopped: bool = False
+
+    def lacking_guards(self, job: Job) -> list[str]:
+        known = self.services.guard_names.all.union(self.services.config.schedules.retired_guards)
+        return [name for name in job.guards if name not in known]
 
 
 class JobRun:
@@ -87,6 +92,11 @@ class JobRun:
 
     async def _prepare(self) -> tuple[SessionBinding, TurnOptions]:
         context, record = self._context, self._claim.record
+        if lacking := context.lacking_guards(job_in(record)):
+            raise RightsRefused(
+                f"It was made under guards that this runtime lacks: {', '.join(lacking)}. Run a scheduler in the "
+                "program that has them, or if they are gone for good, list them as retired_guards under [schedules]."
+            )
         rights = Rights.from_json(self._job.rights)
         binding = context.bind(record.session)
         binding = evolve(binding, personality=context.personalities.get(rights.personality, binding.personality))
@@ -172,5 +182,5 @@ class JobRun:
             refusal = RightsRefused(f"The scheduled job {job.id} is blocked, and will be tried again. {reason}")
             with suppress(_NotBegun):
                 await self._turn(partial(job_refusal, refusal), binding, {"sender": claim.record.sender})
-        stored = await claim.give_back(evolve(job, last=outcome), look_again=now() + _RETRY_BLOCKED)
+        stored = await claim.give_back(evolve(job, last=outcome), look_again=now() + RETRY_BLOCKED)
         return firing_of(claim.record, outcome) if stored and is_news else None

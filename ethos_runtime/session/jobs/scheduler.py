@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextvars import Context
 from typing import Any, Self
@@ -19,15 +20,18 @@ from ..options import TurnOptions, checked
 from ..turn.end import Cancelled
 from ..turn.queue import stop_turns
 from ..turn.services import Services
-from .claim import Claim, Slot
+from .claim import Claim
 from .job import Firing, Job, StoredJob, job_in
-from .run import FiringContext, JobRun
+from .run import RETRY_BLOCKED, FiringContext, JobRun
+from .slots import Slot, Slots
 from .times import now
 
 OptionsFor = Callable[[Job], TurnOptions | Awaitable[TurnOptions]]
 OnFiring = Callable[[Firing], object]
 
 _PAGE = 200
+# The sessions of one tenant that are in line for a slot. Any more are found again by a later poll.
+_MOST_IN_LINE = 1000
 # What a firing gets to store its end, and to tell of it, once its turn has been cancelled.
 _WIND_UP_SECONDS = 5
 _MOST_PROBLEMS_REMEMBERED = 1000
@@ -66,10 +70,11 @@ class Scheduler:
         self._common, self._options = TurnOptions(deps=deps, approve=approve), options
         by_id = {one.id: one for one in personalities}
         self._context = FiringContext(services=services, bind=bind, personalities=by_id, options=self._options_for)
-        self._slots = asyncio.Semaphore(self._settings.max_running)
+        self._slots = Slots(self._settings.max_running)
         self._poller: asyncio.Task[None] | None = None
         # By session, the task that works through its due jobs.
         self._session_tasks: dict[str, asyncio.Task[None]] = {}
+        self._in_line: Counter[str | None] = Counter()
         self._closing = False
         self._problems: LRUCache[str, None] = LRUCache(_MOST_PROBLEMS_REMEMBERED)
 
@@ -103,6 +108,9 @@ class Scheduler:
                 await stop(self._session_tasks.values())
 
     def takes(self, job: Job) -> bool:
+        return self._wants(job) and not self._context.lacking_guards(job)
+
+    def _wants(self, job: Job) -> bool:
         return self._only is None or bool(self._only(job))
 
     @property
@@ -113,47 +121,49 @@ class Scheduler:
         while self._is_open:
             try:
                 async for record in self._due():
-                    if record.session not in self._session_tasks:
-                        await (slot := Slot(self._slots)).take()
-                        self._session_tasks[record.session] = asyncio.create_task(self._work_through(record, slot))
+                    has_room = self._in_line[record.tenant] < _MOST_IN_LINE + self._settings.max_running
+                    if has_room and record.session not in self._session_tasks and self._is_ours(record):
+                        self._in_line[record.tenant] += 1
+                        self._session_tasks[record.session] = asyncio.create_task(self._work_through(record))
             except Exception as error:
                 self._warn("The scheduler cannot look for jobs, and keeps trying", error)
             await asyncio.sleep(self._settings.poll_s)
 
     async def _due(self, session: str | None = None) -> AsyncIterator[StoredRecord]:
-        """The records that are due and are this scheduler's to fire, earliest first."""
+        """The records that are due, earliest first."""
         due_by, after = now(), None
         while True:
             page = await self._store.records(RecordKind.JOB, session=session, due_by=due_by, after=after, limit=_PAGE)
             for record in page:
-                if self._is_ours(record):
-                    yield record
+                yield record
             if len(page) < _PAGE:
                 return
             after = page[-1]
 
     def _is_ours(self, record: StoredRecord) -> bool:
         try:
-            return self.takes(job_in(record))
+            # One whose guards are not here is left to its own program, and is blocked only if that has not come.
+            is_left_over = record.due is not None and now() - record.due > RETRY_BLOCKED
+            return (self._wants if is_left_over else self.takes)(job_in(record))
         except Exception as error:
             self._warn(f"The scheduler passes over a job of the session {record.session!r}", error)
             return False
 
-    async def _work_through(self, first: StoredRecord, slot: Slot) -> None:
+    async def _work_through(self, first: StoredRecord) -> None:
         """A session's due jobs, until another worker is found to be at them. Each queues anew for a slot."""
         try:
             due = [first]
-            while due and await self._fire(due.pop(0), slot):
-                due = due or [record async for record in self._due(first.session)]
+            while due and await self._fire(due.pop(0)):
+                due = due or [record async for record in self._due(first.session) if self._is_ours(record)]
         except Exception as error:
             self._warn(f"A job of the session {first.session!r} is left for later", error)
         finally:
-            slot.give_back()
+            self._in_line[first.tenant] -= 1
             del self._session_tasks[first.session]
 
-    async def _fire(self, record: StoredRecord, slot: Slot) -> bool:
+    async def _fire(self, record: StoredRecord) -> bool:
         """False if the job was not to be had."""
-        await slot.take()
+        await (slot := Slot(self._slots, record.tenant, record.sender)).take()
         try:
             if not self._is_open:
                 return False

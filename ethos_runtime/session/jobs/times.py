@@ -55,17 +55,19 @@ def now() -> datetime:
 
 
 def one_time(at: datetime, zone: tzinfo) -> datetime:
-    """`at` in UTC. A naive one is read in `zone`. Raises ConfigError if it has passed."""
+    """`at` in UTC. A naive one is read in `zone`."""
     try:
         due = (at if at.utcoffset() is not None else at.replace(tzinfo=zone)).astimezone(UTC)
-        local = due.astimezone(zone)
+        due.astimezone(zone)  # it is shown in that zone, so it must be in range there too
     except OverflowError:
         raise ConfigError(f"The time {at.isoformat()} is out of range. Give a nearer one.") from None
-    if due < now() - _JUST_PASSED:
-        raise ConfigError(
-            f"{_readable(local)} has passed: it is now {_readable(now().astimezone(zone))}. Give a later time."
-        )
     return due
+
+
+def check_not_passed(due: datetime, zone: tzinfo) -> None:
+    if due < now() - _JUST_PASSED:
+        then, present = (_readable(time.astimezone(zone)) for time in (due, now()))
+        raise ConfigError(f"{then} has passed: it is now {present}. Give a later time.")
 
 
 def first_time(cron: str, zone: tzinfo, min_interval_s: float) -> datetime:

@@ -23,7 +23,7 @@ from ...tools import ContextContributor
 from ...tools.dispatch.dispatcher import Dispatcher
 from ...tools.middleware import MiddlewareChain, TurnContext
 from ..policy import PolicyMaker
-from ..program import Program
+from ..program import GuardNames, Program
 from .cache import SessionCache
 from .queue import TurnQueue
 
@@ -52,6 +52,7 @@ class Services:
     contributors: Sequence[ContextContributor]
     sinks: Sequence[Sink]
     program: Program
+    guard_names: GuardNames
     # From the Runtime's argument or the environment, both of which outrank a personality.
     model: str | Provider | None
     deps_factory: DepsFactory | None = None

@@ -47,13 +47,17 @@ def page(
     session: str | None = None,
     tenant: str | None = None,
     turn: str | None = None,
+    sender: str | None = None,
     due_by: datetime | None = None,
     after: StoredRecord | None = None,
     limit: int = -1,
 ) -> list[StoredRecord]:
     # The plus keeps SQLite from finding one session's records by going through all that are due.
     due = "due" if session is None else "+due"
-    filters = {"kind =": kind, "session =": session, "tenant =": tenant, "turn =": turn, f"{due} <=": to_micros(due_by)}
+    # Likewise, one sender's are found by that index and not among all of the kind.
+    plus = "" if sender is None else "+"
+    whose = {"session =": session, f"{plus}tenant =": tenant, "turn =": turn, "sender =": sender}
+    filters = {f"{plus}kind =": kind, **whose, f"{due} <=": to_micros(due_by)}
     conditions = [f"{test} ?" for test, value in filters.items() if value is not None]
     values: list[object] = [value for value in filters.values() if value is not None]
     order = [due] * (due_by is not None) + ["session"] * (session is None) + ["key"]

@@ -247,12 +247,21 @@ class SqliteStore:
         session: str | None = None,
         tenant: str | None = None,
         turn: str | None = None,
+        sender: str | None = None,
         due_by: datetime | None = None,
         after: StoredRecord | None = None,
         limit: int = 100,
     ) -> list[StoredRecord]:
         return await self._reader.run(
-            records.page, kind, session=session, tenant=tenant, turn=turn, due_by=due_by, after=after, limit=limit
+            records.page,
+            kind,
+            session=session,
+            tenant=tenant,
+            turn=turn,
+            sender=sender,
+            due_by=due_by,
+            after=after,
+            limit=limit,
         )
 
     async def put_record(self, record: StoredRecord) -> StoredRecord | None:

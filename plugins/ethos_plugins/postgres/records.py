@@ -30,6 +30,7 @@ async def page(
     session: str | None = None,
     tenant: str | None = None,
     turn: str | None = None,
+    sender: str | None = None,
     due_by: datetime | None = None,
     after: StoredRecord | None = None,
     limit: int | None = None,
@@ -39,6 +40,7 @@ async def page(
     where.add(f"session = {_NUMBER}", session)
     where.add("left(tenant, 100) = left({0}, 100) AND tenant = {0}", tenant)
     where.add("turn = {}", turn)
+    where.add("left(sender, 200) = left({0}, 200) AND sender = {0}", sender)
     # The coalesce keeps the planner from finding one session's records by going through all that are due.
     due = "due" if session is None else "coalesce(due, 'infinity')"
     where.add(f"{due} <= {{}}", due_by)

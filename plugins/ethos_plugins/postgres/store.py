@@ -266,12 +266,21 @@ class PostgresStore:
         session: str | None = None,
         tenant: str | None = None,
         turn: str | None = None,
+        sender: str | None = None,
         due_by: datetime | None = None,
         after: StoredRecord | None = None,
         limit: int = 100,
     ) -> list[StoredRecord]:
         return await records.page(
-            self._fetch, kind, session=session, tenant=tenant, turn=turn, due_by=due_by, after=after, limit=limit
+            self._fetch,
+            kind,
+            session=session,
+            tenant=tenant,
+            turn=turn,
+            sender=sender,
+            due_by=due_by,
+            after=after,
+            limit=limit,
         )
 
     async def put_record(self, record: StoredRecord) -> StoredRecord | None:
