@@ -1,4 +1,7 @@
-"""A shop's Telegram bot, whose refunds wait for a manager. docs/embedding/bots.md says how to run it."""
+"""A shop's Telegram bot, whose refunds wait for a manager.
+
+Run it with TELEGRAM_TOKEN, and with ids in TELEGRAM_CHATS and TELEGRAM_MANAGERS.
+"""
 
 import asyncio
 import os

@@ -8,7 +8,10 @@ from .messages import Chat, ChatMessage, ChatMove
 
 
 class MovedChats:
-    """The old and the new id of each of a bot's chats that moved. A service tells of a move once, so it is stored."""
+    """The old and the new id of each of a bot's chats that moved. A service tells of a move once, so it is stored.
+
+    The link goes when the session is deleted or pruned, and from then on only the new id allows the chat.
+    """
 
     def __init__(self, session_prefix: str, tenant: str | None) -> None:
         self._session_prefix, self._tenant = session_prefix, tenant

@@ -79,6 +79,8 @@ async def test_the_manuals_opening_command_serves_the_group_that_it_names(run_he
     try:
         await bot.tell("Hello.", group := Place(100678))
         await bot.shows("Hello, Ann.", group)
+        await bot.tell("Hello.", managers := Place(100999))
+        await bot.shows("This chat is for approvers.", managers)
     finally:
         await stop([running])
     assert "TELEGRAM_TOKEN" not in os.environ
@@ -101,8 +103,11 @@ async def test_the_manuals_slack_manifest_has_each_events_scope_and_only_command
     assert {f"{event.removeprefix('message.')}:history" for event in events} < {
         *manifest["oauth_config"]["scopes"]["bot"]
     }
-    await bot.start()
+    await bot.start(approvals_chat="C101")
     for number, entry in enumerate(manifest["features"]["slash_commands"]):
         typed = {"command": entry["command"], "channel_id": "C101", "user_id": "U7", "trigger_id": str(number)}
+        typed["text"] = {"/reply": "C9 Hello.", "/handback": "C9"}.get(entry["command"], "")
         await service.deliver({"type": "slash_commands", "payload": typed})
-    await eventually(lambda: sorted(service.texts(GROUP)) == ["Nothing is running.", "Nothing is waiting."], 10)
+    told = ["I serve no such chat"] * 2 + ["No open request has that code", "Nobody has written yet"]
+    told += ["Nothing is running", "Nothing is waiting"]
+    await eventually(lambda: sorted(text.partition(".")[0] for text in service.texts(GROUP)) == told, 10)

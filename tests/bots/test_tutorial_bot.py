@@ -6,23 +6,31 @@ import runpy
 from ethos_runtime.concurrency import stop
 from tests.support.chat_server import ChatServer, calls_reply, text_reply
 from tests.support.chat_services import only
-from tests.support.chat_services.common import ANN
+from tests.support.chat_services.common import ANN, BOSS, BOT, GROUP, MANAGERS
 from tests.support.manual import save_programs
 
 
 @only("telegram")
-async def test_the_tutorials_bot_refunds_at_the_press_of_a_button(bot, service, reachable, workspace, monkeypatch):
+async def test_the_tutorials_bot_refunds_once_a_manager_in_another_chat_agrees(
+    bot, service, reachable, workspace, monkeypatch
+):
     save_programs("tutorial", workspace)
     monkeypatch.syspath_prepend(workspace)
     async with ChatServer(calls_reply(("refund", {"number": 15})), text_reply("It is on its way.")) as model:
         reachable.append(model.url.removesuffix("/v1"))
-        settings = {"TELEGRAM_API": service.url, "CHATS": str(ANN), "MANAGERS": str(ANN), "ETHOS_SANDBOX": "embedded"}
+        settings = {"TELEGRAM_API": service.url, "ETHOS_SANDBOX": "embedded"}
+        settings |= {"CUSTOMER": service.id_of(ANN), "MANAGERS": service.id_of(MANAGERS)}
         for name, value in (service.tokens | model.env | settings).items():
             monkeypatch.setenv(name, value)
         running = asyncio.create_task(runpy.run_path(str(workspace / "bot.py"))["main"]())
         try:
             await bot.tell("Refund order 15.")
-            await bot.press(await bot.shows("Approve this call?"), "Approve")
+            await service.say(GROUP, ANN, f"/start{service.mention(BOT)}")
+            await bot.shows(service.id_of(GROUP), GROUP)
+            await bot.shows("waiting for approval")
+            request = await bot.shows("Asked by Ann", MANAGERS)
+            assert "their own" in await bot.refusal(request, request.buttons["Approve"], ANN)
+            await bot.press(request, "Approve", BOSS)
             await bot.shows("It is on its way.")
         finally:
             await stop([running])
