@@ -18,6 +18,9 @@ from .sessions import SessionSettings
 from .strict import structure
 from .workspace import WorkspaceOptions
 
+# The TypeScript Ethos keeps a config.yaml in the same home, so that name is no slip.
+_MISNAMED = ("ethos.toml.txt", "Ethos.toml", "ethos.yaml", "ethos.yml", "config.toml")
+
 
 @frozen(kw_only=True)
 class Limits:
@@ -81,6 +84,9 @@ def load_config(given: str | os.PathLike[str] | Mapping[str, Any] | None, home: 
     named = given or os.environ.get("ETHOS_CONFIG")
     path = Path(named).expanduser().absolute() if named else home / "ethos.toml"
     if not named and not os.path.lexists(path):
+        for slip in (home / name for name in _MISNAMED):
+            if os.path.isfile(slip):
+                raise ConfigError(f"{slip} is not read, so its limits would not hold. Put the settings in {path}.")
         return Config(), None
 
     import tomli

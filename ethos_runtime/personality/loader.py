@@ -15,6 +15,7 @@ from ..config.files import lookalike_hint, read_text
 from ..errors import ConfigError, did_you_mean
 from .config_file import parse_config, parse_yaml
 from .model import Personality
+from .slips import fault_in_key, is_misnamed_config
 
 # The defaults: of a program or a terminal, and of a bot or a server, where anyone who can write gets all its tools.
 FOR_THE_OPERATOR, FOR_STRANGERS = "engineer", "assistant"
@@ -147,7 +148,7 @@ class Personalities:
         if isinstance(wanted, Personality):
             return wanted
         directory = self._find(wanted)
-        stamp = [_stamp(directory / name) for name in FILES]
+        stamp = [_stamp(directory / name) for name in (".", *FILES)]  # a new file may be a misnamed config
         if directory not in self._loaded or self._loaded[directory][0] != stamp:
             self._loaded[directory] = stamp, _load(directory)
         return self._loaded[directory][1]
@@ -177,6 +178,12 @@ def _stamp(path: Path) -> object:
 
 def _load(directory: Path) -> Personality:
     texts = {name: read_text(directory / name) for name in FILES if os.path.lexists(directory / name)}
+    for path in directory.glob("*"):
+        is_the_config = "config.yaml" in texts and path.name.lower() == "config.yaml"  # where names ignore case
+        if not is_the_config and path.is_file() and is_misnamed_config(path.name, has_config="config.yaml" in texts):
+            raise ConfigError(
+                f"{path} is not read, so its limits would not hold. Put them in config.yaml, and remove it."
+            )
     notes = _misnamed_files(directory, missing=[name for name in FILES if name not in texts])
     for note in notes:
         log.warning("%s/%s.", directory, note)
@@ -202,7 +209,7 @@ def _load(directory: Path) -> Personality:
 
 
 def _misnamed_files(directory: Path, missing: list[str]) -> list[str]:
-    """Such as config.yml, or the SOUL.md.txt that Notepad makes. A config that is passed over may hold safety rules."""
+    """Such as toolset.yml, or the SOUL.md.txt that Notepad makes."""
     wanted = {name.lower(): name for name in missing}
     found = sorted(path.name for path in directory.glob("*")) if missing else []
     return [
@@ -228,6 +235,8 @@ def _read_config(text: str, notes: list[str]) -> dict[str, Any]:
             notes.append(f"config key {key}: {str(value)[:80]!r} acts as static, the only mode besides off")
             continue
         if key not in _KEYS:
+            if fault := fault_in_key(key):
+                raise ConfigError(fault)
             notes.append(f"config key {key}: not used.{did_you_mean(key, _KEYS)}")
             continue
         name, convert = _KEYS[key]

@@ -90,7 +90,7 @@ class Player:
             services,
             is_replay=True,
             dispatcher=dispatcher,
-            policies=evolve(services.policies, make_scripts=lambda: scripts),
+            policies=evolve(services.policies, make_scripts=lambda: scripts, checks_toolsets=False),
             requests=RequestLog(services.store, enabled=False),
             # Another model's answer would pass for this one's.
             models=evolve(services.models, fallbacks=()),

@@ -91,6 +91,7 @@ def make_services(
             catalog=catalog,
             personalities=known,
             plugins=host.plugins,
+            mask=masker.mask,
             make_scripts=partial(_scripts, sandboxes, dispatcher, home),
         ),
         model=model or os.environ.get("ETHOS_MODEL") or None,

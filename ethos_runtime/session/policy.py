@@ -1,5 +1,6 @@
 """Derives a turn's policy from a personality and the operator's settings, which it can only tighten."""
 
+import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
@@ -7,7 +8,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING
 
-from attrs import define, evolve
+from attrs import define, evolve, field
 
 from ..config import Config
 from ..config.files import lookalike_in
@@ -18,7 +19,7 @@ from ..plugin_host import Plugin
 from ..script import RUN_CODE
 from ..script.surface import excluded_category
 from ..tools import Tool, handoff
-from ..tools.catalog import ALIASES, Catalog, Origin
+from ..tools.catalog import ALIASES, Catalog, Origin, Selection
 from ..tools.files.attachments import AttachmentCopy
 from ..tools.files.confinement import Workspace, real_path, within
 from ..tools.files.sensitive import CREDENTIALS
@@ -27,6 +28,9 @@ from ..tools.rules import DEFAULT_MAX_TOOL_CALLS, Rules, lowest
 
 if TYPE_CHECKING:
     from ..script.run_code import Scripts
+
+_MOST_WARNINGS = 1000
+log = logging.getLogger("ethos_runtime")
 
 
 @define(kw_only=True)
@@ -41,6 +45,10 @@ class PolicyMaker:
     personalities: Personalities
     plugins: Mapping[str, Plugin]
     make_scripts: "Callable[[], Scripts]"
+    mask: Callable[[str], str]
+    # False for a replay, which has only the tools that its turn had.
+    checks_toolsets: bool = True
+    _warned: set[str] = field(factory=set, init=False)
 
     @cached_property
     def scripts(self) -> "Scripts":
@@ -64,6 +72,8 @@ class PolicyMaker:
         if personality.handoffs and handoff.NAME in listed:
             raise ConfigError(f"{personality.id} has `handoffs`, which give it handoff. Take that out of its toolset.")
         selection = await self.catalog.select(listed, personality.plugins, personality.mcp_servers)
+        if self.checks_toolsets:
+            self._check_toolset(personality, selection)
         if personality.handoffs:
             selection.tools[handoff.NAME] = self._handoff_tool(personality), Origin(plugin="handoffs", builtin=True)
         tools = {name: tool for name, (tool, _) in selection.tools.items()}
@@ -124,6 +134,19 @@ class PolicyMaker:
         order = {ALIASES.get(name, name): index for index, name in enumerate(personality.toolset)}
         as_listed = sorted(policy.tools.items(), key=lambda item: order.get(item[0], len(order)))
         return evolve(policy, tools=MappingProxyType(dict(as_listed)))
+
+    def _check_toolset(self, personality: Personality, selection: Selection) -> None:
+        """A folder may be shared with programs that have other tools. One that is made in code is this program's."""
+        is_in_code = personality.directory is None
+        for fault in (*selection.misspelt, *(selection.unknown if is_in_code else ())):
+            raise ConfigError(
+                f"The personality {personality.id} lists a tool that this runtime does not have: {fault} "
+                "Correct its toolset, or add the tool."
+            )
+        for note in selection.missing if is_in_code else ():
+            if note not in self._warned and len(self._warned) < _MOST_WARNINGS:
+                self._warned.add(note)
+                log.warning("Not in effect for the personality %s: %s", personality.id, self.mask(note))
 
     def _handoff_tool(self, personality: Personality) -> Tool:
         targets = []

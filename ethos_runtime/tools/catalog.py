@@ -30,6 +30,9 @@ class Origin:
 class Selection:
     tools: dict[str, tuple[Tool, Origin]]
     missing: list[str]
+    # Each of these is a listed name with a hint. No source or extra could bring one that is `unknown`.
+    unknown: list[str]
+    misspelt: list[str]
 
 
 _Entries = dict[str, tuple[Tool | LazyTools, Origin]]
@@ -68,8 +71,10 @@ class Catalog:
             if (whole := origin.plugin in plugins or label in sources) or self._may_have(source, unknown)
         ]
         listings = await asyncio.gather(*(_list(entry[0]) for entry in used), return_exceptions=True) if used else []
+        failed = []
         for (source, origin, label, whole), found in zip(used, listings, strict=True):
             if isinstance(found, BaseException):
+                failed.append(source)
                 missing.append(f"tools of {label}: {describe(found)}")
                 continue
             missing += [f"tools of {label}: {note}" for note in getattr(source, "notes", ())]
@@ -78,8 +83,27 @@ class Catalog:
             if whole:
                 granted += sorted(tool.name for tool in found if known[tool.name][0] is tool)
 
-        missing += [f"tool {name}: not registered.{_advice(name, known)}" for name in wanted if name not in known]
-        return Selection(tools=_made(known, (*wanted, *granted)), missing=missing)
+        absent = [name for name in wanted if name not in known]
+        missing += [f"tool {name}: not registered.{_advice(name, known)}" for name in absent]
+
+        def not_from(some: Sequence[ToolSource]) -> list[str]:
+            return [
+                name for name in absent if not (name in _EXTRAS or any(self._may_have(one, [name]) for one in some))
+            ]
+
+        return Selection(
+            tools=_made(known, (*wanted, *granted)),
+            missing=missing,
+            unknown=[
+                f"{name!r}.{did_you_mean(name, known)}" for name in not_from([source for source, _ in self.sources])
+            ],
+            misspelt=[
+                f"{name!r}. Did you mean {right!r}?"
+                for name in not_from(failed)
+                for right in (*known, *ALIASES, "run_code")
+                if _is_slip_of(name, right)
+            ],
+        )
 
     def all_tools(self) -> dict[str, tuple[Tool, Origin]]:
         """Without those of the sources."""
@@ -99,6 +123,16 @@ def _prefixes(source: ToolSource) -> tuple[str, ...]:
 
 def _advice(name: str, known: Iterable[str]) -> str:
     return f" Run: {install_command(_EXTRAS[name])}" if name in _EXTRAS else did_you_mean(name, known)
+
+
+def _is_slip_of(name: str, right: str) -> bool:
+    """One letter more, less or other, or two swapped. Anything further off may be a tool of another program."""
+    one, other = (text.lower().replace("-", "_") for text in (name, right))
+    while one and other and one[0] == other[0]:
+        one, other = one[1:], other[1:]
+    while one and other and one[-1] == other[-1]:
+        one, other = one[:-1], other[:-1]
+    return max(len(one), len(other)) <= 1 or (len(one) == 2 and one == other[::-1])
 
 
 async def _list(source: ToolSource) -> Sequence[Tool]:

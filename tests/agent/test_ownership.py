@@ -32,7 +32,7 @@ def elsewhere(tmp_path):
 
 
 async def test_a_later_handle_gets_what_an_earlier_one_named(open_runtime, store, elsewhere):
-    arguments = {"store": store, "tools": [whose], "personalities": [CLERK], "personality": "engineer"}
+    arguments = {"store": store, "tools": [whose, pay], "personalities": [CLERK], "personality": "engineer"}
     first = await open_runtime(**arguments)
     named = first.session("s", personality="clerk", workspace=elsewhere, tenant="acme", bot="irc", private=True)
     await named.add("Hello", sender="ann")
@@ -93,14 +93,14 @@ async def test_a_personality_that_is_gone_is_not_replaced_by_its_namesake(open_r
 
 
 async def test_only_what_was_a_default_gives_way_once_it_is_gone(open_runtime, elsewhere):
-    old = await open_runtime(tools=[whose], workspace=elsewhere)
+    old = await open_runtime(tools=[whose, pay], workspace=elsewhere)
     await old.session("by default").add("Hello")
     await old.session("named", workspace=elsewhere).add("Hello")
     plain = await open_runtime(model=ScriptedModel())
     assert "does not have" in (await plain.session("by default").ask("Hello")).reason
     elsewhere.rmdir()
 
-    new = await open_runtime(tools=[whose], personality=CLERK)
+    new = await open_runtime(tools=[whose, pay], personality=CLERK)
     assert (await new.call_tool("whose", session="by default")).text == "clerk work None"
     assert len([event async for event in new.events(session="by default", types=["notice"])]) == 2
     assert (await new.call_tool("whose", session="named")).is_error
@@ -119,7 +119,7 @@ async def test_a_session_of_an_earlier_release_has_the_personality_of_its_last_t
 
 async def test_a_pause_is_resumed_by_its_sessions_id_alone(open_runtime):
     model = ScriptedModel(call("pay"), "Paid.")
-    runtime = await open_runtime(model=model, tools=[pay], personalities=[CLERK])
+    runtime = await open_runtime(model=model, tools=[whose, pay], personalities=[CLERK])
     await runtime.session("s", personality="clerk", tenant="acme").ask("Pay", approve=defer)
     assert (await runtime.session("s").resume(True)).text == "Paid."
     assert "paid for acme" in model.requests[-1].messages[-1].text
@@ -156,7 +156,7 @@ async def test_nobody_else_can_steer_a_senders_turn_from_its_first_moment(open_r
         return "Noted."
 
     model = ScriptedModel(call("pay"), meanwhile, "Done.")
-    session = (await open_runtime(model=model, tools=[pay])).session("s")
+    session = (await open_runtime(model=model, tools=[whose, pay])).session("s")
     await session.ask("Pay", sender="ann", approve=defer)
     turn = {
         "ask": lambda: session.turn("Hello", sender="ann"),

@@ -5,6 +5,7 @@ import pytest
 
 from ethos_runtime import ConfigError, Personality, Runtime
 from ethos_runtime.config import install_command
+from ethos_runtime.testing import ScriptedModel
 from tests.support.manual import blocks
 
 FLAT = """name: Archivist
@@ -80,6 +81,17 @@ async def test_both_dialects_give_the_same_policy_and_sheet(open_runtime, folder
         ("safety:\n\tapprovalMode: off", "line 2: .*Indent with spaces"),
         ("safety.denyRules: " + "[" * 60, "nested too deeply"),
         ("just words", "line 1"),
+        ("fs_reach.writes: out", "Write fs_reach.write"),
+        ("fsReach:\n  read: in", "Write fs_reach.read"),
+        ("fs_reach: out", "use one of"),
+        ("write_roots: [out]", "Write fs_reach.write"),
+        ("saftey:\n  denyRules: [rm]", "Write safety.denyRules"),
+        ("denyRules: [rm]", "Write safety.denyRules"),
+        ("safety.network_deny: a.example", "Write safety.network.deny"),
+        ("safety.blocklist: rm", "use one of"),
+        ("limits:\n  max_cost_usd: 1", "Write budgetCapUsd"),
+        ("budgetCapUSD: 1", "Write budgetCapUsd"),
+        ("max_tool_calls_per_turn: 1", "Write maxToolCallsPerTurn"),
     ],
 )
 def test_a_broken_config_names_the_file_and_the_fault(folder, text, message):
@@ -113,15 +125,11 @@ async def test_reach_into_the_home_is_listed_as_not_in_effect(open_runtime):
 @pytest.mark.parametrize(
     ("name", "text", "note"),
     [
-        ("config.yml", "safety.denyRules: sudo", "config.yml: not read, because its name must be config.yaml"),
-        ("Config.yaml.txt", "name: a", "Config.yaml.txt: not read, because its name must be config.yaml"),
         ("config.yaml", "safety.denyRules: [“rm -rf”]", "deny rule '“rm -rf”': it has a curly quote"),
         ("config.yaml", "safety.denyRules: rm\xa0-rf", "deny rule 'rm\\xa0-rf': it has a no-break space"),
     ],
 )
-async def test_a_file_or_a_rule_that_only_looks_right_is_listed_as_not_in_effect(
-    open_runtime, folder, name, text, note
-):
+async def test_a_rule_that_only_looks_right_is_listed_as_not_in_effect(open_runtime, folder, name, text, note):
     (folder / name).write_text(text)
     runtime = await open_runtime(personality="archivist", sandbox="embedded")
     assert (await runtime.policy()).not_in_effect[0].startswith(note)
@@ -186,3 +194,46 @@ async def test_the_bundled_personalities_are_whole_and_the_reviewer_only_reads(o
         assert "run_code" in policy.tools
         assert policy.not_in_effect == ()
     assert all(tool.read_only for tool in (await runtime.policy("reviewer")).tools.values())
+
+
+@pytest.mark.parametrize("name", ["config.yml", "Config.yaml.txt", "confg.yaml", "config.toml", "settings.yaml"])
+async def test_a_config_under_another_name_stops_the_next_turn(open_runtime, folder, name):
+    runtime = await open_runtime(personality="archivist", sandbox="embedded")
+    (folder / name).write_text("fs_reach.write: out")
+    assert f"{name} is not read" in (await runtime.call_tool("write_file", {"path": "a", "content": ""})).text
+
+
+def test_settings_under_another_name_stop_the_start(home):
+    home.mkdir(exist_ok=True)
+    (home / "ethos.toml.txt").write_text('[safety]\ndeny_rules = ["rm"]')
+    with pytest.raises(ConfigError, match="is not read"):
+        Runtime()
+
+
+async def test_the_typescript_ethoss_keys_and_tools_still_load(open_runtime, folder):
+    keys = (
+        "safety.network.allow_private_urls safety.injectionDefense.postReadDowngrade.turns safety.piiRedaction.enabled"
+    )
+    keys += " streamingTimeoutMs capabilities skill_evolution.enabled context_engine memory.provider voice.tts_provider"
+    tools = ["web_crawl", "team_memory_read", "process_start", "browse_url", "execute_code"]
+    (folder / "config.yaml").write_text("".join(f"{key}: 1\n" for key in keys.split()))
+    (folder / "config.yaml.bak").write_text("")
+    (folder / "toolset.yaml").write_text(str(tools))
+    policy = await (await open_runtime(personality="archivist")).policy()
+    assert len(policy.not_in_effect) == len(keys.split()) + len(tools)
+
+
+@pytest.mark.parametrize("name", ["raed_file", "Read_File", "read-file", "run_cod", "termnal", "skill_veiw"])
+async def test_a_slip_in_a_tools_name_is_an_error(open_runtime, folder, name):
+    (folder / "toolset.yaml").write_text(f"- {name}")
+    with pytest.raises(ConfigError, match=f"{name}'. Did you mean"):
+        await (await open_runtime(personality="archivist")).policy()
+
+
+async def test_a_personality_made_in_code_is_never_short_of_a_tool_in_silence(open_runtime, caplog):
+    runtime = await open_runtime(toolset=["telepathy"], model=(model := ScriptedModel()))
+    assert "'telepathy'" in (await runtime.session().ask("Hello")).reason
+    assert model.requests == []
+    for _ in range(2):
+        await runtime.policy(Personality(id="p", mcp_servers=["shop"]))
+    assert caplog.text.count("shop: not configured") == 1
