@@ -10,7 +10,6 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections import deque
 from pathlib import Path
 
 from ethos_runtime import Runtime, Tool, Verdict, tool
@@ -27,24 +26,33 @@ class _Refusing:
 
 
 async def _airline(home, runs, definitions):
-    results = deque(result for run in runs for result in run["results"])
-    count = len(results)
-    tools = [
-        Tool.from_schema(one["name"], one["description"], one["parameters"], lambda *_: results.popleft())
-        for one in definitions
-    ]
-    model = ScriptedModel(*(reply for run in runs for reply in (*(call(n, **a) for n, a in run["calls"]), "Done.")))
-    async with Runtime(model=model, tools=tools, home=home) as runtime:
-        for _ in runs:
-            assert (await runtime.session().ask("Please help with my booking.")).status == "completed"
-        assert not results
-        results.append("This is left only if no tool runs.")
+    recorded, ran = [], []
+
+    def making(name, arguments, result):
+        def reply(request):
+            recorded.append(result)
+            return call(name, **arguments)
+
+        return reply
+
+    def answer(*_):
+        ran.append(recorded[-1])
+        return recorded[-1]
+
+    tools = [Tool.from_schema(one["name"], one["description"], one["parameters"], answer) for one in definitions]
+    async with Runtime(tools=tools, home=home) as runtime:
+        for run in runs:
+            replies = [making(*made, result) for made, result in zip(run["calls"], run["results"], strict=True)]
+            result = await runtime.session().ask("Please help with my booking.", model=ScriptedModel(*replies, "Done."))
+            assert result.status == "completed"
+        count = len(ran)
         assert [case.changed async for case in runtime.replay(replies="recorded")] == [False] * len(runs)
     async with Runtime(watchers=[_Refusing()], home=home) as runtime:
         changed = [case.changed async for case in runtime.replay(replies="recorded")]
     assert changed == [any(name == "cancel_reservation" for name, _ in run["calls"]) for run in runs]
-    assert len(results) == 1
-    print(f"{len(runs)} runs with {count:,} calls were replayed. None had changed, and no tool ran.")
+    assert len(ran) == count
+    print(f"{len(runs)} runs made {len(recorded):,} calls, of which {count:,} fitted their tool's schema and ran.")
+    print("In their replay none had changed, and no tool ran.")
     print(f"With a watcher that refuses cancel_reservation, just the {sum(changed)} that called it had changed.")
 
 
