@@ -12,11 +12,11 @@ from ..masking import Masker
 from ..providers import ToolReply
 from ..text import TRUNCATED, from_json, map_strings, to_json
 from ..tools import Approval, Approver, Tool, ToolCall, ToolResult
+from ..tools.definition import settled_args
 from ..tools.held_calls import Released, defer
 from ..tools.preview import preview_args
 from .calls import call_asked_about, calls_in
 from .case import Call
-from .differences import settled_args
 from .recording import Recording
 
 

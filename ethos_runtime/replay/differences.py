@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import combinations
-from typing import Any
 
 from ..text import clip, to_json
-from ..tools import Tool, ToolError
+from ..tools import Tool
+from ..tools.definition import settled_args
 from .case import Call, Run
 
 _ARGS_CHARS, _REASON_CHARS = 160, 300
@@ -13,14 +13,6 @@ _WOULD = {"ran": "would run", "failed": "would fail", "refused": "would be refus
 _DID = {"ran": "ran", "failed": "failed", "refused": "was refused", "held": "was held"}
 
 Pair = tuple[Call, Call]
-
-
-def settled_args(tool: Tool | None, args: dict[str, Any]) -> dict[str, Any]:
-    """As the tool would get them, so that leaving a default out is the same as giving it."""
-    try:
-        return tool.check(dict(args))[0] if tool else args
-    except ToolError:
-        return args
 
 
 def differences(before: Run, after: Run, tools: Mapping[str, Tool]) -> list[str]:

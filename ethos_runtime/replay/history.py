@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from attrs import evolve
 
 from ..providers import Message, ToolReply, ToolUse
+from ..tools.definition import settled_args
 from ..tools.dispatch.asks import reads_credentials
 from ..tools.dispatch.execution import label
 from ..tools.dispatch.file_calls import named_files
 from ..tools.dispatch.guards import describe_call
 from ..tools.scope import Scope
 from .answers import result_of
-from .differences import settled_args
 from .recording import Recording
 
 _NEVER_RAN = ("tool_blocked", "not_available", "invalid_input", "pending", "turn_budget", "interrupted")

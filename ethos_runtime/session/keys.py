@@ -24,4 +24,4 @@ async def check_repeat(store: Store, session: str, earlier_turn: str, given: str
     """Raises KeyReused. A turn that was erased, or that 0.1 or 0.2 stored, has no fingerprint to differ from."""
     record = await store.record(session, RecordKind.FINGERPRINT, earlier_turn)
     if record and record.data["digest"] != given:
-        raise KeyReused("This key came with another message before, so nothing was run. Give each message its own.")
+        raise KeyReused("This key came with another message or answer before, so nothing was run. Give each its own.")

@@ -123,6 +123,8 @@ class Session:
 
         if not isinstance(by, str):
             raise wrong_type("by", "the id of the person who takes over", by)
+        if not by.strip():
+            raise ConfigError("`by` is empty. Give the id of the person who takes over.")
         return await self._finished(take_over, {"sender": by})
 
     async def hand_back(self) -> TurnResult:

@@ -14,6 +14,7 @@ from attrs.validators import ge, gt, optional
 from ..errors import ConfigError, did_you_mean
 from ..events import Audience, audiences_within
 from .effects import Effect, NamedPath, Paths, effect_of, paths_in, usual_paths
+from .result import ToolError
 from .schema.arguments import ArgumentChecker, UnknownKey, fill_defaults
 from .schema.hints import schema_of
 from .schema.signature import Signature, read_signature
@@ -170,6 +171,14 @@ class Tool:
         if instance is None or self._signature is None or not inspect.isfunction(self.function):
             return self
         return evolve(self, function=self.function.__get__(instance, owner))
+
+
+def settled_args(tool: Tool | None, args: dict[str, Any]) -> dict[str, Any]:
+    """As the tool would get them, so that leaving a default out is the same as giving it."""
+    try:
+        return tool.check(dict(args))[0] if tool else args
+    except ToolError:
+        return args
 
 
 # The fields of a tool that are not read from its function.

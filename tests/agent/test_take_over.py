@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from ethos_runtime import defer, tool
+from ethos_runtime import ConfigError, Halt, ToolContext, defer, tool
 from ethos_runtime.testing import ScriptedModel, call
 from tests.support.machine import eventually
 
@@ -73,5 +73,44 @@ async def test_it_needs_a_name_and_a_second_hand_back_does_nothing(open_runtime)
     session = (await open_runtime(tools=[])).session("ann")
     with pytest.raises(TypeError, match="by"):
         await session.take_over(by=None)
+    with pytest.raises(ConfigError, match="`by` is empty"):
+        await session.take_over(by="")
     assert (await session.hand_back()).status == "completed"
     assert not await session.messages()
+
+
+async def test_a_reply_that_only_names_whom_it_answers_is_not_that_persons(open_runtime):
+    runtime = await open_runtime(tools=[])
+    await runtime.session("ann").add("Hello, Ann.", role="assistant", sender="ann")
+    (reply,), (event,) = (
+        await runtime.session("ann").messages(),
+        [one async for one in runtime.events(types=["message"])],
+    )
+    assert (reply.origin, reply.sender, event.sender) == ("model", "ann", None)
+
+
+async def test_staff_need_no_customers_deps_and_leave_the_chat_a_private_one(open_runtime):
+    class Passes:
+        async def on_message(self, ctx, text):
+            return text
+
+    def only_customers(turn):
+        if turn.sender != "ann":
+            raise Halt("Please sign in first.")
+
+    @tool(read_only=True)
+    async def whose_note(ctx: ToolContext) -> str:
+        """Say which note this turn writes."""
+        return ctx.own_note
+
+    model = ScriptedModel(call("whose_note"), "Hello.", "A summary.", call("whose_note"), "Bye.")
+    runtime = await open_runtime(model=model, tools=[whose_note], middleware=[Passes()], deps_factory=only_customers)
+    session = runtime.session("ann")
+    first = await session.ask("Hello.", sender="ann")
+    await session.take_over(by="mo")
+    staffs = [await session.add("I am here.", role="assistant"), await session.hand_back(), await session.compact()]
+    await session.annotate(first.turn, {"good": True}, sender="quinn")
+    assert [result.status for result in staffs] == ["completed"] * 3
+    await session.ask("Bye.", sender="ann")
+    before, after = [end.result async for end in runtime.events(types=["tool_end"])]
+    assert before == after != "session"

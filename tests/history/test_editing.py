@@ -49,7 +49,11 @@ async def test_added_messages_get_no_reply_and_reach_the_model_search_and_erasur
 
 @pytest.mark.parametrize(
     ("text", "options", "complaint"),
-    [(" ", {}, "empty"), ("x", {"role": "system"}, "role"), ("x", {"role": "assistant", "sender_name": "A"}, "user's")],
+    [
+        (" ", {}, "empty"),
+        ("x", {"role": "system"}, "role"),
+        ("x", {"role": "assistant", "attachments": [Attachment(b"x", "text/plain")]}, "user's"),
+    ],
 )
 async def test_a_message_that_cannot_be_added_says_why(open_runtime, text, options, complaint):
     with pytest.raises(ConfigError, match=complaint):

@@ -36,10 +36,8 @@ async def post_message(api: Api, call: Call) -> web.StreamResponse:
         metadata=message.metadata,
         attachments=_attachments(message.attachments),
     )
-    # The stream of a repeat begins before its turn has the session, and so before that turn could refuse it.
-    earlier = (key := options["key"]) and await api.runtime.store.turn_for_key(session.id, key)
-    if earlier and (found := await api.runtime.session_info(session.id)) and found.tenant == tenant:
-        await check_repeat(api.runtime.store, session.id, earlier, fingerprint(message.text, options))
+    if key := options["key"]:
+        await check_key(api, session, tenant, key, fingerprint(message.text, options))
     turn = session.turn(message.text, **options)
     return await deliver(api, call, session, tenant, turn, stream=message.stream)
 
@@ -50,7 +48,7 @@ async def add(api: Api, call: Call) -> web.Response:
     tenant = await api.tenant_of(call, body.tenant)
     session = await api.session(call, tenant=tenant)
     api.turns.check_room()
-    if body.role == "assistant" and (body.sender or body.sender_name or await _is_taken_over(api, session)):
+    if body.role == "assistant" and (body.sender_name or await _is_taken_over(api, session)):
         call.check_approves("reply as a person")
     result = await session.add(
         body.text,
@@ -110,6 +108,13 @@ def turn_options(api: Api, call: Call, *, deferring: bool) -> TurnOptions:
     """What every turn that `deliver` runs is given."""
     key = call.headers(shapes.MessageHeaders).key
     return TurnOptions(key=key, approve=api.approver(deferring=deferring), clarify=wait_for_answer)
+
+
+async def check_key(api: Api, session: Session, tenant: str | None, key: str, digest: str) -> None:
+    """The stream of a repeat begins before its turn has the session, and so before that turn could refuse it."""
+    earlier = await api.runtime.store.turn_for_key(session.id, key)
+    if earlier and (found := await api.runtime.session_info(session.id)) and found.tenant == tenant:
+        await check_repeat(api.runtime.store, session.id, earlier, digest)
 
 
 async def deliver(

@@ -6,6 +6,7 @@ from aiohttp import web
 from msgspec import UNSET
 
 from ...session.options import TurnOptions
+from ...session.pauses.answers import fingerprint_of
 from ...tools import Approval, ToolError
 from ...tools.result import as_result
 from .. import shapes
@@ -13,7 +14,7 @@ from ..api import Api
 from ..call import Call, respond_with_list
 from ..refusal import Refusal
 from ..results import pending_shape
-from .conversation import deliver, turn_options
+from .conversation import check_key, deliver, turn_options
 
 
 async def list_pending(api: Api, call: Call) -> web.StreamResponse:
@@ -35,8 +36,9 @@ async def resume(api: Api, call: Call) -> web.StreamResponse:
     tenant = await api.tenant_of(call)
     session = await api.session(call, tenant=tenant)
     options = turn_options(api, call, deferring=True) | TurnOptions(sender=body.by)
-    # With a key this may be a client that reconnects to a resume which has run.
-    if not options["key"] and not await api.runtime.pending(session=session.id):
+    if key := options["key"]:  # this may be a client that reconnects to a resume which has run
+        await check_key(api, session, tenant, key, fingerprint_of(answers, body.turn))
+    elif not await api.runtime.pending(session=session.id):
         raise Refusal(409, "This session has no open pause. It may have been answered, or have expired.")
     turn = session.turn(resume=answers, turn=body.turn, **options)
     return await deliver(api, call, session, tenant, turn, stream=body.stream)

@@ -44,6 +44,7 @@ async def compact(turn: RunningTurn) -> None:
     """Put a summary in the place of all that the model sees."""
     await take_session(turn)
     turn.open_log()
+    await turn.find_deps(if_any=True)
     async with working(turn, asks_model=True) as scope:
         assert turn.model
         history = await turn.hold.open_history(turn.journal, turn.id)

@@ -5,7 +5,7 @@ so the log says which calls may have taken effect, and none of those runs again.
 """
 
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from attrs import frozen
 
@@ -13,26 +13,34 @@ from ...agent.loop import Loop
 from ...agent.model_view import reply_message
 from ...errors import INTERRUPTED_BY
 from ...eventlog.reader import paged_events
-from ...events import Event, Handoff, MessageEvent, Notice, Steer, ToolEnd, ToolStart, TurnStart
+from ...events import Event, Handoff, MessageEvent, Notice, PendingEvent, Steer, ToolEnd, ToolStart, TurnStart
 from ...providers import Message, Text, ToolReply
+from ...store import Store
 from ...store.contract import rewound_turns
 from ...store.erasure import ERASED
 from ...text import clip, to_json
-from ...tools.dispatch.dispatcher import INTERRUPTED, NEVER_RAN, identity_of
+from ...tools.dispatch.dispatcher import INTERRUPTED, NEVER_RAN, identities_of, is_safe_to_repeat
 from ...tools.held_calls import PENDING
 from ...tools.scope import Scope
 from ..pauses.pause import paused
-from ..pauses.record import read_pauses
-from ..turn.end import Repeated
+from ..pauses.record import Pause, read_pauses
+from ..turn.end import Paused, Repeated
 from ..turn.state import RunningTurn
 from .rewind import turns_from
 
 # A turn that kills each worker which takes it must not go round for ever.
 _MOST_TRIES = 10
-_TYPES = ("turn_start", "tool_start", "tool_end", "steer", "handoff")
+_TYPES = ("turn_start", "tool_start", "tool_end", "steer", "handoff", "message", "pending")
 _QUOTED_CHARS = 300
 
 E = TypeVar("E", bound=Event)
+
+
+class _Ran(NamedTuple):
+    """A call that ran well, or that may have."""
+
+    call: ToolStart
+    is_sure: bool
 
 
 @frozen(kw_only=True)
@@ -52,23 +60,35 @@ class CutOff:
     def handed_to(self) -> str | None:
         return next((event.to for event in reversed(self.of_type(Handoff))), None)
 
+    async def own_pause(self, turn: RunningTurn) -> Pause | None:
+        """One that a try has made, and that is still open."""
+        pauses = await read_pauses(turn.services.store, session=turn.binding.session, tenant=None)
+        return next((pause for pause in pauses if pause.turn in self.turns and not pause.is_expired), None)
+
     async def carry_on(self, turn: RunningTurn, loop: Loop) -> bool:
         """Make the loop ready to go on. True if the answer was stored already. Raises Paused if a pause was."""
-        for pause in await read_pauses(turn.services.store, session=turn.binding.session, tenant=None):
-            if pause.turn in self.turns and not pause.is_expired:
-                raise paused([entry.call for entry in pause.unsettled], pause.pending())
+        for steer in _unread_steers(turn, self):
+            loop.history.add(steer)
+        if pause := await self.own_pause(turn):
+            pause.resumed_in.append(turn.id)  # the caller knows it by this turn
+            pause.save(turn.journal)
+            raise paused([entry.call for entry in pause.unsettled], pause.pending())
+        if self.of_type(PendingEvent):
+            raise Paused("The calls that this turn held have ended since.")
+        if any(event.final for event in self.of_type(MessageEvent)):
+            loop.text = next(message.text for message in reversed(self.messages) if message.role == "assistant")
+            return await loop.answer.accepts(loop.text)
+
         loop.steps = sum(message.role == "assistant" for message in self.messages)
         loop.scope.budget.used += len(self.of_type(ToolStart))
-        _bar_calls_in_doubt(turn, loop.scope, self)
-
-        untold = [*_replies_to_calls_never_begun(turn, self), *_unread_steers(turn, self), *_notes(turn, self)]
-        last = self.messages[-1] if self.is_latest and not untold else None
+        await _bar_calls_in_doubt(turn, loop.scope, self)
+        for message in (*_replies_to_calls_never_begun(turn, self), *_notes(turn, self)):
+            loop.history.add(message)
+        last = next(reversed(loop.history.view.messages), None)
         if last and last.role == "assistant" and not last.calls and await loop.answer.accepts(last.text):
             loop.text = last.text
             turn.journal.emit(MessageEvent, text=last.text, final=True)
             return True
-        for message in untold:
-            loop.history.add(message)
         return False
 
 
@@ -95,23 +115,46 @@ async def read_cut_off(turn: RunningTurn, repeated: Repeated) -> CutOff:
     return CutOff(turns=turns, events=events, messages=messages, is_latest=is_latest)
 
 
-def _bar_calls_in_doubt(turn: RunningTurn, scope: Scope, cut_off: CutOff) -> None:
-    """Those with no known outcome, and those of a script that has no result, which a model would run again."""
-    ends = {end.call_id: end for end in cut_off.of_type(ToolEnd)}
-    unknown = {id for id, end in ends.items() if end.code == INTERRUPTED.code and end.result != NEVER_RAN.text}
-    to_check = []
-    for call in cut_off.of_type(ToolStart):
+async def _bar_calls_in_doubt(turn: RunningTurn, scope: Scope, cut_off: CutOff) -> None:
+    """Those with no known outcome, and all those of a script or a delegation that has none."""
+    own = _calls_that_ran(cut_off.events)
+    unknown = {call.call_id: call for call, is_sure in own if not is_sure}
+    in_doubt = [ran for ran in own if not ran.is_sure or ran.call.parent_id in unknown]
+    in_doubt += await _delegated_calls(turn.services.store, list(unknown.values()))
+
+    last_try, to_check = cut_off.of_type(TurnStart)[-1], []
+    for call, is_sure in in_doubt:
         tool = scope.policy.tools.get(call.tool)
         # A script's changes to files are made when it ends, or not at all.
-        if tool and (not tool.can_change or (call.parent_id and tool.effect.on == "files")):
+        if tool and (is_safe_to_repeat(tool) or (call.parent_id and tool.effect.on == "files")):
             continue
-        if call.call_id in unknown or (call.parent_id in unknown and call.call_id in ends and ends[call.call_id].ok):
-            scope.shared.in_doubt.add(identity_of(call.tool, call.args))
-        if call.call_id in unknown and call.turn == cut_off.turns[-1]:
+        scope.shared.in_doubt.update(identities_of(call.tool, tool, call.args))
+        if not is_sure and call.time >= last_try.time:
             to_check.append(call.tool)
     if to_check:
         message = f"This was cut off, and may or may not have taken effect: {', '.join(dict.fromkeys(to_check))}."
         turn.journal.emit(Notice, kind="cut_off", message=message)
+
+
+def _calls_that_ran(events: Sequence[Event]) -> list[_Ran]:
+    ends = {(event.turn, event.call_id): event for event in events if isinstance(event, ToolEnd)}
+    found = []
+    for call in (event for event in events if isinstance(event, ToolStart)):
+        end = ends.get((call.turn, call.call_id))
+        if end is None or end.ok or (end.code == INTERRUPTED.code and end.result != NEVER_RAN.text):
+            found.append(_Ran(call, is_sure=bool(end and end.ok)))
+    return found
+
+
+async def _delegated_calls(store: Store, calls: Sequence[ToolStart]) -> list[_Ran]:
+    """Those of the turns that worked for these calls of one session, at any depth."""
+    found, ids = list[_Ran](), {call.call_id for call in calls}
+    for child in await store.sessions(parent=calls[0].session, since=calls[0].time) if calls else ():
+        events = [event async for event in paged_events(store, None, session=child.id, types=_TYPES)]
+        if events and isinstance(events[0], TurnStart) and events[0].parent in ids:
+            own = _calls_that_ran(events)
+            found += [*own, *await _delegated_calls(store, [ran.call for ran in own])]
+    return found
 
 
 def _replies_to_calls_never_begun(turn: RunningTurn, cut_off: CutOff) -> list[Message]:

@@ -41,6 +41,7 @@ async def run_child(outer: RunningTurn, scope: Scope, task: ChildTask) -> TurnRe
     binding = evolve(
         outer.binding,
         session=task.session,
+        handed_from=None,
         # Left to the default, the task of a parent on a local model could go to a hosted one.
         personality=evolve(chosen, model=chosen.model or own.model, handoffs=()),
         ceiling=evolve(scope.policy.rules, tools=tuple(tools)),

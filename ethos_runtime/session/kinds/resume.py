@@ -13,16 +13,15 @@ from ...providers import Message, Text
 from ...store import RecordKind, StoredRecord
 from ...tools.held_calls import defer
 from ..options import TurnOptions
-from ..pauses.answers import Answers, Matched, choose_pause, match
+from ..pauses.answers import Answers, Matched, choose_pause, fingerprint_of, match
 from ..pauses.pause import announce, paused
 from ..pauses.record import Pause, read_pauses
 from ..pauses.release import Release
 from ..pauses.report import HEADING, report, warn_of_shortfalls
-from ..turn.end import Repeated
 from ..turn.state import RunningTurn
 from .ask import assemble_loop, run_loop
 from .carry_on import CutOff, read_cut_off
-from .steps import take_session_again, working
+from .steps import keep_key, take_session_again, working
 
 
 class NoPause(EthosError):
@@ -33,29 +32,28 @@ class NoPause(EthosError):
 
 async def resume(answers: Answers, paused_turn: str | None, turn: RunningTurn) -> None:
     """`paused_turn` is needed when several pauses are open. The `sender` that it was given only names who answered."""
-    given = turn.options
+    given, store = turn.options, turn.services.store
+    if key := given.get("key"):
+        turn.fingerprint = fingerprint_of(answers, paused_turn)
     # Which pause is meant is settled first, since one that is made while this turn waits has been seen by nobody.
-    if meant := await _find(turn, answers, paused_turn):
+    is_repeat = key and await store.turn_for_key(turn.binding.session, key)
+    if not is_repeat and (meant := await _find(turn, answers, paused_turn)):
         match(meant, answers)
         paused_turn = meant.turn
         turn.go_on_with(_options_after(meant, given))
     elif paused_turn is None and not isinstance(answers, Mapping):
         paused_turn = turn.id  # which names no pause
 
-    repeated = await take_session_again(turn)
     cut_off = None
-    if repeated:
-        if repeated.end.cause not in ("rights", "invalid"):  # a mistake of the host's has left the pause open
-            cut_off = await read_cut_off(turn, repeated)
-        paused_turn = await _resumed_by(turn, repeated)
+    if repeated := await take_session_again(turn):
+        cut_off = await read_cut_off(turn, repeated)
+        paused_turn = cut_off.of_type(TurnStart)[0].resumes or turn.id  # the same answers must not reach any other
     if pause := await _find(turn, answers, paused_turn):  # again, now that no other process can change it
         matched = match(pause, answers)
-    elif cut_off and (pause := await _closed_by(turn, cut_off)):
+    elif cut_off and (pause := await cut_off.own_pause(turn) or await _closed_by(turn, cut_off)):
         matched = Matched()
-    elif repeated:
-        raise repeated
     else:
-        raise NoPause(
+        raise repeated or NoPause(
             "There is no open pause with these calls in this session, so nothing was run. "
             "It may have been answered already, or have expired, been rewound or been erased."
         )
@@ -64,11 +62,12 @@ async def resume(answers: Answers, paused_turn: str | None, turn: RunningTurn) -
     turn.open_log(steerable=pause.has_model)
     turn.go_on_with(turn.options, await pause.rights.restore(turn.services, turn.binding))
 
-    async with working(turn, asks_model=pause.has_model) as scope:
+    async with working(turn, asks_model=pause.has_model, keeps_key=False) as scope:
         # First, so that no call runs for a turn that could not go on to tell of it.
         loop = await assemble_loop(turn, scope) if pause.has_model else None
         release = Release(turn, scope, pause, matched)
         await release.check()
+        keep_key(turn)
         try:
             await release.run(answered_by=given.get("sender"))
         finally:
@@ -85,14 +84,6 @@ async def _find(turn: RunningTurn, answers: Answers, paused_turn: str | None) ->
     binding = turn.binding
     pauses = await read_pauses(turn.services.store, session=binding.session, tenant=binding.tenant)
     return choose_pause(pauses, answers, paused_turn)
-
-
-async def _resumed_by(turn: RunningTurn, repeated: Repeated) -> str:
-    """The pause that the earlier turn with this key was for. The same answers must not reach any other."""
-    starts = await turn.services.store.events(session=turn.binding.session, turn=repeated.end.turn, limit=1)
-    if not (starts and isinstance(starts[0], TurnStart) and starts[0].resumes):
-        raise repeated
-    return starts[0].resumes
 
 
 async def _closed_by(turn: RunningTurn, cut_off: CutOff) -> Pause | None:

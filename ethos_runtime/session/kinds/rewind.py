@@ -6,6 +6,7 @@ session's state, so a rewind holds after a sender is erased.
 
 import json
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 from attrs import asdict, frozen
@@ -67,9 +68,15 @@ async def rewind(first: str, turn: RunningTurn) -> None:
 
 
 async def turns_from(first: str, turn: RunningTurn) -> tuple[set[str], Tail, int]:
-    """That turn and all later ones, a tail that holds their messages, and the `seq` that their events come after."""
+    """That turn and all later ones, a tail that holds their messages, and the `seq` that their events come after.
+
+    One that carried another on began with that one, which has its message.
+    """
     store, session = turn.services.store, turn.binding.session
-    found = await store.events(session=session, turn=first, types=("turn_start",), limit=1)
+    start_of = partial(store.events, session=session, types=("turn_start",), limit=1)
+    found = await start_of(turn=first)
+    while found and isinstance(found[0], TurnStart) and (earlier := found[0].continues):
+        found = await start_of(turn=(first := earlier))
     after_seq = (found[0].seq or 1) - 1 if found else 0
     turns = {start.turn for start in await starts_after(turn, after_seq)}
     if found:

@@ -117,15 +117,21 @@ async def receive(turn: RunningTurn, text: str, origin: Origin = "person", *, ag
     return Received(message, files.records)
 
 
-def start_writing(turn: RunningTurn) -> None:
-    """In the place of `working`, for a turn that runs no tool and asks no model, and so needs no policy."""
-    turn.start_work(turn.services.personalities.ref(turn.binding.personality).id, None)
-    _keep_key(turn)
+def start_writing(turn: RunningTurn, *, is_users: bool = False) -> None:
+    """In the place of `working`, for a turn that runs no tool and asks no model, and so needs no policy.
+
+    Its sender is one of the session's users only with `is_users`: staff do not make a private chat a shared one.
+    """
+    turn.start_work(turn.services.personalities.ref(turn.binding.personality).id, None, is_users=is_users)
+    keep_key(turn)
 
 
 @asynccontextmanager
-async def working(turn: RunningTurn, *, asks_model: bool = False) -> AsyncIterator[Scope]:
-    """Log the turn's start, and give the scope of its calls. Raises Paused if the block ends with calls held."""
+async def working(turn: RunningTurn, *, asks_model: bool = False, keeps_key: bool = True) -> AsyncIterator[Scope]:
+    """Log the turn's start, and give the scope of its calls. Raises Paused if the block ends with calls held.
+
+    A kind that has more to check passes `keeps_key=False`, and calls `keep_key` itself.
+    """
     personality = turn.services.personalities.get(turn.binding.personality)
     if not turn.binding.offers_tools:
         personality = evolve(personality, toolset=(), handoffs=(), plugins=(), mcp_servers=())
@@ -133,7 +139,8 @@ async def working(turn: RunningTurn, *, asks_model: bool = False) -> AsyncIterat
     await turn.find_deps()
     turn.start_work(personality.id, model)
     scope = turn.scope = with_setting(turn, await _open_scope(turn, personality))
-    _keep_key(turn)
+    if keeps_key:
+        keep_key(turn)
     try:
         async with pausing(turn):
             yield scope
@@ -144,7 +151,7 @@ async def working(turn: RunningTurn, *, asks_model: bool = False) -> AsyncIterat
             await recorder.finish()
 
 
-def _keep_key(turn: RunningTurn) -> None:
+def keep_key(turn: RunningTurn) -> None:
     """Only once the turn is sure to run, so that a message which was refused can be sent again."""
     if key := turn.options.get("key"):
         turn.journal.remember_key(key)

@@ -1,5 +1,6 @@
 """Matches what `session.resume` was given to a pause and its calls."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from ...checks import wrong_type
 from ...errors import Mistake, did_you_mean
 from ...tools import Approval, ToolError, ToolResult
 from ...tools.result import as_result
+from ..keys import fingerprint
 from .record import Pause
 
 Answers = bool | Approval | Mapping[str, Any]
@@ -27,6 +29,17 @@ def check_answers(answers: object) -> None:
         return
     if _as_approval(answers) is None:
         raise wrong_type("answers", "True, False, an Approval, or a dict from call ids to answers", answers)
+
+
+def fingerprint_of(answers: Answers, turn: str | None) -> str:
+    """What a resume decides, so that its key cannot stand for another decision. Who decides is left out."""
+
+    def decision(answer: object) -> object:
+        approval = _as_approval(answer)
+        return approval and [approval.approved, approval.args and dict(approval.args)]
+
+    decided = {id: decision(one) for id, one in answers.items()} if isinstance(answers, Mapping) else decision(answers)
+    return fingerprint(json.dumps([turn, decided], sort_keys=True, skipkeys=True, default=str), {})
 
 
 def choose_pause(pauses: Sequence[Pause], answers: Answers, turn: str | None) -> Pause | None:

@@ -194,8 +194,11 @@ class RunningTurn:
         self.inbox.context = evolve(self.context, sender=options.get("sender"))
         self.inbox.sender_only = _is_sender_only(options)
 
-    async def find_deps(self) -> None:
-        """Ask the runtime's factory, once, if the turn has brought none. Call it once its sender is known."""
+    async def find_deps(self, *, if_any: bool = False) -> None:
+        """Ask the runtime's factory, once, if the turn has brought none. Call it once its sender is known.
+
+        `if_any` is for a turn that is no user's and runs no tool. It goes on without `deps` if the factory halts.
+        """
         factory, had_deps, self._has_deps = self.services.deps_factory, self._has_deps, True
         if had_deps or factory is None or self.options.get("deps") is not None:
             return
@@ -203,6 +206,8 @@ class RunningTurn:
             async with asyncio.timeout(self.services.config.limits.watcher_timeout_s):
                 deps = await resolved(factory(self.context))
         except Halt:
+            if if_any:
+                return
             raise
         except Exception as error:
             why = "it gave no answer within watcher_timeout_s" if isinstance(error, TimeoutError) else describe(error)
@@ -215,7 +220,7 @@ class RunningTurn:
         """Give only what may be logged: `turn_start` has it even if the turn fails before its work."""
         self._opening |= facts
 
-    def start_work(self, personality: str | None, model: Model | None) -> None:
+    def start_work(self, personality: str | None, model: Model | None, *, is_users: bool = True) -> None:
         self._enter(Phase.WORKING)
         self.model = model
         self.journal.emit(
@@ -230,7 +235,7 @@ class RunningTurn:
         # Even a turn that was refused says whose the session is, but not one whose personality cannot be found.
         with suppress(ConfigError):
             remember_owner(self.binding, self.journal, self.services.personalities)
-        self.inbox.start_logging(self.context.sender)
+        self.inbox.start_logging(self.context.sender if is_users else None)
 
     def give(self, text: str, output: object = None) -> None:
         """The text and the output of the turn's result, however it goes on to end."""

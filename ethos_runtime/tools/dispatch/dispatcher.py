@@ -22,7 +22,7 @@ from ...errors import Halt, describe, did_you_mean
 from ...text import clip
 from ..approval import Edited, edit_note
 from ..context import ToolContext
-from ..definition import Tool
+from ..definition import Tool, settled_args
 from ..held_calls import Deferred, MustWait, Released, hold, pending_result
 from ..order import Earlier
 from ..preview import preview_args
@@ -170,9 +170,7 @@ class Dispatcher:
         over_budget = scope.budget.spent
         if scope.middleware.has("on_call") and isinstance(args := out_of_string(args), Mapping):
             with blocking_on_failure(scope):
-                if (
-                    released and not released.is_edited
-                ):  # its arguments have been through here once, so middleware may only refuse it
+                if released and not released.is_edited:  # it has been through here once, and may only be refused
                     await scope.middleware.on_call(attempt.describe(copy_of(dict(args))))
                 else:
                     args = await scope.middleware.on_call(attempt.describe(dict(args)))
@@ -188,7 +186,7 @@ class Dispatcher:
         tool = _find(scope, attempt.name, script)
         if isinstance(args, ToolError):
             raise args
-        if scope.shared.in_doubt and identity_of(tool.name, preview_args(args, scope.masker)) in scope.shared.in_doubt:
+        if _is_in_doubt(scope, tool, args):
             raise Blocked("cut_off", _IN_DOUBT, "interrupted")
         if released and released.result:  # the tool has run, so there is nothing left to check or to guard
             return _Ready(tool, Admission(scope, attempt.describe(args), script, attempt.stopwatch, released), {})
@@ -305,9 +303,21 @@ class _Run:
             return pending_result(wait.reason, "result" if isinstance(wait, Deferred) else "approval")
 
 
-def identity_of(tool: str, preview: Mapping[str, Any]) -> str:
-    """What two calls have in common if one repeats the other, as far as the log can tell."""
-    return json.dumps([tool, json.loads(json.dumps(preview), parse_int=float)], sort_keys=True)
+def identities_of(name: str, tool: Tool | None, preview: dict[str, Any]) -> set[str]:
+    """Two calls have one of these in common if one repeats the other, as far as the log can tell."""
+    forms = json.loads(json.dumps([preview, settled_args(tool, preview)]), parse_int=float)
+    return {json.dumps([name, args], sort_keys=True) for args in forms}
+
+
+def is_safe_to_repeat(tool: Tool) -> bool:
+    """A hand-off and a delegation are, since whatever they lead to is judged call by call."""
+    return not tool.can_change or tool.effect.harmless is True
+
+
+def _is_in_doubt(scope: Scope, tool: Tool, args: object) -> bool:
+    if not scope.shared.in_doubt or is_safe_to_repeat(tool):
+        return False
+    return not scope.shared.in_doubt.isdisjoint(identities_of(tool.name, tool, preview_args(args, scope.masker)))
 
 
 def _find(scope: Scope, name: str, script: FromScript | None) -> Tool:
