@@ -205,7 +205,11 @@ class Masker:
         own = {secret[:_HINT_CHARS] for secret in (*self._values, *self._words)}
         self._find_hint = re.compile("|".join(map(re.escape, (*_KEY_HINTS, "-----", *sorted(own))))).search
         own_starts = {hint[:end] for hint in own for end in range(1, _HINT_CHARS)}
-        self._hint_starts = (*_PARTIAL_STARTS, "-", *own_starts)
+        starts: dict[str, tuple[str, ...]] = {}
+        for start in (*_PARTIAL_STARTS, "-", *own_starts):
+            starts[start[-1]] = (*starts.get(start[-1], ()), start)
+        # By their last character, since each piece of a stream is tested for them.
+        self._hint_starts = starts
 
     def mask(self, text: str) -> str:
         """Valid Unicode without the known secrets."""
@@ -224,10 +228,14 @@ class Masker:
         text = self.mask(text)
         return _KEY_SHAPES.sub(MASK, text) if any(map(text.__contains__, _KEY_HINTS)) else text
 
+    def is_plain(self, text: str) -> bool:
+        """A quick test that a piece of a stream may be shown as it is."""
+        may_be_key = self._words or self._find_hint(text) or text.endswith(self._hint_starts.get(text[-1:], ()))
+        return not may_be_key and (text.isascii() or valid_unicode(text) == text)
+
     def split_stream(self, text: str) -> tuple[str, str]:
         """What may be shown of streamed text, and a tail to hold back because a key may continue in it."""
-        valid = text if text.isascii() else valid_unicode(text)
-        if not (self._words or self._find_hint(valid) or valid.endswith(self._hint_starts)):
+        if self.is_plain(valid := valid_unicode(text)):
             return valid, ""
         cut = self._start_of_open_secret(text)
         if cut < len(text):

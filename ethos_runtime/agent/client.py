@@ -61,6 +61,8 @@ class ModelClient:
     # Of the try that failed last: its step, and whether the user saw any of its text.
     _failed_step: int = field(default=0, init=False)
     _shown: bool = field(default=False, init=False)
+    # The model and the tools of the last request from which none had to be left out.
+    _all_usable: tuple[object, ...] = field(default=(), init=False)
     # A tool's requests run side by side, and are recorded in the order of their steps.
     _recording: asyncio.Lock = field(factory=asyncio.Lock, init=False)
 
@@ -148,8 +150,11 @@ class ModelClient:
 
     def _fitted(self, request: Request, model: Model, history: History | None) -> Request:
         """The request without the tools, the images and the PDFs that this model cannot take."""
-        if (tools := offered_tools(model, request.tools, self.journal)) is not request.tools:
-            request = evolve(request, tools=tools)
+        if self._all_usable != (offer := (model.id, *request.tools)):
+            if (tools := offered_tools(model, request.tools, self.journal)) is request.tools:
+                self._all_usable = offer
+            else:
+                request = evolve(request, tools=tools)
         if not model.settings.images:
             request = evolve(request, messages=[without_images(message, _NO_IMAGES) for message in request.messages])
         elif history and history.view.pdf_count and not model.takes_pdfs:

@@ -76,7 +76,16 @@ class Reply:
 
     def take(self, chunk: Chunk) -> None:
         if isinstance(chunk, TextChunk):
-            (self._add_words if self._tags.answering else self._add_opening_text)(chunk)
+            text = chunk.text
+            if not self._tags.answering:
+                self._add_opening_text(chunk)
+            elif self._held or self._thinking or chunk.provider_data is not None or not self._masker.is_plain(text):
+                self._add_words(chunk)
+            elif text:  # as with nearly every chunk
+                self._pieces.append(text)
+                if self._show:
+                    self.shown = True
+                    self._show(TextDelta, text)
         elif isinstance(chunk, ThinkingChunk):
             self._add_words(chunk)
         elif isinstance(chunk, ToolCallChunk):

@@ -41,7 +41,7 @@ class Feed:
         visible = audiences_within(audience)
         position = seen = 0
         while True:
-            if position < self._dropped:
+            if (index := position - self._dropped) < 0:
                 position, missed = self._dropped, self._dropped_seqs
                 seen = max(seen, missed.start - 1)
                 while seen + 1 in missed and (page := await self._read_stored(seen)):
@@ -49,8 +49,8 @@ class Feed:
                         seen += 1
                         if event.audience in visible:
                             yield event
-            elif position - self._dropped < len(self._recent):
-                event = self._recent[position - self._dropped]
+            elif index < len(self._recent):
+                event = self._recent[index]
                 position, seen = position + 1, event.seq or seen
                 if event.audience in visible:
                     yield event

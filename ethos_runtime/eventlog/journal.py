@@ -6,8 +6,11 @@ import secrets
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from datetime import UTC, datetime
 from functools import partial
 from typing import Any, ParamSpec, Unpack, cast
+
+from attrs import asdict
 
 from ..checks import check_name
 from ..errors import ConfigError
@@ -38,6 +41,7 @@ class Journal:
         self._session, self._turn, self.tenant = session, turn, tenant
         self._lease: Lease | None = None
         self._seq = 0
+        self._first_deltas: dict[type[Event], dict[str, Any]] = {}
         self._messages: list[Message] = []
         self._events: list[Event] = []
         self._keys: dict[str, str] = {}
@@ -72,7 +76,14 @@ class Journal:
                 self._write_now()
 
     def emit_delta(self, kind: type[TextDelta | ThinkingDelta], masked_text: str) -> None:
-        self.feed.publish(kind(text=masked_text, session=self._session, turn=self._turn, tenant=self.tenant))
+        """A reply has hundreds, so each is a copy of the first of its kind, which is much quicker than a new one."""
+        if kind not in self._first_deltas:
+            first = kind(text="", session=self._session, turn=self._turn, tenant=self.tenant)
+            self._first_deltas[kind] = asdict(first, recurse=False)
+        fields, delta = self._first_deltas[kind].copy(), object.__new__(kind)
+        fields["text"], fields["time"] = masked_text, datetime.now(UTC)
+        object.__setattr__(delta, "__dict__", fields)
+        self.feed.publish(delta)
 
     def record(self, kind: Callable[Fields, Event], /, *_: Fields.args, **fields: Fields.kwargs) -> Event:
         """Store an event without showing it."""

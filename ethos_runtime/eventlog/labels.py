@@ -83,6 +83,8 @@ class Labels:
     def note_addresses(self, text: str, *, from_person: bool = False, but_for: str = "") -> None:
         """Remember those in a text that no model can have made up. Those in `but_for` may be only an echo."""
         text = text[:_SCANNED_CHARS]
+        if not from_person and "://" not in text:  # as with most results
+            return
         found = [*_ADDRESS.findall(text), *(_BARE_ADDRESS.findall(text) if from_person and "." in text else ())]
         echoes = {form for address in _ADDRESS.findall(but_for) for form in _forms(address)}
         new = [_digest(form) for address in dict.fromkeys(found) for form in _forms(address) if form not in echoes]

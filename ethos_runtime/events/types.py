@@ -1,4 +1,7 @@
-"""The events, as frozen records."""
+"""The events, as frozen records.
+
+They have no slots. A frozen class fills those at several times the cost, and a turn makes hundreds of events.
+"""
 
 from datetime import UTC, datetime
 from functools import partial
@@ -41,7 +44,7 @@ def _added_later() -> Any:
     return field(default=None, metadata=_ADDED_LATER)
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class Event:
     """What every event has. Deltas have no `seq`; only events read from a store have a `cursor`."""
 
@@ -56,7 +59,7 @@ class Event:
     cursor: str | None = None
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class TurnStart(Event):
     """The first event of every turn. A child turn has the call that it works for as its `parent`."""
 
@@ -79,7 +82,7 @@ class TurnStart(Event):
     metadata: dict[str, Any] = field(factory=dict, metadata=_ADDED_LATER)
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class TextDelta(Event):
     """The next piece of a reply's text. It is shown live and never stored."""
 
@@ -87,7 +90,7 @@ class TextDelta(Event):
     text: str
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class ThinkingDelta(Event):
     """The next piece of a model's reasoning. It is shown live and never stored."""
 
@@ -96,7 +99,7 @@ class ThinkingDelta(Event):
     text: str
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class MessageEvent(Event):
     """The whole text of one reply. The `final` one is the turn's answer."""
 
@@ -108,7 +111,7 @@ class MessageEvent(Event):
     sender_name: str | None = _added_later()
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class ToolStart(Event):
     """A call has begun. One that a script makes has that script's call as its `parent_id`."""
 
@@ -119,7 +122,7 @@ class ToolStart(Event):
     args: dict[str, Any]
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class ToolProgress(Event):
     """What a running tool reports of its work."""
 
@@ -129,7 +132,7 @@ class ToolProgress(Event):
     message: str
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class ToolEnd(Event):
     """A call has ended. `result` is a preview, and `blocked_by` names the guard that refused it, if one did."""
 
@@ -147,7 +150,7 @@ class ToolEnd(Event):
     notes: list[str] = field(factory=list, metadata=_ADDED_LATER)
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class FileAccess(Event):
     """Some of the files that a script has touched through its view of the workspace."""
 
@@ -158,7 +161,7 @@ class FileAccess(Event):
     paths: list[str]
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class ApprovalRequest(Event):
     """A call waits for a person to allow it."""
 
@@ -171,7 +174,7 @@ class ApprovalRequest(Event):
     grounds: list[str] | None = _added_later()
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class ApprovalResult(Event):
     """How an `approval_request` ended."""
 
@@ -186,7 +189,7 @@ class ApprovalResult(Event):
     args: dict[str, Any] | None = _added_later()
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class PendingEvent(Event):
     """A call is held in the store, and its turn is about to pause. `args` is a preview."""
 
@@ -202,7 +205,7 @@ class PendingEvent(Event):
     grounds: list[str] | None = _added_later()
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class PendingEnd(Event):
     """How a `pending` call of an earlier turn ended, and who answered it."""
 
@@ -215,7 +218,7 @@ class PendingEnd(Event):
     args: dict[str, Any] | None = _added_later()
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class Question(Event):
     """A tool waits for a person to answer."""
 
@@ -225,7 +228,7 @@ class Question(Event):
     options: list[str] = field(factory=list)
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class Answer(Event):
     """How a `question` ended. `text` is None unless it was answered."""
 
@@ -235,7 +238,7 @@ class Answer(Event):
     cause: str
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class Steer(Event):
     """A person has added a message to the running turn."""
 
@@ -247,7 +250,7 @@ class Steer(Event):
     id: str | None = _added_later()
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class AttachmentEvent(Event):
     """A tool has sent the user a file. Its bytes are in the turn's result, not in the log."""
 
@@ -258,7 +261,7 @@ class AttachmentEvent(Event):
     size: int
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class UsageEvent(Event):
     """What one model request used, and which model served it."""
 
@@ -278,7 +281,7 @@ class UsageEvent(Event):
     first_token_ms: float | None = _added_later()
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class Notice(Event):
     """Something that the runtime did or could not do, such as a retry or a compaction."""
 
@@ -295,7 +298,7 @@ class Notice(Event):
     steer: str | None = _added_later()
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class Annotation(Event):
     """Keys that are added to the metadata of the earlier turn `target`, or that replace its own."""
 
@@ -305,7 +308,7 @@ class Annotation(Event):
     metadata: dict[str, Any]
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class Handoff(Event):
     """The model has passed the conversation from `personality` to another, as which the turn goes on."""
 
@@ -316,7 +319,7 @@ class Handoff(Event):
     note: str
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class TakeOver(Event):
     """A person has taken the conversation over, and the model is silent until a `hand_back`."""
 
@@ -324,7 +327,7 @@ class TakeOver(Event):
     by: str | None
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class HandBack(Event):
     """The take-over of the person `by` has ended."""
 
@@ -332,7 +335,7 @@ class HandBack(Event):
     by: str | None
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class TurnEnd(Event):
     """The last event of every turn."""
 
@@ -343,7 +346,7 @@ class TurnEnd(Event):
     cause: Cause | None = _added_later()
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)
 class UnknownEvent(Event):
     """An event of a plugin's own type, or of one from a later version. Its `fields` can be read as attributes."""
 

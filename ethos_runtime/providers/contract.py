@@ -32,7 +32,7 @@ class Request:
     session: str = ""
 
 
-@frozen
+@frozen(slots=False)  # quicker to make, as the events are
 class TextChunk:
     """More of the answer. A chunk with `provider_data` ends its part, and the part keeps that data.
 

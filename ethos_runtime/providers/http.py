@@ -178,12 +178,12 @@ class _EventStream:
         self.ended = not received
         events = []
         for name, data in self._parser.feed(received or b"\n\n"):
-            if data.strip() == b"[DONE]":
-                self.ended = True
-                break
             try:
                 event = _decode(data)
             except (ValueError, RecursionError):
+                if data.strip() == b"[DONE]":
+                    self.ended = True
+                    break
                 event = _lenient(data)
             if type(event) is dict:
                 if name:

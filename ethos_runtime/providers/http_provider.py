@@ -13,6 +13,7 @@ from ..errors import ConfigError, describe
 from ..masking import Secret
 from .contract import Chunk, ModelInfo, ProviderError, Request, ToolSpec
 from .http import HttpClient
+from .prices import listed_info
 from .schemas import unadaptable
 from .settings import Endpoint
 
@@ -103,8 +104,6 @@ class HttpProvider(ABC):
         return unadaptable(tools)
 
     def info(self, model: str) -> ModelInfo:
-        from .prices import listed_info
-
         return listed_info(self._services, model)
 
     def exchange(self, request: Request) -> tuple[bytes, Callable[[dict[str, Any] | None], Iterable[Chunk]]]:

@@ -1,6 +1,7 @@
 """From a name such as `openai:gpt-6.1-sol` to the provider that serves it."""
 
 from collections.abc import Mapping
+from functools import cached_property
 
 from attrs import evolve, frozen
 
@@ -16,7 +17,7 @@ class Model:
     name: str
     settings: ModelSettings
 
-    @property
+    @cached_property
     def id(self) -> str:
         return f"{self.provider.name}:{self.name}"
 

@@ -18,11 +18,10 @@ _QUOTES_NOTES = f"kind IN ({', '.join(map(repr, kinds_with(quotes='others_and_no
 _ANOTHERS_OWN = f"kind IN ({', '.join(map(repr, kinds_with(quotes='its_sender')))}) AND sender NOT NULL"
 _WRITE = """
     INSERT INTO records VALUES (
-        :session, :kind, :key, (SELECT tenant FROM sessions WHERE id = :session), :turn, :sender, :quotes_others,
-        :due, :written, :version, :data, coalesce(:blob, x'')
+        ?1, ?2, ?3, (SELECT tenant FROM sessions WHERE id = ?1), ?4, ?5, ?6, ?7, ?8, ?9, ?10, coalesce(?11, x'')
     ) ON CONFLICT (kind, session, key) DO UPDATE SET
-        turn = :turn, sender = :sender, quotes_others = :quotes_others, due = :due, written = :written,
-        version = :version, data = :data, blob = coalesce(:blob, blob)
+        turn = ?4, sender = ?5, quotes_others = ?6, due = ?7, written = ?8, version = ?9, data = ?10,
+        blob = coalesce(?11, blob)
 """
 
 
@@ -104,20 +103,9 @@ def restore(db: Connection, record: StoredRecord) -> None:
 
 
 def _write(db: Connection, record: StoredRecord, session: str, written: datetime, version: int) -> None:
-    row = {
-        "session": session,
-        "kind": record.kind,
-        "key": record.key,
-        "turn": record.turn,
-        "sender": record.sender,
-        "quotes_others": int(record.quotes_others),
-        "due": to_micros(record.due),
-        "written": to_micros(written),
-        "version": version,
-        "data": record_json(record, session),
-        "blob": record.blob,
-    }
-    db.execute(_WRITE, row)
+    name, owners = (session, record.kind, record.key), (record.turn, record.sender, int(record.quotes_others))
+    times = to_micros(record.due), to_micros(written)
+    db.execute(_WRITE, (*name, *owners, *times, version, record_json(record, session), record.blob))
 
 
 def erase(db: Connection, session: str, turns: Collection[str] | None, sender: str | None) -> None:

@@ -24,7 +24,7 @@ class Reserve:
     def top_up(self, db: Connection) -> None:
         if self._borrowers:
             return
-        (stored,) = db.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size").fetchone()
+        stored = db.execute("PRAGMA page_count").fetchone()[0] * db.execute("PRAGMA page_size").fetchone()[0]
         with suppress(OSError), open(self._path, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
             size = file.tell()
             half_of_the_room = (shutil.disk_usage(self._path).free + size) // 2

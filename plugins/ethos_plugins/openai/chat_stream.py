@@ -1,7 +1,7 @@
 """Reads a Chat Completions stream, in all the ways that servers bend it."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ethos_runtime.providers import Chunk, Finish, TextChunk, ThinkingChunk, ToolCallChunk, stream_error
@@ -36,24 +36,28 @@ class ChatReader:
         # What the server wants back on the assistant's message, as it was given.
         self._fields: dict[str, Any] = {}
 
-    def read(self, event: dict[str, Any] | None) -> Iterator[Chunk]:
+    def read(self, event: dict[str, Any] | None) -> Iterable[Chunk]:
+        """Nearly every event only has more of a text that has begun, and is spared the rest."""
         if event is None:
-            yield from self._end()
-            return
+            return self._end()
+        if self._first_character and len(choices := event.get("choices") or []) == 1:
+            choice = choices[0]
+            delta = choice.get("delta") or {}
+            text = delta.get("content")
+            has_more = choice.get("finish_reason") or "message" in choice or event.get("usage") or "error" in event
+            if text and type(text) is str and len(delta) == 1 and not has_more and "type" not in event:
+                return (TextChunk(text),)
+        return self._read_all(event)
+
+    def _read_all(self, event: dict[str, Any]) -> Iterator[Chunk]:
         if event.get("error") or event.get("type") == "error":
             raise stream_error(event.get("error") or event)
         if usage := event.get("usage"):
             yield read_usage(usage, "prompt_tokens", "completion_tokens")
         for choice in event.get("choices") or ():
             if delta := choice.get("delta"):
-                if len(delta) == 1 and type(text := delta.get("content")) is str:
-                    if text:
-                        self._spoke = True
-                        self._first_character = self._first_character or text.lstrip()[:1]
-                        yield TextChunk(text)
-                else:
-                    self._spoke |= bool(delta.get("content"))
-                    yield from self._delta(delta)
+                self._spoke |= bool(delta.get("content"))
+                yield from self._delta(delta)
             self._whole = choice.get("message") or self._whole
             if reason := choice.get("finish_reason"):
                 # Gemini adds its own cause after a colon.

@@ -5,7 +5,6 @@ once, since their caller had not yet seen a result that it could have learned fr
 """
 
 from attrs import define, field
-from cachetools import LRUCache
 
 from ethos_runtime import ToolCall, ToolResult, Verdict
 
@@ -20,7 +19,7 @@ _CALLERS_KEPT = 32
 @define
 class _Streak:
     # The latest distinct calls, each with its result, as hashes.
-    recent: LRUCache[int, int] = field(factory=lambda: LRUCache(_LONGEST_CYCLE))
+    recent: dict[int, int] = field(factory=dict)
     repeats: int = 0
     failures: int = 0
     counted: bool = False
@@ -28,6 +27,8 @@ class _Streak:
     def record(self, asked: int, answered: int, step: int) -> None:
         self.repeats = self.repeats + step if self.recent.pop(asked, None) == answered else 0
         self.recent[asked] = answered
+        if len(self.recent) > _LONGEST_CYCLE:
+            del self.recent[next(iter(self.recent))]
 
 
 class StreakRule:
@@ -73,11 +74,12 @@ class StreakRule:
         return _halt_repeats(call, max_identical) if streak.repeats >= max_identical else None
 
     def _streak(self, call: ToolCall) -> _Streak:
-        callers: LRUCache[tuple[str, str | None], _Streak] = call.state.get(self) or LRUCache(_CALLERS_KEPT)
-        call.state[self] = callers
-        if (caller := (call.turn, call.parent_id)) not in callers:
-            callers[caller] = _Streak()
-        return callers[caller]
+        callers: dict[tuple[str, str | None], _Streak] = call.state.setdefault(self, {})
+        streak = callers.pop(caller := (call.turn, call.parent_id), None) or _Streak()
+        callers[caller] = streak  # the latest comes last
+        if len(callers) > _CALLERS_KEPT:
+            del callers[next(iter(callers))]
+        return streak
 
 
 def _halt_repeats(call: ToolCall, limit: int) -> Verdict:
