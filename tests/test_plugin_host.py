@@ -238,3 +238,21 @@ async def test_lazy_tools_are_made_once_and_only_for_a_personality_that_has_one(
 async def test_importing_the_package_loads_nothing_heavy():
     code = "import sys, ethos_runtime.cli; sys.exit(bool({'aiohttp', 'attrs', 'asyncio'} & set(sys.modules)))"
     assert await (await asyncio.create_subprocess_exec(sys.executable, "-c", code)).wait() == 0
+
+
+async def test_a_first_turn_loads_none_of_the_parts_that_it_does_not_use():
+    code = """if True:
+        import asyncio, sys
+        from ethos_runtime import Runtime, tool
+        from ethos_runtime.testing import ScriptedModel
+
+        async def main():
+            async with Runtime(model=ScriptedModel("Hi."), tools=[tool(name="stock")(lambda: "12")]) as runtime:
+                print((await runtime.session().ask("Hello")).text, *sys.modules)
+
+        asyncio.run(main())
+    """
+    process = await asyncio.create_subprocess_exec(sys.executable, "-c", code, stdout=asyncio.subprocess.PIPE)
+    answer, *loaded = (await process.communicate())[0].decode().split()
+    unused = ("script.run_code", "session.jobs", "workspace.editing", "workspace.shell", "docstring_parser")
+    assert (answer, [name for name in loaded if any(part in name for part in unused)]) == ("Hi.", [])
