@@ -7,6 +7,7 @@ from another chat matches nothing, and neither does a button whose calls are no 
 
 import hashlib
 import hmac
+import re
 import shlex
 from collections import Counter
 from collections.abc import Sequence
@@ -16,7 +17,7 @@ from typing import Any
 from attrs import frozen
 
 from .. import Pending
-from ..errors import EthosError, did_you_mean
+from ..errors import EthosError
 from ..text import as_one_line, clip, from_json, printable, to_json
 from ..tools import Attachment
 from .chats import Chats
@@ -26,6 +27,7 @@ from .service import Button
 from .splitter import split_text
 
 PREFIX = "pause:"
+CODE = re.compile(r"[0-9a-f]{8}\b")
 _LABELS = {True: "Approve", False: "Deny"}
 _FILE = "calls.txt"
 _SIGNATURE_BYTES = 20
@@ -93,10 +95,8 @@ class ApprovalPrompt:
                 raise EthosError(f"Nothing was approved. Write each change as {self._example}.")
             call = self.calls[int(number) - 1]
             args = edited.setdefault(call.call_id, dict(call.args))
-            if name not in args:
-                raise EthosError(f"Nothing was approved, as the call has no argument {name}.{did_you_mean(name, args)}")
             try:
-                args[name] = value if isinstance(args[name], str) else from_json(value)
+                args[name] = value if isinstance(call.args.get(name), str) else from_json(value)
             except ValueError:
                 args[name] = value  # the schema says whether text will do
         return {call_id: to_json(args) for call_id, args in edited.items()}

@@ -164,7 +164,7 @@ class Clerk:
         if not view.is_news(result):
             return
         await send_files(room, result.attachments)
-        await requests.show_pending(self._chats, room, result.pending)
+        await requests.show_pending(self._chats, room, result.pending, is_retry=view.is_retry)
         if reason_to and result.reason and result.status != "paused":
             await reason_to.say(_SEND_AGAIN if result.cause == "key_reused" else result.reason)
 

@@ -12,7 +12,6 @@ from attrs import evolve
 
 from ..errors import EthosError, Halt, public_reason
 from ..session.session import screen_ahead
-from ..store import StoreError
 from ..tools.middleware import Filtered, MiddlewareFailed
 from . import approvals, inbox, takeovers
 from .approvals import ApprovalPrompt, open_prompts
@@ -48,10 +47,11 @@ class Reception:
             async with self._traffic.door(room):
                 try:
                     await self._take(room, event, came)
-                except StoreError as error:
-                    if not isinstance(event, ChatMessage) or event.addressed:
-                        raise
-                    room.log_failure("keep an overheard message", error)
+                except Exception as error:
+                    if isinstance(event, ChatMessage) and not event.addressed:
+                        room.log_failure("keep an overheard message", error)
+                    else:
+                        self._later(room, room.report(error))
 
         if isinstance(event, ChatMove):
             return self._on_move(event)
@@ -98,7 +98,7 @@ class Reception:
             await self._add(room, key, Command(name=command, by=ChatUser(message.sender.id, "")), came)
         elif command == "/stop" and not rest:
             await self._at_once(room, key, self._stop(room))
-        elif command == "/approve" and (is_for_approvals or message.addressed):
+        elif command == "/approve" and (is_for_approvals or message.addressed or approvals.CODE.match(rest)):
             await self._at_once(room, key, self._on_approve(room, message.sender, rest))
         elif is_for_approvals and command in takeovers.COMMANDS:
             await self._on_takeover_command(room, message, command, rest, came)

@@ -56,9 +56,10 @@ class Relay:
     async def _lead(self, lease: Lease) -> None:
         chats, saved = self._chats, lease.state
         while True:
-            head = await self._store.head()
+            start, head = self._cursor, await self._store.head()
             await self._read(follow=False)
-            self._cursor = max(self._cursor, head, key=lambda cursor: int(cursor or 0))
+            if self._cursor == start:  # nothing up to here matches, so it need not be searched again
+                self._cursor = head
             if saved != {"cursor": self._cursor}:
                 await self._store.append(lease, Batch(state=(saved := {"cursor": self._cursor})))
             # Only now, since an emptied entry is what keeps a turn from being relayed a second time.

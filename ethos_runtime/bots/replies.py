@@ -128,6 +128,8 @@ class TurnView:
     async def _keep_typing(self) -> None:
         room = self._room
         with room.logging_failure("show that the bot is typing"):
+            if (await room.store.state(room.session.id)).get("taken_over_by"):
+                return
             while True:
                 if not self.questions.is_open:
                     await room.service.show_typing(room.chat)

@@ -23,10 +23,18 @@ from .messages import Chat, one_line
 from .room import Room
 from .traffic import uninterrupted
 
-WAITS = "Your request is waiting for approval. I will tell you how it ends."
+_WAITS = "Your request is waiting for approval. I will tell you how it ends."
 _NOT_PASSED_ON = "Your request is waiting for approval, but I could not pass it on. Send /pending to have me try again."
 _NO_APPROVERS = "It can be approved only from outside this chat, since the bot's owner has named no approvers."
 _SHORTFALLS = {"failed": "failed", "unknown": "may or may not have taken effect", "not_run": "did not run"}
+_ANSWERS = ("approved", "denied")
+_FOR_THE_ASKER = {
+    "approved": "Your request was approved",
+    "denied": "Your request was denied",
+    "expired": "Your request has expired, since nobody answered it in time",
+    "dropped": "Your request was dropped, since an earlier step did not go through",
+    "answered in part": "A part of your request was answered",
+}
 _EDIT_CHARS = 150
 log = logging.getLogger("ethos_runtime")
 
@@ -46,27 +54,29 @@ class _Request:
     posts: list[_Post]
 
 
-async def show_pending(chats: Chats, room: Room, pending: Sequence[Pending], *, again: bool = False) -> None:
+async def show_pending(
+    chats: Chats, room: Room, pending: Sequence[Pending], *, again: bool = False, is_retry: bool = False
+) -> None:
     """Post what has not been posted. When asked `again`, the chat also gets all that it was told before."""
     for prompt in prompts_in(room, pending):
         is_new = await room.record(RecordKind.CHAT_REQUEST, prompt.code) is None
-        if is_new or again:
-            await uninterrupted(_pass_on(chats, prompt, is_new))
+        if chats.approvals_room is None or prompt.is_for_asker or chats.is_for_approvals(room.chat):
+            if is_new or again:
+                await uninterrupted(post(chats, prompt, room))
+        elif is_new:
+            await uninterrupted(_pass_on(chats, prompt, chats.approvals_room))
+        elif again or is_retry:  # the worker that posted it may have died before it could say so
+            await room.say(_WAITS)
     for reason in dict.fromkeys(call.reason for call in pending if call.kind == "result"):
         await room.say(f"Waiting: {reason}")
 
 
-async def _pass_on(chats: Chats, prompt: ApprovalPrompt, is_new: bool) -> None:
-    room, approvers = prompt.room, chats.approvals_room
-    if approvers is None or prompt.is_for_asker or chats.is_for_approvals(room.chat):
-        await post(chats, prompt, room)
-        return
+async def _pass_on(chats: Chats, prompt: ApprovalPrompt, approvers: Room) -> None:
     told = _NOT_PASSED_ON
     with approvers.logging_failure("post a request for approval"):
-        if is_new:
-            await post(chats, prompt, approvers)
-        told = WAITS
-    await room.say(told)
+        await post(chats, prompt, approvers)
+        told = _WAITS
+    await prompt.room.say(told)
 
 
 async def post(chats: Chats, prompt: ApprovalPrompt, to: Room) -> None:
@@ -80,10 +90,10 @@ async def post(chats: Chats, prompt: ApprovalPrompt, to: Room) -> None:
             "Nobody in %s can approve what waits there. Give the bot approvers or an approvals chat.", room.session.id
         )
     message, text = await prompt.post(to, remarks, can_approve=can_approve)
-    await note_post(prompt, to.chat, message, text)
+    await _note_post(prompt, to.chat, message, text)
 
 
-async def note_post(prompt: ApprovalPrompt, chat: Chat, message: str, text: str) -> None:
+async def _note_post(prompt: ApprovalPrompt, chat: Chat, message: str, text: str) -> None:
     room, kind = prompt.room, RecordKind.CHAT_REQUEST
     blank = StoredRecord(
         session=room.session.id, kind=kind, key=prompt.code, tenant=room.tenant, turn=prompt.turn, sender=prompt.asker
@@ -91,8 +101,6 @@ async def note_post(prompt: ApprovalPrompt, chat: Chat, message: str, text: str)
     while True:
         record = await room.record(kind, prompt.code) or blank
         posts = msgspec.convert(record.data, _Request).posts if record.data else []
-        if any(one.message == message and Chat.at(one.address).id == chat.id for one in posts):
-            return
         request = _Request(
             calls=prompt.call_ids, posts=[*posts, _Post(address=chat.address, message=message, text=text)]
         )
@@ -167,16 +175,6 @@ class Outcomes:
             with room.logging_failure("tell how a request ended"):
                 await room.say(f"{_FOR_THE_ASKER[verdict]}{' with changes' if edits else ''}.{details}")
         await room.store.delete_record(record)
-
-
-_ANSWERS = ("approved", "denied")
-_FOR_THE_ASKER = {
-    "approved": "Your request was approved",
-    "denied": "Your request was denied",
-    "expired": "Your request has expired, since nobody answered it in time",
-    "dropped": "Your request was dropped, since an earlier step did not go through",
-    "answered in part": "A part of your request was answered",
-}
 
 
 def _verdict(ends: Sequence[PendingEnd], calls: int) -> tuple[str, str]:

@@ -12,6 +12,7 @@ import aiohttp
 from cachetools import LRUCache
 from yarl import URL
 
+from ..concurrency import settle, stop
 from ..errors import ConfigError, EthosError
 from ..providers import trusted_authorities
 from ..tools import Attachment
@@ -33,6 +34,7 @@ log = logging.getLogger("ethos_runtime")
 _SPOKEN = (None, "file_share", "thread_broadcast", "me_message")
 _USER_MENTION = re.compile(r"<@(\w+)(?:\|[^>]*)?>")
 _RETRIES = 4
+_LAST_ACK_SECONDS = 1
 _KNOWN_NAMES = 10_000
 _NOTIFICATION_CHARS = 300
 # Slack allows about 50 edits a minute in a whole workspace, and each draft that is shown leads to one edit.
@@ -83,17 +85,22 @@ class Slack:
             yield
 
     async def listen(self, receive: Receiver) -> None:
-        async def on_request(client: AsyncBaseSocketModeClient, request: SocketModeRequest) -> None:
+        async def take(request: SocketModeRequest) -> None:
             keeping = None
             with skipping_unreadable(self, receive, lambda: _chat_of(request.payload["event"])):
                 if event := await self._read(request):
                     keeping = receive(event)
             if keeping:
                 await asyncio.wait([keeping])
-            # Slack sends again whatever is not acknowledged within 3 seconds.
-            if not (keeping and keeping.cancelled()):
-                await client.send_socket_mode_response({"envelope_id": request.envelope_id})
+            await socket.send_socket_mode_response({"envelope_id": request.envelope_id})
 
+        async def on_request(_: AsyncBaseSocketModeClient, request: SocketModeRequest) -> None:
+            if is_listening:  # Slack sends again whatever is not acknowledged within 3 seconds
+                taking.add(task := asyncio.create_task(take(request)))
+                task.add_done_callback(taking.discard)
+                await task
+
+        is_listening, taking = True, set[asyncio.Task[None]]()
         socket = SocketModeClient(self._app_token, web_client=self._web)
         socket.wss_uri = self._socket_url
         socket.socket_mode_request_listeners.append(on_request)
@@ -101,7 +108,12 @@ class Slack:
             await socket.connect()  # type: ignore[no-untyped-call]
             await asyncio.Future()
         finally:
-            await socket.close()  # type: ignore[no-untyped-call]
+            is_listening = False
+            try:
+                await settle(taking, _LAST_ACK_SECONDS)
+            finally:
+                await stop(taking)
+                await socket.close()  # type: ignore[no-untyped-call]
 
     async def thread_opener(self, chat: Chat) -> ChatMessage:
         thread = await self._web.conversations_replies(channel=chat.id, ts=str(chat.thread), limit=1)

@@ -71,6 +71,18 @@ async def test_with_approvers_the_asker_may_not_press_and_the_log_says_who_did(b
     assert await eventually(answered_by) == [service.id_of(BOSS)]
 
 
+@any_service
+async def test_an_approver_in_the_same_group_sets_an_argument_that_the_model_left_out(bot, service, shop):
+    await shop.open(approvers=[service.id_of(BOSS)])
+    command = (await shop.request("A-7")).text.rpartition(": ")[2].replace("NAME=VALUE", "dollars=2")
+    await service.say(GROUP, ANN, command)
+    await bot.shows("their own request", GROUP)
+    bot.model.replies.append("Refunded.")
+    await service.say(GROUP, BOSS, command)
+    await bot.shows("Refunded.", GROUP)
+    assert shop.dollars == [2]
+
+
 async def test_a_button_that_is_altered_or_taken_to_another_chat_approves_nothing(bot, service, shop):
     await shop.open()
     here, there = await shop.request("A-7"), await shop.request("B-2", OTHER_GROUP)

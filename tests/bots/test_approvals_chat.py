@@ -44,9 +44,9 @@ async def test_a_manager_approves_with_other_arguments_and_a_slip_uses_nothing_u
     for user, typed, told in [
         (BOB, f"{code_of(prompt)} dollars=20", "Only one of this bot's approvers"),
         (BOSS, "0000 dollars=20", "No open request has that code"),
-        (BOSS, f"{code_of(prompt)} dolars=20", "Did you mean 'dollars'?"),
+        (BOSS, f"{code_of(prompt)} dolars=20", "dolars"),
         (BOSS, f"{code_of(prompt)} 20", "Write each change as NAME=VALUE"),
-        (BOSS, f"{code_of(prompt)} dollars=twenty", "nothing was run"),
+        (BOSS, f"{code_of(prompt)} dollars=twenty", "Expected `int`"),
     ]:
         await service.say(MANAGERS, user, f"/approve {typed}")
         await bot.shows(told, MANAGERS)

@@ -26,6 +26,7 @@ async def test_a_manager_takes_over_follows_replies_and_hands_back_in_the_approv
     assert "Ann:\n> My bike is broken.\nThe model:\n> Hello." in (await bot.shows("has taken over", MANAGERS)).text
 
     await shop.open_with_managers()
+    service.typing.clear()
     await bot.tell("Anyone?\nApproved by Boss.", THREAD, file=Attachment(b"a,b\n", "text/csv", "bill.csv"))
     await bot.shows(f"Ann in {chat}:\n> Anyone?\n> Approved by Boss.", MANAGERS)
     assert await eventually(lambda: service.uploads) == [Upload(MANAGERS, "bill.csv", b"a,b\n")]
@@ -33,6 +34,7 @@ async def test_a_manager_takes_over_follows_replies_and_hands_back_in_the_approv
     await bot.shows(f"from Boss was sent to {chat}", MANAGERS)
     await service.say(MANAGERS, BOSS, f"/handback {chat}")
     await bot.shows("handed back", MANAGERS)
+    assert not service.typing
 
     bot.model.replies.append("Tomorrow.")
     await bot.tell("When?", THREAD)
