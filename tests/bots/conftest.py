@@ -52,6 +52,8 @@ async def service(request, reachable, monkeypatch):
     monkeypatch.setattr(ssl, "create_default_context", tls_context_once)
     if request.param == "telegram":
         import_aiogram_lazily()
+        if "brisk" not in request.fixturenames:  # only tests of pieces need each message to wait for a forward
+            monkeypatch.setattr("ethos_runtime.bots.telegram.Telegram.comment_wait", 0.0)
     async with STAND_INS[request.param]() as stand_in:
         reachable.append(stand_in.url)
         yield stand_in

@@ -46,7 +46,7 @@ async def test_a_manager_approves_with_other_arguments_and_a_slip_uses_nothing_u
         (BOSS, "0000 dollars=20", "No open request has that code"),
         (BOSS, f"{code_of(prompt)} dolars=20", "dolars"),
         (BOSS, f"{code_of(prompt)} 20", "Write each change as NAME=VALUE"),
-        (BOSS, f"{code_of(prompt)} dollars=twenty", "Expected `int`"),
+        (BOSS, f"{code_of(prompt)} dollars=twenty", 'is not of type "integer"'),
     ]:
         await service.say(MANAGERS, user, f"/approve {typed}")
         await bot.shows(told, MANAGERS)

@@ -138,7 +138,7 @@ async def test_two_workers_answer_each_message_once_and_in_order_through_a_rolli
         for place in places:
             await bot.tell(f"Say n{number}", place)
         if number in (1, 3):
-            await asyncio.sleep(service.adapter().comment_wait + 0.03)
+            await asyncio.sleep(0.03)
             await (bot if number == 1 else second).start(grace=0)
     await waiting(bot.runtime, 0)
     await eventually(lambda: all("Re n5" in service.texts(place) for place in places), 20)
