@@ -30,6 +30,8 @@ def load_runtime(name: str, folder: str | os.PathLike[str]) -> Runtime:
         raise ConfigError(f"{name} made no runtime: {describe(error)}. It must need no arguments.") from None
     if not isinstance(made, Runtime):
         raise ConfigError(f"{name} must return a Runtime that is not open yet, not a {type(made).__name__}.")
+    services = made._services
+    made._services = evolve(services, program=evolve(services.program, name=name))  # and not the command that loads it
     return made
 
 

@@ -11,7 +11,7 @@ import attrs
 import click
 
 from ..errors import ConfigError, EthosError
-from ..events import TurnStart
+from ..events import Handoff, TurnStart
 from ..runtime import Runtime
 from ..session.open_calls import OpenCall, open_calls
 from ..session.pauses.record import Pause, read_pauses
@@ -121,8 +121,8 @@ async def _model_for(runtime: Runtime, pause: Pause, chosen: str | None) -> str 
         return None
     if chosen:
         return runtime.model(model=chosen)
-    starts = await runtime.store.events(session=pause.session, turn=pause.turn, types=("turn_start",))
-    own = next((start.model for start in starts if isinstance(start, TurnStart)), None)
+    events = await runtime.store.events(session=pause.session, turn=pause.turn, types=("turn_start", "handoff"))
+    own = next((event.model for event in reversed(events) if isinstance(event, TurnStart | Handoff)), None)
     try:
         return runtime.model(model=own)
     except ConfigError as error:

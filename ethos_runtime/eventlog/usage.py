@@ -9,7 +9,7 @@ from attrs import asdict, define
 from cachetools import LRUCache
 
 from ..errors import ConfigError, did_you_mean
-from ..events import Event, TurnStart, UsageEvent
+from ..events import Event, Handoff, TurnStart, UsageEvent
 from ..store import Store, TurnFilter
 from .reader import read_events
 from .turns import read_turn_events
@@ -66,9 +66,12 @@ async def usage_by(
     groups: dict[Group, UsageSum] = defaultdict(UsageSum)
     total = UsageSum()
     personalities: LRUCache[str, str | None] = LRUCache(_TURNS_REMEMBERED)
-    async for event in _events(store, chosen, ("usage", "turn_start") if "personality" in by else ("usage",)):
+    types = ("usage", "turn_start", "handoff") if "personality" in by else ("usage",)
+    async for event in _events(store, chosen, types):
         if isinstance(event, TurnStart):
             personalities[event.turn] = event.personality
+        elif isinstance(event, Handoff):
+            personalities[event.turn] = event.to
         elif isinstance(event, UsageEvent):
             if "personality" in by and event.turn not in personalities:  # it began before `since`
                 found = await store.turns(TurnFilter(session=event.session, turn=event.turn))

@@ -316,6 +316,8 @@ class Handoff(Event):
     audience: Audience = "dashboard"
     personality: str
     to: str
+    # The one that answers from here on.
+    model: str
     note: str
 
 

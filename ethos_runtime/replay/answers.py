@@ -13,6 +13,7 @@ from ..providers import ToolReply
 from ..text import TRUNCATED, from_json, map_strings, to_json
 from ..tools import Approval, Approver, Tool, ToolCall, ToolResult
 from ..tools.definition import settled_args
+from ..tools.dispatch.dispatcher import identities_of
 from ..tools.held_calls import Released, defer
 from ..tools.preview import preview_args
 from .calls import call_asked_about, calls_in
@@ -74,6 +75,13 @@ class Answers:
     def follows_kept_script(self) -> bool:
         history = self._recording.opening.messages if self._recording.opening else ()
         return any(call.args.get("keep") for message in history for call in message.calls)
+
+    @property
+    def in_doubt(self) -> set[str]:
+        """The calls that were refused because an earlier try of the turn may have made them."""
+        ends = (event for event in self._recording.events if isinstance(event, ToolEnd))
+        calls = [self.recorded[end.call_id].call for end in ends if end.blocked_by == "cut_off"]
+        return {one for call in calls for one in identities_of(call.tool, self.tools.get(call.tool), call.args)}
 
     def claim(self, call_id: str, tool: str, args: dict[str, Any]) -> RecordedCall | None:
         """The recorded call that this one repeats. `args` have been checked."""

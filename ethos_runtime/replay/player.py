@@ -233,6 +233,7 @@ class _Play:
             await screened(turn, start.text)  # it may halt the turn, but the history has the words as they were
         async with working(turn, asks_model=self._opening is not None) as scope:
             self._answers.tools = scope.policy.tools
+            scope.shared.in_doubt.update(self._answers.in_doubt)
             await show_history(scope, self._recording, self._opening.messages if self._opening else ())
             await self._make_first_calls(turn, scope)
             if self._opening:
@@ -263,6 +264,9 @@ class _Play:
         recorded_turn = self._recording.start.turn
         messages = [evolve(one, turn=turn.id) if one.turn == recorded_turn else one for one in opening.messages]
         turn.hold.cached.view = ModelView(messages, Compacted())
+        first = next((one for one in self._recording.events if isinstance(one, Handoff | UsageEvent)), None)
+        if isinstance(first, Handoff) and not scope.handoffs:  # a resume that went on as another personality
+            scope.handoffs.append(first.to)
         loop = await assemble_loop(turn, scope)
         loop.steers = RecordedSteers(self._recording, loop.history, partial(self._before_step, turn))
         await run_loop(turn, loop)

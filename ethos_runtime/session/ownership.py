@@ -10,7 +10,7 @@ from attrs import asdict, evolve, frozen
 from ..errors import ConfigError
 from ..eventlog.journal import Journal
 from ..events import Notice, TurnStart
-from ..personality.loader import Personalities, PersonalityRef
+from ..personality.loader import Personalities, PersonalityChoice, PersonalityRef
 from ..personality.model import Personality
 from ..store import Store
 from ..store.kinds import SessionState
@@ -98,9 +98,20 @@ def completed(binding: SessionBinding, state: SessionState, personalities: Perso
 def after_handoffs(binding: SessionBinding, state: Mapping[str, Any], personalities: Personalities) -> SessionBinding:
     """A hand-off holds even for a handle that names the personality which it began from, as a bot's always does."""
     own, handed = binding.handed_from or binding.personality, state.get("handed")
-    if handed and handed["from"] == personalities.ref(own).id:
+    if handed and handed["from"] == personalities.ref(own).id and _leads_to(handed["to"], own, personalities):
         return evolve(binding, personality=PersonalityRef(id=handed["to"]), handed_from=own)
     return evolve(binding, personality=own, handed_from=None) if binding.handed_from else binding
+
+
+def _leads_to(target: str, own: PersonalityChoice | PersonalityRef, personalities: Personalities) -> bool:
+    """Whether today's `handoffs` still do. One that they list and this runtime lacks fails the turn with its name."""
+    reached = [personalities.ref(own).id]
+    for id in reached:  # which grows on the way
+        choice = own if id == reached[0] else PersonalityRef(id=id)
+        if id == target or (isinstance(choice, PersonalityRef) and not personalities.has(choice)):
+            return True
+        reached += [one for one in dict.fromkeys(personalities.get(choice).handoffs) if one not in reached]
+    return False
 
 
 def remember_owner(binding: SessionBinding, journal: Journal, personalities: Personalities) -> None:
@@ -108,10 +119,14 @@ def remember_owner(binding: SessionBinding, journal: Journal, personalities: Per
     state, facts = journal.state, SessionState()
     if (binding.ceiling or not binding.is_kept) and "personality" in state:
         return
-    own = personalities.ref(binding.handed_from or binding.personality)
+    own = personalities.ref(choice := binding.handed_from or binding.personality)
     facts["personality"] = asdict(own, filter=lambda _, value: bool(value))
-    if state.get("handed", {}).get("from") not in (None, own.id):
+    if (handed := state.get("handed")) and handed["from"] != own.id:
         facts["handed"] = {}
+    elif handed and not _leads_to(handed["to"], choice, personalities):
+        facts["handed"] = {}
+        message = f"No hand-off leads to {handed['to']} any more, so the session is back with {own.id}."
+        journal.emit(Notice, kind="session", message=message, audience="dashboard")
     facts["workspace"] = str(binding.workspace)
     if named := binding.named.union(state.get("named", ())):
         facts["named"] = sorted(named)

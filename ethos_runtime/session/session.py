@@ -12,6 +12,7 @@ import attrs
 
 from ..checks import check_loop, check_metadata, check_name, check_session_id, wrong_type
 from ..errors import ConfigError, Mistake
+from ..events import Event, TurnEnd
 from ..providers import Message, Provider
 from ..store import Signal
 from ..store.rules import wrong_tenant
@@ -308,6 +309,18 @@ def _turn_id(given: object) -> str:
 def without_tools(session: Session) -> Session:
     """For the server: a handle whose turns have no tools, which the session does not remember."""
     return Session(session._services, attrs.evolve(session._binding, offers_tools=False), session._loop)
+
+
+async def latest_end(session: Session) -> TurnEnd | None:
+    """For the server: how the last turn ended. It waits for one that runs, and ends one whose process has died."""
+    found: list[Event] = []
+
+    async def read(turn: RunningTurn) -> None:
+        await turn.take_lease()
+        found.extend(await turn.services.store.events(session=session.id, after_seq=turn.hold.lease.last_seq - 1))
+
+    await session._finished(read, {})
+    return next((event for event in found if isinstance(event, TurnEnd)), None)
 
 
 async def screen_ahead(session: Session, *, sender: str | None, deps: Any) -> Screen:

@@ -88,6 +88,8 @@ async def test_a_changing_call_never_runs_again_even_if_the_model_asks(workers):
     assert "outcome unknown" in told[0] and "before it ran" in told[1] and "not made again" in told[2]
     notices = [one.message async for one in workers.runtime.events(types=["notice"]) if one.kind == "cut_off"]
     assert notices == ["This was cut off, and may or may not have taken effect: refund."]
+    *_, replayed = [case async for case in workers.runtime.replay(replies="recorded")]
+    assert (replayed.skipped, replayed.changed) == (None, False)
 
 
 async def test_a_call_that_only_reads_may_run_again(workers):

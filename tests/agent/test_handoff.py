@@ -129,6 +129,30 @@ async def test_a_call_held_beside_it_runs_as_the_first_and_the_other_goes_on(sho
     assert (await session.resume(True)).status == "completed"
     assert [end.outcome async for end in runtime.events(types=["pending_end"])] == ["ran"]
     assert model.tool_results[-1].text == "Refunded 7."
+    assert [case.changed async for case in runtime.replay(replies="recorded")] == [False, False]
+
+
+@pytest.mark.parametrize("billing", [BILLING, Personality(id="other")])
+async def test_it_ends_when_a_deploy_takes_the_way_there_out(shop, billing):
+    first, _ = await shop(TO_BILLING, "Billing.")
+    await first.session("ann").ask("It came broken.")
+    second, model = await shop("Triage.", "Triage still.", triage=evolve(TRIAGE, handoffs=[]), billing=billing)
+    for text in ("Hello?", "Anyone?"):
+        await second.session("ann").ask(text)
+    assert [request.instructions for request in model.requests] == ["Sort requests."] * 2
+    (notice,) = [event.message async for event in second.events(types=["notice"])]
+    assert notice == "No hand-off leads to billing any more, so the session is back with triage."
+
+
+async def test_the_operator_sees_who_answered_and_what_each_cost(shop, quick_ethos, tmp_path):
+    runtime, _ = await shop(TO_BILLING, call("refund", order=7), "Refunded.")
+    await runtime.session("ann").ask("It came broken.")
+    await runtime.session("ann").add("And a voucher.", role="assistant", sender="morgan", sender_name="Mo")
+    rows = [line.split()[:2] for line in quick_ethos("usage", "--by", "personality").stdout.splitlines()]
+    assert ["billing", "2"] in rows and ["triage", "1"] in rows
+    assert "[from morgan] And a voucher." in quick_ethos("log").stdout
+    quick_ethos("log", "--html", tmp_path / "log.html")
+    assert ">morgan<" in (tmp_path / "log.html").read_text()
 
 
 async def test_a_rewind_and_a_retry_take_it_back(shop):

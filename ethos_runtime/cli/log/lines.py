@@ -21,6 +21,8 @@ def summary(event: Event) -> str:
         case events.TurnStart():
             who = ", ".join(filter(None, [event.personality, event.model, event.sender and f"from {event.sender}"]))
             return f"[{who}] {event.text}"
+        case events.MessageEvent() if event.sender or event.sender_name:
+            return f"[from {event.sender or event.sender_name}] {event.text}"
         case events.MessageEvent() | events.Steer() | events.TextDelta() | events.ThinkingDelta():
             return event.text
         case events.ToolStart():
@@ -59,7 +61,7 @@ def summary(event: Event) -> str:
         case events.Annotation():
             return f"{event.target}: {to_json(event.metadata)}"
         case events.Handoff():
-            return f"{event.personality} to {event.to}: {event.note}"
+            return f"{event.personality} to {event.to}{event.note and ': '}{event.note}"
         case events.TakeOver() | events.HandBack():
             return f"by {event.by or 'a person'}"
         case events.TurnEnd():

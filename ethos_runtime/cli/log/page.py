@@ -119,15 +119,17 @@ def _kept_out(totals: Totals) -> Html | None:
 def _turn(turn: LoggedTurn) -> Html:
     start, end, status = turn.start, turn.end, turn.status
     about = [start.personality, start.model, start.resumes and f"resumes {start.resumes}"] if start else []
+    about += [f"carries on {start.continues}"] if start and start.continues else []
     about += [f"{key}={_plain(value)}" for key, value in start.metadata.items()] if start else []
     facts = " · ".join(filter(None, [*about, _moment(turn.began), duration(turn.duration_ms), turn.id]))
     asker = "task" if turn.depth else (start and start.sender) or "user"
+    answer = end.text if end and status == "completed" else None
     return tag(
         "article.turn",
         tag("div.heading", tag("span.meta", facts), tag(f"span.status.{status}", status)),
         _said(asker, tag("div.prompt", start.text)) if start and start.text else None,
         tag("div.steps", (_step(step, turn) for step in turn.steps)) if turn.steps else None,
-        _said("ethos", tag("div.answer", markdown(end.text))) if end and end.text and status == "completed" else None,
+        _said(turn.answerer, tag("div.answer", markdown(answer))) if answer else None,
         tag("p.reason", end.reason) if end and end.reason else None,
         id=f"at-{turn.id}",
     )

@@ -49,6 +49,8 @@ class LoggedTurn:
     depth: int = 0
     start: TurnStart | None = None
     end: TurnEnd | None = None
+    # A person, if one answered in the model's place.
+    answerer: str = "ethos"
     steps: list[LoggedCall | Event] = field(factory=list)
     # By step, the markup that opens from the row of its request.
     requests: dict[int, str] = field(factory=dict)
@@ -89,8 +91,10 @@ class Timeline:
                 turn.began = min(turn.began, began(event))
                 turn.steps.append(event)
                 turn.session_usage.add(event)
-            case events.MessageEvent(final=True) | events.TextDelta() | events.ThinkingDelta():
-                pass  # the turn's end has the answer
+            case events.MessageEvent(final=True):  # the turn's end has its text
+                turn.answerer = event.sender or event.sender_name or turn.answerer
+            case events.TextDelta() | events.ThinkingDelta():
+                pass
             case events.PendingEnd():
                 turn.steps.append(event)  # its call may be only in the paused turn
             case _:

@@ -51,7 +51,7 @@ class Encoder:
         self._open_calls = set(planned.held)
         # The id of the model's reply that is under way, which its text and its calls share.
         self._reply = _new_id()
-        self._text_is_open = False
+        self._text_is_open = self._has_spoken = False
 
     async def events(self) -> AsyncGenerator[agui.BaseEvent]:
         yield _started(self._run)
@@ -74,7 +74,7 @@ class Encoder:
         match event:
             case TextDelta():
                 if not self._text_is_open:
-                    self._reply, self._text_is_open = _new_id(), True
+                    self._reply, self._text_is_open, self._has_spoken = _new_id(), True, True
                     yield agui.TextMessageStartEvent(message_id=self._reply, role="assistant")
                 yield agui.TextMessageContentEvent(message_id=self._reply, delta=event.text)
             case Restart():
@@ -104,7 +104,7 @@ class Encoder:
         return agui.ToolCallResultEvent(message_id=_new_id(), tool_call_id=call_id, content=content, role="tool")
 
     def _ending(self, result: TurnResult) -> Iterator[agui.BaseEvent]:
-        if result.turn != self._turn.id and result.text:  # the same message came twice at once, and ran once
+        if result.text and not self._has_spoken:  # an earlier turn with its key had the answer
             yield agui.TextMessageStartEvent(message_id=self._reply, role="assistant")
             yield agui.TextMessageContentEvent(message_id=self._reply, delta=result.text)
             yield agui.TextMessageEndEvent(message_id=self._reply)

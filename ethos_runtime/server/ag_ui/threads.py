@@ -13,6 +13,8 @@ from attrs import define, field
 
 from ...errors import ConfigError
 from ...runtime import Runtime
+from ...session.keys import KeyReused, check_repeat
+from ...session.session import latest_end
 from ...store.contract import rewound_turns
 from ..chats import MOST_MESSAGES, NOT_INLINE, ChatEntry, EncodedFile, Importer, Part, Unusable, parts_of
 from ..transcripts import read_transcript
@@ -30,7 +32,8 @@ class _Standing(NamedTuple):
     """`turn` has the message, unless the model no longer sees it. `next_key` is free for sending it anew."""
 
     turn: str | None
-    was_asked: bool
+    # The key of that turn, if it put the message to a model.
+    asked_with: str | None
     next_key: str
 
 
@@ -40,14 +43,16 @@ class Thread:
     _importer: Importer
     _rewound: set[str] | None = field(default=None, init=False)
 
-    async def make_way_for(self, id: str) -> tuple[str, str | None]:
-        """Rewind to before the message if it is known, as for a regenerate or an edit.
+    async def make_way_for(self, id: str, digest: str) -> tuple[str, str | None]:
+        """Rewind to before the message if it is known, as for a regenerate or an edit, unless a restart cut it off.
 
-        Gives the key for its new turn, and what the rewind has to tell.
+        `digest` is its fingerprint. Gives the key for its new turn, and what the rewind has to tell.
         """
         standing = await self._standing(id)
         if standing.turn is None:
             return standing.next_key, None
+        if standing.asked_with and await self._is_to_be_carried_on(standing.turn, digest):
+            return standing.asked_with, None
         result = await self._importer.session.rewind(standing.turn)
         if result.status != "completed":
             raise ConfigError(f"The earlier answer could not be taken out: {result.reason}")
@@ -68,11 +73,22 @@ class Thread:
             if standing.turn is None and (failed := await self._importer.add(entry, standing.next_key + _ADDED)):
                 raise ConfigError(f"An earlier message could not be stored: {failed.reason}")
 
+    async def _is_to_be_carried_on(self, turn: str, digest: str) -> bool:
+        """To start it again would repeat its calls. A client that left has said stop, so that turn is not."""
+        session = self._importer.session
+        if not ((end := await latest_end(session)) and end.turn == turn and end.cause in ("cut_off", "shutdown")):
+            return False
+        try:
+            await check_repeat(self._runtime.store, session.id, turn, digest)
+        except KeyReused:  # it has been edited
+            return False
+        return True
+
     async def _after_last_known(self, earlier: Sequence[Identified]) -> Sequence[Identified] | None:
         for index in reversed(range(len(earlier))[-MOST_MESSAGES:]):
             if (standing := await self._standing(earlier[index].id)).turn:
                 later = earlier[index + 1 :]
-                if standing.was_asked:  # what follows is the agent's own answer, under whatever ids
+                if standing.asked_with:  # what follows is the agent's own answer, under whatever ids
                     return list(itertools.dropwhile(lambda message: message.entry.role != "user", later))
                 return later
         return None
@@ -89,16 +105,16 @@ class Thread:
     async def _standing(self, id: str) -> _Standing:
         store, session = self._runtime.store, self._importer.session.id
         digest = hashlib.sha256(ascii(id).encode()).hexdigest()[:32]
-        turn, was_asked, number = None, False, 0
+        turn, asked_with, number = None, None, 0
         while True:
             key = f"ag-ui:{digest}:{number}"
             asked = await store.turn_for_key(session, key)
             if not (found := asked or await store.turn_for_key(session, key + _ADDED)):
                 break
-            turn, was_asked, number = found, bool(asked), number + 1
+            turn, asked_with, number = found, asked and key, number + 1
         if turn and self._rewound is None:
             self._rewound = await rewound_turns(store, session)
-        return _Standing(None if turn in (self._rewound or ()) else turn, was_asked, key)
+        return _Standing(None if turn in (self._rewound or ()) else turn, asked_with, key)
 
 
 def entry_of(index: int, message: Mapping[str, Any]) -> ChatEntry | None:

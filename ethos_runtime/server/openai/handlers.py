@@ -1,6 +1,7 @@
 """The routes of the OpenAI-compatible endpoints. A model's name is a personality's id."""
 
 import asyncio
+import hashlib
 import secrets
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from contextlib import nullcontext
@@ -15,6 +16,7 @@ from msgspec import Struct
 from ...runtime import Runtime
 from ...session.options import TurnOptions
 from ...session.session import Session, without_tools
+from ...session.turn.handle import interrupt
 from ..api import Api
 from ..call import Call, convert, respond
 from ..chats import ChatEntry, Importer, check_instructions
@@ -75,9 +77,11 @@ async def _run(
     frames: Callable[[Answering], AsyncGenerator[bytes]],
 ) -> web.StreamResponse:
     name, session, tenant = await _session_for(api, call, request, prompt)
+    key = call.headers(shapes.ChatHeaders).key
     importer = Importer(session, api.runtime.config.sessions, request.user or None)
     last = await asyncio.to_thread(prompt.last.as_newest, importer.limits)
     options = TurnOptions(
+        key=key,
         sender=importer.sender,
         sender_name=last.name,
         attachments=last.files,
@@ -96,13 +100,18 @@ async def _run(
         if ignored := ignored + importer.left_out:
             headers[_IGNORED_HEADER] = quote(",".join(ignored)[:1000], safe=",[]", errors="replace")[:1000]
         ended = await api.start(turn, session, tenant)
-        answering = Answering(turn=turn, ended=ended, session=name, model=request.model, wants_json=prompt.wants_json)
+        answering = Answering(
+            turn=turn, ended=ended, session=name, model=request.model, wants_json=prompt.wants_json, has_key=bool(key)
+        )
         try:
             if request.stream:
                 return await api.streams.send(call.request, frames(answering), bytes, headers)
             return respond(await whole(answering), headers)
         finally:
-            turn.cancel()  # leaving is the only way that such a client has to say stop
+            if key:  # its client may come back for the rest
+                interrupt(turn, "abandoned")
+            else:
+                turn.cancel()  # leaving is the only way that such a client has to say stop
 
 
 def _models(api: Api) -> dict[str, str]:
@@ -125,10 +134,12 @@ async def _session_for(
     With its tools, an agent that is asked for a title might do again what the quoted chat asks for. Nor is such a
     request a part of the chat, though a client may send it with the chat's headers.
     """
-    id, name = _personality_of(api, request.model), call.headers(shapes.ChatHeaders).session
+    id, headers = _personality_of(api, request.model), call.headers(shapes.ChatHeaders)
     is_aside = id != request.model or prompt.is_housekeeping
-    if name is None or is_aside:
-        name = f"openai:{secrets.token_hex(12)}"
+    if (name := headers.session) is None or is_aside:
+        # A request that comes again with its key must find the session of its first try.
+        same = ascii((headers.key, request.model, request.user, prompt.last.text)).encode()
+        name = f"openai:{hashlib.sha256(same).hexdigest()[:24] if headers.key else secrets.token_hex(12)}"
     session, tenant = await api.session_for_turn(call, name, personality=id)
     return name, without_tools(session) if is_aside or request.tool_choice == "none" else session, tenant
 

@@ -27,11 +27,14 @@ class Answering:
     session: str
     model: str
     wants_json: bool
+    has_key: bool
     created: int = field(factory=lambda: int(time.time()))
 
     async def result(self) -> TurnResult:
         """Raises Refusal if the turn failed, or if text that is not the JSON which was asked for would pass for it."""
         result = await asyncio.shield(self.ended)
+        if self.has_key and result.cause == "shutdown":  # an SDK sends it again, which the key makes safe
+            raise Refusal(503, "This server is shutting down. Send the request again with its key.")
         if result.status in ("failed", "cancelled"):
             raise Refusal(424, result.reason or result.status, code=f"turn_{result.status}")
         if self.wants_json and result.status != "completed" and finish_reason(result) == "stop":
@@ -50,7 +53,8 @@ class Answering:
                 spoke = True
                 yield text
         result = await self.result()
-        if rest := self._json(result) or "\n\n".join(_remarks(result)):
+        # A turn that said nothing may have the answer of an earlier one with its key.
+        if rest := "\n\n".join(_remarks(result)) if spoke else self.whole_text(result):
             yield f"\n\n{rest}" if spoke else rest
 
     async def _text(self) -> AsyncIterator[str]:

@@ -70,6 +70,7 @@ def _ended(answering: Answering, result: TurnResult, text: str) -> shapes.Respon
     total = used.input_tokens + used.output_tokens
     return replace(
         _begun(answering),
+        id=id_of("resp", answering.session, result.turn),  # that of an earlier turn, if its key had come before
         status=status,
         incomplete_details={"reason": reason} if reason else None,
         output=[replace(_empty_message(answering), status=status, content=[shapes.OutputText(text)])],

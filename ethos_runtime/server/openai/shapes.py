@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
-from ..shapes import Name, Objects, Result
+from ..shapes import KeyHeaders, Name, Objects, Result
 
 SESSION_HEADER = "X-Ethos-Session"
 Format = Literal["text", "json_object", "json_schema"]
@@ -56,7 +56,7 @@ class ResponseRequest(TurnRequest, kw_only=True):
     conversation: Annotated[Any, Meta(description="Refused.")] = None
 
 
-class ChatHeaders(Struct):
+class ChatHeaders(KeyHeaders):
     session: Annotated[Name | None, Meta(description="Without it, each request is a new session.")] = field(
         default=None, name=SESSION_HEADER
     )

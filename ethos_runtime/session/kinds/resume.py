@@ -18,6 +18,7 @@ from ..pauses.pause import announce, paused
 from ..pauses.record import Pause, read_pauses
 from ..pauses.release import Release
 from ..pauses.report import HEADING, report, warn_of_shortfalls
+from ..turn.handoff import hand_off
 from ..turn.state import RunningTurn
 from .ask import assemble_loop, run_loop
 from .carry_on import CutOff, read_cut_off
@@ -75,8 +76,10 @@ async def resume(answers: Answers, paused_turn: str | None, turn: RunningTurn) -
         if pause.unsettled:
             raise paused([entry.call for entry in pause.unsettled], pause.pending())
         if loop:
-            if not scope.handoffs and (to := (cut_off and cut_off.handed_to) or pause.hands_off_to):
-                scope.handoffs.append(to)
+            # The calls had to run as the personality that made them, which has since handed the conversation on.
+            to = (cut_off and cut_off.handed_to) or pause.hands_off_to
+            if to and to != scope.policy.personality and not scope.handoffs:
+                await hand_off(turn, scope, to, note="")
             await run_loop(turn, loop, cut_off)
 
 

@@ -25,14 +25,14 @@ _LIMITS = ("max_tool_calls", "max_calls_per_script", "max_model_calls", "max_ste
 async def hand_off(turn: RunningTurn, scope: Scope, to: str, note: str) -> None:
     """Raises ToolError, and then nothing has changed."""
     try:
-        await _prepare(turn, scope, to)
+        *_, model = await _prepare(turn, scope, to)
     except ConfigError as error:
         raise ToolError("not_available", f"{to} cannot take the conversation. {error}") from None
     if scope.handoffs:
         raise ToolError("conflict", f"This reply has handed the conversation to {scope.handoffs[0]} already.")
     scope.handoffs.append(to)
     state, giver = turn.journal.state, scope.policy.personality
-    turn.journal.emit(Handoff, personality=giver, to=to, note=note)
+    turn.journal.emit(Handoff, personality=giver, to=to, model=model.id, note=note)
     # A job may run as a personality that is not the session's, and then it moves only its own turn.
     own = state.get("personality", {}).get("id")
     if own and giver in (own, state.get("handed", {}).get("to")):

@@ -12,7 +12,7 @@ from typing import Any
 
 from attrs import evolve, field, frozen
 
-from ethos_runtime.events import Event, Notice, ToolEnd, ToolStart, TurnEnd, TurnStart, UsageEvent
+from ethos_runtime.events import Event, Handoff, Notice, ToolEnd, ToolStart, TurnEnd, TurnStart, UsageEvent
 
 # A process that is killed leaves starts with no ends.
 _MAX_OPEN = 10_000
@@ -101,7 +101,7 @@ class Tracker:
         asking = self.asking.get(turn_id) or _Asking(since=event.time)
         span, model, since, counted = asking.counted, asking.model, event.time, None
         match event:
-            case TurnStart():
+            case TurnStart() | Handoff():
                 model = event.model
             case UsageEvent():
                 model, counted = event.model, _request_span(event, trace, turn_id)
@@ -119,6 +119,8 @@ class Tracker:
         match event:
             case TurnStart():
                 self.open[turn_id] = self._begin_turn(event, turn)
+            case Handoff():
+                self.open[turn_id] = evolve(turn, attributes=turn.attributes | {"ethos.turn.handed_to": event.to})
             case ToolStart():
                 given = {"gen_ai.tool.call.arguments": json.dumps(event.args)} if self.content else {}
                 self.open[_id(event.session, event.call_id)] = evolve(turn, start=event.time, attributes=given)
@@ -129,7 +131,8 @@ class Tracker:
         return None
 
     def _begin_turn(self, event: TurnStart, turn: _Open) -> _Open:
-        attributes = {"gen_ai.agent.name": event.personality, **_model(event.model)}
+        attributes = {"gen_ai.agent.name": event.personality, "ethos.turn.continues": event.continues}
+        attributes |= _model(event.model)
         if event.resumes:
             attributes["ethos.turn.resumes"] = event.resumes
             if paused_trace := self.paused_traces.get(event.resumes):
