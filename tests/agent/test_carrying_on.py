@@ -248,6 +248,15 @@ async def test_a_new_delegation_cannot_repeat_what_the_old_one_did(workers):
     assert workers.paid == [1, 2, 3]
 
 
+async def test_the_model_is_told_that_its_files_were_lost(workers, workspace):
+    (workspace / "receipt.txt").write_text("Paid.")
+    session = await workers.start(call("send_file", path="receipt.txt"), workers.hang, toolset=["send_file"])
+    await workers.cut_off(session.ask("Send it.", key="m1"))
+    session = await workers.start(call("send_file", path="receipt.txt"), "Here it is.", toolset=["send_file"])
+    assert [file.name for file in (await session.ask("Send it.", key="m1")).attachments] == ["receipt.txt"]
+    assert 'lost at a restart: ["receipt.txt"]' in workers.model.requests[0].messages[-1].text
+
+
 async def test_a_rewind_and_a_fork_go_back_to_the_first_try(workers):
     session = await workers.start(call("look"), workers.hang)
     await workers.cut_off(session.ask("Look.", key="m1"))

@@ -201,6 +201,12 @@ async def test_a_known_message_is_answered_anew_in_its_place_on_any_server(serve
     assert shown(other) == ["edited", "a1 edited", "u3"]
 
 
+async def test_the_client_is_told_when_a_person_has_taken_over(serve):
+    client = await serve()
+    await client.runtime.session(run_input()["threadId"]).take_over(by="mo")
+    assert "will answer" in notices(await run(client))["taken_over"]
+
+
 async def test_a_message_that_is_refused_rewinds_nothing(serve):
     client = await serve("a1", "a2")
     await run(client, messages=[said("u1")])

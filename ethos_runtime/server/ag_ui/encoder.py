@@ -126,6 +126,7 @@ class Encoder:
             case "cancelled":
                 outcome = agui.RunFinishedCancelledOutcome()
             case "paused" if result.cause == "taken_over":  # there is nothing for this client to answer
+                yield agui.CustomEvent(name="ethos.notice", value={"kind": "taken_over", "message": result.reason})
                 outcome = agui.RunFinishedSuccessOutcome()
             case "paused":
                 for held in result.pending:

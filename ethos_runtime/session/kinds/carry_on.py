@@ -13,7 +13,18 @@ from ...agent.loop import Loop
 from ...agent.model_view import reply_message
 from ...errors import INTERRUPTED_BY
 from ...eventlog.reader import paged_events
-from ...events import Event, Handoff, MessageEvent, Notice, PendingEvent, Steer, ToolEnd, ToolStart, TurnStart
+from ...events import (
+    AttachmentEvent,
+    Event,
+    Handoff,
+    MessageEvent,
+    Notice,
+    PendingEvent,
+    Steer,
+    ToolEnd,
+    ToolStart,
+    TurnStart,
+)
 from ...providers import Message, Text, ToolReply
 from ...store import Store
 from ...store.contract import rewound_turns
@@ -30,7 +41,7 @@ from .rewind import turns_from
 
 # A turn that kills each worker which takes it must not go round for ever.
 _MOST_TRIES = 10
-_TYPES = ("turn_start", "tool_start", "tool_end", "steer", "handoff", "message", "pending")
+_TYPES = ("turn_start", "tool_start", "tool_end", "steer", "handoff", "message", "pending", "attachment")
 _QUOTED_CHARS = 300
 
 E = TypeVar("E", bound=Event)
@@ -181,6 +192,9 @@ def _notes(turn: RunningTurn, cut_off: CutOff) -> list[Message]:
     notes = []
     if any(end.code == PENDING and end.turn == cut_off.turns[-1] for end in cut_off.of_type(ToolEnd)):
         notes.append("The calls that were reported as pending were dropped at a restart. Make them again if needed.")
+    # The log has only their names. Their bytes were in the result of the turn that was cut off.
+    if files := [one.name for one in cut_off.of_type(AttachmentEvent) if one.turn == cut_off.turns[-1]]:
+        notes.append(f"The files that you sent were lost at a restart: {to_json(files)}. Send them again.")
     if not cut_off.is_latest:
         asked = next((message.text for message in cut_off.messages if message.origin == "person"), None)
         about = f"the earlier message {to_json(clip(asked, _QUOTED_CHARS))}" if asked else "the approved calls above"
