@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import groupby
 from textwrap import indent
 from typing import Any
@@ -123,6 +124,9 @@ async def _model_for(runtime: Runtime, pause: Pause, chosen: str | None) -> str 
         return runtime.model(model=chosen)
     events = await runtime.store.events(session=pause.session, turn=pause.turn, types=("turn_start", "handoff"))
     own = next((event.model for event in reversed(events) if isinstance(event, TurnStart | Handoff)), None)
+    with suppress(ConfigError):
+        if runtime.model(pause.rights.personality_folder or pause.rights.personality) == own:
+            return None  # to name it would take its own model from a personality that is handed to later
     try:
         return runtime.model(model=own)
     except ConfigError as error:

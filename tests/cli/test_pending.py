@@ -7,6 +7,7 @@ import pytest
 from attrs import evolve
 
 from ethos_runtime import Deferred, Personality, defer, hookimpl, tool, wait_for_answer
+from ethos_runtime.program import load_runtime
 from ethos_runtime.server.app import Server
 from ethos_runtime.store import RecordKind
 from ethos_runtime.testing import ScriptedModel, call
@@ -115,6 +116,34 @@ async def test_a_turn_goes_on_with_its_own_model_or_with_one_that_is_named(pause
         assert (await run("approve", scripted.turn, "-m", "openai-chat:large")).stdout == "Named.\n"
     models = [event.model async for event in runtime.events(types=["turn_start"]) if event.resumes]
     assert models == ["openai-chat:small", "openai-chat:large"]
+
+
+async def test_each_personality_keeps_its_own_model_across_hand_offs(open_runtime, run, home, monkeypatch):
+    for name, other in (("first", "second"), ("second", "first")):
+        (folder := home / "personalities" / name).mkdir(parents=True)
+        (folder / "toolset.yaml").write_text("- write_file")
+        (folder / "config.yaml").write_text(f"model: openai-chat:{name}\nhandoffs: [{other}]")
+    there, back = (calls_reply(("handoff", {"to": to})) for to in ("second", "first"))
+    write = calls_reply(("write_file", {"path": ".git/x", "content": "x"}))
+    async with ChatServer(there, write, back, text_reply("Done.")) as server:
+        for name, value in server.env.items():
+            if name != "ETHOS_MODEL":
+                monkeypatch.setenv(name, value)
+        runtime = await open_runtime(personality="first")
+        paused = await runtime.session("s").ask("Go", approve=defer)
+        assert (await run("approve", paused.turn)).stdout == "Done.\n"
+    models = [event.model.partition(":")[2] async for event in runtime.events(types=["usage"])]
+    assert models == ["first", "second", "second", "first"]
+
+
+async def test_a_loaded_runtime_is_named_by_its_function(run, workspace, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (workspace / "named_shop.py").write_text(
+        PROGRAM.partition("async def")[0] + "make = lambda: Runtime(tools=[refund])"
+    )
+    async with load_runtime("named_shop:make", workspace) as runtime:
+        await runtime.call_tool("refund", {}, approve=defer)
+    assert "Answer it in the program named_shop:make," in (await run()).stdout
 
 
 @pytest.mark.parametrize(

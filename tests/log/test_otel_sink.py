@@ -14,7 +14,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
 from opentelemetry.semconv._incubating.metrics import gen_ai_metrics
 
-from ethos_runtime import ConfigError, Runtime, Usage, defer, tool
+from ethos_runtime import ConfigError, Personality, Runtime, Usage, defer, tool
 from ethos_runtime.providers import ProviderError
 from ethos_runtime.server.app import Server
 from ethos_runtime.testing import ScriptedModel, call
@@ -271,6 +271,14 @@ async def test_a_resume_after_a_restart_links_to_its_pause(open_runtime, collect
     assert above(resumed) == host.ids("click")
     assert [span for span in collector.spans if span.links] == [resumed]
     assert (attributes(paused)["ethos.turn.cause"], paused.status.code) == ("held_calls", 0)
+
+
+async def test_a_turns_span_names_the_personality_that_it_was_handed_to(open_runtime, collector):
+    model, triage = ScriptedModel(call("handoff", to="assistant"), "Done"), Personality(id="t", handoffs=["assistant"])
+    runtime = await open_runtime(model=model, personality=triage, config=collector.config())
+    await runtime.session("s").ask("Hello")
+    await runtime.aclose()
+    assert [attributes(span)["ethos.turn.handed_to"] for span in turn_spans(collector)] == ["assistant"]
 
 
 async def test_a_sink_that_takes_over_in_the_middle_of_a_turn_finishes_the_hosts_trace(open_runtime, collector):

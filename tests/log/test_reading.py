@@ -9,7 +9,7 @@ import attrs
 import jsonschema_rs
 import pytest
 
-from ethos_runtime import EthosError, defer, tool
+from ethos_runtime import EthosError, Personality, defer, tool
 from ethos_runtime.events import UnknownEvent, event_schema, event_to_dict, read_jsonl
 from ethos_runtime.events.codec import EVENT_TYPES
 from ethos_runtime.testing import ScriptedModel, call
@@ -68,11 +68,15 @@ async def test_the_schema_fits_a_real_stream_of_every_type(record, quick_ethos, 
     def refund() -> None:
         """Pay back."""
 
-    runtime = await open_runtime(model=ScriptedModel(call("refund"), "Done."), tools=[refund])
+    model = ScriptedModel(call("refund"), call("handoff", to="assistant"), "Done.")
+    clerk = Personality(id="clerk", toolset=["refund"], handoffs=["assistant"])
+    runtime = await open_runtime(model=model, personality=clerk, tools=[refund])
     await runtime.session("paused").ask("Pay.", approve=defer)
     resumed = await runtime.session("paused").resume(True)
     await runtime.session("paused").annotate(resumed.turn, {"rating": "up"})
-    later = runtime.events(types=["pending", "pending_end", "annotation"])
+    await runtime.session("paused").take_over(by="mo")
+    await runtime.session("paused").hand_back()
+    later = runtime.events(types=["pending", "pending_end", "annotation", "handoff", "take_over", "hand_back"])
     live += [attrs.evolve(event, cursor=None) async for event in later]
     assert {event.type for event in live} == set(EVENT_TYPES)
     for event in live:
