@@ -239,6 +239,9 @@ class _Rewriter(ast.NodeTransformer):
             node.args.insert(0, first)
             return node
         self.generic_visit(node)
+        match node.func:
+            case ast.Attribute(owner, "read_text" | "write_text" as method) if keywords == {"encoding"}:
+                return ast.Call(self._mend(f"gaps.{method}").func, [owner, *node.args], node.keywords)
         return node if keywords else self._mended_call(node, name, has_one)
 
     def _mended_call(self, node: ast.Call, name: str, has_one: bool) -> ast.expr:

@@ -14,6 +14,17 @@ MENDED = {
     "the end of a line": r"import re; print([re.findall(r'\d+$', line) for line in open('a.log')])",
     "repeats side by side": r"import re; print(re.findall(r'\d+\.?\d+', '5 2.5 10'), re.match(r'a*\W*?a*', ','))",
     "alternatives": "import re; print(re.match('a+ab|a+.', 'aabc'), re.findall('(?<=ab|cd).', 'abxcdy'))",
+    "a path's text with its encoding named": """
+from pathlib import Path
+class Own:
+    def read_text(self, name, encoding):
+        return name + encoding
+path = Path('sheet.csv')
+for written in ('UTF-8', 'utf-8-sig'):
+    print(path.write_text('né;1\\r\\n', encoding=written), path.read_bytes(), Own().read_text('a', encoding=written))
+    print([path.read_text(encoding=read).encode() for read in ('utf8', 'utf_8_sig', None)])
+path.unlink()
+""",
     "re under other names": r"""
 from re import sub as replace
 import json, re as rx
@@ -154,6 +165,7 @@ REFUSED = {
     "class Quiet:\n    def __enter__(self):\n        pass\n    def __exit__(self, *details):\n        return True\n"
     "with Quiet():\n    callable(1)": "callable",
     SWALLOWED.format("open('b.log', encoding='latin-1')"): "encoding",
+    SWALLOWED.format("from pathlib import Path; Path('b.log').read_text(encoding='cp1252')"): "'cp1252'",
     SWALLOWED.format("import heapq"): "heapq",
     SWALLOWED.format("import settings"): "settings",
     SWALLOWED.format("print(list(map(str.strip, [' a'])))"): "strip",

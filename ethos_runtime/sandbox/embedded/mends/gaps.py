@@ -164,3 +164,25 @@ def positioned(file: Any) -> Any:
         if not content.isascii() or b"\r" in content:
             raise NotImplementedError("The embedded sandbox has no positions in this text file. Open it with 'rb'.")
     return file
+
+
+def read_text(owner: Any, *arguments: Any, encoding: Any) -> Any:
+    """Monty's Path takes no `encoding`, not even the one that it uses."""
+    if not isinstance(owner, Path):
+        return owner.read_text(*arguments, encoding=encoding)
+    mark = _byte_order_mark(encoding)
+    return owner.read_text(*arguments).removeprefix(mark)
+
+
+def write_text(owner: Any, *arguments: Any, encoding: Any) -> Any:
+    if not isinstance(owner, Path):
+        return owner.write_text(*arguments, encoding=encoding)
+    (text,), mark = arguments, _byte_order_mark(encoding)
+    return owner.write_text(mark + text) - len(mark)
+
+
+def _byte_order_mark(encoding: str | None) -> str:
+    name = (encoding or "utf-8").lower().replace("_", "-")
+    if name not in ("utf-8", "utf8", "utf-8-sig"):
+        raise NotImplementedError(f"The embedded sandbox has no text files in the encoding {encoding!r}, only UTF-8.")
+    return "\ufeff" if name == "utf-8-sig" else ""
