@@ -79,6 +79,20 @@ async def test_moved_files_and_folders_are_themselves_there_and_back(open_runtim
         await runtime.session("s").undo()
 
 
+async def test_a_private_folder_is_not_opened_by_taking_the_name_of_another(open_runtime, sandbox, workspace):
+    lay_out(workspace, {"draft/a": "new", "current/a": "old"})
+    (workspace / "draft").chmod(0o700)
+    (workspace / "current").chmod(0o755)
+    before, runtime = snapshot(workspace), await open_runtime(sandbox=sandbox)
+    steps = ["Path('current').rename('old')\n", "Path('draft').rename('current')\n"]
+    refused = await runtime.run_script(PATHS + "".join(steps))
+    assert "A private folder was moved to current" in refused.text
+    assert snapshot(workspace) == before
+    for step in steps:
+        await runtime.run_script(PATHS + step)
+    assert ((workspace / "current").stat().st_mode & 0o777, (workspace / "current/a").read_text()) == (0o700, "new")
+
+
 async def test_a_new_file_gets_the_group_that_its_folder_passes_on(converse, workspace):
     (workspace / "shared").mkdir()
     group = mark(workspace / "shared", 0o2775)[1]

@@ -73,7 +73,10 @@ class LocalChanges:
         is_unlocked = status.st_mode & stat.S_IRUSR and not self._tree.has_true_modes
         if placed.state == UNLISTED and (status.st_ino != inode or is_unlocked):
             return "unfetched"  # moved away or unlocked, it has passed for an empty one
-        return "folder_mode" if status.st_ino == inode and not _has_mode(status, mode) else None
+        was_moved_here = status.st_ino != inode and status.st_ino in self._tree.placed_as
+        if was_moved_here and mode & ~status.st_mode & 0o055:
+            return "exposed"
+        return "folder_mode" if (status.st_ino == inode or was_moved_here) and not _has_mode(status, mode) else None
 
     def _with_origins(self, changes: list[dict[str, Any]]) -> list[dict[str, Any]]:
         """Say what each was called when it was placed. A placeholder holds zeros, and must never pass for its file."""

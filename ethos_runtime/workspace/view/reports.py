@@ -21,11 +21,14 @@ class Reported(msgspec.Struct):
     """One change as the sandbox reports it.
 
     "moved" is a link or a file that was never copied in, under a new name. "unfetched" is such a file that a program
-    has unlocked, or a folder that it has moved unlisted. `origin` is the former name of whatever has a new one.
+    has unlocked, or a folder that it has moved unlisted. "exposed" is a folder that has taken the name of a less
+    private one. `origin` is the former name of whatever has a new one.
     """
 
     path: str
-    kind: Literal["file", "folder", "moved", "removed", "removed_folder", "folder_mode", "other", "unfetched"]
+    kind: Literal[
+        "file", "folder", "moved", "removed", "removed_folder", "folder_mode", "other", "unfetched", "exposed"
+    ]
     size: Annotated[int, msgspec.Meta(ge=0)] = 0
     mode: int = ORDINARY_MODE
     origin: str | None = None

@@ -55,6 +55,12 @@ class Translation:
             name = entries.check_name(report.path)
             if report.kind == "other":
                 raise ToolError("invalid_input", f"{name} is a new link or a special file. Only files can be written.")
+            if report.kind == "exposed":
+                raise ToolError(
+                    "invalid_input",
+                    f"A private folder was moved to {name}, which would keep its own permissions and so let other "
+                    f"users in. Move or remove {name} in one script, and give the folder its name in the next.",
+                )
             if report.kind in ("removed", "removed_folder"):
                 self._going[name] = report
             elif report.kind != "folder_mode":
