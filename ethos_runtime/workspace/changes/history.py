@@ -46,16 +46,22 @@ History = dict[str, PathHistory]
 
 
 def read_history(vault: Vault, turn: str) -> History | None:
-    """By real path. None if nothing is kept of the turn, or not all of it. It blocks."""
+    """By real path. None if nothing is kept of the turn, or not all of it. It blocks. Raises EthosError."""
     commits = sorted(vault.commits(turn), key=lambda commit: commit.number)
     if not commits or commits[-1].number != len(commits):
         return None
     summary = _Summary(vault.files)
     for kept in commits:
+        folder = f"{vault.kept}/{kept.name}"
         try:
-            summary.add(Plan.read(f"{vault.kept}/{kept.name}/{DONE}").steps, f"{vault.kept}/{kept.name}")
+            summary.add(Plan.read(f"{folder}/{DONE}").steps, folder)
         except FileNotFoundError:  # it is being discarded
             return None
+        except ValueError:
+            raise EthosError(
+                f"The record of that turn's changes is damaged. Its old contents are in {vault.files.display(folder)}. "
+                "Take what you need, and remove that folder."
+            ) from None
     return summary.result()
 
 

@@ -7,6 +7,7 @@ shows which steps have been taken, and a reversal can itself be cut off and begu
 import errno
 import json
 import os
+import zlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Self
@@ -60,12 +61,18 @@ class Plan(msgspec.Struct):
 
     @classmethod
     def read(cls, path: str) -> Self:
+        """Raises ValueError if it is not as it was written, since a wrong step could throw an old content away."""
         with open(path, "rb") as file:
-            return msgspec.convert(json.load(file), cls)  # unlike msgspec, json takes names that are not UTF-8
+            text, _, checksum = file.read().partition(b"\n")
+        if checksum == b"%d" % zlib.crc32(text):
+            with suppress(ValueError, RecursionError, msgspec.ValidationError):
+                return msgspec.convert(json.loads(text), cls)  # unlike msgspec, json takes names that are not UTF-8
+        raise ValueError("its plan is damaged")
 
     def write(self, path: str) -> None:
-        with open(path, "w") as file:
-            file.write(json.dumps(msgspec.to_builtins(self), separators=(",", ":")))
+        text = json.dumps(msgspec.to_builtins(self), separators=(",", ":")).encode()
+        with open(path, "wb") as file:
+            file.write(b"%s\n%d" % (text, zlib.crc32(text)))
             file.flush()
             os.fsync(file.fileno())
 

@@ -17,8 +17,6 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from typing import Self
 
-import msgspec
-
 from ...tools import ToolError
 from ...tools.files.confinement import TEMP_PREFIX, within
 from ..arguments import counted, first_few
@@ -248,7 +246,7 @@ def _recover_stage(vault: Vault, name: str) -> str | None:
     stage = Stage(vault, name, lock)
     try:
         return stage.recover()
-    except (OSError, ValueError, msgspec.ValidationError) as error:
+    except (OSError, ValueError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         where = vault.files.display(folder)
         return f"A change that was cut off cannot be rolled back: {cause}. Its files and its plan are in {where}."
