@@ -136,8 +136,8 @@ class _GatewayClient(discord.Client):
             parser(data)
 
     async def on_message(self, message: discord.Message) -> None:
-        if message.type in _SPOKEN and not message.author.bot:
-            with skipping_unreadable(self._service, self.receive, partial(chat_of_message, message)):
+        with skipping_unreadable(self._service, self.receive, partial(chat_of_message, message)):
+            if message.type in _SPOKEN and not message.author.bot:
                 self.receive(read(message, self._service.identity))
 
     async def on_interaction(self, interaction: discord.Interaction) -> None:

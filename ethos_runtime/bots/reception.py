@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
 from typing import Any
 
+import msgspec
 from attrs import evolve
 
 from ..errors import EthosError, Halt, public_reason
@@ -55,6 +56,9 @@ class Reception:
 
         if isinstance(event, ChatMove):
             return self._on_move(event)
+        if isinstance(event, ChatMessage):
+            # A field of the wrong type would be stored, and then stop the chat's inbox each time that it was read.
+            msgspec.convert(msgspec.to_builtins(event), ChatMessage)
         room = self._chats.room(event.chat)
         self._latest = max(time.time(), self._latest + _TICK_SECONDS)
         return self._traffic.start(room, in_order(self._latest))

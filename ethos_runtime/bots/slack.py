@@ -232,7 +232,7 @@ class Slack:
             ChatFile(
                 name=file.get("name") or "file",
                 media_type=file.get("mimetype") or UNKNOWN_MEDIA_TYPE,
-                size=file.get("size", 0),
+                size=file.get("size") or 0,
                 ref=file.get("url_private", ""),
             )
             for file in message.get("files", ())

@@ -82,7 +82,7 @@ class TelegramReader:
         return ChatFile(
             name=file.get("file_name") or default_name,
             media_type=file.get("mime_type") or UNKNOWN_MEDIA_TYPE,
-            size=file.get("file_size", 0),
+            size=file.get("file_size") or 0,
             ref=file["file_id"],
         )
 

@@ -9,6 +9,7 @@ from ethos_runtime.testing import call
 from tests.support.chat_services import any_service, only
 from tests.support.chat_services.common import ALERT, ANN, ANNS_CHAT, BOB, BOSS, BOT, GROUP, THREAD, Said
 from tests.support.machine import eventually
+from tests.support.mutation import ROUNDS, reshaped
 
 PHOTOS = [Attachment(b"\x89PNG\r\n\x1a\n" + bytes([number]), "image/png", f"{number}.png") for number in range(3)]
 ANONYMOUS_ADMIN = {
@@ -195,6 +196,30 @@ async def test_an_unreadable_message_stops_nothing_and_its_words_are_not_logged(
     assert service.texts(GROUP) == ["Here."]
     assert caplog.text.count("Skipped an update") == 2
     assert "4711" not in caplog.text
+
+
+async def test_damaged_updates_stop_nothing(bot, service, caplog, monkeypatch):
+    updates, notes = [], Attachment(b"notes", "text/plain", "notes.txt")
+
+    async def note(update):
+        updates.append(update)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(service, "deliver", note)
+        await service.reply(ANN, "And this?", Said(BOB, "Look.", notes))
+        await service.forward(GROUP, ANN, Said(BOB, "Look.", notes))
+        await service.say_with_link(GROUP, ANN, "See ", "this", service.url)
+        await service.say(GROUP, ANN, f"{service.mention(BOT)} Read it.", file=notes)
+    bot.model.replies += [lambda request: "Here." if "there?" in request.messages[-1].text else "Hm."] * ROUNDS
+    await bot.start()
+    # The envelope is the service's own protocol, which its library reads.
+    inner = next(key for key in ("message", "payload", "d") if key in updates[0])
+    for content in reshaped(*(update[inner] for update in updates), rounds=ROUNDS // 15):
+        await service.deliver(updates[0] | {inner: content})
+    for place in (GROUP, THREAD):
+        await bot.tell("Are you there?", place)
+        await bot.shows("Here.", place)
+    assert [record.getMessage() for record in caplog.records if record.exc_info] == []
 
 
 async def test_a_pin_gets_no_reply(bot, service):

@@ -191,7 +191,7 @@ class DiscordStandIn(StandIn):
                     self.upload(place, file.filename, file.file.read())
                 return _json(self._message(next(self._ids), place, BOT, ""))
             post = self.write(place, *self._shown(await request.json()), id)
-        except Refused as error:
+        except (Refused, ValueError) as error:
             self.refused.append(str(error))
             return _json({"message": str(error), "code": 50035}, 400)
         return _json(self._message(post.id, place, BOT, post.text))

@@ -154,7 +154,7 @@ class SlackStandIn(StandIn):
             return web.json_response({"ok": False, "error": "later"}, status=status, headers={"Retry-After": "1"})
         try:
             return web.json_response({"ok": True, **self._do(method, {**request.query, **body})})
-        except Refused as error:
+        except (Refused, ValueError, KeyError) as error:
             self.refused.append(str(error))
             return web.json_response({"ok": False, "error": str(error)})
 

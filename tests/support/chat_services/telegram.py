@@ -116,7 +116,7 @@ class TelegramStandIn(StandIn):
             return _error(400, "The group is now a supergroup", parameters={"migrate_to_chat_id": supergroup})
         try:
             result = await self._poll(form) if method == "getUpdates" else self._do(method, form)
-        except Refused as error:
+        except (Refused, ValueError) as error:
             self.refused.append(str(error))
             return _error(400, str(error))
         return web.json_response({"ok": True, "result": result})
