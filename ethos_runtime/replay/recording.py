@@ -9,6 +9,9 @@ from attrs import field, frozen
 from ..events import Event, TurnEnd, TurnStart, event_from_dict, event_to_dict
 from ..providers import Message, message_from_dict, message_to_dict
 
+# What a recording raises once it has been edited out of shape. People do edit saved ones, to take private words out.
+WRONG_SHAPE = (ValueError, LookupError, TypeError, AttributeError, AssertionError, ArithmeticError, RecursionError)
+
 
 @frozen(kw_only=True)
 class Opening:

@@ -15,7 +15,7 @@ import attrs
 
 from ..checks import check_part, check_path, wrong_type
 from ..concurrency import stop
-from ..errors import ConfigError
+from ..errors import ConfigError, describe
 from ..eventlog.turns import read_turns
 from ..events import Event, TurnStart
 from ..providers import Provider
@@ -29,7 +29,7 @@ from .calls import calls_in
 from .case import Case, NotReplayable
 from .player import Comparison, Conditions, DepsFor, Player, Replies, run_in
 from .reader import RecordingReader
-from .recording import Recording
+from .recording import WRONG_SHAPE, Recording
 
 log = logging.getLogger("ethos_runtime")
 
@@ -139,10 +139,14 @@ class Replay:
             raise ConfigError(f"No stored turn {chosen.turn!r:.80} meets the filters. It may have been pruned.")
 
     async def case_from(self, recording: Recording) -> Case:
-        """For a recording that was saved."""
+        """For a recording that was saved. Raises ConfigError."""
         player = Player(self._services, attrs.evolve(self._conditions, is_for_all=True), self._allowance)
         with self._scratch:
-            return _case(recording.start, recording.start.metadata, await player.play(recording, recording))
+            try:
+                return _case(recording.start, recording.start.metadata, await player.play(recording, recording))
+            except WRONG_SHAPE as error:
+                advice = "If its `recording` was edited, correct that. Or else save it again."
+                raise ConfigError(f"The saved turn cannot be replayed: {describe(error)}. {advice}") from error
 
     async def _case_of(self, reader: RecordingReader, player: Player, turn: TurnInfo) -> Case | None:
         events = await reader.events(turn)

@@ -14,7 +14,7 @@ from ..errors import ConfigError, describe
 from ..events import Status
 from ..text import to_json
 from .case import Call, Case
-from .recording import Recording
+from .recording import WRONG_SHAPE, Recording
 
 SUFFIX = ".replay.json"
 
@@ -113,7 +113,7 @@ def load(path: Path) -> tuple[SavedTurn, Recording]:
         saved = msgspec.convert(json.loads(path.read_bytes()), SavedTurn)
         recording = Recording.from_json(saved.recording)
         _ = recording.start, recording.end, recording.setting["tools"]
-    except (ValueError, LookupError, TypeError, AssertionError, msgspec.ValidationError) as error:
+    except WRONG_SHAPE as error:
         raise ConfigError(f"{path} is not a saved turn: {describe(error)}. Correct it, or save it again.") from None
     if saved.expect == Expectation():
         raise ConfigError(f"{path} expects nothing, so it could never fail. Fill in a part of its `expect`.")

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+from itertools import chain
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from attrs import evolve
 
 from ethos_runtime import Attachment, ConfigError, Usage
 from ethos_runtime.replay import Call, Run, saved
+from ethos_runtime.replay.replay import Replay
 from ethos_runtime.testing import call
 from ethos_runtime.testing.store_samples import dumped
 from tests.log.conftest import tab as tab
@@ -19,6 +21,7 @@ from tests.replay.conftest import replayed
 from tests.replay.test_recorded_replies import LOOK, REFUND
 from tests.support.chat_server import ChatServer, calls_reply, text_reply
 from tests.support.manual import blocks
+from tests.support.mutation import ROUNDS, mutants, reshaped
 
 HOSTILE = '<img src=x onerror="document.title=1"></p></style><script>alert(1)</script>\x1b[2J\n1 turn: 0 changed'
 
@@ -204,3 +207,19 @@ async def test_each_part_of_an_expectation_can_fail(saved_case):
     for expect, problem in (({}, "expects nothing"), ({"never_call": ["refund"]}, "unknown field `never_call`")):
         with pytest.raises(ConfigError, match=problem):
             failures(**expect)
+
+
+async def test_a_damaged_saved_turn_is_replayed_or_gives_a_config_error(saved_case):
+    runtime, case = saved_case
+    whole, outcomes = (file := Path(case.saved)).read_bytes(), set()
+    reshapings = (json.dumps(value).encode() for value in reshaped(json.loads(whole), rounds=ROUNDS // 40))
+    for data in chain(reshapings, mutants(whole, rounds=ROUNDS // 40)):
+        file.write_bytes(data)
+        try:
+            turn, recording = saved.load(file)
+            case = await Replay(runtime._services, runtime.workspace, replies="recorded").case_from(recording)
+            list(turn.expect.failures(case))
+            outcomes.add("replayed")
+        except ConfigError:
+            outcomes.add("refused")
+    assert outcomes == {"replayed", "refused"}
