@@ -1,15 +1,25 @@
 """Damaged input to each parser gives a result or that parser's own error, and never anything else."""
 
+import ast
+import re
+import warnings
 from collections import Counter
+from zoneinfo import ZoneInfo
 
 import pytest
 
-from ethos_runtime import ConfigError
+from ethos_runtime import ConfigError, ToolError
 from ethos_runtime.config import load_config
 from ethos_runtime.personality.loader import Personalities
 from ethos_runtime.providers.sse import SseParser
 from ethos_runtime.sandbox import framing
-from tests.support.mutation import mutants, pieces
+from ethos_runtime.sandbox.embedded.refusals import Unsupported
+from ethos_runtime.sandbox.embedded.rewriter import rewrite
+from ethos_runtime.script.packages import _requested
+from ethos_runtime.session.jobs import times
+from tests.support.mutation import ROUNDS, mutants, pieces
+from tests.support.skills import request_of
+from tests.support.workspaces import lay_out
 
 
 def test_frames_read_the_same_whole_or_in_pieces():
@@ -81,3 +91,69 @@ def test_a_damaged_config_loads_or_gives_a_config_error(tmp_path):
         except ConfigError:
             outcomes["refused"] += 1
     assert outcomes.keys() == {"loaded", "refused"}
+
+
+def test_a_damaged_header_or_requirement_gives_names_on_the_index_or_a_tool_error():
+    requirement = b"Pandas[excel] >=2.1,!=2.2.* ; python_version > '3.8' and (os_name == 'posix')"
+    header = b'# /// script\n# requires-python = ">=3.11"\n# dependencies = [\n#   "rich",\n#   "%s",\n# ]\n# ///\n'
+    cases = [((), data.decode(errors="replace")) for data in mutants(header % requirement)]
+    cases += [([data.decode(errors="replace")], "") for data in mutants(requirement, b"rich==13")]
+    cases += [(["rich; os_name == '\\ud800'"], ""), (["rich_"], "")]
+    outcomes = Counter()
+    for argument, code in cases:
+        try:
+            found = _requested(argument, code)
+        except ToolError:
+            outcomes["refused"] += 1
+        else:
+            outcomes["loaded"] += 1
+            assert all(re.fullmatch(r"[a-z0-9][^/@\n]*", one) for one in found), found
+            assert _requested(found, "") == found
+    assert outcomes.keys() == {"loaded", "refused"}
+
+
+SCRIPTS = (
+    b"import re as r, sys\nfrom ethos import call\nprint(sum(n for n in range(3) if (m := n)), *sys.argv, r.I)",
+    b"class A:\n __n = 1\n def __exit__(s, *a):\n  return s.__n\n def f(s, p):\n  return f'{p:>3}', s.f == p",
+    b"from pathlib import Path\ntry:\n x = min((Path(a) / b for a in c for b in a), key=len)\nexcept E as e:\n raise",
+    b"def f(a):\n global g\n a.seek(0), a.extend(g := (b for b in a)), a.read_text(encoding=ethos.code)\nf(1)",
+)
+
+
+def test_a_damaged_script_is_rewritten_to_valid_code_or_refused():
+    outcomes = Counter()
+    for data in mutants(*SCRIPTS):
+        with warnings.catch_warnings(action="ignore"):
+            try:
+                rewritten = rewrite(data.decode(errors="replace"), ["é"], prints_last=True)
+            except (SyntaxError, Unsupported):
+                outcomes["refused"] += 1
+            else:
+                outcomes["loaded"] += 1
+                ast.parse(rewritten.code)
+                assert len(rewritten.original_lines([(1, 0), (99, 0)])) == 2
+    assert outcomes.keys() == {"loaded", "refused"}
+
+
+def test_a_damaged_cron_expression_gives_a_later_time_or_a_config_error():
+    zone, outcomes = ZoneInfo("Europe/Berlin"), Counter()
+    for data in mutants(b"*/15 9-17 * * MON-FRI", b"0 2,3 L NOV-FEB/2 *", b"5 4 * * 5#2,6L", b"0 0 LW 1 7", b"@daily"):
+        start = times.now()
+        try:
+            assert times.first_time(data.decode(errors="replace"), zone, 60) > start, data
+            outcomes["loaded"] += 1
+        except ConfigError:
+            outcomes["refused"] += 1
+    assert outcomes.keys() == {"loaded", "refused"}
+
+
+async def test_damaged_project_rules_fail_no_turn_and_import_only_the_projects_documents(open_runtime, workspace):
+    lay_out(workspace, {"docs/style.md": "Use tabs. @../AGENTS.md", "key.txt": "SECRET", "../outside.md": "SECRET"})
+    runtime, imported = await open_runtime(toolset=["read_file"], store="memory"), Counter()
+    samples = b"Rules: @docs/style.md (@key.txt) `@a.md` @../outside.md @~x/a.md", b"See [it](./docs/style.md), key.txt"
+    for data in mutants(*samples, rounds=ROUNDS // 10):
+        (workspace / "AGENTS.md").write_bytes(data)
+        instructions = (await request_of(runtime.session())).instructions
+        assert "SECRET" not in instructions, data
+        imported[instructions.count("Use tabs.")] += 1
+    assert imported.keys() == {0, 1}

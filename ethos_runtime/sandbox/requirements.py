@@ -15,18 +15,19 @@ if TYPE_CHECKING:
 def parse_requirement(entry: str, where: str = "`packages` under [scripts]") -> Requirement:
     """With its name in the standard spelling. Raises ConfigError, which says `where` the entry stands."""
     from packaging.requirements import InvalidRequirement, Requirement
-    from packaging.utils import canonicalize_name
+    from packaging.utils import InvalidName, canonicalize_name
 
     problem = f'{entry[:200]!r} in {where} is not a pip requirement, such as "pandas" or "pandas>=2".'
-    if not entry.isprintable():
+    # An escape in a marker's string can stand for any character.
+    if not entry.isprintable() or "\\" in entry:
         raise ConfigError(problem)
     try:
         requirement = Requirement(entry)
-    except InvalidRequirement:
+        requirement.name = canonicalize_name(requirement.name, validate=True)
+    except (InvalidRequirement, InvalidName):
         raise ConfigError(problem) from None
     if requirement.url and not requirement.url.partition("#")[0].endswith(".whl"):
         raise ConfigError(f"{entry!r} in {where} is not a wheel. Give the URL of a .whl file.")
-    requirement.name = canonicalize_name(requirement.name)
     return requirement
 
 
