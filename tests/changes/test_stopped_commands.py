@@ -20,6 +20,17 @@ def wait():
 cli.ethos.callback, sys.argv[1:] = wait, ["plugin", "new", "x"]
 cli.main()
 """
+# Runs a script, and presses Ctrl-C as the commit renames something to the name that it is given.
+INTERRUPTED_COMMAND = """
+import os, signal, sys, time
+from ethos_runtime import cli
+names, sys.argv[1:] = sys.argv[1:], ["script", "--sandbox", "embedded", "-"]
+def interrupt(event, args):
+    if event == "os.rename" and os.path.basename(args[1]) in names:
+        names.clear(), os.kill(os.getpid(), signal.SIGINT), time.sleep(0.3)
+sys.addaudithook(interrupt)
+cli.main()
+"""
 
 
 def start(workspace, *arguments, **environment):
@@ -50,6 +61,15 @@ def test_a_command_that_waits_for_its_input_still_ends(workspace):
         process.terminate()
         assert process.wait(30) == 1
         assert process.stderr.read().strip() == b"Aborted!"
+
+
+@pytest.mark.parametrize(("renamed_to", "left"), [("a", []), ("done", ["a", "b"])])
+def test_ctrl_c_during_the_swap_says_whether_the_change_was_made(workspace, renamed_to, left):
+    with start(workspace, "-c", INTERRUPTED_COMMAND, renamed_to) as process:
+        said = process.communicate(b"for name in 'ab': open(name, 'w').close()")[1].decode()
+    assert sorted(path.name for path in workspace.glob("?")) == left
+    assert said.endswith("Aborted!\n")
+    assert ("had changed 2 paths when it was stopped" in said) == bool(left)
 
 
 def test_the_copy_of_a_killed_embedded_script_is_removed_by_the_next(workspace, tmp_path, ethos):
