@@ -79,7 +79,6 @@ OPENING_COMMANDS = {
     "changes": "Undid the changes to 2 paths",
     "events": "tool_end",
     "sandboxes": "42",
-    "security": "bash",
     "terminal": "How to cut a release.",
     "toolbox": "Deploys are on Tuesdays.",
     "workspace-tools": "plan.txt:1",
