@@ -43,6 +43,8 @@ async def test_the_readmes_program_answers_through_a_script(capsys):
     exec(blocks("README")[1], program := {})
     await program["main"](ScriptedModel(call("run_code", code=code), lambda request: request.messages[-1].text))
     assert capsys.readouterr().out == "[7]\n"
+    await program["main"]()
+    assert capsys.readouterr().out.startswith("No model is configured. Set ANTHROPIC_API_KEY")
 
 
 async def test_the_example_scripts_run(open_runtime, workspace):
