@@ -200,7 +200,9 @@ class Reception:
         return None if is_running and await room.session.cancel() else "Nothing is running."
 
     async def _add(self, room: Room, key: str, item: inbox.Item, came: float | None = None) -> bool:
-        is_new = await inbox.add(room, key, item, came=came)
+        # A service may give a message to every worker. The one that stored the last may have got it later than we did.
+        behind = (entry.came + _TICK_SECONDS for entry in await inbox.entries(room))
+        is_new = await inbox.add(room, key, item, came=max([came or time.time(), *behind]))
         self._wake(room)
         return is_new
 
