@@ -4,6 +4,7 @@ import asyncio
 import logging
 import random
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from attrs import define, evolve, field
@@ -186,13 +187,24 @@ class ModelClient:
                 self._count(reply, timing, step)
             raise
         self._count(reply, timing, step)
-        if why := why_cut(request, reply, self.journal, None if self.scope.middleware.has("on_request") else history):
+        sent_as_it_is = None if self.scope.middleware.has("on_request") else history
+        if why := await why_cut(request, reply, self.journal, sent_as_it_is, partial(self._tokens_in, model, step)):
             self._failed_step, self._shown = step, False
             if reply.shown:
                 message = "The server cut the prompt, so that answer is withdrawn."
                 self.journal.emit(Notice, kind="retry", message=message, step=step, model=model.id)
             raise ProviderError("overflow", message=why)
         return reply
+
+    async def _tokens_in(self, model: Model, step: int, request: Request) -> int:
+        """A try whose reply is dropped. It is paid for like any other."""
+        reply, timing = Reply(model, self.scope.masker, None, lambda _: False), Timing()
+        try:
+            await stream_into(reply, request, self.models.retries.stall_timeout_s, timing)
+        finally:
+            if reply.usage != Usage():
+                self._count(reply, timing, step)
+        return reply.usage.input_tokens
 
     def _announce(self, kind: str, message: str, error: ProviderError, **next_try: Any) -> None:
         """Whoever saw the failed try's text must be told that it is starting over."""

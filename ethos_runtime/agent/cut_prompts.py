@@ -1,10 +1,18 @@
-"""Tells from a server's count of tokens that it dropped a part of the prompt, as Ollama does without a word."""
+"""Tells from a server's count of tokens that it dropped a part of the prompt, as Ollama does without a word.
+
+A count that only looks like a cut may be true by chance. So the request is sent once more, padded to go past the
+suspected window, and a server that counts the padding too has cut nothing.
+"""
 
 import re
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+from attrs import evolve
 
 from ..eventlog.journal import Journal
 from ..events import Notice
-from ..providers import EncodingCache, Message, Request, Text, Thinking, ToolReply, ToolSpec
+from ..providers import EncodingCache, Message, ProviderError, Request, Text, Thinking, ToolReply, ToolSpec
 from .history import History
 from .model_view import images_in, size_of
 from .reply import Reply
@@ -16,9 +24,25 @@ _SMALLEST_WINDOW = 1024
 _SHORTEST_CUT_PROMPT = 8000
 _LEAST_GROWTH_BYTES = 200
 _RUN = re.compile(r"[\s=*_.#-]{4,}")
+# Every tokenizer makes a token or more of each of these words.
+_PADDING, _SPARE_WORDS = "word ", 16
+
+# Sends a request, and gives the tokens that the server counted in it.
+Count = Callable[[Request], Awaitable[int]]
 
 
-def why_cut(request: Request, reply: Reply, journal: Journal, history: History | None) -> str | None:
+class _Counted(NamedTuple):
+    """One request's bytes and tokens. The session's state keeps the latest, as `counted`."""
+
+    model: str = ""
+    size: int = 0
+    tokens: int = 0
+    was_cut: bool = False
+
+
+async def why_cut(
+    request: Request, reply: Reply, journal: Journal, history: History | None, count: Count
+) -> str | None:
     """None if the model saw the whole prompt, as far as its count shows. `history` is where the messages are from."""
     counted, model = reply.usage.input_tokens, reply.model
     if not counted:
@@ -29,18 +53,21 @@ def why_cut(request: Request, reply: Reply, journal: Journal, history: History |
     # A service whose window is on record refuses a longer prompt, so only other servers are held to their counts.
     if model.provider.info(model.name).context_window is None:
         most = counted * _MOST_BYTES_PER_TOKEN
+        last = _Counted(*journal.state.get("counted", ())) if history else _Counted()
+        now = _Counted(model.id, size + tools, counted)
+        window = _window_at(now) or _window_behind(last, now, request)
         if (
-            _is_a_window(counted, size + tools)
-            or (history and _lags(counted, size + tools, reply, journal, request))
+            _is_cut_again(last, now)
             or (counted > 1.5 * _SMALLEST_WINDOW and size + tools > most and _dense_size(request) + tools > most)
+            or (window and not await _reads_past(window, counted, request, count))
         ):
             if history:
-                journal.remember(counted=[model.id, size + tools, counted, True])
+                journal.remember(counted=list(now._replace(was_cut=True)))
             why = f"{model.id} read only {counted:,} tokens of a prompt of about {(size + tools) // 4:,}."
             _warn(f"{why} Its server cut the rest.", model.id, journal)
             return f"{why} {_advice(model.id)}"
         if history and size + tools <= most:
-            journal.remember(counted=[model.id, size + tools, counted, False])
+            journal.remember(counted=list(now))
     most = max(counted * _MOST_BYTES_PER_TOKEN, _SHORTEST_CUT_PROMPT)
     if size > most and journal.state.get("prompt_cut_by") != model.id and _dense_size(request) > most:
         doubt = f"{model.id} counted {counted:,} tokens in {size:,} bytes, so its server may have cut the prompt."
@@ -67,26 +94,43 @@ def _sizes_of_tools(tool: ToolSpec) -> int:
     return len(tool.description) + len(str(tool.input_schema))
 
 
-def _is_a_window(counted: int, size: int) -> bool:
+def _window_at(now: _Counted) -> int | None:
     """A window is a power of two, and Ollama keeps all of it, one token less, or a few more than half."""
-    power = 1 << ((counted + 1).bit_length() - 1)
-    return power >= _SMALLEST_WINDOW and counted - power <= 3 and size > counted * _FEWEST_BYTES_PER_TOKEN
+    power = 1 << ((now.tokens + 1).bit_length() - 1)
+    is_alike = power >= _SMALLEST_WINDOW and now.tokens - power <= 3
+    return power + 3 if is_alike and now.size > now.tokens * _FEWEST_BYTES_PER_TOKEN else None
 
 
-def _lags(counted: int, size: int, reply: Reply, journal: Journal, request: Request) -> bool:
-    """Whether the count has fallen behind the prompt since the last request, as when old messages are dropped."""
-    model, last_size, last_count, was_cut = journal.state.get("counted", ("", 0, 0, False))
-    growth = size - last_size
-    if was_cut:  # no smaller a prompt is cut again, unless the count shows that the window has been raised
-        is_low = counted <= 2 * last_count and counted * (_BYTES_PER_TOKEN_OF_PROSE - 0.5) < size
-        return model == reply.model.id and growth >= 0 and is_low
-    if model != reply.model.id or last_count > last_size or counted == last_count or growth < _LEAST_GROWTH_BYTES:
-        return False
-    has_stalled = counted < last_count + growth / (4 * _MOST_BYTES_PER_TOKEN)
-    window = 1 << (counted - 1).bit_length()
-    stops_at_a_window = _SMALLEST_WINDOW < window < last_count + growth / _BYTES_PER_TOKEN_OF_PROSE
+def _window_behind(last: _Counted, now: _Counted, request: Request) -> int | None:
+    """The most that the window can be, if the count has fallen behind the prompt, as when old messages are dropped."""
+    growth = now.size - last.size
+    if last.model != now.model or last.was_cut or last.tokens > last.size:
+        return None
+    if now.tokens == last.tokens or growth < _LEAST_GROWTH_BYTES:
+        return None
+    if now.tokens < last.tokens + growth / (4 * _MOST_BYTES_PER_TOKEN):
+        window = last.tokens + growth // 2
+    else:
+        window = 1 << (now.tokens - 1).bit_length()
+        if not _SMALLEST_WINDOW < window < last.tokens + growth / _BYTES_PER_TOKEN_OF_PROSE:
+            return None
     # Servers leave old reasoning out, and count an image as they please.
-    return (has_stalled or stops_at_a_window) and not any(map(_has_more_than_text, request.messages))
+    return None if any(map(_has_more_than_text, request.messages)) else window
+
+
+def _is_cut_again(last: _Counted, now: _Counted) -> bool:
+    """A prompt that is no smaller than one which was cut is cut too, unless the count shows a larger window."""
+    if not (last.was_cut and last.model == now.model and now.size >= last.size):
+        return False
+    return now.tokens <= 2 * last.tokens and now.tokens * (_BYTES_PER_TOKEN_OF_PROSE - 0.5) < now.size
+
+
+async def _reads_past(window: int, counted: int, request: Request, count: Count) -> bool:
+    padding = f"{_PADDING * (window - counted + _SPARE_WORDS)}\nThis is only a test of length. Reply with OK."
+    try:
+        return await count(evolve(request, context=f"{request.context}\n\n{padding}")) > window
+    except ProviderError as error:
+        return error.kind == "overflow"  # a server that refuses a long prompt cuts none
 
 
 def _has_more_than_text(message: Message) -> bool:

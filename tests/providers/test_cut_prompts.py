@@ -62,3 +62,29 @@ async def test_a_conversation_that_outgrows_the_window_is_made_to_fit_even_acros
         session = await connect(local, store="sqlite", toolset=[])
         result = await session.ask(f"Part {number}: " + "some words " * (300 + 7 * number))
         assert (result.status, result.text) == ("completed", "whole")
+
+
+async def honest(serve, count):
+    def reply(_):
+        return Say("whole", tokens=(count(server.requests[-1]), 1, 0, 0))
+
+    server = await serve("openai-chat", *[reply] * 10)
+    return server
+
+
+@pytest.mark.parametrize("counted", [1023, 1024, 2050, 4096])
+async def test_a_true_count_that_happens_to_look_like_a_window_is_no_cut(serve, connect, counted):
+    server = await honest(serve, lambda sent: counted + tokens(sent) - tokens(server.requests[0]))
+    events, result = await events_of((await connect(server, toolset=[])).turn("word " * (counted * 4 // 5)))
+    assert (result.status, result.text) == ("completed", "whole")
+    assert not of_type(events, "notice")
+    assert len(of_type(events, "usage")) == len(server.requests) == 2
+
+
+async def test_a_language_of_many_bytes_a_token_is_no_cut(serve, connect):
+    server = await honest(serve, lambda sent: len(json.dumps(sent["messages"], ensure_ascii=False)) // 4)
+    session = await connect(server, toolset=[])
+    for words in (600, 360, 10):
+        events, result = await events_of(session.turn("сегодня " * words))
+        assert (result.status, result.text) == ("completed", "whole")
+        assert not of_type(events, "notice")
