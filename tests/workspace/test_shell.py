@@ -84,6 +84,23 @@ async def test_long_output_is_spilled_whole_and_bounded_after_escaping(call, wor
     assert await tools.sweep_spills() == 1 and not spill.exists()
 
 
+async def test_saving_output_does_not_trip_over_a_commit_that_ends_beside_it(call, workspace, monkeypatch):
+    lay_out(workspace, {".ethos-state/.gitignore": "*\n", "elsewhere/spill-1.log": ""})
+    (workspace / ".ethos-state/link").symlink_to(workspace / "elsewhere")
+    os.utime(workspace / "elsewhere/spill-1.log", (0, 0))
+    scandir = os.scandir
+
+    def scandir_as_the_commit_ends(path="."):
+        if str(path).rstrip("/").endswith(".ethos-state/changes"):
+            os.rename(path, workspace / "gone")
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", scandir_as_the_commit_ends)
+    result = await call("bash", command="mkdir -p .ethos-state/changes/work; seq 1000")
+    assert "all in .ethos-state/spill-" in result.text
+    assert (workspace / "elsewhere/spill-1.log").exists()
+
+
 async def test_commands_do_not_inherit_model_keys(workspace, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "key-0123456789")
     monkeypatch.setenv("OTHER", "kept")

@@ -22,7 +22,7 @@ from ...tools import ToolError
 from ...tools.files.confinement import Workspace
 from ..content import read_bytes
 from .launch import Launch, signal_group
-from .state import state_folder
+from .state import paths_like, state_folder
 
 _ID = r"mon_[0-9a-f]{8}"
 _GRACE_SECONDS = 0.4
@@ -93,7 +93,7 @@ class Monitor:
     def all(cls, files: Workspace, tenant: str | None) -> list[Monitor]:
         """The tenant's own, newest first."""
         monitors = []
-        for path in state_folder(files, tenant).glob("mon_*.json"):
+        for path in paths_like("mon_*.json", state_folder(files, tenant)):
             with suppress(ToolError):
                 monitors.append(cls.find(files, tenant, path.stem))
         return sorted(monitors, key=lambda monitor: monitor.record["started_ns"], reverse=True)

@@ -1,5 +1,6 @@
 """The state directory, where shell output is kept."""
 
+import glob
 import os
 import time
 from contextlib import suppress
@@ -30,6 +31,11 @@ def state_folder(files: Workspace, tenant: str | None, *, create: bool = False) 
     return folder
 
 
+def paths_like(pattern: str, folder: Path) -> list[Path]:
+    """`Path.glob` would raise if the folder went meanwhile, as it does when a commit ends and leaves it empty."""
+    return [folder / name for name in glob.glob(pattern, root_dir=folder)]
+
+
 def spill(files: Workspace, tenant: str | None, raw: bytes) -> str | None:
     """Save output that is too long to show, and give the file's path. None if it could not be saved."""
     try:
@@ -44,8 +50,9 @@ def spill(files: Workspace, tenant: str | None, raw: bytes) -> str | None:
 
 def sweep_spills(files: Workspace) -> int:
     """Delete every tenant's old output, and give the number of files."""
-    removed = 0
-    for path in state_folder(files, None).glob("**/spill-*.log"):
+    top, removed = state_folder(files, None), 0
+    folders = [top, *(folder for folder in paths_like("*/", top) if not folder.is_symlink())]
+    for path in (path for folder in folders for path in paths_like("spill-*.log", folder)):
         with suppress(OSError):
             if path.lstat().st_mtime < time.time() - _SPILL_SECONDS:
                 path.unlink()
