@@ -130,7 +130,10 @@ def grant(scope: Scope, call: ToolCall, asks: Sequence[Ask], how_long: str) -> N
 
 
 def reason_of(asks: Sequence[Ask]) -> str:
-    reasons = list(dict.fromkeys(ask.reason for ask in asks))
+    return joined_reasons(list(dict.fromkeys(ask.reason for ask in asks)))
+
+
+def joined_reasons(reasons: Sequence[str]) -> str:
     more = [f"and {len(reasons) - _MOST_REASONS:,} more"] if len(reasons) > _MOST_REASONS else []
     return "; ".join([*reasons[:_MOST_REASONS], *more])
 

@@ -53,6 +53,20 @@ async def test_every_change_after_a_gated_call_is_held_in_order(open_shop, done,
     assert await runtime.store.records("pause_files") == []
 
 
+async def test_held_changes_give_every_reason_to_ask(open_shop, workspace):
+    class AsksOfEach:
+        def before_call(self, call):
+            return Verdict.ask(f"{call.args['path']} is watched") if call.tool == "write_file" else None
+
+    (workspace / "ledger").write_text("old")
+    (workspace / "ledger").chmod(0o444)
+    runtime, _ = await open_shop(watchers=[AsksOfEach()])
+    await plan(runtime, "for name in ['ledger', *map(str, range(29))]:\n    ethos.write_file(name, 'new')")
+    (held,) = await runtime.pending()
+    assert held.reason.startswith("ledger would be overwritten, although it is marked as read-only; ledger is watched")
+    assert held.reason.endswith("17 is watched; and 11 more")
+
+
 async def test_a_script_that_fails_holds_nothing(open_shop):
     runtime, _ = await open_shop()
     result = await plan(runtime, "ethos.call('refund', order=1)\nopen('a', 'w').write('x')\n1 / 0", write=True)

@@ -78,6 +78,13 @@ def commit_in_turn(ctx: Context, changes: Sequence[Change], stage: Stage | None 
     return committed
 
 
+def reasons_to_confirm(ctx: Context, changes: Sequence[Change]) -> list[str]:
+    """What `commit_in_turn` would ask about, for changes that are held before they get that far. It blocks."""
+    if (log := scope_of(ctx).shared.changes) is None:
+        return []
+    return list(_reasons_to_ask(ctx, changes, _too_large_to_keep(changes, Vault(ctx.files).room_for(log.turn))))
+
+
 async def uninterrupted(ctx: Context, work: Callable[[], T]) -> T:
     """Run it in a thread. A cancel tells it to give up, and then waits, so that no commit is left half done."""
     running = in_thread(work)

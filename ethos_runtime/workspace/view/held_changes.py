@@ -16,6 +16,7 @@ import msgspec
 from ...text import to_json
 from ...threads import in_thread
 from ...tools import ToolContext, ToolError, ToolResult
+from ...tools.approval import joined_reasons
 from ...tools.context import scope_of
 from ...tools.dispatch.guards import FromScript, Guards
 from ...tools.files.confinement import os_errors
@@ -64,7 +65,7 @@ async def hold_changes(ctx: Context, draft: Draft, reasons: Sequence[str]) -> No
         call_id=f"{parent_id}#files",
         tool=TOOL,
         args_json=json.dumps({"changes": shown}),
-        reason=scope.masker.mask("; ".join(reasons[:5])),
+        reason=scope.masker.mask(joined_reasons(reasons)),
         parent_id=parent_id,
         number=1 + max((call.number or 0 for call in scope.held.made_by(parent_id)), default=0),
         in_line=True,

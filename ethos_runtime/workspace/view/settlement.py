@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from ...script.view import ViewRequest
+from ...threads import in_thread
 from ...tools import ToolCall, ToolContext, ToolError
 from ...tools.dispatch.guards import describe_call
 from ...tools.files.confinement import os_errors
@@ -106,14 +107,19 @@ class Settlement:
         if not changes:
             self.summary = "No file was changed." if self._request.write else None
             return listed(self._ctx.files, []) if self._request.write else None
-        if not self.reasons_to_wait:
+        if self.reasons_to_wait:
+            from ..changes.turn_commit import reasons_to_confirm
+
+            # A resume asks nothing more, so whoever answers must hear these now.
+            reasons = await in_thread(partial(reasons_to_confirm, self._ctx, changes))
+        else:
             try:
                 return await self._commit(changes)
             except MustWait as wait:
-                self.reasons_to_wait[wait.reason] = None
+                reasons = [wait.reason]
         from .held_changes import hold_changes
 
-        await hold_changes(self._ctx, self._draft, list(self.reasons_to_wait))
+        await hold_changes(self._ctx, self._draft, [*reasons, *self.reasons_to_wait])
         pending = summary(listed(self._ctx.files, steps_for(changes)))
         self.remarks.append(f"No file has changed yet. These changes are pending: {pending}.")
         self._draft.changes.clear()
