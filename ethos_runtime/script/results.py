@@ -99,7 +99,9 @@ def _stops_short(call: ToolCall, result: ToolResult) -> bool:
     if not offset or call.args.get("limit"):
         return False
     total: int = result.data["total_lines"]
-    return len(result.value.splitlines()) < (min(-offset, total) if offset < 0 else total - offset + 1)
+    # As bytes, since `str.splitlines` also breaks at a form feed, where read_file does not.
+    given = len(result.value.encode(errors="replace").splitlines())
+    return given < (min(-offset, total) if offset < 0 else total - offset + 1)
 
 
 def _is_too_large(data: object) -> bool:

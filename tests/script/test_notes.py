@@ -91,6 +91,20 @@ async def test_a_cut_or_lossy_read_cannot_be_written_back(open_runtime, sandbox,
     assert (workspace / "a.txt").read_bytes() == content
 
 
+async def test_a_read_from_an_offset_is_known_to_stop_short_whatever_its_lines_hold(open_runtime, workspace):
+    lay_out(workspace, {"report.txt": "page\fbreak\n" * 2_100})
+    runtime = await open_runtime(sandbox="embedded")
+    result = await runtime.run_script("print(ethos.call('read_file', path='report.txt', offset=2)['truncated'])")
+    assert result.value == "True\n"
+
+
+async def test_folders_that_are_there_already_do_not_count_as_made(open_runtime, workspace, monkeypatch):
+    monkeypatch.setattr("ethos_runtime.sandbox.embedded.files._MAX_MADE", 10)
+    code = "from pathlib import Path\nfor _ in range(10):\n    Path('out/a').mkdir(parents=True, exist_ok=True)"
+    result = await (await open_runtime(sandbox="embedded")).run_script(code)
+    assert not result.is_error and (workspace / "out/a").is_dir()
+
+
 async def test_read_files_keeps_the_files_that_fit(open_runtime, sandbox, workspace):
     lay_out(workspace, {"a": "a" * 400_000, "huge": "h" * 2_000_000, "b": "b"})
     code = """

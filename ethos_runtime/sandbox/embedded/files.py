@@ -201,7 +201,7 @@ class EmbeddedFiles:
             case "Path.resolve":
                 return PurePosixPath(os.path.realpath(path).removeprefix(self._base).translate(_TO_MONTY))
             case "Path.mkdir":
-                self._count(made=True)
+                self._count(made=not path.exists())
                 return path.mkdir(exist_ok=options.get("exist_ok", False))
             case "Path.unlink" | "Path.rmdir":
                 with self._freeing(path):
