@@ -55,7 +55,7 @@ async def why_cut(
         most = counted * _MOST_BYTES_PER_TOKEN
         last = _Counted(*journal.state.get("counted", ())) if history else _Counted()
         now = _Counted(model.id, size + tools, counted)
-        window = _window_at(now) or _window_behind(last, now, request)
+        window = max(_window_at(now), _window_behind(last, now, request))
         if (
             _is_cut_again(last, now)
             or (counted > 1.5 * _SMALLEST_WINDOW and size + tools > most and _dense_size(request) + tools > most)
@@ -94,28 +94,31 @@ def _sizes_of_tools(tool: ToolSpec) -> int:
     return len(tool.description) + len(str(tool.input_schema))
 
 
-def _window_at(now: _Counted) -> int | None:
-    """A window is a power of two, and Ollama keeps all of it, one token less, or a few more than half."""
+def _window_at(now: _Counted) -> int:
+    """The window that the count looks like, or 0.
+
+    A window is a power of two, and Ollama keeps all of it, one token less, or a few more than half.
+    """
     power = 1 << ((now.tokens + 1).bit_length() - 1)
     is_alike = power >= _SMALLEST_WINDOW and now.tokens - power <= 3
-    return power + 3 if is_alike and now.size > now.tokens * _FEWEST_BYTES_PER_TOKEN else None
+    return power + 3 if is_alike and now.size > now.tokens * _FEWEST_BYTES_PER_TOKEN else 0
 
 
-def _window_behind(last: _Counted, now: _Counted, request: Request) -> int | None:
-    """The most that the window can be, if the count has fallen behind the prompt, as when old messages are dropped."""
+def _window_behind(last: _Counted, now: _Counted, request: Request) -> int:
+    """The most that the window can be if the count lags behind the prompt, as when old messages are dropped, or 0."""
     growth = now.size - last.size
     if last.model != now.model or last.was_cut or last.tokens > last.size:
-        return None
+        return 0
     if now.tokens == last.tokens or growth < _LEAST_GROWTH_BYTES:
-        return None
+        return 0
     if now.tokens < last.tokens + growth / (4 * _MOST_BYTES_PER_TOKEN):
         window = last.tokens + growth // 2
     else:
         window = 1 << (now.tokens - 1).bit_length()
         if not _SMALLEST_WINDOW < window < last.tokens + growth / _BYTES_PER_TOKEN_OF_PROSE:
-            return None
+            return 0
     # Servers leave old reasoning out, and count an image as they please.
-    return None if any(map(_has_more_than_text, request.messages)) else window
+    return 0 if any(map(_has_more_than_text, request.messages)) else window
 
 
 def _is_cut_again(last: _Counted, now: _Counted) -> bool:
