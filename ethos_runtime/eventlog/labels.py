@@ -36,6 +36,11 @@ def marked_source(text: str) -> str | None:
     return (found[1] or "an unnamed source") if found else None
 
 
+def is_marked_whole(text: str, source: str) -> bool:
+    """Whether `mark_untrusted` could have made exactly this text."""
+    return text == mark_untrusted(text.split("\n", 2)[-1].rpartition("\n")[0], source)
+
+
 class _KeepsState(Protocol):
     @property
     def state(self) -> "SessionState": ...

@@ -13,7 +13,7 @@ from attrs import evolve
 
 from ...concurrency import settle
 from ...errors import Halt, describe
-from ...eventlog.labels import mark_untrusted, marked_source
+from ...eventlog.labels import is_marked_whole, mark_untrusted, marked_source
 from ...text import bound_bytes, clip, map_strings, to_json
 from ...threads import in_thread
 from ..context import ToolContext, scope_of
@@ -169,6 +169,9 @@ def label(result: ToolResult, tool: Tool, args: dict[str, Any], scope: Scope, *,
         echoes = to_json(args) if labels.get("untrusted") else ""
         labels.note_addresses(f"{result.text}\n{result.value}", but_for=echoes)
     marked = marked_source(result.text) if is_outside else None
+    # Our own tools mark all of a stranger's text themselves. In another's result, the stranger may have written a mark.
+    if marked and tool.untrusted and tool.name not in scope.policy.builtin_tools:
+        marked = tool.name if is_marked_whole(result.text, tool.name) else None
     if source := marked or (tool.name if tool.untrusted else None):
         labels.add("untrusted", scope.masker.mask(source))
         return result if marked or result.is_error else evolve(result, text=mark_untrusted(result.text, source))
