@@ -52,7 +52,7 @@ class Policy:
     # The tools that the model is told of only as functions of a script.
     script_only: frozenset[str] = frozenset()
     approval_timeout_s: float = 300
-    # The IANA name of the zone of scripts' clocks. None is the host's.
+    # The IANA name of the zone of scripts' clocks and of the date that a model is told. None is the host's.
     timezone: str | None = None
     # These three are the personality's own: its folder, and whether the model is told of the project and the date.
     personality_folder: Path | None = None

@@ -1,6 +1,7 @@
 import os
 import re
-from datetime import date
+from datetime import date, datetime
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -200,3 +201,13 @@ async def test_rules_above_that_are_not_given_are_named(open_runtime, workspace,
     rules, told = await given(open_runtime, workspace, **{"files": REPOSITORY, "start": "apps/shop", **case})
     assert rules == ["shop"]
     assert "apps/CLAUDE.md was not given" in told
+
+
+@pytest.mark.parametrize("zone", ["Pacific/Kiritimati", "Pacific/Pago_Pago"])
+async def test_the_date_is_that_of_the_zone_in_the_settings(open_runtime, zone):
+    def today():
+        return f"Today is {datetime.now(ZoneInfo(zone)):%A, %Y-%m-%d (%Z)}."
+
+    runtime = await open_runtime(personality="assistant", config={"schedules": {"timezone": zone}})
+    before, context = today(), (await request_of(runtime.session())).context
+    assert before in context or today() in context

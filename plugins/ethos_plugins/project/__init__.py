@@ -39,7 +39,12 @@ class Date:
         return policy.tells_date
 
     async def context(self, ctx: ToolContext[Any]) -> str:
-        return f"Today is {datetime.now().astimezone():%A, %Y-%m-%d (%Z)}."
+        zone = None
+        if ctx.policy.timezone:
+            from zoneinfo import ZoneInfo
+
+            zone = ZoneInfo(ctx.policy.timezone)
+        return f"Today is {datetime.now().astimezone(zone):%A, %Y-%m-%d (%Z)}."
 
 
 class Plugin:
