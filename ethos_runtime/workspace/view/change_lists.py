@@ -2,13 +2,18 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
+from ...threads import in_thread
 from ...tools.files.confinement import Workspace
 from ..arguments import first_few
 from ..changes.change import FOLDER, Change, Version
 from ..changes.plan import Step
 from .guard import FileGuard
+
+# More than these are listed off the event loop.
+_FEW_STEPS = 100
 
 
 def steps_for(changes: Iterable[Change]) -> list[Step]:
@@ -55,6 +60,13 @@ def summary(lists: dict[str, Any]) -> str:
     """Such as "created 1 (a.txt); moved 2 (b -> c, d -> e)". It is empty if nothing changed."""
     names = lists | {"moved": [" -> ".join(pair) for pair in lists.get("moved", ())]}
     return "; ".join(f"{action} {len(paths):,} ({first_few(paths)})" for action, paths in names.items() if paths)
+
+
+async def log_steps(guard: FileGuard, files: Workspace, steps: Sequence[Step]) -> dict[str, Any]:
+    """Log what a commit has done, and give it as `listed` does."""
+    lists = listed(files, steps) if len(steps) <= _FEW_STEPS else await in_thread(partial(listed, files, steps))
+    log_changes(guard, lists)
+    return lists
 
 
 def log_changes(guard: FileGuard, lists: dict[str, Any]) -> None:

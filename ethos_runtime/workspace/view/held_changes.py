@@ -29,7 +29,7 @@ from ..changes.plan import relative
 from ..changes.turn_commit import commit_in_turn, uninterrupted
 from ..content import read_bytes
 from ..diffs import unified_diff
-from .change_lists import listed, log_changes
+from .change_lists import log_steps
 from .guard import FileGuard
 from .translation import mode_to_set
 
@@ -84,7 +84,7 @@ async def apply_held(scope: Scope, guards: Guards, origin: FromScript, call: Hel
             await uninterrupted(ctx, partial(_restore, ctx, draft, call.files or (), content))
             admitted = await guard.admit_changes(list(draft.changes.values()))
             committed = await uninterrupted(ctx, partial(commit_in_turn, ctx, admitted.changes, draft.stage))
-        log_changes(guard, lists := listed(ctx.files, committed.steps))
+        lists = await log_steps(guard, ctx.files, committed.steps)
     except Conflict as conflict:
         raise ToolError("conflict", f"{conflict.names} changed on the host while the changes were held.") from None
     finally:

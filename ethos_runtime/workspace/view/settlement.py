@@ -16,7 +16,7 @@ from ..arguments import Context, first_few
 from ..changes.change import Change, Conflict
 from ..changes.draft import Draft
 from . import entries
-from .change_lists import listed, log_changes, steps_for, summary
+from .change_lists import listed, log_steps, steps_for, summary
 from .guard import FileGuard
 from .known_files import KnownFiles
 from .reports import Query, Reported, Reports
@@ -76,7 +76,7 @@ class Settlement:
             with os_errors("The workspace"):
                 if reported and self.may_write:
                     await self._add_own_changes(damaged)
-                return self._list_dry_run() if self._request.write is False else await self._apply()
+                return await (self._list_dry_run() if self._request.write is False else self._apply())
         except Conflict as conflict:
             message = f"{conflict.names} changed on the host while the script ran. Run the script again."
             raise ToolError("conflict", message) from None
@@ -94,8 +94,11 @@ class Settlement:
                 self.remarks.append(f"An empty folder is made only with mkdir in the toolset: {first_few(left)}.")
         await uninterrupted(self._ctx, partial(self._draft.add, changes))
 
-    def _list_dry_run(self) -> dict[str, Any]:
-        lists = listed(self._ctx.files, steps_for(self._draft.changes.values()))
+    async def _list_draft(self) -> dict[str, Any]:
+        return await in_thread(lambda: listed(self._ctx.files, steps_for(self._draft.changes.values())))
+
+    async def _list_dry_run(self) -> dict[str, Any]:
+        lists = await self._list_draft()
         if would := summary(lists):
             self.remarks.append(f"This was a dry run, so no file has changed. It would have {would}.")
         if self._other_calls:
@@ -120,7 +123,7 @@ class Settlement:
         from .held_changes import hold_changes
 
         await hold_changes(self._ctx, self._draft, [*reasons, *self.reasons_to_wait])
-        pending = summary(listed(self._ctx.files, steps_for(changes)))
+        pending = summary(await self._list_draft())
         self.remarks.append(f"No file has changed yet. These changes are pending: {pending}.")
         self._draft.changes.clear()
         return None
@@ -129,14 +132,16 @@ class Settlement:
         from ..changes.turn_commit import commit_in_turn, uninterrupted
 
         scope, origin = self._request.scope, self._request.origin
-        shown = [{"path": self._ctx.files.display(one.path), "action": one.action} for one in changes]
-        args = {"changes": shown[:_LISTED_FOR_APPROVAL], "count": len(changes)}
+        shown = [
+            {"path": self._ctx.files.display(one.path), "action": one.action} for one in changes[:_LISTED_FOR_APPROVAL]
+        ]
+        args = {"changes": shown, "count": len(changes)}
         call = describe_call(scope, "apply_changes", args, f"{origin.parent_id}#files", origin)
         confirm = partial(self._request.guards.confirm, scope, call, Stopwatch(origin.stopwatch))
         ctx: Context = ToolContext(scope, call_id=origin.parent_id, parent_id=origin.parent_id, confirm=confirm)
         committed = await uninterrupted(ctx, partial(commit_in_turn, ctx, changes, self._draft.stage))
         self._draft.changes.clear()
-        log_changes(self._guard, lists := listed(ctx.files, committed.steps))
+        lists = await log_steps(self._guard, ctx.files, committed.steps)
         self.summary = f"Files: {done}." if (done := summary(lists)) else "No file was changed."
         self.remarks += committed.remarks
         return lists

@@ -81,17 +81,13 @@ class WorkspaceView:
             absolute = files.confine(pattern, from_script=True) if is_literal(pattern) else ""
             if absolute and not os.path.isdir(absolute):  # one file needs no right to list
                 await self._guard.admit("read_file", path=pattern)
-                found = [absolute] if os.path.exists(absolute) else []
+                found = [self._name_of(absolute)] if os.path.exists(absolute) else []
             else:
                 await self._guard.admit_listing("")
-                matches = await in_thread(partial(glob, self._ctx, pattern, respect_gitignore=False))
-                secret = {one for one in matches.data["paths"] if files.is_credential(files.real(files.absolute(one)))}
-                self._draft.withheld.update(map(files.absolute, secret))
-                found = [one for one in matches.data["paths"] if one not in secret]
+                found = await in_thread(partial(self._names_matching, pattern))
             if not found:
                 raise ToolError("not_found", f"No file matches {pattern!r} in `files`. Patterns start at the root.")
-            names = (files.display(files.absolute(path)).removeprefix("./") for path in found)
-            chosen.update(dict.fromkeys(map(entries.check_name, names)))
+            chosen.update(dict.fromkeys(found))
         limits.Allowance(limits.MAX_FILES, "read {} files").spend(len(chosen))
         self.files = list(chosen)
 
@@ -222,6 +218,19 @@ class WorkspaceView:
                 if self._query:
                     await self._settlement.take(asked.changes, self._query)
         return {}
+
+    def _names_matching(self, pattern: str) -> list[str]:
+        """The files that a glob matches, less those with credentials. It blocks."""
+        files, names = self._ctx.files, []
+        for absolute in map(files.absolute, glob(self._ctx, pattern, respect_gitignore=False).data["paths"]):
+            if files.is_credential(files.real(absolute)):
+                self._draft.withheld.add(absolute)
+            else:
+                names.append(self._name_of(absolute))
+        return names
+
+    def _name_of(self, absolute: str) -> str:
+        return entries.check_name(self._ctx.files.display(absolute).removeprefix("./"))
 
     def _newly_withheld(self) -> dict[str, list[str]]:
         """What listings have left out is still there for a program that looks by name, or git would call it deleted."""
