@@ -22,7 +22,11 @@ async def measure(folder, sandbox):
         "personality": Personality(id="soak", toolset=TOOLSET),
         "tools": [refund],
         # A small cache and pool, so that they are full by the first reading and only a leak adds to the later ones.
-        "config": {"sessions": {"max_cached": 4}, "docker": {"max_containers": 6}, "schedules": {"poll_s": 0.1}},
+        "config": {
+            "sessions": {"max_cached": 4},
+            "docker": {"max_containers": 6, "kept_timeout_s": 0.5},
+            "schedules": {"poll_s": 0.1},
+        },
     }
     async with Runtime(**settings) as runtime:
         await soak(runtime, 20, seed=0)

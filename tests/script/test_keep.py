@@ -108,6 +108,13 @@ async def test_eviction_is_reported(open_runtime):
     assert (await keep(runtime, "", runtime="js")).code == "invalid_input"
 
 
+async def test_they_expire(open_runtime, sandbox):
+    runtime = await open_runtime(sandbox=sandbox, config={"docker": {"kept_timeout_s": 0.05}})
+    await keep(runtime, "x = 1")
+    await asyncio.sleep(0.1)
+    assert LOST in (await keep(runtime, LOOK)).text
+
+
 async def test_the_last_expression_of_a_kept_script_is_printed(open_runtime, sandbox):
     runtime = await open_runtime(sandbox=sandbox)
     assert (await keep(runtime, "x = ['a']\nlen(x)\nx + [1]")).text == "['a', 1]"

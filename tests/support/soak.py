@@ -71,14 +71,15 @@ class Lane:
 
     async def pauses(self):
         order, approved = self.chance.randrange(10**9), self.chance.random() < 0.7
-        arguments = {"order": order, "paid_to": str(self.file)}
+        paid = self.file.with_suffix(".paid")  # a change to the other file would be a conflict for `writes`
+        arguments = {"order": order, "paid_to": str(paid)}
         request = self.chance.choice(
             [call("refund", **arguments), call("run_code", code=f"ethos.call('refund', {arguments!r})")]
         )
-        self.file.write_text("")
+        paid.write_text("")
         assert (await self.session.ask("go", model=ScriptedModel(request), approve=defer)).status == "paused"
         assert (await self.session.resume(approved, model=ScriptedModel("done"))).status == "completed"
-        assert self.file.read_text() == (f"{order}\n" if approved else "")
+        assert paid.read_text() == (f"{order}\n" if approved else "")
 
     async def is_scheduled(self):
         await self.session.schedule(script=CALLS, at=datetime.now(UTC))

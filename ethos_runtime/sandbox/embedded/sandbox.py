@@ -5,12 +5,11 @@ import math
 import sys
 import threading
 import traceback
-from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AsyncExitStack, contextmanager
 from datetime import timezone, tzinfo
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import pydantic_monty as monty
 from attrs import evolve
@@ -47,6 +46,13 @@ _KEPT_MB = 512
 _API = {"call": "name", "call_many": "calls", "tools": "query", "describe": "name", "call_function": "name"}
 
 
+class _Variables(NamedTuple):
+    name: str
+    # Only a worker ever decodes it.
+    dump: bytes
+    expiry: asyncio.TimerHandle
+
+
 class EmbeddedSandbox:
     name = "embedded"
     runtimes = ("python",)
@@ -58,7 +64,8 @@ class EmbeddedSandbox:
     )
 
     def __init__(self, settings: DockerSettings | None = None) -> None:
-        self.queue = ScriptQueue(settings or DockerSettings(), host_memory())
+        self._settings = settings or DockerSettings()
+        self.queue = ScriptQueue(self._settings, host_memory())
         self._resources = AsyncExitStack()
         self._opening = asyncio.Lock()
         self._pool: monty.AsyncMonty | None = None
@@ -66,8 +73,8 @@ class EmbeddedSandbox:
         self._earlier_native_calls = _native_calls()
         # The functions are never called: each call suspends the script, and `_answer` takes it from there.
         self._ethos = monty.ExternalModule({name: lambda *_, **__: None for name in _API})
-        # Each owner's variables, longest unused first: their name, and a dump that only a worker ever decodes.
-        self._kept: OrderedDict[tuple[str, ...], tuple[str, bytes]] = OrderedDict()
+        # By owner, longest unused first.
+        self._kept: dict[tuple[str, ...], _Variables] = {}
 
     async def prove(self, setup: Setup) -> None:
         """Start a worker. Raises SandboxError."""
@@ -78,7 +85,7 @@ class EmbeddedSandbox:
             program = await Program.of(script)
         except (SyntaxError, Unsupported) as error:
             return self._refuse(script, host, error)
-        name, dump = self._kept.pop(script.owner, ("", b"")) if script.keep else ("", b"")
+        name, dump = self._take_variables(script.owner) if script.keep else ("", b"")
         resumed = script.keep is not None and name == script.keep.resume
         files = EmbeddedFiles(script.view, script.folder) if script.view else None
         try:
@@ -108,9 +115,10 @@ class EmbeddedSandbox:
 
     async def drop_namespaces(self, sessions: Collection[str] | None) -> None:
         for owner in [owner for owner in self._kept if sessions is None or owner[0] in sessions]:
-            del self._kept[owner]
+            self._take_variables(owner)
 
     async def aclose(self) -> None:
+        await self.drop_namespaces(None)
         if self._pool:
             await self._resources.aclose()
             # Monty wakes the loop from a native thread. If Python exits while that is under way, the process aborts.
@@ -121,9 +129,9 @@ class EmbeddedSandbox:
 
     def _refuse(self, script: Script, host: ScriptHost, error: SyntaxError | Unsupported) -> Exit:
         """The end of a script that does not start. Any kept variables stay as they are."""
-        name, dump = self._kept.get(script.owner, ("", b""))
+        name, dump = self._take_variables(script.owner) if script.keep else ("", b"")
         if resumed := script.keep is not None and name == script.keep.resume:
-            self._kept[script.owner] = script.keep.keep_as, dump
+            self._put_variables(script.owner, script.keep.keep_as, dump)
         if isinstance(error, SyntaxError):
             host.output("stderr", valid_unicode("".join(traceback.format_exception_only(error))).encode())
             return Exit(status=1, resumed=resumed, kept=resumed)
@@ -134,12 +142,24 @@ class EmbeddedSandbox:
         if script.keep is None:
             return False
         try:
-            self._kept[script.owner] = script.keep.keep_as, await session.dump()
+            self._put_variables(script.owner, script.keep.keep_as, await session.dump())
         except monty.MontyError:  # the variables are too large to leave the worker
             return False
-        while sum(len(dump) for _, dump in self._kept.values()) > _KEPT_MB << 20:
-            self._kept.popitem(last=False)
         return script.owner in self._kept
+
+    def _put_variables(self, owner: tuple[str, ...], name: str, dump: bytes) -> None:
+        self._take_variables(owner)
+        expiry = asyncio.get_running_loop().call_later(self._settings.kept_timeout_s, self._take_variables, owner)
+        self._kept[owner] = _Variables(name, dump, expiry)
+        while sum(len(kept.dump) for kept in self._kept.values()) > _KEPT_MB << 20:
+            self._take_variables(next(iter(self._kept)))
+
+    def _take_variables(self, owner: tuple[str, ...]) -> tuple[str, bytes]:
+        """Their name and their dump, which are empty if the owner has none."""
+        if (kept := self._kept.pop(owner, None)) is None:
+            return "", b""
+        kept.expiry.cancel()
+        return kept.name, kept.dump
 
     async def _open(self) -> monty.AsyncMonty:
         async with self._opening:
