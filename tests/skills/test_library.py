@@ -1,3 +1,4 @@
+import asyncio
 import json
 
 import pytest
@@ -212,3 +213,14 @@ async def test_a_model_gets_such_a_skill_only_once_a_person_names_it(open_runtim
     assert await refused("/Deploy now") == [False, False]
     assert await refused("Once more.") == [False, False]
     assert (await runtime.run_script(script="deploy/go.py")).text.strip() == "shipped"
+
+
+async def test_a_model_cannot_get_such_a_skill_through_a_scheduled_script(open_runtime, home):
+    write_skill(home / "skills", "deploy", "Ships it.\ndisable-model-invocation: true", "Push main.")
+    runtime = await open_runtime(toolset=["skill_view", "run_code", "cron"], sandbox="embedded")
+    script = "import ethos\nprint(ethos.call('skill_view', {'name': 'deploy'}))"
+    model = ScriptedModel(call("cron", action="create", script=script, in_minutes=1e-6), "Done.")
+    await runtime.session().ask("Go on.", model=model)
+    fired = asyncio.Queue()
+    async with runtime.scheduler(on_firing=fired.put):
+        assert "asks for it by name" in (await asyncio.wait_for(fired.get(), 30)).text

@@ -9,13 +9,16 @@ from ethos_runtime.tools import Skill
 
 
 async def check_invited(ctx: ToolContext[Any], skill: Skill) -> None:
-    """Raises ToolError unless a message of this session names the skill, or no model made the call."""
+    """Raises ToolError unless a message of this session names the skill, or a program made the call.
+
+    A job's script does not count as a program, since a model may have written it.
+    """
     if not skill.only_when_named:
         return
     name = re.compile(rf"(?<![\w-]){re.escape(skill.name)}(?![\w-])", re.IGNORECASE)
     async for event in ctx.events(types=["turn_start", "steer"]):
         match event:
-            case TurnStart(model=None) if event.turn == ctx.turn:
+            case TurnStart(model=None) if event.turn == ctx.turn and event.origin != "job":
                 return
             case TurnStart(origin="person" | None, parent=None) | Steer() if name.search(event.text):
                 return
