@@ -23,7 +23,7 @@ _ERROR_CHARS = 200
 
 
 @define(kw_only=True)
-class Batch:
+class PromptBatch:
     """One call's prompts. A prompt that fails takes no other with it, unless they could only fail too."""
 
     client: ModelClient

@@ -9,6 +9,13 @@ from ..providers import Message, Text
 from .model_view import Compacted, ModelView
 from .requests import AlreadyStored
 
+FROM_THE_RUNTIME = "[From the runtime, not from a user]"
+
+
+def runtime_note(text: str, turn: str) -> Message:
+    """It has the user's role, so it says that no person wrote it."""
+    return Message(role="user", origin="runtime", parts=(Text(text=f"{FROM_THE_RUNTIME} {text}"),), turn=turn)
+
 
 class History:
     """The stored transcript only ever grows. Cuts change `view`, which is what a model is shown."""

@@ -48,6 +48,7 @@ async def build_prompt(
 
 
 async def _contribution(contributor: ContextContributor, method: str, scope: Scope) -> str | None:
+    # One that has neither method goes on to fail, so that a notice says so.
     if not hasattr(contributor, method) and (method == "stable_context" or hasattr(contributor, "stable_context")):
         return None
     try:

@@ -22,7 +22,6 @@ from .reply import Reply
 _MOST_FAILURES = 4
 # No window is so small that fewer bytes of conversation than this could be what fills it.
 _SMALLEST_OVERFLOW = 4000
-
 _MOST_TURNS = 100_000
 
 

@@ -76,10 +76,15 @@ async def read_turn_events(
 
 
 async def usage_of_turns(store: Store, chosen: TurnFilter) -> Usage:
-    total, names = Usage(cost_usd=0), attrs.fields_dict(Usage)
+    total = Usage(cost_usd=0)
     async for event in read_turn_events(store, chosen, types=("usage",)):
-        total += Usage(**{name: getattr(event, name) for name in names})
+        total += usage_of(event)
     return total
+
+
+def usage_of(event: Event) -> Usage:
+    """The figures of a `usage` event."""
+    return Usage(**{name: getattr(event, name) for name in attrs.fields_dict(Usage)})
 
 
 async def _pages_of_turns(store: Store, chosen: TurnFilter) -> AsyncGenerator[Sequence[TurnInfo]]:

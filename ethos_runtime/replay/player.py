@@ -14,6 +14,7 @@ from ..agent.model_view import Compacted, ModelView
 from ..agent.output import JsonSchema, Output
 from ..agent.requests import RequestLog
 from ..eventlog.reader import paged_events
+from ..eventlog.turns import usage_of
 from ..events import Event, Handoff, TurnEnd, TurnStart, UsageEvent
 from ..personality.loader import PersonalityRef
 from ..personality.model import Personality
@@ -284,7 +285,7 @@ class _Play:
         events = [event async for event in paged_events(turn.services.store, None)]
         used = [event for event in events if isinstance(event, UsageEvent)]
         for event in used[self._counted :] if not self._playback else ():
-            self._player.allowance.add(_usage_of(event), event.model)
+            self._player.allowance.add(usage_of(event), event.model)
         self._counted = len(used)
         return events
 
@@ -293,7 +294,7 @@ def run_in(events: Sequence[Event], asides: Sequence[int], calls: Sequence[Call]
     """The turn that these are the events of."""
     start = next((event for event in events if isinstance(event, TurnStart)), None)
     end = next((event for event in events if isinstance(event, TurnEnd)), None)
-    used = (_usage_of(event) for event in events if isinstance(event, UsageEvent) and event.step not in asides)
+    used = (usage_of(event) for event in events if isinstance(event, UsageEvent) and event.step not in asides)
     return Run(
         calls=calls,
         text=end.text if end else "",
@@ -303,10 +304,6 @@ def run_in(events: Sequence[Event], asides: Sequence[int], calls: Sequence[Call]
         personality=start.personality if start else None,
         model=start.model if start else None,
     )
-
-
-def _usage_of(event: UsageEvent) -> Usage:
-    return Usage(**{name: getattr(event, name) for name in attrs.fields_dict(Usage)})
 
 
 def _with_new(calls: Sequence[Call], new: Collection[str]) -> list[Call]:

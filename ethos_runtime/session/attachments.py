@@ -131,7 +131,7 @@ async def attachments_of(store: Store, session: str, message: Message) -> list[A
 
 @define
 class StoredFiles:
-    """One session's files, as a turn's tools are given them. It is a `tools.attached.FileSource`."""
+    """One session's files, as a turn's tools are given them. It is a `tools.files.attachments.FileSource`."""
 
     store: Store
     session: str

@@ -166,10 +166,10 @@ def hold(scope: Scope, tool: Tool, call: ToolCall, reason: str, kind: PendingKin
     """Add the call to those that the turn holds, and give the result that stands in for its own. Raises ToolError."""
     require_store(scope)
     if kind == "approval":
-        args_json = exact_json(call.args, scope.masker)
+        args_json = json_to_hold(call.args, scope.masker)
     else:  # it has run, so its arguments are only ever shown
         try:
-            args_json = exact_json(call.args, scope.masker)
+            args_json = json_to_hold(call.args, scope.masker)
         except ToolError:
             args_json = json.dumps(preview_args(call.args, scope.masker))
     reason = clip(scope.masker.mask(reason), _REASON_CHARS)
@@ -199,7 +199,8 @@ def require_store(scope: Scope) -> None:
         raise ToolError(CANNOT_HOLD, "A call can be held only in a session store. Call the tool through a Runtime.")
 
 
-def exact_json(args: dict[str, Any], masker: Masker) -> str:
+def json_to_hold(args: dict[str, Any], masker: Masker) -> str:
+    """Raises ToolError unless the arguments can be stored, and read back exactly as they are."""
     try:
         encoded = json.dumps(args, allow_nan=False)
         exact = json.loads(encoded) == args

@@ -52,7 +52,6 @@ class ToolCall:
     held_reason: str | None = field(default=None, repr=False)
     # None for a refused call of a tool that does not exist.
     definition: Tool | None = field(default=None, repr=False, eq=False)
-
     # For a file that another tool touches, which is shown as a call of its own: the name of that tool.
     part_of: str | None = field(default=None, repr=False)
     # For an approver, who asks: "tool", "always", "watcher", "file" or "untrusted".

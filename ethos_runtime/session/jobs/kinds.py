@@ -2,10 +2,10 @@
 
 from collections.abc import Awaitable, Callable
 
+from ...agent.history import runtime_note
 from ...errors import EthosError
 from ...eventlog.labels import mark_untrusted
 from ...events import Notice
-from ...providers import Message, Text
 from ...script import RUN_CODE
 from ...tools import ToolResult
 from ...tools.held_calls import PENDING
@@ -75,8 +75,7 @@ def _post(turn: RunningTurn, job: StoredJob, printed: str, result: ToolResult) -
     turn.give(printed, result)
     if printed.strip() and not job.wake:
         output = mark_untrusted(turn.masker.mask(printed), f"the script of job {job.id}")
-        note = Text(text=f"[From the runtime, not from a user] A scheduled script sent the user this.\n{output}")
-        turn.hold.add_message(turn.journal, Message(role="user", origin="runtime", parts=(note,), turn=turn.id))
+        turn.hold.add_message(turn.journal, runtime_note(f"A scheduled script sent the user this.\n{output}", turn.id))
 
 
 def _bring_labels(turn: RunningTurn, job: StoredJob) -> None:

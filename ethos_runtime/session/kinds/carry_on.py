@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from attrs import frozen
 
+from ...agent.history import runtime_note
 from ...agent.loop import Loop
 from ...agent.model_view import reply_message
 from ...errors import INTERRUPTED_BY
@@ -199,5 +200,4 @@ def _notes(turn: RunningTurn, cut_off: CutOff) -> list[Message]:
         asked = next((message.text for message in cut_off.messages if message.origin == "person"), None)
         about = f"the earlier message {to_json(clip(asked, _QUOTED_CHARS))}" if asked else "the approved calls above"
         notes.append(f"A restart cut off your work on {about}. Finish whatever of that is still open, and answer.")
-    text = Text(text=f"[From the runtime, not from a user] {' '.join(notes)}")
-    return [Message(role="user", origin="runtime", parts=(text,), turn=turn.id)] if notes else []
+    return [runtime_note(" ".join(notes), turn.id)] if notes else []

@@ -1,7 +1,7 @@
 """The turns in which a person takes a conversation over from the model, and hands it back."""
 
+from ...agent.history import runtime_note
 from ...events import HandBack, TakeOver
-from ...providers import Message, Text
 from ...text import to_json
 from ..turn.state import RunningTurn
 from .steps import start_writing, take_session
@@ -33,5 +33,4 @@ async def hand_back(turn: RunningTurn) -> None:
 
 
 def _tell_model(turn: RunningTurn, text: str) -> None:
-    note = Text(text=f"[From the runtime, not from a user] {text}")
-    turn.hold.add_message(turn.journal, Message(role="user", origin="runtime", parts=(note,), turn=turn.id))
+    turn.hold.add_message(turn.journal, runtime_note(text, turn.id))

@@ -21,7 +21,7 @@ from ...tools import Approval, ToolError, ToolResult
 from ...tools.approval import edit_note, filtered_answer
 from ...tools.dispatch.dispatcher import NEVER_RAN
 from ...tools.dispatch.guards import FromScript
-from ...tools.held_calls import PENDING, HeldCall, HeldCalls, Released, exact_json
+from ...tools.held_calls import PENDING, HeldCall, HeldCalls, Released, json_to_hold
 from ...tools.preview import preview_args
 from ...tools.scope import Scope
 from ..rights import Rights, RightsRefused
@@ -70,7 +70,7 @@ class Release:
                 raise Mistake(f"The paused turn had `deps`, which {call.tool} may need. Give them again, as `deps=`.")
             if approval and approval.args is not None:
                 try:
-                    exact_json(tool.check(dict(approval.args))[0], scope.masker)
+                    json_to_hold(tool.check(dict(approval.args))[0], scope.masker)
                 except ToolError as error:
                     raise Mistake(f"The approval's args cannot be used, so nothing was run. {error.message}") from None
 
@@ -107,7 +107,7 @@ class Release:
         if tool and (args := tool.check(dict(given))[0]) != entry.call.args:
             entry.edit = edit_note(entry.call.args, args, scope.masker)
             entry.edited_args = preview_args(args, scope.masker)
-            entry.call = evolve(entry.call, args_json=exact_json(args, scope.masker))
+            entry.call = evolve(entry.call, args_json=json_to_hold(args, scope.masker))
 
     def _store_progress(self) -> None:
         pause, journal = self._pause, self._turn.journal

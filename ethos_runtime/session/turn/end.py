@@ -5,11 +5,11 @@ import traceback
 from collections.abc import Iterable, Sequence
 from functools import reduce
 
-import attrs
 from attrs import evolve
 
 from ...errors import Cause, EthosError, Halt, describe, public_reason
 from ...eventlog.journal import Journal
+from ...eventlog.turns import usage_of
 from ...events import Event, Notice, Status, TurnEnd, UsageEvent
 from ...masking import Masker
 from ...providers import Usage
@@ -91,6 +91,5 @@ async def record_end(journal: Journal, result: TurnResult, masker: Masker) -> Tu
 
 def usage_in(events: Iterable[Event]) -> Usage:
     """The total of the `usage` events."""
-    names = attrs.fields_dict(Usage)
-    used = [Usage(**{name: getattr(one, name) for name in names}) for one in events if isinstance(one, UsageEvent)]
+    used = [usage_of(event) for event in events if isinstance(event, UsageEvent)]
     return reduce(Usage.__add__, used) if used else Usage()

@@ -64,7 +64,7 @@ def with_setting(turn: RunningTurn, scope: Scope) -> Scope:
 
 async def ask_model(turn: RunningTurn, scope: Scope, prompts: Prompts) -> list[Any]:
     """For `ToolContext.ask_model`. Raises ToolError before anything is sent, or if a guard halts the turn."""
-    from ...agent.batch import Batch
+    from ...agent.batch import PromptBatch
 
     assert scope.personality
     services = turn.services
@@ -81,7 +81,7 @@ async def ask_model(turn: RunningTurn, scope: Scope, prompts: Prompts) -> list[A
 
     client = client_of(turn, scope, own)
     instructions = "\n\n".join(filter(None, [prompts.instructions, shape.instructions if shape else None]))
-    batch = Batch(
+    batch = PromptBatch(
         client=client,
         model=model,
         fallbacks=Fallbacks([]) if prompts.model else client.fallbacks_for(model),

@@ -159,7 +159,7 @@ def _search(folders: Sequence[tuple[str, Path]], policy: Policy) -> FoundSkills:
             try:
                 skill, remarks = _load(Skill(name=folder.name, description="", source=source, folder=folder), policy)
             except ToolError as error:
-                problems.append(Problem(folder, f"{error.message}"))
+                problems.append(Problem(folder, error.message))
                 continue
             if (first := skills.setdefault(skill.name, skill)) is skill:
                 problems += [Problem(folder, f"{remark}.", skipped=False) for remark in remarks]
