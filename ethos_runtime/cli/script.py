@@ -27,6 +27,8 @@ from .single_call import call_and_print
 async def command(runtime: Runtime, file: str, argv: tuple[str, ...], language: str | None, **rest: Any) -> int:
     """Run FILE (or - for stdin) as one run_code call, and print what a model would get.
 
+    On a terminal, a failure is shown as plain lines in place of JSON.
+
     FILE may also be a skill's script, as <skill>/scripts/x.py. Put -- before ARGS that start with a dash.
     """
     args = {

@@ -104,7 +104,7 @@ async def test_nothing_is_undone_if_one_file_has_changed_since(open_session, wor
     before = snapshot(workspace)
     result = await session.undo()
     assert result.status == "failed"
-    assert "have changed since: b.txt" in result.reason
+    assert "have changed since: b.txt. Look at the turn's diff" in result.reason
     assert snapshot(workspace) == before
 
 

@@ -1,5 +1,8 @@
 import asyncio
 import json
+import os
+import subprocess
+import sys
 
 import pytest
 
@@ -40,6 +43,27 @@ def test_a_failed_script_prints_the_envelope_and_exits_with_1(quick_ethos):
     done = quick_ethos("script", "-", "--sandbox", "embedded", input="1 / 0")
     assert done.returncode == 1
     assert json.loads(done.stdout)["error"] == "execution_failed"
+
+
+def test_a_terminal_gets_a_failed_scripts_traceback_as_lines(workspace):
+    (workspace / "slip.py").write_text("import ethos\nethos.list_dir()\nprint('so\\x1b[2Jfar')\n1 / 0")
+    master, slave = os.openpty()
+    with open(master, "rb", buffering=0) as screen, open(slave, "wb") as terminal:
+        command = [sys.executable, "-m", "ethos_runtime", "script", "--sandbox", "embedded", "slip.py"]
+        assert subprocess.run(command, cwd=workspace, input=b"", stdout=terminal, timeout=60).returncode == 1
+        printed, start, *_, error, calls, message = screen.read(4096).decode().splitlines()
+    assert printed.endswith("far")
+    assert "\x1b" not in printed
+    assert (start, error) == ("Traceback (most recent call last):", "ZeroDivisionError: division by zero")
+    assert calls.startswith("Calls: #1 list_dir")
+    assert message == "The script exited with status 1."
+
+
+def test_calling_a_tool_outside_the_toolset_says_how_to_get_it(quick_ethos):
+    refused = quick_ethos("tools", "call", "write_file", '{"path": "a", "content": ""}', "-p", "reviewer")
+    assert json.loads(refused.stdout)["error"] == "not_available"
+    assert "Add the tool to the toolset of reviewer, or choose another personality with -p." in refused.stderr
+    assert "toolset" not in quick_ethos("tools", "call", "read_file", '{"path": "a"}', "-p", "reviewer").stderr
 
 
 async def test_forty_files_reach_the_model_as_one_line(quick_ethos, workspace):

@@ -41,7 +41,7 @@ def summary_lines(tally: Tally) -> Iterator[str]:
         yield f"Cost of the {count(tally.finished, 'turn')} that ran to an end: {amounts} ({change})."
     yield "The replay cost nothing." if tally.is_recorded else f"The replay used {tally.spent_in_words}."
     if tally.saved:
-        yield f"{count(tally.saved, 'turn')} saved as tests. A file that was there already was left as it is."
+        yield f"{count(tally.saved, 'turn')} saved for pytest. Saving never overwrites a file."
     yield from tally.notes
 
 

@@ -158,7 +158,9 @@ def undo(vault: Vault, turn: str, history: History, check: Callable[[], None]) -
     }
     for why, paths in obstacles.items():
         if paths:
-            raise EthosError(f"Nothing was undone, since these {why}: {first_few(list(map(files.display, paths)))}.")
+            listed = first_few(list(map(files.display, paths)))
+            advice = "Look at the turn's diff, and take its changes back by hand."
+            raise EthosError(f"Nothing was undone, because these files {why}: {listed}. {advice}")
 
     lost = [path for path, entry in wanted.items() if entry.is_lost]
     # With its old content gone, a file is better left as it is than removed.
