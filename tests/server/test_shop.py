@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import runpy
 import shutil
 import signal
 from collections import Counter
@@ -9,7 +10,9 @@ from contextlib import AsyncExitStack, suppress
 
 import aiohttp
 from aiohttp import web
+from aiohttp.test_utils import TestServer
 
+from ethos_runtime import Runtime, Secret
 from tests.support.chat_server import calls_reply, streamed, text_reply
 from tests.support.machine import eventually
 from tests.support.manual import ROOT, blocks
@@ -145,6 +148,16 @@ async def test_every_message_is_answered_once_and_no_refund_runs_twice(workspace
         answers = [one for log in logs for one in log if one["type"] == "message" and not one["sender"]]
         assert Counter((one["tenant"], one["session"]) for one in answers) == Counter([*EVERYONE, ("acme", "ann")])
         assert "-credential" not in repr([logs, outside.prompts])
+
+
+async def test_the_stand_in_answers_both_of_the_shops_tools(monkeypatch, capsys):
+    shop, stand_in = (runpy.run_path(ROOT / "docs/examples" / name) for name in ("shop.py", "shop_api.py"))
+    options = {"deps": shop["Customer"]("acme", Secret(value="anns-own-token")), "approve": lambda *_: True}
+    async with TestServer(stand_in["app"]) as api, Runtime(tools=[shop["order_status"], shop["refund"]]) as runtime:
+        monkeypatch.setenv("SHOP_API", f"http://127.0.0.1:{api.port}")
+        assert (await runtime.call_tool("order_status", {"order": 7}, **options)).data["dollars"] == 50
+        assert (await runtime.call_tool("refund", {"order": 7, "dollars": 20}, **options)).data == {"refunded": 20}
+    assert capsys.readouterr().out.startswith("acme refunds $20")
 
 
 def test_the_example_is_short():
