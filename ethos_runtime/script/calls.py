@@ -12,7 +12,7 @@ from ..tools.dispatch.dispatcher import Dispatcher
 from ..tools.dispatch.guards import FromScript
 from ..tools.held_calls import PENDING
 from ..tools.scope import Scope
-from . import limits
+from . import RUN_CODE, limits
 from .report import CallRecord
 from .results import Results
 from .signatures import function_name
@@ -25,13 +25,20 @@ _CODES_NAMED = 8
 
 class Calls:
     def __init__(
-        self, dispatcher: Dispatcher, scope: Scope, origin: FromScript, *, max_calls: int | None, results: Results
+        self,
+        dispatcher: Dispatcher,
+        scope: Scope,
+        origin: FromScript,
+        view: ScriptView,
+        results: Results,
+        *,
+        max_calls: int | None,
     ) -> None:
         self._dispatcher, self._scope, self._origin, self._results = dispatcher, scope, origin, results
+        self._view = view
         self._ceiling = scope.policy.rules.max_calls_per_script
         wanted = limits.DEFAULT_MAX_CALLS if max_calls is None else max_calls
         self.cap = wanted if self._ceiling is None else min(wanted, self._ceiling)
-        self.view: ScriptView | None = None
         self.records: list[CallRecord] = []
         self.refused = 0
         self._ignored: dict[str, str] = {}
@@ -50,7 +57,7 @@ class Calls:
         self.refused += record.number > self.cap or self._scope.budget.spent
         if record.number == limits.PROGRESS_AT_CALLS:
             message = f"running {limits.PROGRESS_AT_CALLS}+ tool calls in code…"
-            self._scope.recorder.emit(ToolProgress, call_id=self._origin.parent_id, tool="run_code", message=message)
+            self._scope.recorder.emit(ToolProgress, call_id=self._origin.parent_id, tool=RUN_CODE, message=message)
         return record
 
     async def make(self, request: dict[str, Any], record: CallRecord) -> dict[str, Any]:
@@ -75,7 +82,7 @@ class Calls:
             return await self._against_files(call := checked)
 
         record.note_start(None if filtered else args, self._scope.masker.mask)
-        scope, waits_instead = (self.view.scope, self.view.waits_instead) if self.view else (self._scope, None)
+        scope, waits_instead = self._view.scope, self._view.waits_instead
         origin = evolve(
             self._origin, refusal=refusal, intercept=intercept, waits_instead=waits_instead, number=record.number
         )
@@ -88,9 +95,9 @@ class Calls:
             self._ignored.setdefault(record.tool, ignored)
         if isinstance(shortfall := result.meta.get("shortfall"), str):
             self._shortfalls.append(f"#{record.number} {record.tool}: {shortfall[:400]}")
-        if call and not call.read_only and self.view and not self._scope.halted.done():
+        if call and not call.read_only and not self._scope.halted.done():
             try:
-                await self.view.check_again(call)
+                await self._view.check_again(call)
             except (SandboxError, ToolError) as error:
                 result = ToolResult.failure("execution_failed", f"The call was made, but the view is stale: {error}")
         if "positional" in request:
@@ -99,12 +106,12 @@ class Calls:
 
     async def send_changed_files(self) -> list[str]:
         """Once the changes are applied or held. Gives a note for each file that could not be sent."""
-        notes, scope = [], self.view.scope if self.view else self._scope
+        notes = []
         for number, args in enumerate(self._sends, 1):
             self._scope.budget.used -= 1  # it was counted when the script asked
             call_id = f"{self._origin.parent_id}#{len(self.records) + number}"
             origin = evolve(self._origin, number=len(self.records) + 1 + number)  # after the files, if they are held
-            result = await self._dispatcher.dispatch(scope, "send_file", args, call_id, origin)
+            result = await self._dispatcher.dispatch(self._view.scope, "send_file", args, call_id, origin)
             if result.is_error and result.code != PENDING:
                 notes.append(f"{args['path'][:200]} was not sent: {(result.error or '')[:200]}")
         return notes[:5] + ([f"{len(notes) - 5} more files were not sent."] if notes[5:] else [])
@@ -154,7 +161,7 @@ class Calls:
     async def _against_files(self, call: ToolCall) -> ToolResult | None:
         """A tool cannot see into the sandbox, so it must not be asked about a file that was changed there."""
         self._results.refuse_write_back(call)
-        if not (self.view and (changed := await self.view.unapplied_change(call))):
+        if not (changed := await self._view.unapplied_change(call)):
             return None
         if call.effect.sends_file:
             self._sends.append(call.args)

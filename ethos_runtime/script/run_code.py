@@ -77,7 +77,7 @@ class Scripts:
             await self.sandbox.drop_namespaces(gone)
 
     def _owner(self, scope: Scope, kept: Kept | None) -> tuple[str, ...]:
-        """Scripts share a sandbox only if this is the same."""
+        """Scripts share a sandbox only if this is the same. A replay overrides it."""
         return kept.owner if kept else (scope.session, scope.policy.personality)
 
     def _make_tool(self, sandbox: Sandbox, policy: Policy) -> Tool:
@@ -152,8 +152,6 @@ class Scripts:
         origin = FromScript(parent_id=context.call_id, waiting=bridge.clock.paused, stopwatch=stopwatch_of(context))
         if kept:
             scope.labels.recall_earlier_turns()
-        results = Results(scope.policy, kept.damaged if kept else set())
-        calls = Calls(self._dispatcher, scope, origin, max_calls=args.get("max_calls"), results=results)
         request = ViewRequest(
             scope=scope,
             guards=self._dispatcher.guards,
@@ -163,9 +161,11 @@ class Scripts:
             on_use=bridge.allow_more_time,
             on_end=bridge.allow_time_to_collect,
         )
-        view = calls.view = self._open_view(request)
+        view = self._open_view(request)
         held.push_async_callback(view.aclose)
         await view.choose_files(args.get("files") or ())
+        results = Results(scope.policy, kept.damaged if kept else set())
+        calls = Calls(self._dispatcher, scope, origin, view, results, max_calls=args.get("max_calls"))
         script = Script(
             runtime=start.runtime,
             code=start.code,

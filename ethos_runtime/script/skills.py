@@ -71,13 +71,13 @@ def launch(script: SkillScript, runtime: str, sandbox: Sandbox) -> Launch:
         return Launch(runtime=runtime, code=script.code, notes=notes)
     contents = {**script.beside, script.path: script.code.encode()}
     files = {name: base64.b64encode(content).decode() for name, content in contents.items()}
-    code = _bash_launcher(files, script.path) if runtime == "bash" else _python_launcher(files, script.path)
+    code = (
+        _bash_launcher(files, script.path)
+        if runtime == "bash"
+        else _PYTHON_LAUNCHER.format(files=files, path=script.path)
+    )
     why = "The script ran without these files of its skill, which are too large or may not be read"
     return Launch(runtime=runtime, code=code, notes=_note(why, list(script.left_out)))
-
-
-def _python_launcher(files: dict[str, str], path: str) -> str:
-    return _PYTHON_LAUNCHER.format(files=files, path=path)
 
 
 def _bash_launcher(files: dict[str, str], path: str) -> str:

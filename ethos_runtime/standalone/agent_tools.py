@@ -19,6 +19,7 @@ from ..config.workspace import WorkspaceOptions
 from ..errors import ConfigError, did_you_mean
 from ..eventlog.labels import Labels
 from ..masking import Masker, Secret
+from ..script import RUN_CODE
 from ..script.surface import excluded_category
 from ..text import clip, from_json
 from ..threads import in_thread
@@ -43,13 +44,11 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("ethos_runtime")
 
-_RUN_CODE = "run_code"
 _GUARD_SECONDS = 300
 _MODEL_KEYS = (
     "OPENAI_API_KEY",
     "AZURE_OPENAI_API_KEY",
     "ANTHROPIC_API_KEY",
-    "ANTHROPIC_AUTH_TOKEN",
     "ANTHROPIC_AUTH_TOKEN",
     "GEMINI_API_KEY",
     "GOOGLE_API_KEY",
@@ -94,7 +93,7 @@ def create_agent_tools(
     bundled = [_unasked(tool) for tool in workspace_tools(files.options) if tool.read_only or not read_only]
     catalog.add(bundled, Origin(plugin="the workspace tools", builtin=True))
     catalog.add(map(_with_paths, tools), Origin(plugin="tools=..."))
-    if catalog.sources or (code_mode and _RUN_CODE in catalog.tools):
+    if catalog.sources or (code_mode and RUN_CODE in catalog.tools):
         raise ConfigError("Each of `tools` must be made with @tool or Tool.from_schema, and none be named run_code.")
     known = catalog.all_tools()
     policy = Policy(
@@ -204,7 +203,7 @@ class AgentTools:
             await self._sandbox.aclose()
 
     def list_tools(self) -> list[ToolInfo]:
-        if self._sandbox and _RUN_CODE not in self._policy.tools:
+        if self._sandbox and RUN_CODE not in self._policy.tools:
             raise ConfigError("Code mode needs a sandbox. Use `async with create_agent_tools(...) as tools`.")
         return [
             ToolInfo(name=tool.name, description=tool.description, input_schema=deepcopy(dict(tool.input_schema)))
@@ -272,7 +271,7 @@ class AgentTools:
         return await in_thread(lambda: sweep_monitors(self._policy.files))
 
     def _unknown(self, name: str) -> ToolResult:
-        if self._sandbox and name == _RUN_CODE:
+        if self._sandbox and name == RUN_CODE:
             return ToolResult.failure("not_found", "run_code exists only inside `async with create_agent_tools(...)`.")
         return ToolResult.failure("not_found", f"There is no tool {name}.{did_you_mean(name, self._policy.tools)}")
 
@@ -281,7 +280,7 @@ class AgentTools:
         if result.code == "tool_blocked":
             return ToolResult.failure("denied", result.error or "")
         # A script that fails is no fault of ours, and the model needs its traceback.
-        if result.code == "execution_failed" and (name != _RUN_CODE or "traceback" in result.meta):
+        if result.code == "execution_failed" and (name != RUN_CODE or "traceback" in result.meta):
             self._warn(f"The tool {name} failed: {result.meta.get('traceback') or result.error}")
             return ToolResult.failure("internal", "The tool failed with an internal error.")
         return result

@@ -97,7 +97,7 @@ class Engine:
         return True
 
     async def has_image(self, image: str) -> bool:
-        return await self.image_labels(image) is not None
+        return await self.image_details(image) is not None
 
     async def image_labels(self, image: str) -> dict[str, str] | None:
         """None if the engine has no such image."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from weakref import WeakValueDictionary
 
-from ...tools import ToolCall, ToolError
+from ...tools import ToolError
 from ...tools.files.confinement import os_errors, refuse_link
 from ..arguments import Context, draft_of, readable, refuse_lookalike
 from ..changes.change import Change, Version, version_at, version_with
@@ -33,18 +33,6 @@ def editable(ctx: Context, path: str, names: Names | None = None) -> str:
     """The real path, if this caller may both read and write there."""
     readable(ctx, path)
     return writable(ctx, path, names)
-
-
-def touches_git(call: ToolCall) -> str | None:
-    """Hooks and settings under .git run as commands on the host."""
-    if call.args.get("dry_run"):
-        return None
-    files = call.files
-    for path in [path for path, access in call.named_paths if access != "read"]:
-        absolute = files.absolute(path)
-        if any(".git" in files.display(form).casefold().split("/") for form in (absolute, files.real(absolute))):
-            return f"{call.tool} would change a file under .git"
-    return None
 
 
 def names_for(ctx: Context) -> Names:
