@@ -12,8 +12,8 @@ from pathlib import PurePosixPath
 from ..sandbox import Sandbox
 from ..threads import in_thread
 from ..tools import Policy, ToolError
-from .report import Outcome
-from .skills import Launch
+from .report import ScriptOutcome
+from .skills import PreparedCode
 from .view import folder_under
 
 _MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '([\w.]{1,200})")
@@ -43,12 +43,14 @@ _PACKAGES = {
 _SEARCHED_FOLDERS = 500
 
 
-async def hints(outcome: Outcome, sandbox: Sandbox, policy: Policy, start: Launch, *, installs: bool) -> list[str]:
+async def hints(
+    outcome: ScriptOutcome, sandbox: Sandbox, policy: Policy, prepared: PreparedCode, *, installs: bool
+) -> list[str]:
     if outcome.failure is None:
         return []
     tail, found = outcome.stderr[-3000:], []
     if missing := _MISSING_MODULE.search(tail) or _MISSING_LIBRARY.search(tail):
-        found += await _missing_module_notes(missing[1], sandbox, policy, start.skill_files, installs=installs)
+        found += await _missing_module_notes(missing[1], sandbox, policy, prepared.skill_files, installs=installs)
     if folder_under(policy) != str(policy.files.root) and f"'{policy.files.root}/" in tail:
         found.append("A script starts in the workspace under another name, so give its files by relative paths.")
     if missing := _MISSING_PROGRAM.search(tail):

@@ -41,7 +41,7 @@ class Failure(NamedTuple):
 
 
 @define(kw_only=True)
-class Outcome:
+class ScriptOutcome:
     """All that there is to say of a finished script. The output and the notes are already masked."""
 
     failure: Failure | None
@@ -56,7 +56,7 @@ class Outcome:
     summary: str | None = None
 
 
-def report(outcome: Outcome) -> ToolResult:
+def report(outcome: ScriptOutcome) -> ToolResult:
     shortfalls = list(outcome.notes)
     if failed := outcome.failed_calls:
         counts = ", ".join(f"{number} {code}" for code, number in failed.items())
@@ -85,7 +85,7 @@ def _fitting(notes: Sequence[str]) -> list[str]:
     return [clip(note, _NOTE_CHARS // len(notes)) for note in notes]
 
 
-def _envelope(outcome: Outcome, failure: Failure, notes: Sequence[str]) -> ToolResult:
+def _envelope(outcome: ScriptOutcome, failure: Failure, notes: Sequence[str]) -> ToolResult:
     stdout, stderr = outcome.stdout.rstrip("\n"), outcome.stderr.rstrip("\n")
     # Which calls ran matters most here: the model must not repeat a write that already happened.
     calls = "; ".join(map(str, outcome.calls))

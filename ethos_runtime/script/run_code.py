@@ -28,9 +28,9 @@ from .description import argument_schema, describe_run_code
 from .hints import hints
 from .namespaces import Kept, Namespaces
 from .packages import ScriptPackages
-from .report import Failure, Outcome, report
+from .report import Failure, ScriptOutcome, report
 from .results import Results
-from .skills import Launch, find_script, launch
+from .skills import PreparedCode, find_script, prepare_code
 from .view import OpenView, ScriptView, ViewRequest, folder_under
 
 _CACHED_TOOLS = 64
@@ -85,10 +85,10 @@ class Scripts:
             scope, succeeded = scope_of(context), False
             scope.held.drop(context.call_id)  # middleware may be running the script a second time
             try:
-                sandbox, packages, start = await self._prepare(context, args)
+                sandbox, packages, prepared = await self._prepare(context, args)
                 async with AsyncExitStack() as held:
                     kept = await held.enter_async_context(self._namespaces.hold(scope)) if args.get("keep") else None
-                    outcome = await self._run(sandbox, context, args, start, packages, kept, held)
+                    outcome = await self._run(sandbox, context, args, prepared, packages, kept, held)
                 succeeded = outcome.failure is None
                 return report(outcome)
             finally:
@@ -114,7 +114,7 @@ class Scripts:
 
     async def _prepare(
         self, context: ToolContext[Any], args: dict[str, Any]
-    ) -> tuple[Sandbox, Packages | None, Launch]:
+    ) -> tuple[Sandbox, Packages | None, PreparedCode]:
         """Check the arguments, and give the sandbox, the packages and the code to run. Raises ToolError."""
         scope, skill_script, spelled_out = scope_of(context), None, args
         if args.get("script"):
@@ -133,20 +133,24 @@ class Scripts:
                 scope.recorder.emit(Notice, kind="sandbox", message=notice, audience="dashboard")
         _check(spelled_out, sandbox, context.policy)  # `auto` may have settled on another sandbox just now
         runtime = spelled_out["runtime"]
-        start = launch(skill_script, runtime, sandbox) if skill_script else Launch(runtime=runtime, code=args["code"])
+        prepared = (
+            prepare_code(skill_script, runtime, sandbox)
+            if skill_script
+            else PreparedCode(runtime=runtime, code=args["code"])
+        )
         own = [*skill_script.beside, *skill_script.left_out] if skill_script else []
-        return sandbox, packages, evolve(start, notes=[*start.notes, *notes], skill_files=own)
+        return sandbox, packages, evolve(prepared, notes=[*prepared.notes, *notes], skill_files=own)
 
     async def _run(
         self,
         sandbox: Sandbox,
         context: ToolContext[Any],
         args: dict[str, Any],
-        start: Launch,
+        prepared: PreparedCode,
         packages: Packages | None,
         kept: Kept | None,
         held: AsyncExitStack,
-    ) -> Outcome:
+    ) -> ScriptOutcome:
         scope = scope_of(context)
         bridge = Bridge(scope, args.get("timeout_ms"))
         origin = FromScript(parent_id=context.call_id, waiting=bridge.clock.paused, stopwatch=stopwatch_of(context))
@@ -156,7 +160,7 @@ class Scripts:
             scope=scope,
             guards=self._dispatcher.guards,
             origin=origin,
-            source="\n".join([start.code, *(args.get("args") or ()), *(args.get("files") or ())]),
+            source="\n".join([prepared.code, *(args.get("args") or ()), *(args.get("files") or ())]),
             write=args.get("write"),
             on_use=bridge.allow_more_time,
             on_end=bridge.allow_time_to_collect,
@@ -167,8 +171,8 @@ class Scripts:
         results = Results(scope.policy, kept.damaged if kept else set())
         calls = Calls(self._dispatcher, scope, origin, view, results, max_calls=args.get("max_calls"))
         script = Script(
-            runtime=start.runtime,
-            code=start.code,
+            runtime=prepared.runtime,
+            code=prepared.code,
             args=args.get("args") or (),
             owner=self._owner(scope, kept),
             view=view,
@@ -178,25 +182,25 @@ class Scripts:
             packages=packages,
         )
 
-        outcome = Outcome(
+        outcome = ScriptOutcome(
             failure=await bridge.run(sandbox, self.sandbox.queue, script, calls),
             stdout=bridge.printed("stdout"),
             stderr=bridge.printed("stderr"),
             calls=calls.records[: calls.cap],
             failed_calls=calls.failures(),
-            notes=[*start.notes, *calls.notes()],
+            notes=[*prepared.notes, *calls.notes()],
         )
         await _finish_files(view, calls, results.damaged, outcome)
         outcome.notes += calls.held_notes(failed=outcome.failure is not None)
         if kept:
             outcome.notes += kept.notes(bridge.exit)
-        outcome.notes += await hints(outcome, sandbox, scope.policy, start, installs=self.sandbox.installs_packages)
+        outcome.notes += await hints(outcome, sandbox, scope.policy, prepared, installs=self.sandbox.installs_packages)
         outcome.notes = [scope.masker.mask(note) for note in outcome.notes]
         outcome.summary = outcome.summary and scope.masker.mask(outcome.summary)
         return outcome
 
 
-async def _finish_files(view: ScriptView, calls: Calls, damaged: set[str], outcome: Outcome) -> None:
+async def _finish_files(view: ScriptView, calls: Calls, damaged: set[str], outcome: ScriptOutcome) -> None:
     view.stop()
     if outcome.failure is None:
         try:

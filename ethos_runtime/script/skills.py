@@ -37,7 +37,7 @@ exec(globals().pop("_unpack")())
 
 
 @frozen(kw_only=True)
-class Launch:
+class PreparedCode:
     """The code that the sandbox is given, and a note for each way in which the script lacks its skill's files."""
 
     runtime: str
@@ -61,14 +61,14 @@ async def find_script(context: ToolContext[Any], args: dict[str, Any]) -> tuple[
     return script, runtime
 
 
-def launch(script: SkillScript, runtime: str, sandbox: Sandbox) -> Launch:
+def prepare_code(script: SkillScript, runtime: str, sandbox: Sandbox) -> PreparedCode:
     """Where it can, the code first writes a copy of the skill's folder into the sandbox's own /tmp."""
     has_tmp = sandbox.name != "embedded"
     if not has_tmp or runtime == "js":
         lacking = [name for name in (*script.beside, *script.left_out) if not name.lower().endswith("/skill.md")]
         why = "A js script" if has_tmp else f"In the {sandbox.name} sandbox a script"
         notes = _note(f"{why} cannot import or open its skill's other files", lacking)
-        return Launch(runtime=runtime, code=script.code, notes=notes)
+        return PreparedCode(runtime=runtime, code=script.code, notes=notes)
     contents = {**script.beside, script.path: script.code.encode()}
     files = {name: base64.b64encode(content).decode() for name, content in contents.items()}
     code = (
@@ -77,7 +77,7 @@ def launch(script: SkillScript, runtime: str, sandbox: Sandbox) -> Launch:
         else _PYTHON_LAUNCHER.format(files=files, path=script.path)
     )
     why = "The script ran without these files of its skill, which are too large or may not be read"
-    return Launch(runtime=runtime, code=code, notes=_note(why, list(script.left_out)))
+    return PreparedCode(runtime=runtime, code=code, notes=_note(why, list(script.left_out)))
 
 
 def _bash_launcher(files: dict[str, str], path: str) -> str:

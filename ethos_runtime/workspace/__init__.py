@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from .content import read_text
     from .shell.confinable import confined_tool
-    from .shell.jobs import run_command
+    from .shell.plugin_commands import run_command
 
 __all__ = ["confined_tool", "read_text", "run_command"]
-_HOMES = {"confined_tool": ".shell.confinable", "read_text": ".content", "run_command": ".shell.jobs"}
+_HOMES = {"confined_tool": ".shell.confinable", "read_text": ".content", "run_command": ".shell.plugin_commands"}
 
 if not TYPE_CHECKING:
 

@@ -2,7 +2,7 @@
 
 import ast
 
-from .syntax import FUNCTIONS, Names, bound_name, names_in
+from .syntax import FUNCTIONS, ScriptNames, bound_name, names_in
 
 _OPERATORS = (
     *("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "divmod", "pow"),
@@ -28,7 +28,7 @@ class Unsupported(Exception):
         super().__init__(f"line {getattr(node, 'lineno', 1)} {what}")
 
 
-def refuse_unsupported(tree: ast.Module, names: Names) -> None:
+def refuse_unsupported(tree: ast.Module, names: ScriptNames) -> None:
     """Raises Unsupported."""
     for node in ast.walk(tree):
         match node:
@@ -49,7 +49,7 @@ def refuse_unsupported(tree: ast.Module, names: Names) -> None:
                 raise Unsupported(first, "has a `finally` with return, break or continue. Move that out of it")
 
 
-def _check_class(node: ast.ClassDef, names: Names) -> None:
+def _check_class(node: ast.ClassDef, names: ScriptNames) -> None:
     for member in node.body:
         for part in [member] if isinstance(member, FUNCTIONS) else ast.walk(member):
             _check_special_name(part, bound_name(part))
@@ -58,7 +58,7 @@ def _check_class(node: ast.ClassDef, names: Names) -> None:
         raise Unsupported(node, "has a dataclass with a base, whose fields it would lose. Repeat the fields")
 
 
-def _check_call(node: ast.Call, names: Names) -> None:
+def _check_call(node: ast.Call, names: ScriptNames) -> None:
     name = names.standard(node.func)
     if name == "type" and len(node.args) == 3:
         raise Unsupported(node, "makes a class with type(). Use a class statement")

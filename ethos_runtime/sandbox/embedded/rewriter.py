@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from attrs import frozen
 
 from .refusals import Unsupported, refuse_unsupported
-from .syntax import FUNCTIONS, Names, expression_of, names_in, parse, statements_of
+from .syntax import FUNCTIONS, ScriptNames, expression_of, names_in, parse, statements_of
 
 # The built-ins that a script gets from `mends`, each with its module and its name there.
 STAND_INS = {
@@ -47,7 +47,7 @@ def rewrite(code: str, arguments: Sequence[str], *, prints_last: bool = False) -
     """With `prints_last`, a last expression is shown as in a notebook. Raises SyntaxError or Unsupported. It blocks."""
     try:
         tree = parse(code)
-        refuse_unsupported(tree, names := Names(tree))
+        refuse_unsupported(tree, names := ScriptNames(tree))
         if prints_last and tree.body and isinstance(last := tree.body[-1], ast.Expr):
             show = expression_of("lambda value: value is None or print(repr(value))")
             last.value = ast.Call(show, [last.value], [])
@@ -61,7 +61,7 @@ def rewrite(code: str, arguments: Sequence[str], *, prints_last: bool = False) -
 
 
 class _Rewriter(ast.NodeTransformer):
-    def __init__(self, tree: ast.Module, names: Names, arguments: Sequence[str]) -> None:
+    def __init__(self, tree: ast.Module, names: ScriptNames, arguments: Sequence[str]) -> None:
         self.mends: set[str] = set()
         self._arguments, self._docstring = arguments, ast.get_docstring(tree, clean=False)
         self._names = names

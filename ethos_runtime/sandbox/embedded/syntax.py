@@ -13,7 +13,7 @@ _parsing = threading.Lock()
 warnings.filterwarnings("ignore", module=r"script(\.py)?$")
 
 
-class Names:
+class ScriptNames:
     """What the whole script defines and imports. A name that it gives a meaning anywhere is taken for its own."""
 
     def __init__(self, tree: ast.Module) -> None:

@@ -125,8 +125,8 @@ class Stage:
             return None
         plan = Plan.read(self.at(phase))
         self._refuse_if_foreign(plan)
-        count = sum(not within(real(self.vault.files, step.path), self.vault.kept) for step in plan.steps)
-        what = f"{'An undo of' if plan.undoes else 'A change to'} {counted(count, 'path')} was cut off"
+        paths = sum(not within(real(self.vault.files, step.path), self.vault.kept) for step in plan.steps)
+        what = f"{'An undo of' if plan.undoes else 'A change to'} {counted(paths, 'path')} was cut off"
         if phase == DONE:
             self._finish(plan)
             return f"{what} at its very end, and has been finished."

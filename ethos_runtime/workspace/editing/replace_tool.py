@@ -33,7 +33,7 @@ class Replaced(TypedDict):
     skipped_paths: NotRequired[list[SkippedPath]]
 
 
-class _Outcome(NamedTuple):
+class _EditedFile(NamedTuple):
     absolute: str
     shown: str
     file: TextFile
@@ -78,23 +78,23 @@ def replace(
         paths = without_guarded(ctx, paths, skipped)
     names, remarks = names_for(ctx), []
     with locked(ctx, *map(names.of, [] if dry_run else paths)):
-        outcomes, scanned = _scan(ctx, _load(ctx, top, paths, regex, skipped), regex, replacement, skipped)
-        contents = [encode_edited(ctx, one.file, one.text, one.shown, one.endings) for one in outcomes]
+        edited, scanned = _scan(ctx, _load(ctx, top, paths, regex, skipped), regex, replacement, skipped)
+        contents = [encode_edited(ctx, one.file, one.text, one.shown, one.endings) for one in edited]
         diff = "".join(
-            unified_diff(one.file.normalised, one.text, one.shown, one.shown, ctx.check_cancelled) for one in outcomes
+            unified_diff(one.file.normalised, one.text, one.shown, one.shown, ctx.check_cancelled) for one in edited
         )
-        if outcomes and not dry_run:
+        if edited and not dry_run:
             changes = [
                 Change(editable(ctx, one.absolute, names), "write", as_loaded(one.file), content=content)
-                for one, content in zip(outcomes, contents, strict=True)
+                for one, content in zip(edited, contents, strict=True)
             ]
             remarks = apply(ctx, changes)
     warnings = skipped.notes
     if not dry_run:
-        warnings += remarks + syntax_warnings([(one.shown, one.text) for one in outcomes])
+        warnings += remarks + syntax_warnings([(one.shown, one.text) for one in edited])
 
-    total = sum(one.replacements for one in outcomes)
-    files = [ReplacedFile(path=one.shown, replacements=one.replacements) for one in outcomes]
+    total = sum(one.replacements for one in edited)
+    files = [ReplacedFile(path=one.shown, replacements=one.replacements) for one in edited]
     data = Replaced(
         files=files, replacements=total, scanned=scanned, applied=bool(files) and not dry_run, warnings=warnings
     )
@@ -111,7 +111,7 @@ def replace(
     if dry_run:
         text = noted(ctx, f"Preview of {totals}. Set dry_run to false to apply.\n\n{diff}", notes)
         return ToolResult(text=text, value=diff, data=data)
-    rows = [f"  M {one.shown} ({counted(one.replacements, 'replacement')})" for one in outcomes]
+    rows = [f"  M {one.shown} ({counted(one.replacements, 'replacement')})" for one in edited]
     return ToolResult(text=noted(ctx, "\n".join([f"Made {totals}:", *rows]), notes), data=data, meta={"diff": diff})
 
 
@@ -136,9 +136,9 @@ def _candidates(ctx: Context, top: str, path: str, glob: str | None, skipped: Sk
 
 def _scan(
     ctx: Context, files: Iterator[tuple[str, TextFile]], regex: "Regex", replacement: str, skipped: Skipped
-) -> tuple[list[_Outcome], int]:
+) -> tuple[list[_EditedFile], int]:
     """The files that would change, and how many were looked at."""
-    outcomes, scanned, held = [], 0, 0
+    edited, scanned, held = [], 0, 0
     for absolute, file in files:
         scanned += 1
         splices = list(regex.substitutions(before := file.normalised, replacement, MAX_EDITED_CHARS - held))
@@ -147,11 +147,11 @@ def _scan(
         if file.encoding == "utf-8":
             endings = Endings(file)
             endings.follow(before, splices)
-            outcomes.append(_Outcome(absolute, ctx.files.display(absolute), file, text, endings, len(splices)))
+            edited.append(_EditedFile(absolute, ctx.files.display(absolute), file, text, endings, len(splices)))
             held += len(text)
         else:
             skipped.add(absolute, "encoding")
-    return outcomes, scanned
+    return edited, scanned
 
 
 def _spliced(text: str, splices: list[Splice]) -> str:

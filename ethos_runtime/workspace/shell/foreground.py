@@ -40,11 +40,11 @@ class Capture(asyncio.SubprocessProtocol):
 
 
 async def run_to_end(
-    ctx: Context, command: str, folder: str, capture: Capture, seconds: float, *, as_job: bool = False
+    ctx: Context, command: str, folder: str, capture: Capture, seconds: float, *, for_plugin: bool = False
 ) -> int | None:
     """The shell's return code, or None if it had to be killed.
 
-    A job has its errors in its output and no colours, and leaves none of its group running.
+    A plugin's command has its errors in its output and no colours, and leaves none of its group running.
     """
     following: AbstractAsyncContextManager[None] = nullcontext()
     if (changes := scope_of(ctx).shared.changes) and changes.record:
@@ -52,16 +52,16 @@ async def run_to_end(
 
         following = following_command(ctx, changes)
     async with following:
-        return await _launch_and_run(ctx, command, folder, capture, seconds, as_job)
+        return await _launch_and_run(ctx, command, folder, capture, seconds, for_plugin)
 
 
 async def _launch_and_run(
-    ctx: Context, command: str, folder: str, capture: Capture, seconds: float, as_job: bool
+    ctx: Context, command: str, folder: str, capture: Capture, seconds: float, for_plugin: bool
 ) -> int | None:
-    variables = {"NO_COLOR": "1"} if as_job else {}
-    stderr = subprocess.STDOUT if as_job else subprocess.PIPE
+    variables = {"NO_COLOR": "1"} if for_plugin else {}
+    stderr = subprocess.STDOUT if for_plugin else subprocess.PIPE
     if not is_confined(ctx):
-        return await _run(host_launch(ctx, command, folder, variables), capture, seconds, stderr, ends_group=as_job)
+        return await _run(host_launch(ctx, command, folder, variables), capture, seconds, stderr, ends_group=for_plugin)
 
     from .confined.launch import Confinement
 

@@ -45,7 +45,7 @@ async def run_command(ctx: ToolContext[Any], command: str, *, cwd: str = ".", ti
     `cwd` raises ToolError.
     """
     capture = _BothEnds()
-    status = await run_to_end(ctx, command, working_folder(ctx, command, cwd), capture, timeout_s, as_job=True)
+    status = await run_to_end(ctx, command, working_folder(ctx, command, cwd), capture, timeout_s, for_plugin=True)
     text = await in_thread(partial(_shown, ctx, capture)) + capture.notes
     if status is None:
         raise ToolError("timeout", f"`{command}` was killed after {timeout_s:g} s.", output=text[-_TAIL_CHARS // 2 :])
