@@ -26,8 +26,8 @@ from ..store.contract import all_records
 from ..threads import in_thread
 from ..tools.files.change_log import ChangeLog
 from ..tools.files.confinement import Workspace
-from ..workspace.arguments import counted
 from ..workspace.changes.vault import MAX_DAYS, Vault
+from ..workspace.phrases import counted
 
 if TYPE_CHECKING:
     from ..workspace.changes.history import History

@@ -1,7 +1,6 @@
-"""What the tools' arguments have in common."""
+"""What the workspace tools share in checking their arguments, and in fitting a result to the caller."""
 
 import os
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from msgspec import Meta
@@ -16,7 +15,6 @@ Context = ToolContext[Any]
 Count = Annotated[int, Meta(ge=0)]
 
 _MAX_CHANGE_CHARS = 10_000_000
-_NAMED_CHARS = 600
 
 
 def readable(ctx: Context, path: str) -> str:
@@ -67,18 +65,3 @@ def noted(ctx: Context, text: str, notes: str) -> str:
     if notes and len((text + notes).encode(errors="replace")) > ctx.files.options.max_output_bytes:
         return f"{notes.lstrip()}\n{text}"
     return text + notes
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
-def first_few(paths: Sequence[str]) -> str:
-    """As many of the paths as fit in a sentence, and how many more there are."""
-    shown: list[str] = []
-    room = _NAMED_CHARS
-    for path in paths:
-        if shown and (room := room - len(path) - 2) < 0:
-            break
-        shown.append(path[:200])
-    return ", ".join(shown) + (f" and {len(paths) - len(shown):,} more" if len(shown) < len(paths) else "")

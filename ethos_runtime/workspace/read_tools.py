@@ -9,10 +9,11 @@ from msgspec import Meta
 from ..text import bound_bytes, head_bytes
 from ..tools import ToolError, ToolResult, tool
 from ..tools.effects import effect_of
-from .arguments import Context, Count, counted, existing, readable, refuse_lookalike
+from .arguments import Context, Count, existing, readable, refuse_lookalike
 from .changes.seen_files import note_read
 from .content import BOM, TextFile, count_lines, each_line, load_text, with_lf
 from .excerpts import EXACT_CHARS, Excerpt, excerpt_of_large_file, excerpt_of_text
+from .phrases import counted
 
 _DEFAULT_LINES = 2000
 _LINE_CHARS = 2000

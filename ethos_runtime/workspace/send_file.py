@@ -7,8 +7,9 @@ from ..text import valid_unicode
 from ..tools import ToolError, ToolResult, tool
 from ..tools.context import scope_of
 from ..tools.effects import effect_of
-from .arguments import Context, counted, existing
+from .arguments import Context, existing
 from .content import read_bytes
+from .phrases import counted
 
 _COMPRESSED = {"gzip": "application/gzip", "bzip2": "application/x-bzip2", "xz": "application/x-xz"}
 

@@ -13,7 +13,6 @@ from ...threads import in_thread
 from ...tools import Policy, ToolContext
 from ...tools.files.confinement import Workspace
 from ...tools.scope import Scope
-from ...workspace.arguments import counted, first_few
 from ...workspace.changes.change import hashed_version_at
 from ...workspace.changes.history import History, read_history, undo
 from ...workspace.changes.names import Names
@@ -22,6 +21,7 @@ from ...workspace.changes.seen_files import has_seen, remember
 from ...workspace.changes.stage import recover
 from ...workspace.changes.turn_commit import uninterrupted
 from ...workspace.changes.vault import MAX_DAYS, Vault
+from ...workspace.phrases import counted, first_few
 from ..binding import SessionBinding
 from ..kept_changes import discard_all, history_in_format_2, records_of, vault_of
 from ..turn.services import Services

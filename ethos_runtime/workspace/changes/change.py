@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 from typing import Literal, NamedTuple
 
 from ...tools import ToolError
-from ..arguments import first_few
 from ..descriptors import opened
+from ..phrases import first_few
 
 Kind = Literal["file", "folder", "link", "other"]
 Action = Literal["write", "move", "folder", "remove"]

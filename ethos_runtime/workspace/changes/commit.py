@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from ...tools import ToolError
 from ...tools.files.confinement import os_errors
-from ..arguments import first_few
 from ..descriptors import opened
+from ..phrases import first_few
 from . import disk
 from .change import (
     FOLDER,

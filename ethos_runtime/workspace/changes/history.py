@@ -9,7 +9,7 @@ from attrs import define
 
 from ...errors import EthosError
 from ...tools.files.confinement import Workspace, within
-from ..arguments import first_few
+from ..phrases import first_few
 from . import disk
 from .change import FOLDER, Attributes, Change, Version, digest_of, hashed_version_at, holds, version_at, version_with
 from .commit import commit

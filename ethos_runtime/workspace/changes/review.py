@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from ...tools import ToolError
 from ...tools.files.confinement import Workspace, within
-from ..arguments import counted
 from ..content import is_binary, read_bytes
 from ..diffs import unified_diff
+from ..phrases import counted
 from .change import FOLDER, Version, holds, version_at
 from .history import History, PathHistory, real_changes
 

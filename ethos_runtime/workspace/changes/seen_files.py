@@ -7,7 +7,8 @@ from contextlib import suppress
 
 from ...tools import ToolError
 from ...tools.context import call_on_loop, scope_of
-from ..arguments import Context, draft_of, first_few
+from ..arguments import Context, draft_of
+from ..phrases import first_few
 from .change import HASHED_BYTES, Change, Version, hashed_version_at, holds, version_at
 from .names import Names
 

@@ -19,7 +19,7 @@ from typing import Self
 
 from ...tools import ToolError
 from ...tools.files.confinement import TEMP_PREFIX, within
-from ..arguments import counted, first_few
+from ..phrases import counted, first_few
 from . import disk
 from .change import FOLDER, Conflict, holds, version_at
 from .names import Names

@@ -14,8 +14,9 @@ from ...tools import ToolError
 from ...tools.context import check_changes, confirm, scope_of, wait_on_loop
 from ...tools.dispatch.file_calls import FileUse
 from ...tools.files.confinement import os_errors
-from ..arguments import Context, draft_of, first_few
+from ..arguments import Context, draft_of
 from ..content import read_bytes
+from ..phrases import first_few
 from .change import FOLDER, HASHED_BYTES, Change, digest_of, version_with
 from .commit import Committed, commit
 from .seen_files import has_seen, refuse_unseen, remember

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from ...tools import ToolError, ToolResult, tool
 from ...tools.effects import NamedPath
-from ..arguments import Context, counted, readable
+from ..arguments import Context, readable
 from ..changes.change import Change, Version
 from ..content import count_lines
+from ..phrases import counted
 from ..syntax.parser import syntax_warnings
 from .edited_text import encode_edited, load_for_editing
 from .targets import apply, as_loaded, editable, found_at, locked, names_for, require_file

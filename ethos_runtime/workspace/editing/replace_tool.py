@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, NamedTuple, NotRequired, TypedDict
 
 from ...tools import ToolError, ToolResult, tool
 from ...tools.files.confinement import os_errors, refuse_link
-from ..arguments import Context, counted, existing, noted, require_size
+from ..arguments import Context, existing, noted, require_size
 from ..changes.change import Change
 from ..content import TextFile, with_lf
 from ..diffs import unified_diff
+from ..phrases import counted
 from ..search.findings import Skipped, SkippedPath, without_guarded
 from ..syntax.parser import syntax_warnings
 from .edited_text import MAX_EDITED_CHARS, Endings, Splice, encode_edited

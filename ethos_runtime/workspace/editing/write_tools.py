@@ -8,11 +8,12 @@ from msgspec import Meta
 
 from ...tools import ToolError, ToolResult, tool
 from ...tools.effects import effect_of
-from ..arguments import Context, counted, lookalike, readable, refuse_lookalike, require_size
+from ..arguments import Context, lookalike, readable, refuse_lookalike, require_size
 from ..changes.change import Change
 from ..content import BOM, with_lf
 from ..diffs import unified_diff
 from ..lookalikes import spelled_out
+from ..phrases import counted
 from ..syntax.parser import syntax_warnings
 from .edited_text import MAX_EDITED_CHARS, Endings, encode_edited, load_for_editing
 from .targets import apply, as_loaded, editable, file_at, locked, writable

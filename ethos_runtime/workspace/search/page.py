@@ -6,8 +6,9 @@ from itertools import takewhile
 
 from ...text import bound_bytes, head_bytes
 from ...tools import ToolResult
-from ..arguments import Context, counted
+from ..arguments import Context
 from ..content import split_lines
+from ..phrases import counted
 from .findings import GrepResult, Match, Mode, Skipped
 from .lines import Span
 from .regexes import Regex

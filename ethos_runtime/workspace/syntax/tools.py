@@ -6,8 +6,9 @@ from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING, TypedDict
 
 from ...tools import ToolError, ToolResult, tool
-from ..arguments import Context, counted, existing
+from ..arguments import Context, existing
 from ..content import count_lines, load_text
+from ..phrases import counted
 from .languages import BY_EXTENSION, DECLARATIONS
 from .parser import Problem, language_of, parse, problems
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from ...threads import in_thread
 from ...tools.files.confinement import Workspace
-from ..arguments import first_few
 from ..changes.change import FOLDER, Change, Version
 from ..changes.plan import Step
+from ..phrases import first_few
 from .guard import FileGuard
 
 # More than these are listed off the event loop.

@@ -12,9 +12,10 @@ from ...tools.dispatch.guards import describe_call
 from ...tools.files.confinement import os_errors
 from ...tools.held_calls import MustWait
 from ...tools.stopwatch import Stopwatch
-from ..arguments import Context, first_few
+from ..arguments import Context
 from ..changes.change import Change, Conflict
 from ..changes.draft import Draft
+from ..phrases import first_few
 from . import entries
 from .change_lists import listed, log_steps, steps_for, summary
 from .guard import FileGuard

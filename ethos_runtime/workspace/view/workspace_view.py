@@ -17,8 +17,8 @@ from ...script.view import ViewRequest
 from ...threads import in_thread
 from ...tools import ToolCall, ToolContext, ToolError
 from ...tools.files.confinement import within
-from ..arguments import counted, first_few
 from ..changes.draft import Draft
+from ..phrases import counted, first_few
 from ..search.globs import is_literal
 from ..search.list_tools import glob
 from . import entries, limits
