@@ -21,7 +21,7 @@ BUILT_IN = ("docker", "bubblewrap", "embedded")
 
 
 class BuiltInSandbox(Sandbox, Protocol):
-    """What our own sandboxes have besides."""
+    """What our own sandboxes offer beyond a plugin's."""
 
     queue: ScriptQueue
 
@@ -36,7 +36,7 @@ class BuiltInSandbox(Sandbox, Protocol):
 async def open_sandbox(
     name: str, settings: DockerSettings, packages: Sequence[str], *, build: bool, folder: str = OTHER_FOLDER
 ) -> BuiltInSandbox:
-    """One of BUILT_IN. With `build`, a missing image or set of packages is made. Raises SandboxError."""
+    """Open one of BUILT_IN. With `build`, a missing image or set of packages is made. Raises SandboxError."""
     if name == "docker":
         from .docker.address import find_engine
 
@@ -118,7 +118,7 @@ class SandboxChoice:
         return cast("PooledSandbox", self._built_in) if self._built_in and self._built_in.name != "embedded" else None
 
     async def _install(self, wanted: Sequence[str], report: Callable[[str], None]) -> Packages | None:
-        """Together with the configured ones, so that pip picks versions that suit them all."""
+        """Install the wanted packages with the configured ones, so that pip picks versions that suit them all."""
         if not wanted or (pool := self._pool) is None:
             return None
         configured = check_requirements(self.configured_packages)

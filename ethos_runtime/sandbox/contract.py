@@ -84,9 +84,9 @@ class Script:
     folder: str = OTHER_FOLDER
     keep: Namespace | None = None
     args: Sequence[str] = ()
-    # That of its local time. None is UTC.
+    # The zone of the script's local time. None is UTC.
     timezone: tzinfo | None = None
-    # Those that it needs beyond the sandbox's own. A plugin's sandbox is never given any.
+    # The packages that it needs beyond the sandbox's own. A plugin's sandbox is never given any.
     packages: Packages | None = None
 
 

@@ -192,7 +192,7 @@ async def _compile(folder: Path, report: Report, python: Python) -> None:
 
 
 def compile_arguments(folder: str) -> list[str]:
-    """Python's arguments for it. It fails on the templates in some wheels, which nothing imports."""
+    """Python's arguments to compile a folder. That fails on the templates in some wheels, which nothing imports."""
     return ["-I", "-S", "-m", "compileall", "-qq", "-j0", "--invalidation-mode=unchecked-hash", "-x", "/tests/", folder]
 
 

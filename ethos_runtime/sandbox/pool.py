@@ -250,7 +250,7 @@ class PooledSandbox:
             self._starting -= Counter([link.setup])
 
     def _pop_claim(self, link: Link) -> asyncio.Future[Link] | None:
-        """That of the script which has waited longest for such a sandbox."""
+        """The claim of the script that has waited longest for such a sandbox."""
         claim = next((claim for claim, setup in self._claims.items() if setup == link.setup), None)
         if claim:
             del self._claims[claim]

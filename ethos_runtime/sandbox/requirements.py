@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def parse_requirement(entry: str, where: str = "`packages` under [scripts]") -> Requirement:
-    """With its name in the standard spelling. Raises ConfigError, which says `where` the entry stands."""
+    """The requirement, with its name spelled the standard way. Raises ConfigError, saying `where` it stands."""
     from packaging.requirements import InvalidRequirement, Requirement
     from packaging.utils import InvalidName, canonicalize_name
 

@@ -105,7 +105,7 @@ class Calls:
         return self._results.for_script(call, result)
 
     async def send_changed_files(self) -> list[str]:
-        """Once the changes are applied or held. Gives a note for each file that could not be sent."""
+        """Send the files that waited for the changes to be applied or held. Gives a note for each that failed."""
         notes = []
         for number, args in enumerate(self._sends, 1):
             self._scope.budget.used -= 1  # it was counted when the script asked

@@ -108,7 +108,7 @@ def _describe_tools(policy: Policy, room: int) -> str:
 
 
 def _ways_to_list(tools: Sequence[Tool], policy: Policy) -> Iterator[list[str]]:
-    """The fullest first. The model has the arguments of listed tools already, and lacks only their results."""
+    """The listings to try, fullest first. Of a tool that is in its request, the model lacks only the result."""
     unlisted = [tool for tool in tools if not policy.is_listed(tool)]
     giving = [tool for tool in tools if tool.name not in policy.builtin_tools or _finds_things(tool, policy)]
     for with_results in (giving, []):

@@ -62,7 +62,10 @@ class ScriptPackages:
         return new
 
     def _remember(self, names: Sequence[str]) -> list[str]:
-        """Only once they are installed, since anyone could take a misspelt name later. Gives a note if it fails."""
+        """Save the approval of names that were installed, and give a note if that fails.
+
+        A name that could not be installed is never saved, since anyone could take a misspelt one later.
+        """
         if self._file is None:
             self._approved_here.update(names)
         elif names:

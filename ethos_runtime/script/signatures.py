@@ -21,7 +21,7 @@ def function_name(tool: str) -> str:
 
 
 def signature(tool: Tool) -> str:
-    """One that stands by itself."""
+    """The tool's signature with every shape spelled out, so that it needs no definitions beside it."""
     shapes = Shapes()
     return f"{tool.name}({shapes.arguments(tool)}) -> {'data' if tool.data_schema else 'value'}: {shapes.result(tool)}"
 

@@ -23,7 +23,7 @@ _STARTING_COMMANDS = {
 
 
 def workspace_tools(options: WorkspaceOptions) -> list[Tool]:
-    """All but `send_file`, since `create_agent_tools` offers these too, and has no user to send a file to."""
+    """Every tool but `send_file`, since `create_agent_tools` offers these too, and has no user to send a file to."""
     return [
         *(read_file, read_files, read_image, file_stat, diff),
         *(list_dir, tree, glob, grep),

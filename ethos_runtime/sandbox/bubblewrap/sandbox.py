@@ -65,7 +65,7 @@ class BubblewrapSandbox(PooledSandbox):
 async def open_bubblewrap(
     settings: DockerSettings, packages: Sequence[str], folder: str, *, build: bool
 ) -> BubblewrapSandbox:
-    """One that has really started. With `build`, missing packages are installed."""
+    """A sandbox that has proved that it starts. With `build`, missing packages are installed."""
     programs = await in_thread(find_programs)
     if build and packages and not packages_folder(packages, programs.python).is_dir():
         log.warning("Installing the packages for scripts. This happens once, and takes a minute or two.")

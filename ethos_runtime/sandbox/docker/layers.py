@@ -44,7 +44,7 @@ _COMPILE = f"import subprocess, sys; subprocess.run([sys.executable, *{compile_a
 
 
 async def image_with_packages(engine: Engine, base: str, sandbox: Sandbox, wanted: list[str], report: Report) -> str:
-    """Its name. It is built unless the engine has it. Raises InstallError, or SandboxError if `base` does not run."""
+    """Build the image if it is new, and give its name. Raises InstallError, or SandboxError if `base` does not run."""
     if (details := await engine.image_details(base)) is None:
         raise SandboxError(f"Docker no longer has the image {base}. Run `ethos sandbox build`.")
     base_id = details["Id"].rpartition(":")[2]
@@ -106,7 +106,7 @@ class _Answer:
 
 
 def _digest(folder: Path) -> str:
-    """Of what is installed, since the same requirements may give newer versions once the folder has been deleted."""
+    """A digest of what is installed, since the same requirements may give newer versions once the folder has gone."""
     records = [record.read_bytes() for record in sorted(folder.glob("*.dist-info/RECORD"))]
     return hashlib.sha256(b"".join(records)).hexdigest()[:12]
 

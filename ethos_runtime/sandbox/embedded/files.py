@@ -156,7 +156,7 @@ class EmbeddedFiles:
         return await self._drive(self._prepared(need, self._base + inside, act))
 
     def _is_within_reach(self, path: str) -> bool:
-        """The view is, and so is /tmp, but for the folders around a workspace that is in there."""
+        """A script may use its view and /tmp, but not the folders around a workspace that lies in /tmp."""
         is_scratch = f"{path}/".startswith("/tmp/") and path.split("/")[:3] != self._root.split("/")[:3]
         return is_scratch or f"{path}/".startswith(f"{self._root}/")
 

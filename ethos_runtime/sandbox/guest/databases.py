@@ -20,7 +20,7 @@ _INDEX_HEADER_BYTES, _INDEX_ENTRY_BYTES, _HAS_MORE_FLAGS = 12, 62, 0x40
 
 
 class Databases:
-    """Those in one tree."""
+    """The databases in one tree."""
 
     def __init__(self, tree: LocalTree) -> None:
         self._tree = tree

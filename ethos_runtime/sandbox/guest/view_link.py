@@ -90,7 +90,7 @@ class ViewLink:
             answer(None)
 
     def drop_needs(self) -> None:
-        """Those of a script that has ended. Whoever asked is told so, in case it is a kept thread."""
+        """Drop the questions of a script that has ended. Whoever asked is told so, in case it is a kept thread."""
         with contextlib.suppress(OSError):
             while True:
                 self._tell_script(self._listener.recvfrom(1)[1], OSError(errno.EIO, "The script has ended"))

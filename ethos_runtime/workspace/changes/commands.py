@@ -22,7 +22,7 @@ log = logging.getLogger("ethos_runtime")
 
 @asynccontextmanager
 async def following_command(ctx: Context, changes: ChangeLog) -> AsyncIterator[None]:
-    """Around a command. A file that somebody else changed before it began stays an obstacle to an undo."""
+    """Run a command inside this. A file that somebody else changed before it began stays an obstacle to an undo."""
     vault = Vault(ctx.files)
     followed = await in_thread(lambda: _before_command(vault, changes))
     known = await in_thread(lambda: {path for path in followed if has_seen(ctx, path)})

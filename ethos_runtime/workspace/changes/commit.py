@@ -60,7 +60,7 @@ def commit(
     unkept: Collection[str] = (),
     undoes: str | None = None,
 ) -> Committed:
-    """It blocks. Raises ToolError, with nothing changed.
+    """Make all the changes, or none. It blocks. Raises ToolError, with nothing changed.
 
     Args:
         check: Is called between steps, and raises to have the commit rolled back.
@@ -93,7 +93,7 @@ class _Planner:
         self.remarks: list[str] = []
 
     def steps(self) -> list[Step]:
-        """In the order of their paths, so that a folder comes before what is in it."""
+        """The steps in the order of their paths, so that a folder comes before what is in it."""
         self._refuse_conflicts()
         self._leave_full_folders()
         steps = {path: self._outgoing(path) for path in sorted(self._changes)}

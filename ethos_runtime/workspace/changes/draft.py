@@ -21,7 +21,7 @@ _NOWHERE = "/nonexistent/removed by the script"
 
 
 class Draft:
-    """The implementation of `tools.confinement.Overlay`. It holds one change for each path: the sum of all so far."""
+    """The implementation of `confinement.Overlay`. It holds one change for each path: the sum of all so far."""
 
     def __init__(self, files: Workspace, source: str = "") -> None:
         self._files = files
@@ -86,7 +86,7 @@ class Draft:
         ]
 
     def close(self) -> None:
-        """It blocks."""
+        """Take no more changes, and remove the stage. It blocks."""
         with self._lock:
             self._is_closed = True
             if self.stage:

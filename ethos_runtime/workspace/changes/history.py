@@ -46,7 +46,7 @@ History = dict[str, PathHistory]
 
 
 def read_history(vault: Vault, turn: str) -> History | None:
-    """By real path. None if nothing is kept of the turn, or not all of it. It blocks. Raises EthosError."""
+    """A turn's history by real path. None unless all of it is kept. It blocks. Raises EthosError."""
     commits = sorted(vault.commits(turn), key=lambda commit: commit.number)
     if not commits or commits[-1].number != len(commits):
         return None
@@ -111,7 +111,7 @@ class _Summary:
 
 
 def real_changes(history: History) -> Iterator[tuple[str, PathHistory]]:
-    """Without the paths that ended as they began. It reads files, so it blocks."""
+    """The entries of the paths that did not end as they began. It reads files, so it blocks."""
     for path, entry in history.items():
         before, after = entry.before, entry.after
         if before in (None, FOLDER) or after in (None, FOLDER):

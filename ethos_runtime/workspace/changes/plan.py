@@ -40,7 +40,7 @@ class Step(msgspec.Struct, omit_defaults=True):
     is_move: bool = False
     # Whether the time of what comes was chosen, so that it is a change even if the content is the same.
     sets_time: bool = False
-    # Those of a folder that is removed, and the wishes for one that is made.
+    # The attributes of a folder that is removed, and the attributes and mode wanted for one that is made.
     old_attributes: Attributes | None = None
     new_attributes: Attributes | None = None
     new_mode: int = 0o777

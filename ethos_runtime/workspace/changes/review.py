@@ -28,7 +28,7 @@ class _Item(NamedTuple):
 
 
 def review(files: Workspace, history: History, under: str | None = None) -> str:
-    """With `under`, which is a real path, only what is or was at or below it. It blocks."""
+    """The text for a reviewer. With the real path `under`, it has only what is or was at or below that. It blocks."""
     changes = dict(real_changes(history))
     moved_away = {entry.origin for entry in changes.values()}
     parents = set(map(os.path.dirname, changes))

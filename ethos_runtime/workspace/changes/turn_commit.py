@@ -125,7 +125,7 @@ def _reasons_to_ask(ctx: Context, changes: Sequence[Change], unkept: set[str]) -
 
 
 def _is_read_only(change: Change) -> bool:
-    """Only a change of its content counts."""
+    """Whether the change would give a read-only file another content."""
     with suppress(OSError):
         if change.expect not in (None, FOLDER) and not os.lstat(change.path).st_mode & 0o222:
             new = digest_of(change.source or "") if change.content is None else version_with(change.content).digest

@@ -40,7 +40,7 @@ class KeptCommit(NamedTuple):
 
 
 class Vault:
-    """It lies in the workspace, so that old contents get there by a rename, and every worker finds them."""
+    """One workspace's vault. It lies inside, so that old contents get there by a rename and every worker finds them."""
 
     def __init__(self, files: Workspace, folder: str | None = None) -> None:
         self.files = files
@@ -85,7 +85,7 @@ class Vault:
             self._remove_if_empty()
 
     def commits(self, turn: str | None = None) -> list[KeptCommit]:
-        """Those that are kept, oldest first."""
+        """The kept commits of one turn, or of all, oldest first."""
         found = []
         for name in names_in(self.kept):
             if turn is None or turn in name:

@@ -51,7 +51,7 @@ class Sources:
         self._ctx, self._top, self._path, self._wanted, self._regex = ctx, top, path, file_filter(glob), regex
         self._glob = glob
         self.skipped = Skipped(ctx)
-        # About the path that the caller named.
+        # Why the path that the caller named could not be searched, if it could not.
         self.why_not_searched: str | None = None
         self.is_one_file = not os.path.isdir(ctx.files.on_disk(top))
 

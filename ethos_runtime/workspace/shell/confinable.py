@@ -45,7 +45,10 @@ def confined_tool(tool: Tool) -> Tool:
 
 
 def confined_background_tool(tool: Tool) -> Tool:
-    """Such a command could make a hook long after its call has ended, when nothing would set that file aside."""
+    """As `confined_tool`, for a tool that leaves its command running, and so still needs approval.
+
+    Such a command could make a hook long after its call has ended, when nothing would set that file aside.
+    """
 
     def reason(call: ToolCall) -> str | bool:
         is_guarded = call.files.credentials is not None and not call.args.get("unconfined")

@@ -53,7 +53,7 @@ async def run_command(ctx: ToolContext[Any], command: str, *, cwd: str = ".", ti
 
 
 def _shown(ctx: ToolContext[Any], capture: _BothEnds) -> str:
-    """It blocks."""
+    """The output as a result gives it: masked, and cut in the middle if it is long. It blocks."""
     kept = capture.streams[1]
     if is_partial := capture.total > len(kept):
         # Whole lines go, so that no secret is left cut in two, where it could not be masked.

@@ -142,7 +142,7 @@ class Ahead:
         )
 
     def _described(self, folders: dict[str, _Contents]) -> bytes:
-        """It blocks."""
+        """Describe these folders' entries, and remember them as sent. It blocks."""
         listings = {
             folder: entries.described(self._ctx.files, folder, sorted(chain(*contents)))
             for folder, contents in folders.items()

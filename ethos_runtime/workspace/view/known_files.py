@@ -147,7 +147,7 @@ class KnownFiles:
         return forgotten
 
     async def _send_file(self, call: ToolCall, trail: list[FoundEntry], piece: FilePiece, send: Send) -> dict[str, Any]:
-        """From its first piece on. The guards see each piece before the sandbox does."""
+        """Send a file, given its first piece. The guards see each piece before the sandbox does."""
         file = trail[-1]
         name = file.entry.name
         size, offset, line = int(file.entry.content), 0, 1

@@ -45,7 +45,7 @@ class _Span(NamedTuple):
 
 
 class Reports:
-    """Those of one script, within the limits on what it may change."""
+    """Collects one script's reported changes, within the limits on what it may change."""
 
     def __init__(self, draft: Draft) -> None:
         self._draft = draft

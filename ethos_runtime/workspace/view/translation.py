@@ -18,7 +18,7 @@ _NOTHING_SEEN = Version("other", size=-1)
 
 
 class Translation:
-    """Its tables go by the names in the view.
+    """Translates one script's reports. Its tables go by the names in the view.
 
     `staged` says where each new content waits. `damaged` has the real paths of the files that the script has only a cut
     or lossy text of.
@@ -67,7 +67,7 @@ class Translation:
                 self._coming[name] = report
 
     def _find_paths(self) -> None:
-        """In the order of their names, so that a folder comes before what is in it."""
+        """Find each name's real path, in the order of the names, so that a folder comes before what is in it."""
         names, taken = Names(self._draft.changes), dict[str, str]()
         leaving = {names.of(entries.absolute(self._files, name)): name for name in self._going}
         for name in sorted({*self._coming, *self._going}):

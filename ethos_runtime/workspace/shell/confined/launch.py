@@ -35,7 +35,7 @@ _READ_ONLY_DEVICES = 'mount -n -o remount,bind,ro /dev && exec "$@"'
 
 
 class Confinement:
-    """One command's. Making it reads the disk, so do that in a thread. `stack` closes what it opens."""
+    """How one command is confined. Making it reads the disk, so do that in a thread. `stack` closes what it opens."""
 
     def __init__(self, ctx: Context, command: str, folder: str, variables: dict[str, str], stack: ExitStack) -> None:
         if sys.platform != "linux":

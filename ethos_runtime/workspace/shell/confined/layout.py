@@ -32,7 +32,7 @@ _SHOWN_SPILLS = 20
 
 
 class Layout:
-    """Making one reads the disk, so do it in a thread."""
+    """The rules and links for one command. Making them reads the disk, so do it in a thread."""
 
     def __init__(self, ctx: Context) -> None:
         self._ctx, self._files = ctx, ctx.files
