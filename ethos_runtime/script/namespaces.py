@@ -53,9 +53,12 @@ class Namespaces:
         self._locks: WeakValueDictionary[tuple[str, ...], asyncio.Lock] = WeakValueDictionary()
         # Who has kept variables here, and in which session. After an erasure the stored state no longer knows.
         self._owners: LRUCache[int, str] = LRUCache(_OWNERS_REMEMBERED)
+        # The damaged paths that a session's state has no room for. Like the variables, they last only in this process.
+        self._more_damaged: LRUCache[tuple[str, ...], list[str]] = LRUCache(_OWNERS_REMEMBERED)
 
     def outdate_all(self) -> None:
         self._erasures += 1
+        self._more_damaged.clear()
 
     def sessions(self) -> set[str]:
         return set(self._owners.values())
@@ -76,7 +79,7 @@ class Namespaces:
                 owner=owner,
                 namespace=Namespace(resume=resume, keep_as=rights + secrets.token_hex(8)),
                 had_variables=name is not None or hash(owner) in self._owners,
-                damaged=set(damaged if resume else ()),
+                damaged={*damaged, *self._more_damaged.get(owner, ())} if resume else set(),
             )
             try:
                 yield kept
@@ -85,7 +88,12 @@ class Namespaces:
 
     def _record(self, scope: Scope, key: str, kept: Kept) -> None:
         others = [item for item in scope.recorder.state.get(STATE_KEY, {}).items() if item[0] != key]
-        entry = [kept.namespace.keep_as, sorted(kept.damaged)[:_DAMAGED_PATHS]]
+        damaged = sorted(kept.damaged)
+        entry = [kept.namespace.keep_as, damaged[:_DAMAGED_PATHS]]
+        if more := damaged[_DAMAGED_PATHS:]:
+            self._more_damaged[kept.owner] = more
+        else:
+            self._more_damaged.pop(kept.owner, None)
         scope.recorder.remember(namespaces=dict([*others, (key, entry)][-_PER_SESSION:]))
         self._owners[hash(kept.owner)] = scope.session
 

@@ -91,6 +91,16 @@ async def test_a_cut_or_lossy_read_cannot_be_written_back(open_runtime, sandbox,
     assert (workspace / "a.txt").read_bytes() == content
 
 
+async def test_kept_text_of_many_lossy_reads_cannot_be_written_back(open_runtime, workspace):
+    lay_out(workspace, {f"{number:03}": "Zoë".encode("cp1252") for number in range(120)})
+    runtime = await open_runtime(sandbox="embedded")
+    read = "files = [ethos.read_files([f'{n:03}' for n in range(at, at + 60)])['files'] for at in (0, 60)]"
+    for code in (read, "pass"):
+        assert not (await runtime.run_script(code, session="s", keep=True)).is_error
+    result = await runtime.run_script("ethos.write_file('119', files[1][-1]['content'])", session="s", keep=True)
+    assert (workspace / "119").read_bytes() == "Zoë".encode("cp1252") and "cut or lossy" in result.text
+
+
 async def test_a_read_from_an_offset_is_known_to_stop_short_whatever_its_lines_hold(open_runtime, workspace):
     lay_out(workspace, {"report.txt": "page\fbreak\n" * 2_100})
     runtime = await open_runtime(sandbox="embedded")
