@@ -5,6 +5,7 @@ The disks are real, small ones, so this runs in a mount namespace of its own: us
 """
 
 import asyncio
+import importlib
 import json
 import logging
 import os
@@ -173,12 +174,27 @@ async def look(runtime):
     assert not (await runtime.call_tool("list_dir", {}, session="other")).is_error
 
 
+def load_modules(trial):
+    """Imports those that a trial's process needs, which would otherwise be most of each one's work."""
+
+    async def use_all(runtime):
+        for action in (apply, undo, look):
+            await action(runtime)
+        logging.warning(" ".join(sys.modules))
+
+    with trial:
+        _, said = trial.in_process(use_all)
+    for name in said[-1].split():
+        with suppress(ImportError):
+            importlib.import_module(name)
+
+
 def main(count, seed):
     steps = {"apply": (None, apply), "resume": (hold, resume), "undo": (apply, undo)}
     chance, endings, operations_in = random.Random(seed), Counter(), {}
     with tempfile.TemporaryDirectory() as top:
         os.environ["TMPDIR"] = tempfile.tempdir = top
-        trial = Trial(Path(top).resolve())
+        load_modules(trial := Trial(Path(top).resolve()))
         for operation, (first, action) in steps.items():
             with trial:
                 before = trial.state()
