@@ -121,7 +121,7 @@ async def test_a_sessions_kept_variables_are_neither_used_nor_lost(open_shop, sa
     assert model.tool_results[-1].text == "2"
 
 
-async def test_its_results_are_bounded_masked_erased_and_pruned(open_shop, monkeypatch):
+async def test_its_results_are_bounded_masked_erased_and_pruned(open_shop, shop, monkeypatch):
     @tool(read_only=True, script_safe=True)
     def fetch(size: int) -> str:
         """Fetch."""
@@ -134,7 +134,8 @@ async def test_its_results_are_bounded_masked_erased_and_pruned(open_shop, monke
 
     monkeypatch.setenv("OPENAI_API_KEY", key := "sk-test-0123456789abcdefghij")
     calls = [script(f"import ethos\nfor _ in range({count}): ethos.fetch(size=200_000)") for count in (2, 30)]
-    runtime = await open_shop(calls[0], "Done.", calls[1], "Done.", tools=[fetch], more_tools=[*TOOLS, "fetch"])
+    tools = [*shop.tools, fetch]
+    runtime = await open_shop(calls[0], "Done.", calls[1], "Done.", tools=tools, more_tools=[*TOOLS, "fetch"])
     await runtime.session().ask("Few.", sender="ann")
     await runtime.session().ask("Many.", sender="bob")
     few, many = await replayed(runtime)
