@@ -139,7 +139,7 @@ class Reception:
             if (name == "/reply") != bool(text) or (name == "/handback" and not chat):
                 raise EthosError(takeovers.HELP)
             theirs = await takeovers.room_named(chats, chat) if chat else None
-            screen = await screen_ahead((theirs or room).session, sender=by.id, deps=self._deps)
+            screen = await screen_ahead((theirs or room).session, sender=by.id, deps=self._deps, needs_deps=False)
             by, text = evolve(by, name=await screen(by.name)), text and await screen(text)
         except Exception as error:
             if await inbox.is_new(room, key):

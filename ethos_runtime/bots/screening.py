@@ -24,7 +24,7 @@ async def screened(room: Room, message: ChatMessage, key: str, deps: Any) -> Kep
         typed_chars=len(message.text),
     )
     try:
-        screen = await screen_ahead(room.session, sender=message.sender.id, deps=deps)
+        screen = await screen_ahead(room.session, sender=message.sender.id, deps=deps, needs_deps=message.addressed)
         text = whole.for_model()
         text = text and await screen(text)
         files = [await _kept(screen, file, one.source, needed=False) for one in whole.untrusted for file in one.files]

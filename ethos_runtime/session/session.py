@@ -4,6 +4,7 @@ import asyncio
 import os
 import secrets
 from collections.abc import Mapping
+from contextlib import nullcontext, suppress
 from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, overload
@@ -323,15 +324,19 @@ async def latest_end(session: Session) -> TurnEnd | None:
     return next((event for event in found if isinstance(event, TurnEnd)), None)
 
 
-async def screen_ahead(session: Session, *, sender: str | None, deps: Any) -> Screen:
-    """For a bot, which stores a text before its turn runs: what that turn's middleware and masking would make of it."""
+async def screen_ahead(session: Session, *, sender: str | None, deps: Any, needs_deps: bool = True) -> Screen:
+    """For a bot, which stores a text before its turn runs: what that turn's middleware and masking would make of it.
+
+    A text that no model answers `needs_deps` no more than `Session.add` does, so the factory need not know its sender.
+    """
 
     async def screen(text: str) -> str:
         return turn.masker.mask(await screened(turn, text))
 
     options = checked({"sender": sender, "deps": deps})
     turn = RunningTurn(session._services, session._binding, options, run_child)  # it is never started
-    await turn.find_deps()
+    with nullcontext() if needs_deps else suppress(Exception):
+        await turn.find_deps()
     return screen
 
 

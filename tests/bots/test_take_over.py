@@ -2,7 +2,9 @@
 
 import re
 
-from ethos_runtime import Attachment, Personality, ToolContext, tool
+import pytest
+
+from ethos_runtime import Attachment, Halt, Personality, ToolContext, tool
 from ethos_runtime.testing import call
 from tests.support.chat_services import any_service
 from tests.support.chat_services.common import ANN, ANNS_CHAT, BOB, BOSS, GROUP, MANAGERS, THREAD, Upload
@@ -105,6 +107,23 @@ async def test_only_approvers_take_over_and_only_chats_that_the_bot_serves(bot, 
     monkeypatch.setattr(service, "closed", [GROUP])
     await service.say(MANAGERS, BOSS, "/reply C101 Are you there?")
     await bot.shows("could not be delivered to C101", MANAGERS)
+
+
+@any_service
+@pytest.mark.parametrize("error", [Halt("Please sign in first."), KeyError("nobody")])
+async def test_managers_and_bystanders_need_not_be_known_to_the_deps_factory(bot, service, shop, error):
+    def find_customer(turn):
+        if turn.sender != service.id_of(ANN):
+            raise error
+
+    await shop.open_with_managers(runtime={"deps_factory": find_customer})
+    await service.say(GROUP, BOB, "Mine too.")
+    await greet(bot, GROUP)
+    assert bot.heard() == ["Bob: Mine too.", "Ann: My bike is broken."]
+    for typed in ("/takeover C101", "/reply C101 I am here.", "/handback C101"):
+        await service.say(MANAGERS, BOSS, typed)
+    await bot.shows("handed back", MANAGERS)
+    assert service.texts(GROUP) == ["Hello.", "Boss: I am here."]
 
 
 async def test_a_chat_stays_with_the_personality_that_it_was_handed_to_and_gets_its_senders_deps(bot, service):
