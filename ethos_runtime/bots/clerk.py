@@ -31,7 +31,7 @@ from .room import Room
 from .screening import screened
 from .traffic import Postponed, Traffic, uninterrupted
 
-# An entry that kills each worker which takes it must not hold its chat up for ever.
+# An entry that kills each worker which takes it, or whose answer is never taken, must not hold its chat up for ever.
 _MOST_TRIES = 8
 _SEND_AGAIN = "I was interrupted, and could not finish that. Check what has been done, and ask again if need be."
 
@@ -80,6 +80,8 @@ class Clerk:
                 await uninterrupted(_refuse(room, entry, error))
             else:
                 room.log_failure("answer", error)
+                if entry.takes_a_turn:  # the service may be down, and the turn's key makes another try safe
+                    raise Postponed from None
         await entry.finish()
 
     async def _do(self, room: Room, entry: Entry) -> None:
@@ -115,7 +117,7 @@ class Clerk:
             await self._conclude(room, view, result, reason_to=room)
             await entry.finish()
 
-        await self._postpone_if_cut_off(entry, view, result)
+        await self._postpone_if_unfinished(entry, view, result)
         await uninterrupted(conclude())
 
     async def _carry_out(self, room: Room, entry: Entry, decision: Decision) -> None:
@@ -133,7 +135,7 @@ class Clerk:
                 await deciders.say("Noted. It takes effect once the request before it is answered.")
             await entry.finish()
 
-        await self._postpone_if_cut_off(entry, view, result)
+        await self._postpone_if_unfinished(entry, view, result)
         await uninterrupted(conclude())
 
     async def _view(self, room: Room, entry: Entry, key: str, asker: str | None) -> TurnView:
@@ -150,7 +152,9 @@ class Clerk:
             await tell_of_lost_files(room, [event for event in events if isinstance(event, AttachmentEvent)])
         return view
 
-    async def _postpone_if_cut_off(self, entry: Entry, view: TurnView, result: TurnResult) -> None:
+    async def _postpone_if_unfinished(self, entry: Entry, view: TurnView, result: TurnResult) -> None:
+        if view.is_reply_unsent and result.status == "completed":
+            raise Postponed
         # An earlier turn's end says that the runtime will not carry that turn on.
         if result.turn != view.turn or not (result.store_failed or result.cause in INTERRUPTED_BY):
             return

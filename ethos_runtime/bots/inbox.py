@@ -100,6 +100,11 @@ class Entry:
         assert self.record.due
         return self.record.due.timestamp()
 
+    @property
+    def takes_a_turn(self) -> bool:
+        """Whether the model is to answer it."""
+        return isinstance(self.item, Decision) or (isinstance(self.item, KeptMessage) and self.item.addressed)
+
     async def save(self) -> bool:
         """False if it has been erased, or another worker has taken it over."""
         stored = await self.store.put_record(evolve(self.record, data=_data(self.item, self.progress)))

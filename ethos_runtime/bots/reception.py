@@ -189,14 +189,15 @@ class Reception:
         ahead = await inbox.entries(prompt.room)
         if not await self._add(prompt.room, f"answer:{prompt.code}", decision):
             return _ANSWERED
-        return "Noted. It takes effect after the current answer." if any(map(_takes_a_turn, ahead)) else None
+        return "Noted. It takes effect after the current answer." if any(one.takes_a_turn for one in ahead) else None
 
     async def _stop(self, room: Room) -> str | None:
         # Storing an overheard message is a turn too, which a bare cancel could hit.
-        is_running = any(entry.progress.tries and _takes_a_turn(entry) for entry in await inbox.entries(room)) or any(
-            job.state == "running" for job in await self._chats.runtime.schedules(session=room.session.id)
+        is_running = (
+            self._traffic.is_resuming(room)
+            or any(entry.progress.tries and entry.takes_a_turn for entry in await inbox.entries(room))
+            or any(job.state == "running" for job in await self._chats.runtime.schedules(session=room.session.id))
         )
-        is_running |= self._traffic.is_resuming(room)
         return None if is_running and await room.session.cancel() else "Nothing is running."
 
     async def _add(self, room: Room, key: str, item: inbox.Item, came: float | None = None) -> bool:
@@ -228,10 +229,6 @@ async def _told_by(room: Room, work: Awaitable[str | None]) -> str | None:
         if (reason := public_reason(error)) != str(error):
             room.log_failure("answer", error)
         return reason
-
-
-def _takes_a_turn(entry: inbox.Entry) -> bool:
-    return isinstance(entry.item, Decision) or (isinstance(entry.item, KeptMessage) and entry.item.addressed)
 
 
 def _first_word(text: str) -> tuple[str, str]:

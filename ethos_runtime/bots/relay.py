@@ -116,7 +116,7 @@ async def show_outside_turn(chats: Chats, traffic: Traffic, room: Room, entry: E
     is_shown = False
     try:
         await view.show(for_the_chat())
-        is_shown = True
+        is_shown = not view.is_reply_unsent
     except StoreError:
         raise
     except Exception as error:

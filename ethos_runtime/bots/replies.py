@@ -45,6 +45,8 @@ class TurnView:
             replacing=entry.progress.posted if entry else (),
         )
         self._is_reply_over = False
+        # Whether the service did not take the latest finished reply.
+        self.is_reply_unsent = False
         self.is_retry = entry is not None and entry.progress.tries > 1
         self.turn: str | None = None
 
@@ -75,8 +77,7 @@ class TurnView:
             async for item in items:
                 match item:
                     case Draft() if item.done or service.allows_draft():
-                        await self._writer.show(item)
-                        self._is_reply_over |= item.done
+                        await self._show_draft(item)
                     case ToolStart() if self._is_reply_over:
                         await self._begin_next_reply()
                     case Question():
@@ -92,9 +93,23 @@ class TurnView:
                     ):
                         pass  # and this too
                     case Notice() if item.kind not in _UNSHOWN_NOTICES:
-                        await room.say(item.message)
+                        with room.logging_failure("show a notice"):
+                            await room.say(item.message)
                 previous = item
         await self.outcomes.finish()
+
+    async def _show_draft(self, draft: Draft) -> None:
+        """A chat that cannot be reached does not stop its turn, which may be in the middle of a call."""
+        try:
+            await self._writer.show(draft)
+        except StoreError:
+            raise
+        except Exception as error:
+            self._room.log_failure("send a reply", error)
+            self.is_reply_unsent = True
+        else:
+            if draft.done:
+                self._is_reply_over, self.is_reply_unsent = True, False
 
     async def _events_of(self, turn: Turn) -> AsyncIterator[Event]:
         is_dismissed = False

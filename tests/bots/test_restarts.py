@@ -195,6 +195,32 @@ async def test_an_answer_that_was_stored_and_not_shown_is_shown_without_asking_t
     assert len(bot.model.requests) == 1
 
 
+async def test_an_answer_that_the_service_did_not_take_is_sent_later(bot, service, caplog, monkeypatch):
+    monkeypatch.setattr("ethos_runtime.bots.relay._PATROL_SECONDS", 0.2)
+    bot.model.replies.append("Here it is.")
+    await bot.start()
+    service.closed = [ANNS_CHAT]
+    await bot.tell("Hello.")
+    await eventually(lambda: "Could not send a reply" in caplog.text, 10)
+    service.closed = []
+    await waiting(bot.runtime, 0)
+    assert service.texts(ANNS_CHAT) == ["Here it is."]
+    assert len(bot.model.requests) == 1
+
+
+@any_service
+async def test_a_chat_that_cannot_be_reached_stops_no_turn_and_is_given_up(bot, service, shop, monkeypatch):
+    monkeypatch.setattr("ethos_runtime.bots.relay._PATROL_SECONDS", 0.02)
+    await shop.open_with_managers()
+    service.closed = [ANNS_CHAT]
+    bot.model.replies += [["I will ask.", call("refund", order="A-7")], "Paid."]
+    await bot.tell("Refund it.")
+    await bot.press(await bot.shows("A-7", MANAGERS), "Approve", BOSS)
+    await bot.shows("Approved by Boss", MANAGERS)
+    await waiting(bot.runtime, 0)
+    assert (shop.paid, len(bot.model.requests), len(service.posts(MANAGERS))) == (["A-7"], 2, 1)
+
+
 @any_service
 async def test_a_message_that_no_worker_survives_is_given_up(bot, service, monkeypatch):
     monkeypatch.setattr("ethos_runtime.bots.clerk._MOST_TRIES", 1)
