@@ -1,7 +1,9 @@
 """The approvals chat as the place where a person takes a conversation over, follows it, replies and hands it back."""
 
+import asyncio
 from typing import Any
 
+from ..concurrency import stop
 from ..errors import INTERRUPTED_BY, EthosError
 from ..events import Event, HandBack, MessageEvent, TakeOver
 from ..providers import Message
@@ -9,9 +11,11 @@ from ..store.contract import rewound_turns
 from ..text import clip, printable
 from ..tools import Attachment
 from ..tools.middleware import Filtered
+from ..tools.turn_result import TurnResult
 from .chats import Chats
 from .inbox import Command
 from .messages import Chat, KeptMessage, one_line
+from .questions import PostedQuestion
 from .room import Room
 from .traffic import Postponed
 
@@ -26,6 +30,7 @@ _LISTED_CHATS = 10
 _SESSIONS_LOOKED_AT = 500
 _RECENT_MESSAGES = 6
 _RECENT_CHARS = 400
+_LOOK_AGAIN_SECONDS = 0.5
 
 
 async def room_named(chats: Chats, name: str) -> Room:
@@ -51,7 +56,7 @@ async def obey(chats: Chats, approvers: Room, command: Command, key: str, deps: 
     elif command.name == "/takeover":
         if holder == by.id:
             raise EthosError("You have taken that chat over already.")
-        result = await session.take_over(by=by.id)
+        result = await _take_over(room, by.id)
     else:
         if holder is None:
             raise EthosError("Nobody has taken that chat over.")
@@ -60,6 +65,19 @@ async def obey(chats: Chats, approvers: Room, command: Command, key: str, deps: 
         raise Postponed
     if result.status != "completed":
         raise EthosError(result.reason)
+
+
+async def _take_over(room: Room, by: str) -> TurnResult:
+    """A turn that waits for its customer's answer is cancelled, or the approvals chat would wait minutes with it."""
+    taking = asyncio.ensure_future(room.session.take_over(by=by))
+    try:
+        while True:
+            await asyncio.wait([taking], timeout=_LOOK_AGAIN_SECONDS)
+            is_asking = await PostedQuestion.of(room)
+            if taking.done() or (is_asking and await room.session.cancel()):
+                return await taking
+    finally:
+        await stop([taking])
 
 
 async def pass_on(chats: Chats, room: Room, message: KeptMessage, files: list[Attachment]) -> None:

@@ -87,6 +87,19 @@ async def test_an_approval_during_a_take_over_runs_and_the_model_stays_silent(bo
 
 
 @any_service
+async def test_a_take_over_does_not_wait_for_a_question_that_the_customer_ignores(bot, service):
+    await bot.start(toolset=["clarify"], approvals_chat=service.id_of(MANAGERS))
+    bot.model.replies.append(call("clarify", question="Which bike?"))
+    await bot.tell("It is broken.", GROUP)
+    question = await bot.shows("Which bike?", GROUP)
+    for typed in ("/takeover C101", "/reply C101 I am here."):
+        await service.say(MANAGERS, BOSS, typed)
+    await bot.shows("Boss: I am here.", GROUP)
+    assert question.text.endswith("No answer came.")
+    assert len(bot.model.requests) == 1
+
+
+@any_service
 async def test_only_approvers_take_over_and_only_chats_that_the_bot_serves(bot, service, shop, monkeypatch):
     await shop.open_with_managers(approvers=[service.id_of(BOSS)])
     session = bot.runtime.session(await greet(bot, GROUP))
