@@ -67,6 +67,10 @@ class Thread:
         unseen = None if only_if_empty else await self._after_last_known(earlier)
         if unseen is None:
             unseen = earlier if earlier and await self._is_empty() else []
+        if unseen and (await self._runtime.store.state(self._importer.session.id)).get("taken_over_by"):
+            # An answer that is added now would be stored as that person's own.
+            self._importer.left_out.extend(one.entry.place for one in unseen if one.entry.role == "assistant")
+            unseen = [one for one in unseen if one.entry.role != "assistant"]
         ids = {entry.place: id for id, entry in unseen}
         for entry in self._importer.recent([entry for _, entry in unseen]):
             standing = await self._standing(ids[entry.place])
