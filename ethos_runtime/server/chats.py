@@ -138,7 +138,7 @@ class Importer:
         return kept[::-1]
 
     async def add(self, entry: ChatEntry, key: str) -> TurnResult | None:
-        """Gives the addition if it should be tried again. What middleware refuses is left out, as it was at first."""
+        """Gives the result only if storing failed. What middleware refuses is left out, as it was when first sent."""
         said = await asyncio.to_thread(entry.as_earlier, self.limits)
         # If the client left in the middle of an addition, its key would stand for a cancelled turn for good.
         added = await asyncio.shield(
@@ -158,7 +158,9 @@ class Importer:
 
 def plain_name(given: object) -> str | None:
     """A person's or a file's name is only a label, so an odd one is tidied and not refused."""
-    return "".join(filter(str.isprintable, given[-_NAME_CHARS:])).strip() or None if isinstance(given, str) else None
+    if not isinstance(given, str):
+        return None
+    return "".join(filter(str.isprintable, given[-_NAME_CHARS:])).strip() or None
 
 
 def parts_of(content: object, read_part: Callable[[object], Part]) -> list[Part]:

@@ -19,7 +19,7 @@ REFUSALS = {
     424: ("turn_failed", "The turn failed or was cancelled. Its calls may have run, so a retry is not safe."),
     429: ("busy", "Too many turns, streams or large requests are open. Try again later."),
     500: ("internal", "The server has a fault."),
-    501: ("not_supported", "The server's store cannot do this, or an extra is not installed."),
+    501: ("not_supported", "An extra that this needs is not installed."),
     503: ("unavailable", "The server is shutting down, or cannot reach its store."),
 }
 _OPENAI_TYPES = {401: "authentication_error", 403: "permission_error", 424: "server_error", 429: "rate_limit_error"}

@@ -59,7 +59,7 @@ _runs_a_turn = partial(
 )
 _reads_events = partial(Route, returns=None, sends="events", query=shapes.EventsQuery, headers=shapes.ResumeHeaders)
 _runs_as_openai = partial(Route, sends="foreign events", headers=ChatHeaders, takes_files=True, openai=True)
-_lists_by_tenant = partial(Route, refusals=(403, 501), query=shapes.TenantQuery)
+_lists_by_tenant = partial(Route, refusals=(403,), query=shapes.TenantQuery)
 
 ROUTES: tuple[Route, ...] = (
     Route("health", "GET", "/health", operations.health, public=True),
@@ -78,7 +78,7 @@ ROUTES: tuple[Route, ...] = (
         takes_files=True,
     ),
     _runs_a_turn("retry", "POST", f"{_SESSION}/retry", conversation.retry, (403, 429), body=shapes.RetryBody),
-    _runs_a_turn("resume", "POST", f"{_SESSION}/resume", pauses.resume, (403, 409, 429, 501), body=shapes.ResumeBody),
+    _runs_a_turn("resume", "POST", f"{_SESSION}/resume", pauses.resume, (403, 409, 429), body=shapes.ResumeBody),
     Route(
         "transcript",
         "GET",
@@ -88,8 +88,8 @@ ROUTES: tuple[Route, ...] = (
         shapes.Transcript,
         query=shapes.TranscriptQuery,
     ),
-    _reads_events("session_events", "GET", f"{_SESSION}/events", history.events, (403, 429, 501)),
-    _reads_events("events", "GET", "/v1/events", history.events, (403, 429, 501)),
+    _reads_events("session_events", "GET", f"{_SESSION}/events", history.events, (403, 429)),
+    _reads_events("events", "GET", "/v1/events", history.events, (403, 429)),
     Route("cancel", "POST", f"{_SESSION}/cancel", signals.cancel, (403, 409)),
     Route("steer", "POST", f"{_SESSION}/steer", signals.steer, (403, 409), body=shapes.SteerBody),
     Route("approve", "POST", f"{_SESSION}/approve", signals.approve, (403, 409), body=shapes.ApprovalBody),
@@ -115,9 +115,7 @@ ROUTES: tuple[Route, ...] = (
         body=shapes.TakeOverBody,
     ),
     Route("hand_back", "POST", f"{_SESSION}/hand-back", conversation.hand_back, (403, 429), shapes.Result),
-    Route(
-        "rewind", "POST", f"{_SESSION}/rewind", conversation.rewind, (429, 501), shapes.Result, body=shapes.RewindBody
-    ),
+    Route("rewind", "POST", f"{_SESSION}/rewind", conversation.rewind, (429,), shapes.Result, body=shapes.RewindBody),
     Route(
         "annotate",
         "POST",
@@ -131,22 +129,22 @@ ROUTES: tuple[Route, ...] = (
     _lists_by_tenant("session_pending", "GET", f"{_SESSION}/pending", pauses.list_pending, returns=shapes.PendingList),
     _lists_by_tenant("schedules", "GET", "/v1/schedules", schedules.list_jobs, returns=shapes.JobList),
     _lists_by_tenant("session_schedules", "GET", f"{_SESSION}/schedules", schedules.list_jobs, returns=shapes.JobList),
-    Route("add_job", "POST", f"{_SESSION}/schedules", schedules.add_job, (403, 501), shapes.Job, body=shapes.JobBody),
-    Route("cancel_job", "DELETE", f"{_SESSION}/schedules/{{job}}", schedules.cancel_job, (404, 501)),
-    Route("list_files", "GET", f"{_TURN}/files", history.list_files, (501,), shapes.SentFileList),
-    Route("get_file", "GET", f"{_TURN}/files/{{index}}", history.get_file, (404, 501), returns=None, sends="file"),
+    Route("add_job", "POST", f"{_SESSION}/schedules", schedules.add_job, (403,), shapes.Job, body=shapes.JobBody),
+    Route("cancel_job", "DELETE", f"{_SESSION}/schedules/{{job}}", schedules.cancel_job, (404,)),
+    Route("list_files", "GET", f"{_TURN}/files", history.list_files, returns=shapes.SentFileList),
+    Route("get_file", "GET", f"{_TURN}/files/{{index}}", history.get_file, (404,), returns=None, sends="file"),
     Route(
         "recorded_request",
         "GET",
         f"{_TURN}/requests/{{step}}",
         operations.recorded_request,
-        (403, 404, 501),
+        (403, 404),
         shapes.RecordedRequest,
     ),
-    Route("usage", "GET", "/v1/usage", operations.usage, (403, 501), shapes.UsageTotals, query=shapes.UsageQuery),
+    Route("usage", "GET", "/v1/usage", operations.usage, (403,), shapes.UsageTotals, query=shapes.UsageQuery),
     Route("delete_session", "DELETE", _SESSION, operations.delete_session, (403, 404)),
     Route("forget", "POST", "/v1/forget", operations.forget_sender, (403,), shapes.Forgotten, body=shapes.ForgetBody),
-    Route("prune", "POST", "/v1/prune", operations.prune, (403, 501), shapes.Pruned, body=shapes.PruneBody),
+    Route("prune", "POST", "/v1/prune", operations.prune, (403,), shapes.Pruned, body=shapes.PruneBody),
     Route(
         "ag_ui",
         "POST",
@@ -175,7 +173,7 @@ ROUTES: tuple[Route, ...] = (
         "POST",
         "/v1/responses",
         openai.create_response,
-        (404, 424, 429, 501),
+        (404, 424, 429),
         Response,
         body=ResponseRequest,
     ),

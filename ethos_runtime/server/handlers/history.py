@@ -65,10 +65,8 @@ async def events(api: Api, call: Call) -> web.StreamResponse:
     types = query.types.split(",") if query.types else None
     check_types(types or ())
     await api.check_cursor(after)
-    store, chosen = (
-        api.runtime.store,
-        chosen_turns(call, query, session=await api.session_filter(call), turn=query.turn),
-    )
+    store = api.runtime.store
+    chosen = chosen_turns(call, query, session=await api.session_filter(call), turn=query.turn)
     of_any_event: dict[str, Any] = {name: getattr(chosen, name) for name in ("session", "since", "tenant", "turn")}
     if chosen == TurnFilter(**of_any_event):
         stored = read_events(

@@ -47,10 +47,10 @@ class StoredResponses:
             advice = f"There is no response {id!r:.200}. It may have been erased or pruned. Send the chat as `input`."
             raise Refusal(404, advice, code="previous_response_not_found")
         store = self.api.runtime.store
-        rewound = await rewound_turns(self.api.runtime.store, end.session)
+        rewound = await rewound_turns(store, end.session)
         entries = []
         size, reached = 0, False
-        async with aclosing(read_transcript(self.api.runtime.store, end.session, whole=False)) as transcript:
+        async with aclosing(read_transcript(store, end.session, whole=False)) as transcript:
             async for index, message in transcript:
                 if reached and message.turn != end.turn:
                     break
