@@ -40,10 +40,13 @@ async def missing_tools(runtime: Runtime, pause: Pause) -> str | None:
     return _program_with(pause, lacking)
 
 
+def has_a_bots_id(session: str, tenant: str | None) -> bool:
+    """Before 0.3 only its id said that a session was a bot's. The id may start with the bot's tenant."""
+    return session.removeprefix(f"{tenant}:" if tenant else "").startswith(_BOTS_SESSIONS)
+
+
 async def _is_a_bots(runtime: Runtime, pause: Pause) -> bool:
-    """Before 0.3 only its id said so, which may start with the bot's tenant."""
-    id = pause.session.removeprefix(f"{pause.rights.tenant}:")
-    return id.startswith(_BOTS_SESSIONS) or "bot" in await runtime.store.state(pause.session)
+    return has_a_bots_id(pause.session, pause.rights.tenant) or "bot" in await runtime.store.state(pause.session)
 
 
 def _rights_by_call(pause: Pause) -> dict[str, Rights]:

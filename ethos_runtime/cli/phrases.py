@@ -9,7 +9,7 @@ from typing import Any
 from ..eventlog.usage import UsageSum
 from ..events import ToolEnd
 from ..providers import Message
-from ..text import from_json, printable
+from ..text import printable
 from ..tools.turn_result import TurnResult
 
 # The argument that best says what a call is about, most telling first.
@@ -33,14 +33,6 @@ def has_failed(end: ToolEnd) -> bool:
 
 def mark(end: ToolEnd) -> str:
     return "✓" if end.ok else "✗" if has_failed(end) else "…"
-
-
-def failure(end: ToolEnd) -> str:
-    """The message in a failed call's envelope. A preview that was cut is no longer JSON, and is given as it is."""
-    try:
-        return str(from_json(end.result)["message"])
-    except (ValueError, LookupError, TypeError):
-        return end.result
 
 
 def why_unfinished(result: TurnResult, session: str) -> str:

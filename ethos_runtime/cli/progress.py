@@ -12,8 +12,9 @@ from ..events import Event, MessageEvent, Notice, PendingEvent, ToolEnd, ToolPro
 from ..session.turn.handle import Turn
 from ..tools import Approval, ToolCall
 from ..tools.held_calls import Pending
+from ..tools.result import failure_message
 from .output import note
-from .phrases import failure, mark, one_line, subject
+from .phrases import mark, one_line, subject
 from .preview import preview
 from .stdin import Lines
 
@@ -22,6 +23,7 @@ AskApproval = Callable[[ToolCall | Pending, str], Awaitable[Approval]]
 
 # The turn's end gives the reason of the first two, and the third is also a warning on stderr.
 _TOLD_ELSEWHERE = ("request_failed", "failure", "files_recovered")
+_SCOPES: dict[str, Literal["call", "turn", "session"]] = {"y": "call", "a": "turn", "s": "session"}
 
 
 async def follow(turn: Turn, show: Callable[[Event], None]) -> None:
@@ -37,9 +39,6 @@ async def follow(turn: Turn, show: Callable[[Event], None]) -> None:
     finally:
         turn.cancel()
         await settle([showing])
-
-
-_SCOPES: dict[str, Literal["call", "turn", "session"]] = {"y": "call", "a": "turn", "s": "session"}
 
 
 class Progress:
@@ -87,7 +86,7 @@ def _chip(end: ToolEnd, label: str) -> str:
     if end.code == "pending":  # the `pending` event gives the reason
         return f"{chip} pending{notes}"
     # The person who refused or cancelled a call needs no telling why, and a cut envelope is no sentence.
-    why = "" if end.code == "interrupted" or end.blocked_by == "approval" else failure(end)
+    why = "" if end.code == "interrupted" or end.blocked_by == "approval" else failure_message(end.result)
     return f"{chip} {end.code}" + (f": {one_line(why, 100)}" if why and why != end.result else "") + notes
 
 

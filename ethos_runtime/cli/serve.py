@@ -24,12 +24,12 @@ from ..server.app import Server
 from ..server.tokens import token_in_file
 from ..session.jobs.job import Firing, Job
 from ..tools import Approver, wait_for_answer
+from .answerer import has_a_bots_id
 from .options import options, typed_option
 from .output import note
 from .signals import on_stop
 
 _WANTED_DESCRIPTORS = 10_240
-_BOTS_SESSIONS = ("telegram:", "slack:", "discord:")
 
 
 @click.command()
@@ -109,9 +109,8 @@ async def _fire_jobs(api: Api, *, until: asyncio.Event) -> None:
 
 
 def _belongs_to_no_bot(job: Job) -> bool:
-    """Only a bot can show a firing in its chat. Before 0.3 only the id said so, which may start with its tenant."""
-    id = job.session.removeprefix(f"{job.tenant}:" if job.tenant else "")
-    return not (job.bot or id.startswith(_BOTS_SESSIONS))
+    """Only a bot can show a firing in its chat."""
+    return not (job.bot or has_a_bots_id(job.session, job.tenant))
 
 
 def _provide_token(tokens: Sequence[Token], home: Path) -> bool:

@@ -17,7 +17,7 @@ from ..store import SessionInfo
 from ..text import clip, printable, to_json
 from .options import chosen_session, with_runtime
 from .output import note, say, say_json
-from .phrases import count, no_changes, one_line, speaker_of
+from .phrases import count, local_time, no_changes, one_line, speaker_of
 from .times import age, moment
 from .transfer import export, import_
 
@@ -54,7 +54,7 @@ async def list_(runtime: Runtime, personality_id: str | None, limit: int | None,
     width = min(max((len(info.id) for info in found), default=0), 48)
     for info in found:
         named = [f"{name} {value}" for name in ("personality", "tenant", "parent") if (value := getattr(info, name))]
-        when, size = f"{info.updated.astimezone():%Y-%m-%d %H:%M}", f"{info.message_count:>5} messages"
+        when, size = local_time(info.updated), f"{info.message_count:>5} messages"
         say("  ".join([info.id.ljust(width), when, size, *(one_line(fact, 600) for fact in named)]))
 
 

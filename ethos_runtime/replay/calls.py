@@ -1,13 +1,12 @@
 """Reads a turn's calls from its events. The recorded turn and its replay are read in the same way."""
 
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 
 from attrs import evolve
 
 from ..events import ApprovalRequest, Event, FileAccess, PendingEvent, ToolEnd, ToolStart, UsageEvent
-from ..text import from_json
 from ..tools.held_calls import PENDING
+from ..tools.result import failure_message
 from .case import Call, CallOutcome
 
 OUT_OF_REACH = ("path_escape", "network_denied")
@@ -34,7 +33,7 @@ def calls_in(events: Sequence[Event], asides: Collection[int] = ()) -> list[Call
             )
     for event in events:
         if isinstance(event, ToolEnd) and event.call_id in calls and not event.ok:
-            error = _message_in(event.result)
+            error = failure_message(event.result)
             calls[event.call_id] = evolve(calls[event.call_id], outcome=_outcome(event), code=event.code, error=error)
         elif isinstance(event, ApprovalRequest | PendingEvent) and (call := call_asked_about(event, calls)):
             paths = [one["path"] for one in event.args.get("changes", ())] if event.call_id.endswith("#files") else []
@@ -61,9 +60,3 @@ def _outcome(end: ToolEnd) -> CallOutcome:
     if end.code == PENDING:
         return "held"
     return "refused" if end.blocked_by or end.code in ("tool_blocked", *OUT_OF_REACH) else "failed"
-
-
-def _message_in(envelope: str) -> str:
-    with suppress(ValueError, LookupError, TypeError):  # a preview that was cut is no longer JSON
-        return str(from_json(envelope)["message"])
-    return envelope

@@ -7,7 +7,7 @@ from attrs import evolve, field, frozen
 
 from ..errors import EthosError
 from ..image import Image
-from ..text import to_json
+from ..text import from_json, to_json
 from .json_values import exact_json, nearest_json
 
 
@@ -67,6 +67,14 @@ class ToolResult:
         details = {key: value for key, value in nearest_json(details).items() if key not in ("error", "message")}
         text = to_json({"error": code, "message": message, **details})
         return cls(text=text, value="", data=details or None, is_error=True, code=code, error=message)
+
+
+def failure_message(envelope: str) -> str:
+    """The message in a failed call's JSON. A preview that was cut is no longer JSON, and is given as it is."""
+    try:
+        return str(from_json(envelope)["message"])
+    except (ValueError, LookupError, TypeError):
+        return envelope
 
 
 def as_result(returned: object) -> ToolResult:

@@ -3,7 +3,8 @@
 from ... import events
 from ...events import Event, event_to_dict
 from ...text import to_json
-from ..phrases import count, dollars, duration, failure, mark, one_line, subject
+from ...tools.result import failure_message
+from ..phrases import count, dollars, duration, mark, one_line, subject
 
 _TEXT_CHARS = 200
 _PATHS_SHOWN = 5
@@ -28,7 +29,9 @@ def summary(event: Event) -> str:
         case events.ToolStart():
             return f"{_number(event)}{event.tool} {_about(event)}"
         case events.ToolEnd():
-            outcome = count(event.result_chars, "character") if event.ok else f"{event.code}: {failure(event)}"
+            outcome = (
+                count(event.result_chars, "character") if event.ok else f"{event.code}: {failure_message(event.result)}"
+            )
             outcome = ". ".join([outcome, *event.notes])
             return f"{_number(event)}{mark(event)} {event.tool} {duration(event.duration_ms)}, {outcome}"
         case events.FileAccess():

@@ -1,5 +1,7 @@
 """Builds HTML in which every plain string is escaped. Only what is made here counts as markup."""
 
+import base64
+import hashlib
 from collections.abc import Iterable, Iterator
 from html import escape
 
@@ -9,6 +11,11 @@ from pygments.lexers import get_lexer_by_name
 
 from ...text import printable
 from ..markdown import PARSER
+
+_META = """<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'{}">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta name="referrer" content="no-referrer">"""
 
 
 class Html(str):
@@ -37,6 +44,19 @@ def filled(frame: Html, parts: Iterable[Html]) -> Iterator[str]:
     yield before
     yield from parts
     yield after
+
+
+def page_head(title: str, style: Html, script: Html | None = None) -> Html:
+    """Its policy lets the page fetch nothing. It names our `script` by its hash, so a browser would run no other."""
+    digest = script and base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    meta = Html(_META.format(f"; script-src 'sha256-{digest}'" if script else ""))
+    return tag("head", meta, tag("title", title), tag("style", style))
+
+
+def figure(label: str, value: Content, detail: str = "", *, alarming: bool = False) -> Html:
+    """One of the large numbers at the top of a page."""
+    kind = "div.figure.alarming" if alarming else "div.figure"
+    return tag(kind, tag("dt", label), tag("dd.value", value), tag("dd", detail))
 
 
 def markdown(text: str) -> Html:

@@ -1,7 +1,5 @@
 """The log as one HTML page with nothing to fetch: one session's timeline, or an overview and an index of many."""
 
-import base64
-import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
@@ -10,20 +8,16 @@ from importlib.resources import files
 from ...events import Event, MessageEvent, Notice, Steer, ToolProgress, UsageEvent
 from ...session.open_calls import OpenCall
 from ...text import to_json
-from ..phrases import cost_of, count, dollars, duration, failure, has_failed, local_time, subject
+from ...tools.result import failure_message
+from ..phrases import cost_of, count, dollars, duration, has_failed, local_time, subject
 from .lines import summary
-from .markup import SLOT, Content, Html, filled, markdown, source, tag
+from .markup import SLOT, Content, Html, figure, filled, markdown, page_head, source, tag
 from .overview import Overview
 from .overview_cards import overview_cards
 from .requests import step_of
 from .session_index import session_index, session_rows
 from .timeline import LoggedCall, LoggedTurn, Timeline, began
 from .totals import Totals
-
-_HEAD = """<meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'{}">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta name="referrer" content="no-referrer">"""
 
 
 def page(
@@ -61,7 +55,7 @@ def page(
     period = " to ".join(dict.fromkeys(map(str, (min(overview.days), max(overview.days))))) if overview.days else None
     about = " · ".join(filter(None, [period, filters, f"made {_moment(datetime.now())}"]))
     header = tag("header", tag("h1", tag("span.brand", "ethos log"), " ", title), tag("p.meta", about))
-    head = tag("head", _head(script), tag("title", f"ethos log: {title}"), tag("style", style))
+    head = page_head(f"ethos log: {title}", style, script)
     body = tag("body", tag("main", header, content), script and tag("script", script))
     yield "<!doctype html>\n"
     yield from filled(tag("html", head, body, lang="en"), parts)
@@ -71,16 +65,7 @@ def _asset(*names: str) -> Html:
     return Html("".join(files(__package__).joinpath(name).read_text(encoding="utf-8") for name in names))
 
 
-def _head(script: str | None) -> Html:
-    """The policy names our own script by its hash, so a browser would run no other."""
-    digest = script and base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    return Html(_HEAD.format(f"; script-src 'sha256-{digest}'" if script else ""))
-
-
 def _figures(totals: Totals, *, always_failures: bool = False) -> Html:
-    def figure(label: str, value: Content, detail: str) -> Html:
-        return tag("div.figure", tag("dt", label), tag("dd.value", value), tag("dd", detail))
-
     used = totals.usage
     delegated = f", {count(totals.delegated_turns, 'delegated turn')}" if totals.delegated_turns else ""
     failed_turns = tag("span.bad", f"{totals.failed_turns:,}") if totals.failed_turns else "0"
@@ -93,7 +78,7 @@ def _figures(totals: Totals, *, always_failures: bool = False) -> Html:
         figure("Failed turns", failed_turns, f"and {totals.halted_turns:,} halted") if shows_failures else None,
         figure("Tool calls", f"{totals.calls:,}", f"{totals.inner_calls:,} in scripts{failed_calls}"),
         figure("Tokens in", _amount(used.input_tokens), f"{_amount(used.cache_read_tokens)} cached"),
-        figure("Tokens out", _amount(used.output_tokens), ""),
+        figure("Tokens out", _amount(used.output_tokens)),
         figure("Cost", cost_of(used), unpriced),
     )
 
@@ -219,7 +204,7 @@ def _result(call: LoggedCall) -> Content:
     label = "Held" if end.code == "pending" else label
     return [
         tag("p.caption", f"{label} · {count(end.result_chars, 'character')}"),
-        tag("pre.result", end.result if end.ok else failure(end)),
+        tag("pre.result", end.result if end.ok else failure_message(end.result)),
         [tag("p.remark", tag("b", "note"), " ", note) for note in end.notes],
     ]
 

@@ -9,16 +9,12 @@ from pathlib import Path
 from ...errors import ConfigError
 from ...replay import Call, Case, Run
 from ...text import clip, to_json
-from ..log.markup import Content, Html, tag
+from ..log.markup import Content, Html, figure, page_head, tag
 from ..output import private_file
 from ..phrases import count, local_time
 from .tally import Tally, in_words
 from .text import ending, fate
 
-_HEAD = """<meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta name="referrer" content="no-referrer">"""
 _MOST_CASES, _MOST_CHARS = 500, 10_000_000
 _MOST_CALLS, _MOST_DIFFERENCES, _TEXT_CHARS, _ARGS_CHARS = 100, 20, 4000, 2000
 
@@ -55,7 +51,7 @@ class Page:
             _reasons(tally),
             [tag("h2", "Changed turns"), self._cases] if self._cases else None,
         ]
-        head = tag("head", Html(_HEAD), tag("title", f"ethos replay: {tally.changed:,} changed"), tag("style", style))
+        head = page_head(f"ethos replay: {tally.changed:,} changed", style)
         text = "<!doctype html>\n" + tag("html", head, tag("body", tag("main", body)), lang="en")
         try:
             with private_file(self.path) as file:
@@ -65,15 +61,12 @@ class Page:
 
 
 def _figures(tally: Tally) -> Html:
-    def figure(label: str, value: str, detail: str = "", kind: str = "") -> Html:
-        return tag(f"div.figure{kind}", tag("dt", label), tag("dd.value", value), tag("dd", detail))
-
     share = f"{tally.changed / tally.compared:.0%} of those replayed" if tally.compared else ""
     change, amounts = tally.cost_change
     cost = f"{amounts}, over the {count(tally.finished, 'turn')} that ran to an end"
     return tag(
         "dl.figures",
-        figure("Changed", f"{tally.changed:,}", share, ".alarming" * bool(tally.changed)),
+        figure("Changed", f"{tally.changed:,}", share, alarming=tally.changed > 0),
         figure("Unchanged", f"{tally.unchanged:,}"),
         figure("Not replayed", f"{tally.skipped:,}"),
         figure("Spent", tally.spent_in_words, "on this replay"),

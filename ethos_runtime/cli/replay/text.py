@@ -35,7 +35,8 @@ def summary_lines(tally: Tally) -> Iterator[str]:
     counts = f"{tally.changed:,} changed, {tally.unchanged:,} unchanged, {tally.skipped:,} could not be replayed"
     yield f"{count(tally.cases, 'turn')}: {counts}."
     for why, reason in tally.reasons.items():
-        yield f"  {reason.count:,}: {one_line(why, 600)} ({', '.join(reason.turns)}{', …' * (reason.count > 3)})"
+        more = ", …" if reason.count > len(reason.turns) else ""
+        yield f"  {reason.count:,}: {one_line(why, 600)} ({', '.join(reason.turns)}{more})"
     if tally.finished:
         change, amounts = tally.cost_change
         yield f"Cost of the {count(tally.finished, 'turn')} that ran to an end: {amounts} ({change})."
