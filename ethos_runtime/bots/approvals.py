@@ -84,6 +84,7 @@ class ApprovalPrompt:
     def edited(self, changes: str) -> dict[str, str]:
         """By call id, the whole arguments as JSON after changes such as `dollars=20` or `2.note="Too late"`."""
         edited: dict[str, dict[str, Any]] = {}
+        by_number = {str(number): call for number, call in enumerate(self.calls, 1)}
         try:
             words = shlex.split(changes.translate(_PLAIN_QUOTES))
         except ValueError:
@@ -91,9 +92,9 @@ class ApprovalPrompt:
         for word in words:
             name, equals, value = word.partition("=")
             number, _, name = name.partition(".") if len(self.calls) > 1 else ("1", "", name)
-            if not (equals and name and number.isdecimal() and 0 < int(number[:9]) <= len(self.calls)):
+            if not (equals and name and number in by_number):
                 raise EthosError(f"Nothing was approved. Write each change as {self._example}.")
-            call = self.calls[int(number) - 1]
+            call = by_number[number]
             args = edited.setdefault(call.call_id, dict(call.args))
             try:
                 args[name] = value if isinstance(call.args.get(name), str) else from_json(value)

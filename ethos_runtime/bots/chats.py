@@ -7,7 +7,7 @@ from attrs import evolve
 from ..errors import ConfigError
 from ..runtime import Runtime
 from ..session.binding import PersonalityChoice
-from .claim import claim_sessions
+from ..store import RecordKind, StoredRecord
 from .messages import ANONYMOUS, Chat, ChatUser
 from .moves import MovedChats
 from .room import Room
@@ -39,8 +39,21 @@ class Chats:
         self._approvals_chat = None if approvals_chat is None else _one_chat(approvals_chat)
 
     async def claim(self) -> None:
-        """Call it once the service has logged in. Raises ConfigError if these sessions are another bot's."""
-        self._name = await claim_sessions(self.runtime.store, self.service, self.prefix, self.tenant)
+        """Call it once the service has logged in. Raises ConfigError if these sessions are another bot's.
+
+        Telegram gives a person's chats with two bots the same id, so the second would read those of the first.
+        """
+        store, name = self.runtime.store, f"{self.service.name}:{self.service.identity.id}"
+        ours = StoredRecord(
+            session=self.prefix, kind=RecordKind.BOT, key="account", tenant=self.tenant, data={"bot": name}
+        )
+        first = await store.put_record(ours) or await store.record(self.prefix, ours.kind, ours.key) or ours
+        if first.data["bot"] != name:
+            raise ConfigError(
+                f"This store has the chats of the bot {first.data['bot']}, and {name} would read them. "
+                "Give this one a tenant of its own, with --tenant or `tenant=`, or another store."
+            )
+        self._name = name
 
     @property
     def has_approvers(self) -> bool:

@@ -109,7 +109,8 @@ class Clerk:
         if missing and entry.progress.tries == 1 and not message.refusal:
             await room.say(f"I could not take in {', '.join(missing)}, so I answer from the rest.")
         view = await self._view(room, entry, message.key, message.sender.id)
-        result = await view.run(room.session.turn(message.for_turn(files), **self._options() | _of(message, files)))
+        options = self._options() | _options_of(message, files)
+        result = await view.run(room.session.turn(message.for_turn(files), **options))
 
         async def conclude() -> None:
             if result.cause == "taken_over" and view.is_news(result):
@@ -183,7 +184,7 @@ class Clerk:
 
     async def _keep(self, room: Room, message: KeptMessage, files: Mapping[ChatFile, Attachment]) -> None:
         if (text := message.for_turn(files)) or files:
-            kept = await room.session.add(text, deps=self._deps, **_of(message, files))
+            kept = await room.session.add(text, deps=self._deps, **_options_of(message, files))
             if kept.cause in INTERRUPTED_BY or kept.store_failed:
                 raise Postponed
             if kept.status == "failed" and kept.cause != "key_reused":
@@ -204,8 +205,7 @@ class Clerk:
         return {"deps": self._deps, "approve": defer, "clarify": wait_for_answer, "steerable_by": "sender"}
 
 
-def _of(message: KeptMessage, files: Mapping[ChatFile, Attachment]) -> Any:
-    """The options of the message's turn."""
+def _options_of(message: KeptMessage, files: Mapping[ChatFile, Attachment]) -> Any:
     name = Filtered(message.sender.name) if message.sender.name.strip() else None
     return {"sender": message.sender.id, "sender_name": name, "key": message.key, "attachments": list(files.values())}
 

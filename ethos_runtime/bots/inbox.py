@@ -34,7 +34,7 @@ class Decision:
     by: ChatUser
     address: str
     asker: str | None
-    # That of the turn which carries it out.
+    # The key of the turn which carries it out.
     key: str
     # By call id, the arguments to run with in the place of the call's own, as JSON.
     args: dict[str, str] = field(factory=dict)
@@ -42,7 +42,7 @@ class Decision:
 
 @frozen(kw_only=True)
 class Command:
-    """A command, such as /reply. `session` is that of the chat which it is about."""
+    """A command, such as /reply. `session` belongs to the chat that it is about."""
 
     name: str
     by: ChatUser
@@ -126,8 +126,8 @@ async def add(room: Room, key: str, item: Item, *, came: float | None = None) ->
     return await room.store.put_record(record) is not None
 
 
-async def is_new(room: Room, key: str) -> bool:
-    """For what is dealt with at once. It is true for only one of the workers that were given it."""
+async def mark_done(room: Room, key: str) -> bool:
+    """For what is dealt with at once, and needs no entry. True for only one of the workers that were given it."""
     return await room.store.put_record(_emptied(_blank(room, key))) is not None
 
 
@@ -137,7 +137,7 @@ async def is_known(room: Room, key: str) -> bool:
 
 async def dismiss(room: Room, key: str) -> None:
     """Finish the entry with that key, whether or not it has been added yet."""
-    while not await is_new(room, key):
+    while not await mark_done(room, key):
         record = await room.record(RecordKind.CHAT_INBOX, key)
         if record and (not record.data or await room.store.put_record(_emptied(record))):
             return

@@ -158,7 +158,7 @@ class Refusal:
 class KeptMessage:
     """A message as it waits in the store: past middleware and masked. The fields are JSON, so none can be renamed."""
 
-    # That of its turn.
+    # The key of the turn that takes it in.
     key: str
     sender: ChatUser
     text: str

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 from attrs import evolve
 
-from ..errors import EthosError, Halt, public_reason
+from ..errors import EthosError, Halt
 from ..session.session import screen_ahead
 from ..tools.middleware import Filtered, MiddlewareFailed
 from . import approvals, inbox, takeovers
@@ -107,7 +107,7 @@ class Reception:
         elif is_for_approvals and command in takeovers.COMMANDS:
             await self._on_takeover_command(room, message, command, rest, came)
         elif not chats.serves(room.chat):
-            if message.addressed and await inbox.is_new(room, key):
+            if message.addressed and await inbox.mark_done(room, key):
                 self._later(room, room.say(takeovers.HELP))
         elif message.addressed or self._overhears:
             await self._keep(room, message, key, came)
@@ -122,7 +122,7 @@ class Reception:
             ahead = [bundle.item for bundle in bundles_of(await inbox.entries(room), room.service)]
             most = self._chats.runtime.config.sessions.max_queued_turns
             if sum(isinstance(one, KeptMessage) and one.addressed for one in ahead) > most + message.in_series:
-                if await inbox.is_new(room, key):
+                if await inbox.mark_done(room, key):
                     busy = "Too many messages are waiting, so I skipped this one. Send it later, or send /stop."
                     self._later(room, room.say(busy))
                 return
@@ -142,7 +142,7 @@ class Reception:
             screen = await screen_ahead((theirs or room).session, sender=by.id, deps=self._deps, needs_deps=False)
             by, text = evolve(by, name=await screen(by.name)), text and await screen(text)
         except Exception as error:
-            if await inbox.is_new(room, key):
+            if await inbox.mark_done(room, key):
                 self._later(room, room.report(error))
         else:
             await self._add(
@@ -210,7 +210,7 @@ class Reception:
     async def _at_once(self, room: Room, key: str, work: Coroutine[Any, Any, str | None]) -> None:
         """For a command that does not wait in line. The chat is told what the work gives."""
         told = await _told_by(room, work)
-        if await inbox.is_new(room, key) and told:
+        if await inbox.mark_done(room, key) and told:
             self._later(room, room.say(told))
 
     def _later(self, room: Room, work: Awaitable[object]) -> None:
@@ -226,9 +226,7 @@ async def _told_by(room: Room, work: Awaitable[str | None]) -> str | None:
     try:
         return await work
     except Exception as error:
-        if (reason := public_reason(error)) != str(error):
-            room.log_failure("answer", error)
-        return reason
+        return room.explain(error)
 
 
 def _first_word(text: str) -> tuple[str, str]:

@@ -86,17 +86,17 @@ class TurnView:
                         await self.questions.close(item.text)
                     case PendingEnd():
                         await self.outcomes.note(item)
-                    case Notice(kind="pause") if isinstance(previous, PendingEnd) and self.outcomes.has_any:
-                        pass  # the chat has had it in plain words
-                    case Notice(kind="cut_off") if any(
-                        end.outcome == "unknown" for end in self.outcomes.ended.values()
-                    ):
-                        pass  # and this too
-                    case Notice() if item.kind not in _UNSHOWN_NOTICES:
+                    case Notice() if item.kind not in _UNSHOWN_NOTICES and not self._has_told(item, previous):
                         with room.logging_failure("show a notice"):
                             await room.say(item.message)
                 previous = item
         await self.outcomes.finish()
+
+    def _has_told(self, notice: Notice, previous: Draft | Event | None) -> bool:
+        """Whether the end of a request has said the same to the chat, in plain words."""
+        if notice.kind == "pause":
+            return isinstance(previous, PendingEnd) and self.outcomes.has_any
+        return notice.kind == "cut_off" and any(end.outcome == "unknown" for end in self.outcomes.ended.values())
 
     async def _show_draft(self, draft: Draft) -> None:
         """A chat that cannot be reached does not stop its turn, which may be in the middle of a call."""

@@ -36,9 +36,13 @@ class Room:
             await self.service.send(self.chat, part)
 
     async def report(self, error: Exception) -> None:
+        await self.say(self.explain(error))
+
+    def explain(self, error: Exception) -> str:
+        """What people may be told of an error. If that leaves something out, the log gets all of it."""
         if (reason := public_reason(error)) != str(error):
             self.log_failure("answer", error)
-        await self.say(reason)
+        return reason
 
     async def send_file(self, file: Attachment) -> bool:
         """False if the service did not take it, which the chat is told."""

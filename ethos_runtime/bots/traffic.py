@@ -166,9 +166,8 @@ class Traffic:
             del self._bells[room.session.id]
 
     def _is_due(self, bundle: Bundle, now: float) -> bool:
-        return (
-            bundle.due <= now or self._last_call < math.inf
-        )  # no more pieces come to a bot that has stopped listening
+        # No more pieces come to a bot that has stopped listening.
+        return bundle.due <= now or self._last_call < math.inf
 
 
 async def uninterrupted(work: Awaitable[T]) -> T:
