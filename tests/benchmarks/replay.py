@@ -96,11 +96,6 @@ def _command(home, mark, turns):
 
 def main():
     with tempfile.TemporaryDirectory() as folder:
-        if (runs := os.environ.get("TAU_RUNS")) and (tools := os.environ.get("TAU_TOOLS")):
-            given = json.loads(Path(runs).read_bytes()), json.loads(Path(tools).read_bytes())["airline"]
-            asyncio.run(_airline(Path(folder, "airline"), *given))
-        else:
-            print("The airline runs were skipped, since TAU_RUNS and TAU_TOOLS are not set.")
         small, large = Path(folder, "small"), Path(folder, "large")
         for home, turns in ((small, 1000), (large, 100_000)):
             # In a process of its own, since a command's peak memory starts from that of the one which starts it.
@@ -108,6 +103,12 @@ def main():
             subprocess.run([sys.executable, "-c", filling], check=True)
         seconds, memory = _command(small, "few", 1000)
         few, many = _command(large, "few", 1000), _command(large, "many", 10_000)
+        # Last, since it would raise the peak memory that those commands start from.
+        if (runs := os.environ.get("TAU_RUNS")) and (tools := os.environ.get("TAU_TOOLS")):
+            given = json.loads(Path(runs).read_bytes()), json.loads(Path(tools).read_bytes())["airline"]
+            asyncio.run(_airline(Path(folder, "airline"), *given))
+        else:
+            print("The airline runs were skipped, since TAU_RUNS and TAU_TOOLS are not set.")
     show("CPU to replay 1,000 turns of 1,000", seconds, unit="s")
     show("  1,000 turns of 100,000", few[0], seconds, 1.3, unit="s")
     show("  10,000 turns of 100,000", many[0], seconds, 11, unit="s")
