@@ -28,7 +28,7 @@ a head names it by its key.
 import hashlib
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self, TypeVar, cast
 
 import attrs
@@ -70,6 +70,8 @@ def masked(value: T, masker: Masker) -> T:
     result: object = value
     if isinstance(value, str):
         result = masker.mask_event(value)
+    elif isinstance(value, list | tuple) and _are_plain_words(value, masker):
+        result = list(value) if isinstance(value, list) else tuple(value)
     elif isinstance(value, list):
         result = [masked(item, masker) for item in value]
     elif isinstance(value, tuple):
@@ -79,6 +81,11 @@ def masked(value: T, masker: Masker) -> T:
     elif attrs.has(kind := type(value)):
         result = kind(**{field.alias: masked(getattr(value, field.name), masker) for field in attrs.fields(kind)})
     return cast(T, result)
+
+
+def _are_plain_words(items: Sequence[Any], masker: Masker) -> bool:
+    """One test for a whole list, such as the names of a personality's tools, which every turn records."""
+    return all(type(item) is str for item in items) and masker.is_plain(" ".join(items))
 
 
 def tool_to_dict(tool: ToolSpec) -> dict[str, Any]:

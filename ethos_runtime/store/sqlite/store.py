@@ -37,7 +37,8 @@ from .watch import POLL_SECONDS, Watch
 from .worker import Worker
 
 T = TypeVar("T")
-_EVENTS_BETWEEN_TOP_UPS = 32
+# The reserve is topped up when the log has grown by an eighth, within these bounds.
+_FEWEST_EVENTS_TO_TOP_UP, _MOST_EVENTS_TO_TOP_UP = 32, 512
 log = logging.getLogger("ethos_runtime")
 
 
@@ -95,7 +96,7 @@ class SqliteStore:
         head = await self._writer.write(rows.append, lease.session, batch, lease.token)
         self._watch.note_head(head)
         if head >= self._next_top_up:
-            self._next_top_up = head + _EVENTS_BETWEEN_TOP_UPS
+            self._next_top_up = head + min(max(head // 8, _FEWEST_EVENTS_TO_TOP_UP), _MOST_EVENTS_TO_TOP_UP)
             self._in_background(self._reserve.top_up)
 
     async def messages(self, session: str, start: int = 0, *, page_bytes: int | None = None) -> list[Message]:
