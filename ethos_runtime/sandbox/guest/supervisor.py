@@ -238,14 +238,12 @@ class Supervisor:
         if self.order["keep"]:
             self.cleaner.freeze(script.pid)
             self.kept = script
-        elif self.order["view"] and self.order["view"]["write"]:
-            self.cleaner.kill_all()  # a write that is under way must end before the files are read
         else:
             self.cleaner.signal_all(signal.SIGKILL)
         self.finish(script, outcome)
 
     def finish(self, script: Child, outcome: dict[str, Any]) -> None:
-        """No process runs any more. Pass on the last of the output, and then the changes to files."""
+        """Every process has been stopped or killed. Pass on the last of the output, and then the changes to files."""
         for fd in list(script.sources):
             while fd != script.channel and self.relay(script, fd):
                 pass
@@ -258,6 +256,8 @@ class Supervisor:
         if self.view is None or (self.view.is_idle and self.view.mirror.changes.is_unused()):
             self.end(outcome)
             return
+        if script is not self.kept:
+            self.cleaner.kill_all()  # a write that is under way must end before the files are read
         report = self.view.mirror.report(self.order["code"], succeeded=outcome["status"] == 0)
         self.view.start(report, lambda failure: self.end({**outcome, "problem": failure and failure.strerror}))
 
