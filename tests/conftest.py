@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import os
 import shutil
 import ssl
@@ -36,6 +37,10 @@ def workspace(tmp_path):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "bubblewrap: needs bubblewrap and user namespaces")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks all of the collected tests and their imports
 
 
 def pytest_runtest_setup(item):

@@ -48,7 +48,7 @@ async def test_a_sqlite_store_moves_to_postgresql_and_its_sessions_go_on(source,
     moved = await open_runtime(store=database, model=(model := ScriptedModel("Émile")), toolset=[])
     assert await contents(moved) == await contents(source)
     session = moved.session("a", tenant="acme")
-    assert (await session.ask("I am Émile", key="first")).text == "Bonjour \0 é"
+    assert (await session.ask("I am Émile", key="first", sender="u1")).text == "Bonjour \0 é"
     assert (await session.ask("Who am I?")).text == "Émile"
     assert "I am Émile" in model.requests[0].messages[0].text
 

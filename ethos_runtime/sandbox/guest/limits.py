@@ -44,9 +44,10 @@ class Limits:
         if time.monotonic() < self.next_check:
             return False
         room = self._memory - _file_bytes() - _segment_bytes()
-        resident = {pid: _resident_bytes(pid) for pid in os.listdir("/proc") if pid.isdigit() and pid != "1"}
-        # The quick figure counts a page once for each fork that shares it, so a slower one has the last word.
-        is_over = sum(resident.values()) > room and sum(map(_fair_share, resident, resident.values())) > room
+        pids = [pid for pid in os.listdir("/proc") if pid.isdigit() and pid != "1"]
+        # The quick figure counts a page once for each fork that shares it, so a slower one has the last word. That one
+        # is taken twice, since the shares of those that are left grow when forks end during a count.
+        is_over = all(sum(map(measure, pids)) > room for measure in (_resident_bytes, _fair_share, _fair_share))
         self.postpone()
         return is_over
 
@@ -74,7 +75,9 @@ def _resident_bytes(pid: str) -> int:
     return 0
 
 
-def _fair_share(pid: str, resident: int) -> int:
+def _fair_share(pid: str) -> int:
     with contextlib.suppress(OSError), open(f"/proc/{pid}/smaps_rollup", "rb") as file:
-        return next((int(line.split()[1]) << 10 for line in file if line.startswith(b"Pss:")), resident)
-    return resident
+        for line in file:
+            if line.startswith(b"Pss:"):
+                return int(line.split()[1]) << 10
+    return _resident_bytes(pid)

@@ -11,9 +11,10 @@ from ...concurrency import settle
 from ...masking import MASK
 from ...threads import in_thread
 from ...tools import ToolError
-from ...tools.context import check_changes, confirm, scope_of, wait_on_loop
+from ...tools.context import check_changes, confirm, held_reason_of, scope_of, wait_on_loop
 from ...tools.dispatch.file_calls import FileUse
 from ...tools.files.confinement import os_errors
+from ...tools.held_calls import MustWait
 from ..arguments import Context, draft_of
 from ..content import read_bytes
 from ..phrases import first_few
@@ -62,6 +63,7 @@ def commit_in_turn(ctx: Context, changes: Sequence[Change], stage: Stage | None 
 
     unkept = _too_large_to_keep(changes, vault.room_for(log.turn))
     if reasons := list(_reasons_to_ask(ctx, changes, unkept)):
+        _hold_again_if_unseen(ctx, reasons)
         confirm(ctx, "; ".join(reasons))
     if log.record is None:
         wait_on_loop(ctx, log.announce(vault.folder))
@@ -77,6 +79,15 @@ def commit_in_turn(ctx: Context, changes: Sequence[Change], stage: Stage | None 
     if known := known.intersection(steps):
         remember(ctx, {path: steps[path].after for path in sorted(known)})
     return committed
+
+
+def _hold_again_if_unseen(ctx: Context, reasons: Sequence[str]) -> None:
+    """A call that was held before it got this far has been approved without them. A script's changes hold them all."""
+    tool, shown = ctx.policy.tools.get(ctx.tool), held_reason_of(ctx)
+    if shown is None or not (tool and tool.effect.on == "files" and ctx.policy.rules.approvals):
+        return
+    if unseen := [reason for reason in reasons if ctx.mask(reason) not in shown]:
+        raise MustWait("; ".join(unseen))
 
 
 def reasons_to_confirm(ctx: Context, changes: Sequence[Change]) -> list[str]:
