@@ -9,7 +9,7 @@ run: .venv/.installed
 	$(BIN)/ethos script docs/examples/largest_modules.py
 
 test: .venv/.installed-dev
-	$(BIN)/pytest -n 3 --dist worksteal
+	$(BIN)/pytest -n 4 --dist worksteal
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
