@@ -201,7 +201,8 @@ class Reception:
         return None if is_running and await room.session.cancel() else "Nothing is running."
 
     async def _add(self, room: Room, key: str, item: inbox.Item, came: float | None = None) -> bool:
-        # A service may give a message to every worker. The one that stored the last may have got it later than we did.
+        # A service may give each message to every worker. If a slower worker stored the previous one, that has a later
+        # time than this one, which must still come after it.
         behind = (entry.came + _TICK_SECONDS for entry in await inbox.entries(room))
         is_new = await inbox.add(room, key, item, came=max([came or time.time(), *behind]))
         self._wake(room)

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 async def ask(text: str, origin: Origin, turn: RunningTurn) -> None:
-    """If its key is that of a turn which was cut off after it had stored the message, it goes on from there."""
+    """Answer a message. If an earlier turn with the same key stored it and was cut off, carry that turn on."""
     cut_off = None
     if repeated := await take_session_again(turn, text):
         from .carry_on import read_cut_off
