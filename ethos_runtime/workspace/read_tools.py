@@ -10,7 +10,7 @@ from ..text import bound_bytes, head_bytes
 from ..tools import ToolError, ToolResult, tool
 from ..tools.effects import effect_of
 from .arguments import Context, Count, existing, readable, refuse_lookalike
-from .changes.seen_files import note_read
+from .changes.seen_files import Reading
 from .content import BOM, TextFile, count_lines, each_line, load_text, with_lf
 from .excerpts import EXACT_CHARS, Excerpt, excerpt_of_large_file, excerpt_of_text
 from .phrases import counted
@@ -56,18 +56,25 @@ def read_file(ctx: Context, path: str, offset: int | None = None, limit: Count =
         offset: The first line, from 1. -N counts from the end.
         limit: How many lines. 2000 by default.
     """
-    note_read(ctx, absolute := readable(ctx, path))
-    file, start, total, truncated = _excerpt(ctx, absolute, path, offset, limit)
+    reading = Reading(ctx, absolute := readable(ctx, path))
+    try:
+        file, start, total, truncated = _excerpt(ctx, absolute, path, offset, limit)
+    except ToolError as error:
+        if error.code == "is_binary":  # no read can show more, and it must still be possible to replace the file
+            reading.note(to_the_end=True)
+        raise
     data = FileInfo(path=ctx.files.display(absolute), total_lines=total, lossy=file.lossy)
     if truncated:
         data["truncated"] = True
     if ctx.parent_id is not None:
+        reading.note(to_the_end=start + count_lines(file.normalised) >= total)
         return ToolResult(text=file.text, data=data)
 
     lines = each_line(with_lf(file.text if start else file.text.removeprefix(BOM)))
     wanted = islice(lines, min(limit or _DEFAULT_LINES, total))
     rows = _number(ctx, wanted, start + 1, ctx.files.options.max_output_bytes)
     text = _joined(rows, file)
+    reading.note(to_the_end=start + len(rows) >= total)
     if start + len(rows) < total:
         text += f"\n[{len(rows)} of {total} lines shown; continue with offset={start + len(rows) + 1}]"
     return ToolResult(text=text, value=file.text, data=data)
@@ -105,15 +112,17 @@ def _with_advice(error: ToolError) -> ToolError:
 def read_files(ctx: Context, paths: Annotated[list[str], Meta(min_length=1, max_length=64)]) -> ToolResult:
     """Read up to 64 text files at once. One that fails does not fail the others."""
     loaded: list[tuple[str, TextFile | ToolError]] = []
+    readings: dict[str, Reading] = {}
     limit, held = ctx.files.options.max_file_bytes, 0
     for path in paths:
         ctx.check_cancelled()
         try:
             if held > limit:
                 raise ToolError("too_large", f"The files before it hold over {limit} bytes. Ask for it again.")
-            note_read(ctx, absolute := existing(ctx, path))
+            reading = Reading(ctx, absolute := existing(ctx, path))
             file = load_text(ctx.files.on_disk(absolute), path, limit)
             loaded.append((path, file))
+            readings.setdefault(path, reading)
             held += len(file.text)
         except ToolError as error:
             loaded.append((path, error if held > limit else _with_advice(error)))
@@ -124,11 +133,16 @@ def read_files(ctx: Context, paths: Annotated[list[str], Meta(min_length=1, max_
         for path, found in loaded
     ]
     value = "".join(entry.get("content", "") for entry in entries)
-    text = _sections(ctx, loaded) if ctx.parent_id is None else value
+    if ctx.parent_id is None:
+        text = _sections(ctx, loaded, readings)
+    else:
+        text = value
+        for reading in readings.values():
+            reading.note(to_the_end=True)
     return ToolResult(text=text, value=value, data=FileContents(files=entries))
 
 
-def _sections(ctx: Context, loaded: list[tuple[str, TextFile | ToolError]]) -> str:
+def _sections(ctx: Context, loaded: list[tuple[str, TextFile | ToolError]], readings: dict[str, Reading]) -> str:
     sections: list[str] = []
     room = ctx.files.options.max_output_bytes
     for path, found in loaded:
@@ -144,6 +158,7 @@ def _sections(ctx: Context, loaded: list[tuple[str, TextFile | ToolError]]) -> s
             section += f"\n{_joined(rows, found)}"
             if cut := len(rows) < (total := count_lines(text)):
                 section += f"\n[{len(rows)} of {total} lines shown; use read_file with offset={len(rows) + 1}]"
+            readings[path].note(to_the_end=not cut)
         sections.append(section)
         room -= len(section.encode()) + 2
         if cut:

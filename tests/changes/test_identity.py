@@ -278,6 +278,36 @@ async def test_a_file_that_changed_since_the_session_saw_it_is_not_overwritten(c
     assert (workspace / "a").read_text() == "new"
 
 
+@pytest.mark.parametrize(
+    "look",
+    [
+        call("read_files", paths=["long", "a"]),
+        call("read_files", paths=["a"]),
+        call("read_file", path="a"),
+        call("read_file", path="a", offset=10**6),
+        call("run_code", code="ethos.call('read_file', path='a', limit=1)\nopen('a', 'w').write('new')"),
+    ],
+)
+async def test_a_read_that_stops_short_of_a_change_gives_no_right_to_overwrite_it(converse, workspace, look):
+    lay_out(workspace, dict.fromkeys(["a", "long"], lines := "a line\n" * 50_000))
+    await converse(call("read_file", path="a"))
+    (workspace / "a").write_text(lines + "an hour's work")
+    assert "conflict" in (await converse(look, EDITS[1]))[1]
+    assert (workspace / "a").read_text() == lines + "an hour's work"
+    await converse(call("read_file", path="a", offset=-10), EDITS[1])
+    assert (workspace / "a").read_text() == "new"
+
+
+@pytest.mark.parametrize(
+    ("theirs", "look"), [(b"text", call("read_files", paths=["missing", "a"])), (b"\0", call("read_file", path="a"))]
+)
+async def test_a_read_that_shows_all_that_it_can_gives_that_right(converse, workspace, theirs, look):
+    await converse(call("write_file", path="a", content="draft"))
+    (workspace / "a").write_bytes(theirs)
+    await converse(look, EDITS[1])
+    assert (workspace / "a").read_text() == "new"
+
+
 @pytest.fixture
 def disk_that_ignores_case(tmp_path):
     """An exFAT disk, as a camera has. It has no links and no modes either."""

@@ -15,31 +15,48 @@ from .names import Names
 _FILES_REMEMBERED = 500
 
 
-def note_read(ctx: Context, absolute: str) -> None:
-    """Call it before the file is read, so that a change in between counts as unseen."""
-    with suppress(OSError):  # the read will report it
-        if (draft := draft_of(ctx)) is not None:
-            if version := version_at(real := ctx.files.real(absolute)):
-                draft.seen[real] = version
-        elif scope_of(ctx).shared.changes and (version := hashed_version_at(real := ctx.files.real(absolute))):
-            remember(ctx, {Names().of(real): version})
+class Reading:
+    """One read of a file. Make it before the file is read, so that a change in between counts as unseen."""
+
+    def __init__(self, ctx: Context, absolute: str) -> None:
+        self._ctx, self._draft = ctx, draft_of(ctx)
+        self._version: Version | None = None
+        with suppress(OSError):  # the read will report it
+            self._path = ctx.files.real(absolute)
+            if self._draft is not None:
+                self._version = version_at(self._path)
+            elif scope_of(ctx).shared.changes:
+                self._path, self._version = Names().of(self._path), hashed_version_at(self._path)
+
+    def note(self, *, to_the_end: bool) -> None:
+        """The caller is given the file. A read that stops short may miss a change, so it does not excuse one."""
+        ctx, draft = self._ctx, self._draft
+        if self._version is None or (not to_the_end and _is_stale(ctx, self._path)):
+            return
+        if draft is None:
+            remember(ctx, {self._path: self._version})
+        else:
+            draft.seen[self._path] = self._version
 
 
 def refuse_unseen(ctx: Context, changes: Iterable[Change]) -> None:
     """Raises ToolError if a change would replace a whole file that is newer than what its author last read."""
-    draft, stale = draft_of(ctx), []
-    for change in changes:
-        if not (change.is_blind and change.expect) or (draft and change.path in draft.changes):
-            continue
-        if draft is not None and change.path in draft.seen:
-            is_current = holds(change.path, draft.seen[change.path])
-        else:
-            is_current = has_seen(ctx, change.path) is not False
-        if not is_current:
-            stale.append(ctx.files.display(change.path))
+    draft = draft_of(ctx)
+    stale = [
+        ctx.files.display(change.path)
+        for change in changes
+        if change.is_blind and change.expect and not (draft and change.path in draft.changes)
+        if _is_stale(ctx, change.path)
+    ]
     if stale:
         message = f"{first_few(stale)} has changed since it was last read, and that change would be lost."
-        raise ToolError("conflict", f"{message} Read it again with read_file, and then make your change.")
+        raise ToolError("conflict", f"{message} Read it to its end with read_file, and then make your change.")
+
+
+def _is_stale(ctx: Context, path: str) -> bool:
+    if (draft := draft_of(ctx)) is not None and path in draft.seen:
+        return not holds(path, draft.seen[path])
+    return has_seen(ctx, path) is False
 
 
 def has_seen(ctx: Context, path: str) -> bool | None:
