@@ -129,6 +129,24 @@ async def test_one_sessions_page_counts_its_failed_turns_and_has_no_script(open_
     assert "<script" not in html
 
 
+async def test_annotations_and_other_upkeep_are_not_counted_as_turns(open_runtime, quick_ethos):
+    runtime = await open_runtime(model=ScriptedModel("Hi", "Hi", "Hi"), tools=[])
+    await runtime.session("other").ask("Go")
+    first, second = [await (session := runtime.session("s")).ask("Go") for _ in range(2)]
+    await session.annotate(first.turn, {"rating": "poor"})
+    await session.rewind(second.turn)
+    await session.take_over(by="ann")
+    await session.hand_back()
+    await session.add("Thanks.")
+    await session.add("You are welcome.", role="assistant")
+    async with session.call("missing", {}) as turn:
+        await turn.wait()
+    html = quick_ethos("log", "--html", "-").stdout
+    assert figures(html)["Turns"] == "6"
+    assert re.findall(r'of-turns">(\d+)<', html) == ["5", "1"]
+    assert all(text in html for text in ("and 4 for upkeep", ": 6 turns", "poor"))
+
+
 async def test_a_file_gives_an_overview_that_claims_nothing_about_approvals(open_runtime, quick_ethos):
     runtime = await open_runtime()
     await fill(runtime.store, 8)

@@ -57,10 +57,11 @@ class Overview:
         self._session: str | None = None
 
     def add(self, event: Event) -> None:
-        turns_before = self.totals.turns
+        turns_before, upkeep_before = self.totals.turns, self.totals.upkeep
         is_outermost = self.totals.add(event)
         if self.totals.turns > turns_before:
             self._day_of(event.time).turns += 1
+        if self.totals.turns + self.totals.upkeep > turns_before + upkeep_before:
             self.has_many_sessions |= self._session not in (None, event.session)
             self._session = event.session
         match event:

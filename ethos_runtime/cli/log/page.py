@@ -68,13 +68,14 @@ def _asset(*names: str) -> Html:
 def _figures(totals: Totals, *, always_failures: bool = False) -> Html:
     used = totals.usage
     delegated = f", {count(totals.delegated_turns, 'delegated turn')}" if totals.delegated_turns else ""
+    upkeep = f", and {totals.upkeep:,} for upkeep, such as annotations" if totals.upkeep else ""
     failed_turns = tag("span.bad", f"{totals.failed_turns:,}") if totals.failed_turns else "0"
     failed_calls = f", {totals.failed_calls:,} failed" if totals.failed_calls else ""
     unpriced = f"{count(used.unpriced_requests, 'request')} with no price" if used.unpriced_requests else "USD"
     shows_failures = always_failures or totals.failed_turns or totals.halted_turns
     return tag(
         "dl.figures",
-        figure("Turns", f"{totals.turns:,}", count(used.requests, "model request") + delegated),
+        figure("Turns", f"{totals.turns:,}", count(used.requests, "model request") + delegated + upkeep),
         figure("Failed turns", failed_turns, f"and {totals.halted_turns:,} halted") if shows_failures else None,
         figure("Tool calls", f"{totals.calls:,}", f"{totals.inner_calls:,} in scripts{failed_calls}"),
         figure("Tokens in", _amount(used.input_tokens), f"{_amount(used.cache_read_tokens)} cached"),

@@ -73,7 +73,7 @@ def _row(turns: Sequence[LoggedTurn], facets: Mapping[str, Sequence[str]]) -> Ht
             tag("span.labels", tag("h3", turns[0].session), badges),
             tag("span.opening", one_line(opening, 160)),
         ),
-        tag("span.number.of-turns", f"{len(turns):,}"),
+        tag("span.number.of-turns", f"{sum(not turn.is_upkeep for turn in turns):,}"),
         tag("span.number.of-cost", cost_of(turns[0].session_usage)),
         tag("span.number", local_time(turns[-1].latest)),
     )

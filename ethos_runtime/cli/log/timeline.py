@@ -12,6 +12,7 @@ from ... import events
 from ...eventlog.usage import UsageSum
 from ...events import Event, ToolEnd, ToolStart, TurnEnd, TurnStart, UsageEvent
 from ...runtime import Runtime
+from .totals import is_upkeep
 
 _MAX_DEPTH = 20
 
@@ -49,6 +50,8 @@ class LoggedTurn:
     depth: int = 0
     start: TurnStart | None = None
     end: TurnEnd | None = None
+    # None until it has an event.
+    is_upkeep: bool | None = None
     # A person, if one answered in the model's place.
     answerer: str = "ethos"
     steps: list[LoggedCall | Event] = field(factory=list)
@@ -78,6 +81,7 @@ class Timeline:
     def add(self, event: Event) -> None:
         turn = self.turns.get(event.turn) or self._open_turn(event)
         turn.latest = max(turn.latest, event.time)
+        turn.is_upkeep = is_upkeep(event, turn.is_upkeep)
         match event:
             case TurnStart():
                 turn.start = event
