@@ -40,7 +40,7 @@ class Job:
     """A message or a script that is due at a time, and with `cron` at each of that expression's times.
 
     A job is "blocked" while its rights cannot be restored. A one-time job that did not complete is "ended", and has
-    no `due` time. In both cases `last` says why.
+    no `due` time. One that a take-over has silenced is "waiting" until the hand-back. In each case `last` says why.
     """
 
     id: str
@@ -114,6 +114,8 @@ class StoredJob:
     # When a worker first claimed this due time. The times that were missed until then are part of the same firing.
     claimed: datetime | None = None
     last: LastFiring | None = None
+    # How often a take-over has kept the model from answering this due time, which then waits for the hand-back.
+    silenced: int = 0
     # Whether `text` passed `on_message` before it was stored. If not, it does so at each firing.
     filtered: bool = False
     # Those of the session when a model wrote the job. They come back with its text, even after a rewind.

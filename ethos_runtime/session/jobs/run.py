@@ -27,13 +27,14 @@ from ..turn.queue import Place
 from ..turn.services import Services
 from ..turn.state import RunningTurn
 from .claim import Claim
-from .job import Firing, Job, LastFiring, firing_of, job_in
+from .job import Firing, Job, LastFiring, StoredJob, firing_of, job_in
 from .kinds import JobKind, job_message, job_refusal, job_script
 from .slots import Slot
 from .times import next_time, now
 
 RETRY_BLOCKED = timedelta(minutes=1)
 _KEEP_ENDED = timedelta(days=7)
+_SHARE_OF_THE_DELAY = 0.02
 _WENT_WELL = ("completed", "paused")
 _ANSWER_GOES_TO_THE_USER = "Nobody has just written to you, and your answer is shown to the user."
 _BLOCKED = "It cannot run under the rights that it was given, and will be tried again."
@@ -76,6 +77,9 @@ class JobRun:
 
     async def fire(self) -> Firing | None:
         """What came of it, unless there is nothing new to tell."""
+        if self._job.silenced and await self._is_taken_over():
+            await self._wait_for_hand_back(self._job)
+            return None
         try:
             async with self._claim.renewed():
                 try:
@@ -89,6 +93,15 @@ class JobRun:
             await self._claim.give_back(self._job, look_again=now() + pause)
             return None
         return await self._finish(result)
+
+    async def _is_taken_over(self) -> bool:
+        return bool((await self._context.services.store.state(self._claim.record.session)).get("taken_over_by"))
+
+    async def _wait_for_hand_back(self, job: StoredJob) -> bool:
+        """A take-over may never end, so the job is looked at less often as it gets later."""
+        poll = timedelta(seconds=self._context.services.config.schedules.poll_s)
+        pause = max(poll, min((now() - self._due) * _SHARE_OF_THE_DELAY, RETRY_BLOCKED))
+        return await self._claim.give_back(evolve(job, claimed=None), look_again=now() + pause)
 
     async def _prepare(self) -> tuple[SessionBinding, TurnOptions]:
         context, record = self._context, self._claim.record
@@ -113,7 +126,8 @@ class JobRun:
 
         async def ask(message: str, why: str) -> TurnResult:
             instructions = "\n\n".join(filter(None, [options.get("instructions"), f"{why} {_ANSWER_GOES_TO_THE_USER}"]))
-            given = options | {"key": key, "instructions": instructions}
+            # Only the model is asked anew after a take-over. The script keeps its key, and so its result.
+            given = options | {"key": f"{key}:{job.silenced}" if job.silenced else key, "instructions": instructions}
             return await self._turn(partial(job_message, message, f"{about}, fired.", job), binding, given)
 
         if job.script is None:
@@ -162,10 +176,12 @@ class JobRun:
         outcome = LastFiring(due=self._due, status=status, reason=result.reason, detail=result.detail, turn=result.turn)
         zone = self._context.services.config.schedules.zone(job.timezone)
         due = next_time(job.cron, zone, after=self._covers) if job.cron else None
-        if due is None and status in _WENT_WELL:
+        if result.cause == "taken_over":
+            stored = await self._wait_for_hand_back(evolve(job, last=outcome, silenced=job.silenced + 1))
+        elif due is None and status in _WENT_WELL:
             stored = await claim.delete_job()
         else:
-            job = evolve(job, due=due, claimed=None, last=outcome)
+            job = evolve(job, due=due, claimed=None, last=outcome, silenced=0)
             stored = await claim.give_back(job, look_again=due or now() + _KEEP_ENDED)
         # If another worker has taken the job over, that one tells of it. One that was cancelled meanwhile has run.
         if stored or (claim.job_is_gone and self._ran_here):
