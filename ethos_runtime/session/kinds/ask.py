@@ -13,7 +13,7 @@ from ...tools.scope import Scope
 from ..attachments import without_useless_paths
 from ..pauses.report import close_expired
 from ..turn.end import Paused
-from ..turn.handoff import become
+from ..turn.handoff import become, keep_limits_of
 from ..turn.requests import client_of
 from ..turn.state import RunningTurn
 from .steps import Received, receive, take_session, take_session_again, working
@@ -32,6 +32,7 @@ async def ask(text: str, origin: Origin, turn: RunningTurn) -> None:
     turn.open_log(steerable=True)
     await turn.find_deps()
     if cut_off and cut_off.messages:
+        await keep_limits_of(turn, cut_off.handed_on_by)
         async with working(turn, asks_model=True) as scope:
             await run_loop(turn, await assemble_loop(turn, scope), cut_off)
     else:

@@ -72,6 +72,10 @@ class CutOff:
     def handed_to(self) -> str | None:
         return next((event.to for event in reversed(self.of_type(Handoff))), None)
 
+    @property
+    def handed_on_by(self) -> list[str]:
+        return list(dict.fromkeys(event.personality for event in self.of_type(Handoff)))
+
     async def own_pause(self, turn: RunningTurn) -> Pause | None:
         """One that a try has made, and that is still open."""
         pauses = await read_pauses(turn.services.store, session=turn.binding.session, tenant=None)

@@ -18,7 +18,7 @@ from ..pauses.pause import announce, paused
 from ..pauses.record import Pause, read_pauses
 from ..pauses.release import Release
 from ..pauses.report import HEADING, report, warn_of_shortfalls
-from ..turn.handoff import hand_off
+from ..turn.handoff import hand_off, keep_limits_of
 from ..turn.state import RunningTurn
 from .ask import assemble_loop, run_loop
 from .carry_on import CutOff, read_cut_off
@@ -62,6 +62,8 @@ async def resume(answers: Answers, paused_turn: str | None, turn: RunningTurn) -
     turn.opens_with(resumes=pause.turn)
     turn.open_log(steerable=pause.has_model)
     turn.go_on_with(turn.options, await pause.rights.restore(turn.services, turn.binding))
+    if cut_off:
+        await keep_limits_of(turn, cut_off.handed_on_by)
 
     async with working(turn, asks_model=pause.has_model, keeps_key=False) as scope:
         # First, so that no call runs for a turn that could not go on to tell of it.

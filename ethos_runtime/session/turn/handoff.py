@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from attrs import evolve
 
 from ...errors import ConfigError, Halt
 from ...events import Handoff
-from ...personality.loader import PersonalityRef
+from ...personality.loader import PersonalityChoice, PersonalityRef
 from ...personality.model import Personality
 from ...providers.models import Model
 from ...tools import Policy, ToolError
-from ...tools.rules import lowest
+from ...tools.rules import Rules, lowest
 from ...tools.scope import Scope
 from ..kept_changes import change_log, recover_workspace
 
@@ -62,10 +63,30 @@ async def become(turn: RunningTurn, scope: Scope) -> Scope:
     return scope
 
 
+async def keep_limits_of(turn: RunningTurn, earlier: Iterable[str]) -> None:
+    """Before the work of a turn that carries on one which has been these personalities. Raises ConfigError."""
+
+    async def rules_of(choice: PersonalityChoice | PersonalityRef) -> Rules:
+        personality = services.personalities.get(choice)
+        return (await services.policies.derive(personality, binding.workspace, None, turn.attachments)).rules
+
+    services, binding = turn.services, turn.binding
+    # One that was made in code may be known only to the session's handle.
+    own = {services.personalities.ref(one).id: one for one in (binding.handed_from, binding.personality) if one}
+    for id in earlier:
+        rules = turn.binding.ceiling or await rules_of(binding.personality)
+        ceiling = _with_lower_limits(rules, await rules_of(own.get(id) or PersonalityRef(id=id)))
+        turn.binding = evolve(binding, ceiling=ceiling)
+
+
+def _with_lower_limits(rules: Rules, other: Rules) -> Rules:
+    limits: dict[str, Any] = {name: lowest(getattr(other, name), getattr(rules, name)) for name in _LIMITS}
+    return evolve(rules, **limits)
+
+
 async def _prepare(turn: RunningTurn, scope: Scope, to: str) -> tuple[Personality, Policy, Model]:
     services, before = turn.services, scope.policy.rules
     personality = services.personalities.get(PersonalityRef(id=to))
     policy = await services.policies.derive(personality, turn.binding.workspace, None, turn.attachments)
-    limits: dict[str, Any] = {name: lowest(getattr(before, name), getattr(policy.rules, name)) for name in _LIMITS}
-    policy = evolve(policy, rules=evolve(policy.rules, **limits), timezone=scope.policy.timezone)
+    policy = evolve(policy, rules=_with_lower_limits(policy.rules, before), timezone=scope.policy.timezone)
     return personality, policy, services.choose_model(personality, turn.options.get("model"))
