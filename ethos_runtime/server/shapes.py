@@ -199,7 +199,7 @@ class RunQuery(Strict):
 
 
 class SessionsQuery(TenantQuery):
-    personality: Name | None = None
+    personality: Annotated[Name | None, Meta(description="Its own, whichever it has been handed to since.")] = None
     sender: Annotated[Name | None, Meta(description="Someone who has started or steered one of its turns.")] = None
     parent: Annotated[Name | None, Meta(description="The session that delegated to it.")] = None
     since: Since = None
@@ -301,7 +301,9 @@ class SessionSummary(Struct):
     id: str
     tenant: str | None
     parent: str | None
-    personality: str | None
+    personality: Annotated[str | None, Meta(description="The one that answers now.")]
+    handed_from: Annotated[str | None, Meta(description="Its own personality, if hand-offs have led away from that.")]
+    taken_over_by: Annotated[str | None, Meta(description="The person who answers in the model's place.")]
     created: datetime
     updated: datetime
     message_count: int

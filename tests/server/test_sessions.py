@@ -54,6 +54,23 @@ async def test_each_filter_narrows_the_list(serve, store, quick_ethos):
             assert line.startswith("t ") and line.endswith("1 messages  personality billing")
 
 
+async def test_the_list_says_who_answers_now(serve, store):
+    async def who_answers():
+        (one,) = (await client.json("GET", "/v1/sessions"))[1]["sessions"]
+        return one["personality"], one["handed_from"], one["taken_over_by"]
+
+    triage, billing = Personality(id="triage", handoffs=["billing"]), Personality(id="billing", handoffs=["triage"])
+    replies = call("handoff", to="billing"), "Billing here.", call("handoff", to="triage"), "Triage here."
+    client = await serve(*replies, personality=triage, personalities=[billing], store=store)
+    await client.turn("s", "I want my money.")
+    assert await who_answers() == ("billing", "triage", None)
+    await client.runtime.session("s").take_over(by="mo")
+    assert await who_answers() == ("billing", "triage", "mo")
+    await client.runtime.session("s").hand_back()
+    await client.turn("s", "Something else.")
+    assert await who_answers() == ("triage", None, None)
+
+
 @pytest.mark.parametrize("cursor", ["", "7", "é", "bm8gdGltZQ", "MjAyNi0wMS0wMSBz", "MDAwMS0wMS0wMVQwMDowMCswOTowMCBz"])
 async def test_a_wrong_cursor_is_refused(serve, cursor):
     client = await serve()

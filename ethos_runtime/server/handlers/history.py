@@ -12,7 +12,7 @@ from ...eventlog.reader import check_types, read_events
 from ...eventlog.turns import read_turn_events
 from ...providers import Message
 from ...providers.messages import message_to_dict
-from ...store import RecordKind, TurnFilter
+from ...store import RecordKind, SessionInfo, TurnFilter
 from ...store.contract import all_records, rewound_turns
 from ...text import map_strings, to_json
 from .. import shapes
@@ -32,7 +32,7 @@ _INERT = {"X-Content-Type-Options": "nosniff", "Content-Security-Policy": "sandb
 
 async def sessions(api: Api, call: Call) -> web.Response:
     """List sessions, latest first."""
-    query, name_of = call.query(shapes.SessionsQuery), call.tenancy.name_of
+    query = call.query(shapes.SessionsQuery)
     found = await api.runtime.sessions(
         tenant=call.tenancy.choose(query.tenant),
         personality=query.personality,
@@ -43,19 +43,24 @@ async def sessions(api: Api, call: Call) -> web.Response:
         limit=query.limit + 1,
     )
     page = found[: query.limit]
-    summaries = [
-        shapes.SessionSummary(
-            id=name_of(one.id),
-            tenant=one.tenant,
-            parent=one.parent and name_of(one.parent),
-            personality=one.personality,
-            created=one.created,
-            updated=one.updated,
-            message_count=one.message_count,
-        )
-        for one in page
-    ]
+    summaries = [await _summary(api, call, one) for one in page]
     return respond(shapes.SessionList(summaries, next=page[-1].cursor if len(found) > len(page) else None))
+
+
+async def _summary(api: Api, call: Call, info: SessionInfo) -> shapes.SessionSummary:
+    state = await api.runtime.store.state(info.id)
+    handed = state.get("handed", {})
+    return shapes.SessionSummary(
+        id=call.tenancy.name_of(info.id),
+        tenant=info.tenant,
+        parent=info.parent and call.tenancy.name_of(info.parent),
+        personality=handed.get("to", info.personality),
+        handed_from=handed.get("from"),
+        taken_over_by=next(iter(state.get("taken_over_by", ())), None),
+        created=info.created,
+        updated=info.updated,
+        message_count=info.message_count,
+    )
 
 
 async def events(api: Api, call: Call) -> web.StreamResponse:
