@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import os
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterable
 from functools import partial
 from pathlib import Path
 
@@ -86,7 +86,7 @@ class Api:
         return own.id in self.personalities and own == self.runtime.personality(self.personalities[own.id])
 
     def _not_offered(self, what: str) -> Refusal:
-        return Refusal(403, f"{what} Use {' or '.join(self.personalities)}, or add it to personalities under [server].")
+        return Refusal(403, f"{what} {how_to_choose(self.personalities)}")
 
     async def _workspace(self, call: Call, session: str, tenant: str | None) -> str | Path | None:
         """None leaves the session where it is."""
@@ -146,3 +146,11 @@ class Api:
         except StoreError:
             await self.runtime.store.events(limit=1)  # raises if the fault is the store's
             raise Refusal(400, f"{cursor!r} is not a cursor. Use the `id` of an event from this server.") from None
+
+
+def how_to_choose(offered: Iterable[str]) -> str:
+    """For a refusal, which must read the same whether or not the personality that was asked for exists."""
+    return (
+        f"Use {' or '.join(offered)}. "
+        "The operator can offer another with `ethos serve -p`, or by adding it to personalities under [server]."
+    )

@@ -87,6 +87,29 @@ async def test_a_client_can_choose_only_among_the_personalities_that_the_operato
     assert ["You are the clerk." in request.instructions for request in client.model.requests] == [True]
 
 
+async def test_a_refused_personality_names_the_operators_step_and_not_whether_it_exists(serve):
+    async def refusals(name):
+        said = [{"id": "m1", "role": "user", "content": "go"}]
+        run = {"threadId": "s", "runId": "r", "messages": said, "tools": [], "context": []}
+        answers = [
+            await client.post("s", "messages", text="go", personality=name),
+            await client.post("s", "schedules", text="go", cron="@daily", personality=name),
+            await client.json("POST", "/v1/ag-ui", params={"personality": name}, json=run),
+            await client.json("POST", "/v1/chat/completions", json={"model": name, "messages": said}),
+            await client.json("POST", "/v1/responses", json={"model": name, "input": "go"}),
+            await client.json("GET", f"/v1/models/{name}"),
+        ]
+        return [(status, str(body).replace(name, "NAME")) for status, body in answers]
+
+    client = await serve(personality="assistant")
+    refused = await refusals("engineer")
+    assert refused == await refusals("plumber")
+    assert [status for status, _ in refused] == [403] * 3 + [404] * 3
+    for _, text in refused:
+        assert "Use assistant" in text and "ethos serve -p" in text and "personalities under [server]" in text
+        assert "reviewer" not in text
+
+
 @pytest.mark.parametrize(
     ("tokens", "cause"),
     [

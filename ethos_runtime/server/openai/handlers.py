@@ -17,7 +17,7 @@ from ...runtime import Runtime
 from ...session.options import TurnOptions
 from ...session.session import Session, without_tools
 from ...session.turn.handle import interrupt
-from ..api import Api
+from ..api import Api, how_to_choose
 from ..call import Call, convert, respond
 from ..chats import ChatEntry, Importer, check_instructions
 from ..refusal import Refusal
@@ -122,7 +122,7 @@ def _models(api: Api) -> dict[str, str]:
 
 def _personality_of(api: Api, model: str) -> str:
     if model not in (models := _models(api)):
-        raise Refusal(404, f"There is no model {model!r}. Use {' or '.join(models)}.", code="model_not_found")
+        raise Refusal(404, f"There is no model {model!r}. {how_to_choose(models)}", code="model_not_found")
     return models[model]
 
 
