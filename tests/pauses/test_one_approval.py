@@ -42,6 +42,27 @@ async def test_watchers_count_a_held_call_once(open_runtime, refund, paid, limit
     assert "tool_blocked" in model.tool_results[-1].text
 
 
+@pytest.mark.parametrize(
+    ("answer", "content", "outcomes"),
+    [(True, "new", ["not_run", "ran", "ran"]), (False, "old", ["not_run", "denied", "not_run"])],
+)
+async def test_a_call_that_is_held_again_is_not_said_to_have_run(open_runtime, workspace, answer, content, outcomes):
+    class AsksAboutWrites:
+        def before_call(self, call):
+            return Verdict.ask("it is a write") if call.tool == "write_file" else None
+
+    (workspace / "a").write_text("old")
+    (workspace / "a").chmod(0o444)
+    model = ScriptedModel([call("write_file", path=name, content="new") for name in "ab"], "Done.")
+    runtime = await open_runtime(model=model, watchers=[AsksAboutWrites()])
+    await (session := runtime.session("ann")).ask("Write both.", approve=defer)
+    assert (await session.resume(True)).status == "paused"
+    assert (await session.resume(answer)).status == "completed"
+    assert [end.outcome async for end in runtime.events(types=["pending_end"])] == outcomes
+    assert ((workspace / "a").read_text(), (workspace / "b").exists()) == (content, answer)
+    assert "\n".join(message.text for message in model.requests[-1].messages).count("): ran.") == outcomes.count("ran")
+
+
 async def test_a_runtime_without_the_tool_leaves_the_pause(open_runtime, refund, paid):
     right = await open_runtime(model=ScriptedModel(call("refund", order=7), "Done."), tools=[refund])
     wrong = await open_runtime(model=ScriptedModel(), tools=[])

@@ -29,7 +29,7 @@ from ..turn.state import RunningTurn
 from .answers import Matched
 from .pause import digests_for, entries_for, expiry, paths_changed_by
 from .record import DENIED, HeldOutcome, Pause, PauseEntry
-from .report import EXPIRED, NOT_RUN, UNKNOWN, settle
+from .report import EXPIRED, HELD_AGAIN, NOT_RUN, UNKNOWN, settle
 
 _SCRIPT_RESULT_CHARS = 4_000
 _DENIAL_CHARS = 2_000
@@ -94,7 +94,7 @@ class Release:
             if entry.outcome is None:
                 await self._advance(entry, stopped=stopped, blocked=blocked)
             if entry.outcome:
-                stopped |= entry.outcome.kind != "ran"
+                stopped |= entry.outcome.kind != "ran" and entry.outcome != HELD_AGAIN
             else:
                 blocked |= entry.call.kind == "approval" or entry.call.in_line
         # What the calls that ran have changed is no conflict for those that are left.
@@ -191,7 +191,8 @@ class Release:
             entry.call, entry.started = evolve(call, kind="result", reason=held_again[0].call.reason), False
             entry.approved, self.newly_held[-1] = False, entry
             return None
-        settle(turn, entry, self._outcome_of(call, ended[0]))
+        waits_itself = held_again and ended[0].code == PENDING
+        settle(turn, entry, HELD_AGAIN if waits_itself else self._outcome_of(call, ended[0]))
         if held_again:
             self._insert_after(entry, held_again, call.rights)
         return None

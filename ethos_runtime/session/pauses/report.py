@@ -21,6 +21,7 @@ UNKNOWN = HeldOutcome(
     kind="unknown", text="It was cut off while it ran. Check whether it took effect before repeating it."
 )
 NOT_RUN = HeldOutcome(kind="not_run", text="An earlier held call was denied, failed or has an unknown outcome.")
+HELD_AGAIN = HeldOutcome(kind="not_run", text="It needs a further approval, and has been held again under a new id.")
 EXPIRED = HeldOutcome(kind="expired", text="No answer came in time, which counts as a denial.")
 
 _WORDS: dict[PendingOutcome, str] = {
@@ -76,7 +77,7 @@ def report(entries: Sequence[PauseEntry], still_held: int) -> str:
 
 def warn_of_shortfalls(turn: RunningTurn, entries: Sequence[PauseEntry]) -> None:
     """The user hears of these whatever the model goes on to say. A denial alone is no news to them."""
-    if any(entry.outcome and entry.outcome.kind not in ("ran", "denied") for entry in entries):
+    if any(entry.outcome not in (None, HELD_AGAIN) and _kind(entry) not in ("ran", "denied") for entry in entries):
         unknown = [f"{entry.call.tool} ({entry.call.call_id})" for entry in entries if _kind(entry) == "unknown"]
         advice = f" Check whether this took effect: {', '.join(unknown)}." if unknown else ""
         turn.journal.emit(Notice, kind="pause", message=f"Held calls: {_totals(entries)}.{advice}")
