@@ -8,6 +8,7 @@ import pytest
 
 from ethos_runtime import Attachment, ConfigError, Usage, tool
 from ethos_runtime.providers import Finish, Message
+from ethos_runtime.sandbox import bundle
 from ethos_runtime.testing import ScriptedModel, call
 from tests.support.model_server import ModelServer
 from tests.support.turns import events_of, of_type
@@ -190,3 +191,39 @@ async def test_a_cost_cap_stops_a_turn_whose_service_reports_no_usage(open_runti
     session = (await open_runtime(model=model, tools=[look], config=CAP | priced)).session("s")
     assert "reports no usage" in (await session.ask("Look")).reason
     assert (await session.ask("Go on")).text == "ok"
+
+
+@pytest.mark.bubblewrap
+@pytest.mark.parametrize(
+    ("language", "code"),
+    [
+        ("python", "for n in range(1, 99):\n    open(str(n), 'w').close()\n    print(n)"),
+        ("bash", "for n in {1..98}; do : > $n || exit; echo $n; done"),
+    ],
+)
+async def test_a_full_sandbox_stops_a_script_as_it_passes_the_limit_on_changed_files(
+    open_runtime, workspace, monkeypatch, language, code
+):
+    source, lower_limit = bundle._source, "MAX_CHANGED_FILES, OPENS_PER_TALLY = 20, 10\n"
+    monkeypatch.setattr(bundle, "_source", lambda name: source(name) + lower_limit * (name == "guest/local_tree.py"))
+    monkeypatch.setattr(bundle, "_programs", bundle._programs.__wrapped__)
+    result = await (await open_runtime(sandbox="bubblewrap")).run_script(code, runtime=language)
+    assert "One script may change 20 files" in result.text
+    assert 20 <= len(result.data["stdout"].split()) <= 30
+    assert list(workspace.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    "move",
+    [
+        ("move", {"source": "big", "destination": "moved"}),
+        ("run_code", {"code": "import os\nos.rename('big', 'moved')"}),
+    ],
+)
+async def test_a_moved_file_takes_none_of_the_room_for_undo(open_runtime, workspace, move):
+    (workspace / "big").write_bytes(b"x" * 2_000_000)
+    runtime = await open_runtime(sandbox="embedded", config={"workspace": {"max_undo_mb": 1}})
+    await runtime.call_tool(*move, session="s")
+    assert (workspace / "moved").exists()
+    await runtime.session("s").undo()
+    assert [path.name for path in workspace.iterdir()] == ["big"]

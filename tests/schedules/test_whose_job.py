@@ -16,7 +16,7 @@ class KeepFiles:
         return Verdict.deny("Nothing may be deleted.") if call.tool == "remove" else None
 
 
-class Refusing:
+class GuardMiddleware:
     name = "KeepFiles"
 
     def on_call(self, call):
@@ -30,7 +30,7 @@ class GuardPlugin:
 
 
 @pytest.mark.parametrize(
-    "guarded", [{"watchers": [KeepFiles()]}, {"middleware": [Refusing()]}, {"plugins": [GuardPlugin()]}]
+    "guarded", [{"watchers": [KeepFiles()]}, {"middleware": [GuardMiddleware()]}, {"plugins": [GuardPlugin()]}]
 )
 async def test_a_job_fires_only_where_its_guards_are(open_quick, clock, firings, guarded):
     own, other = await open_quick(**guarded), await open_quick()
@@ -65,7 +65,7 @@ async def test_workers_that_add_at_once_cannot_pass_the_senders_limit(open_quick
     adding = [workers[n % 3].session(f"s{n}").schedule("Go", cron="@daily", sender="eve") for n in range(12)]
     added = [job for job in await asyncio.gather(*adding, return_exceptions=True) if not isinstance(job, ConfigError)]
     assert {job.id for job in await workers[0].schedules()} == {job.id for job in added}
-    assert len(added) <= 3
+    assert 1 <= len(added) <= 3
 
 
 async def test_each_start_finds_the_job_with_its_id(open_quick, clock, firings):
@@ -126,3 +126,21 @@ async def test_senders_take_turns(open_quick, firings):
         await runtime.session(f"s{number}").schedule("Go", at=now(), sender=sender)
     async with runtime.scheduler(on_firing=firings):
         assert "ann" in [(await firings.next()).sender for _ in range(3)]
+
+
+@pytest.mark.parametrize("field", ["tenant", "sender"])
+async def test_a_free_slot_goes_to_whoever_holds_the_fewest(open_quick, field):
+    async def reply(request):
+        await may_end[request.messages[-1].text].acquire()
+        return "Done."
+
+    may_end, model = {"greedy": asyncio.Semaphore(0), "modest": asyncio.Semaphore(0)}, ScriptedModel(*[reply] * 9)
+    runtime = await open_quick(toolset=[], model=model, schedules={"max_running": 5})
+    for number, who in enumerate(["greedy"] * 7 + ["modest"] * 2):
+        session = runtime.session(f"s{number}", tenant=who if field == "tenant" else None)
+        await session.schedule(who, at=now(), sender=who if field == "sender" else None)
+    async with runtime.scheduler(grace=0):
+        await eventually(lambda: len(model.requests) == 5)
+        for _ in range(2):
+            may_end["greedy"].release()
+        await eventually(lambda: [one.messages[-1].text for one in model.requests].count("modest") == 2)

@@ -8,6 +8,15 @@ from ethos_runtime.tools.files.confinement import within
 from ethos_runtime.tools.rules import Rules
 
 FOLDERS = ["/a", "/a/b", "/a/b/c", "/d", "/"]
+RESTRICTIONS = {
+    "unwritable": FOLDERS,
+    "deny_rules": ["rm", "curl"],
+    "network_allow": [("a.test",), ("a.test", "b.test")],
+    "network_deny": ["a.test", "b.test"],
+}
+CHECKS = ["confined", "approvals", "asks_after_untrusted"]
+LIMITS = ["max_tool_calls", "max_model_calls", "max_steps"]
+OPTIONAL_LIMITS = ["max_calls_per_script", "max_cost_usd"]
 
 
 def some(chance, choices):
@@ -18,17 +27,18 @@ def random_rules(chance):
     return Rules(
         tools=some(chance, ["x", "y", "z"]),
         root=chance.choice(FOLDERS[:2]),
-        confined=chance.random() < 0.7,
         read_roots=chance.choice([None, some(chance, FOLDERS)]),
-        deny_rules=some(chance, ["rm", "curl"]),
-        approvals=chance.random() < 0.5,
-        max_steps=chance.randrange(1, 9),
-        max_cost_usd=chance.choice([None, 1.0, 2.0]),
+        write_roots=chance.choice([None, some(chance, FOLDERS)]),
+        **{name: some(chance, choices) for name, choices in RESTRICTIONS.items()},
+        **{name: chance.random() < 0.5 for name in CHECKS},
+        **{name: chance.randrange(1, 9) for name in LIMITS},
+        **{name: chance.choice([None, 1, 2]) for name in OPTIONAL_LIMITS},
     )
 
 
-def reads(rules):
-    roots = rules.read_roots if rules.read_roots is not None else [rules.root if rules.confined else "/"]
+def reach(rules, name):
+    if (roots := getattr(rules, name)) is None:
+        roots = [rules.root if rules.confined else "/"]
     return {folder for folder in FOLDERS if any(within(folder, root) for root in roots)}
 
 
@@ -41,10 +51,13 @@ def test_narrowing_gives_exactly_what_both_allow():
     for _ in range(500):
         ours, theirs = random_rules(chance), random_rules(chance)
         both = ours & theirs
-        assert reads(both) == reads(ours) & reads(theirs), (ours, theirs)
+        for name in ("read_roots", "write_roots"):
+            assert reach(both, name) == reach(ours, name) & reach(theirs, name), (ours, theirs)
         assert set(both.tools) == set(ours.tools) & set(theirs.tools)
-        assert set(both.deny_rules) == {*ours.deny_rules, *theirs.deny_rules}
-        assert both.approvals == (ours.approvals or theirs.approvals)
-        assert both.max_steps == min(ours.max_steps, theirs.max_steps)
-        assert (both.max_cost_usd or 9) == min(ours.max_cost_usd or 9, theirs.max_cost_usd or 9)
+        for name in RESTRICTIONS:
+            assert set(getattr(both, name)) == {*getattr(ours, name), *getattr(theirs, name)}, name
+        for name in CHECKS:
+            assert getattr(both, name) == (getattr(ours, name) or getattr(theirs, name)), name
+        for name in LIMITS + OPTIONAL_LIMITS:
+            assert (getattr(both, name) or 9) == min(getattr(ours, name) or 9, getattr(theirs, name) or 9), name
         assert ours & evolve(ours) == ours
