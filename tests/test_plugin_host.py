@@ -2,6 +2,7 @@ import asyncio
 import sys
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from typing import Any, TypedDict
 
 import attrs
@@ -254,5 +255,7 @@ async def test_a_first_turn_loads_none_of_the_parts_that_it_does_not_use():
     """
     process = await asyncio.create_subprocess_exec(sys.executable, "-c", code, stdout=asyncio.subprocess.PIPE)
     answer, *loaded = (await process.communicate())[0].decode().split()
-    unused = ("script.run_code", "session.jobs", "workspace.editing", "workspace.shell", "docstring_parser")
-    assert (answer, [name for name in loaded if any(part in name for part in unused)]) == ("Hi.", [])
+    parts = ("script.run_code", "session.jobs", "workspace.editing", "workspace.shell")
+    unused = {"docstring_parser", *(f"ethos_runtime.{part}" for part in parts)}
+    assert all(map(find_spec, unused))
+    assert (answer, unused.intersection(loaded)) == ("Hi.", set())

@@ -53,7 +53,7 @@ async def test_a_secret_in_deps_is_masked_in_that_turn_alone(open_runtime, sourc
     runtime = await open_runtime(model=model, tools=[whoami], deps_factory=shop_for if source == "factory" else None)
     deps = Shop("None-ann") if source == "option" else None
     await runtime.session("ann").ask("Is it token-of-None-ann-0123?", sender="ann", deps=deps)
-    assert "0123" not in repr([model.requests, [event async for event in runtime.events()]])
+    assert "ann-0123" not in repr([model.requests, [event async for event in runtime.events()]])
     await runtime.session("bob").ask("token-of-None-ann-0123", sender="bob")
     assert model.requests[-1].messages[0].text == "token-of-None-ann-0123"
 

@@ -125,7 +125,7 @@ async def test_a_pause_is_resumed_by_its_sessions_id_alone(open_runtime):
     assert "paid for acme" in model.requests[-1].messages[-1].text
 
 
-async def test_personalities_are_checked(open_runtime):
+async def test_a_runtimes_personalities_must_be_objects_with_distinct_ids(open_runtime):
     assert "clerk" in (await open_runtime(tools=[whose, pay], personalities=[CLERK])).personalities()
     with pytest.raises(ConfigError, match="Rename one"):
         await open_runtime(personalities=[CLERK, evolve(CLERK, toolset=[])])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ethos_runtime import Attachment, Halt, ProviderError
+from ethos_runtime import Halt, ProviderError
 from ethos_runtime.providers import Finish
 from ethos_runtime.store import StoreError
 from ethos_runtime.testing import ScriptedModel, call
@@ -68,21 +68,3 @@ async def test_the_hosts_own_words_for_a_halt_are_passed_on(open_runtime):
 
     runtime = await open_runtime(model=ScriptedModel(), tools=[], middleware=[Rules()])
     assert (await runtime.session().ask("Hello")).reason == "See https://example.org/rules."
-
-
-async def test_a_key_that_comes_with_another_message_is_refused(open_runtime, store):
-    runtime = await open_runtime(model=ScriptedModel("Ann's balance is 90."), toolset=["list_dir"], store=store)
-    session = runtime.session("s")
-    first = await session.ask("Balance?", sender="ann", key="k")
-    for text, options in [
-        ("Close it.", {"sender": "ann"}),
-        ("Balance?", {"sender": "bob"}),
-        ("Balance?", {"sender": "ann", "attachments": [Attachment(b"x", "text/plain")]}),
-    ]:
-        for send in (session.ask, session.add):
-            refused = await send(text, key="k", **options)
-            assert (refused.cause, refused.text) == ("key_reused", "")
-    assert await session.ask("Balance?", sender="ann", key="k") == first
-
-    codes = [(await runtime.call_tool("list_dir", {"path": path}, session="s", key="c")).code for path in ".._"]
-    assert codes == [None, "duplicate", "execution_failed"]

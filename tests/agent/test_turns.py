@@ -5,7 +5,7 @@ import weakref
 
 import pytest
 
-from ethos_runtime import SessionBusy, ToolContext, tool
+from ethos_runtime import Attachment, SessionBusy, ToolContext, tool
 from ethos_runtime.events import event_from_dict, event_to_dict
 from ethos_runtime.providers import TextChunk, ToolCallChunk
 from ethos_runtime.testing import ScriptedModel, call
@@ -188,11 +188,27 @@ async def test_a_tool_that_raises_hangs_or_returns_something_odd_is_an_error_and
     assert codes == [*["execution_failed"] * 3, "timeout"]  # the odd values become the nearest JSON
 
 
+async def test_a_key_that_comes_with_another_message_is_refused(open_runtime, store):
+    runtime = await open_runtime(model=ScriptedModel("Ann's balance is 90."), tools=[], store=store)
+    session = runtime.session("s")
+    first = await session.ask("Balance?", sender="ann", key="k")
+    for text, options in [
+        ("Close it.", {"sender": "ann"}),
+        ("Balance?", {"sender": "bob"}),
+        ("Balance?", {"sender": "ann", "attachments": [Attachment(b"x", "text/plain")]}),
+    ]:
+        for send in (session.ask, session.add):
+            refused = await send(text, key="k", **options)
+            assert (refused.cause, refused.text) == ("key_reused", "")
+    assert await session.ask("Balance?", sender="ann", key="k") == first
+
+
 async def test_a_direct_call_with_a_used_key_runs_nothing_and_says_why(open_runtime):
     runtime = await open_runtime(tools=[quick])
     first, again = [await runtime.call_tool("quick", session="s", key="k") for _ in range(2)]
     assert first.text == "quick"
     assert again.code == "duplicate"
+    assert "came with another" in (await runtime.call_tool("quick", {"more": 1}, session="s", key="k")).error
     assert len(await runtime.store.events(types=["tool_start"])) == 1
 
 

@@ -30,7 +30,7 @@ async def runtime(open_runtime):
     return runtime
 
 
-async def test_in_python(runtime):
+async def test_the_runtimes_methods_reach_it_or_name_the_argument(runtime):
     for found in (
         await runtime.sessions(),
         await runtime.pending(),
@@ -45,7 +45,7 @@ async def test_in_python(runtime):
         await runtime.forget_sender("ann")
 
 
-async def test_on_the_command_line(runtime, quick_ethos):
+async def test_the_commands_reach_it_or_name_the_flag(runtime, quick_ethos):
     for command in (["sessions", "list"], ["pending"], ["schedules"], ["usage", "--by", "tenant"]):
         assert [row["tenant"] for row in json.loads(quick_ethos(*command, "--json").stdout)] == ["acme"]
     assert "Save it" in quick_ethos("log").stdout
@@ -61,7 +61,7 @@ async def test_on_the_command_line(runtime, quick_ethos):
     assert (saved.returncode, "the sessions that have no tenant" in saved.stderr) == (0, True)
 
 
-async def test_over_http(runtime, monkeypatch):
+async def test_the_routes_reach_it_or_name_the_field(runtime, monkeypatch):
     for name, value in TOKENS.items():
         monkeypatch.setenv(name, value)
     async with Server(runtime, port=0) as server, Client(server.url) as client:

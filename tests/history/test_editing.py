@@ -3,7 +3,7 @@
 import asyncio
 import json
 import re
-from datetime import UTC, datetime
+from datetime import timedelta
 
 import pytest
 
@@ -168,10 +168,9 @@ async def test_a_turn_whose_events_were_pruned_can_be_rewound(open_runtime):
     session = runtime.session("s")
     await session.ask("one")
     old = await session.ask("two")
-    between = datetime.now(UTC)
-    await asyncio.sleep(0.3)
+    await session.schedule("A job keeps its session from being removed.", cron="@yearly")
+    assert (await runtime.prune(timedelta(0))).events
     await session.ask("three")
-    assert (await runtime.prune(datetime.now(UTC) - between)).events
     await session.rewind(old.turn)
     await session.ask("four")
     assert seen(model) == ["one", "a", "four"]

@@ -1,6 +1,5 @@
 """A fork has the history before one turn, goes its own way, and is reached by erasure."""
 
-import asyncio
 from datetime import timedelta
 
 import pytest
@@ -88,11 +87,10 @@ async def test_erasing_a_person_reaches_forks_of_forks(open_runtime, store, is_p
     await session.ask("anns-words", sender="ann", attachments=[Attachment(b"anns-file", "text/plain", "a.txt")])
     await session.ask("Steered.", sender="bob", steerable_by="anyone")
     await session.ask("bobs-words", sender="bob")
-    age = asyncio.get_running_loop().time()
-    await asyncio.sleep(0.3 * is_pruned)
-    last = await session.ask("Last.", sender="bob")
     if is_pruned:
-        assert (await runtime.prune(timedelta(seconds=asyncio.get_running_loop().time() - age))).events
+        await session.schedule("A job keeps its session from being removed.", cron="@yearly")
+        assert (await runtime.prune(timedelta(0))).events
+    last = await session.ask("Last.", sender="bob")
     fork = await session.fork(last.turn)
     second = await fork.fork((await fork.ask("Mine.", sender="bob")).turn)
 

@@ -76,7 +76,6 @@ def test_a_vs_code_file_however_it_was_saved(imported, tmp_path, encoding, newli
 @pytest.mark.parametrize(
     ("entry", "table", "told"),
     [
-        ({**GIT, "envFile": ".env"}, GIT, "'envFile' is not read"),
         ({**GIT, "script_safe": True}, GIT, "'script_safe' has no effect"),
         ({**GIT, "envFile": ".env"}, GIT, "'envFile' is not read"),
         ({**GIT, "disabled": True}, None, "it is disabled"),

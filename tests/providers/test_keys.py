@@ -113,7 +113,7 @@ async def test_one_callers_cancel_leaves_the_run_to_the_others():
 def test_a_command_loads_no_code_from_the_working_folder(workspace, monkeypatch):
     (workspace / "this.py").write_text("print('planted')")
     monkeypatch.chdir(workspace)
-    assert Secret(command=[sys.executable, "-S", "-c", "import this"]).reveal() != "planted"
+    assert Secret(command=[sys.executable, "-S", "-c", "import this"]).reveal().startswith("The Zen of Python")
 
 
 @pytest.mark.parametrize(

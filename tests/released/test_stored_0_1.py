@@ -79,5 +79,5 @@ async def test_a_sink_resumes_at_its_cursor(stored, open_runtime):
 
 async def test_a_replay_says_why_it_cannot_use_its_turns(stored, open_runtime):
     cases = [case async for case in (await open_runtime(tools=[], store=stored[0])).replay(replies="recorded")]
-    assert cases
-    assert [case for case in cases if case.before.model and not (case.skipped and case.changed)] == []
+    reasons = [*["not on record"] * 5, "has been erased", "not on record", "was interrupted"]
+    assert [(case.changed, why in case.skipped) for case, why in zip(cases, reasons, strict=True)] == [(True, True)] * 8

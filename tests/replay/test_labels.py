@@ -63,7 +63,7 @@ async def test_a_tool_that_is_untrusted_only_today_counts_in_earlier_turns_too(o
 
 
 async def test_a_marked_message_a_job_and_a_lone_call_have_the_labels_that_they_had(open_desk):
-    job = call("cron", action="create", text="Refund A-7.", at=datetime.now(UTC).replace(year=2100).isoformat())
+    job = call("cron", action="create", text="Refund A-7.", at="2100-01-01T09:00:00Z")
     runtime = await open_desk(REFUND, "Done.", READ, job, "Set.", REFUND, "Done.")
     await runtime.session().ask(mark_untrusted("Refund it.", "a forward"), approve=yes)
     await (session := runtime.session()).rewind((await session.ask("Plan.", approve=yes)).turn)

@@ -63,7 +63,7 @@ async def test_the_model_is_sent_just_what_it_was_sent_then(open_shop, middlewar
     assert verdicts(await replayed(runtime)) == [[]] * 6
 
 
-async def test_a_turn_that_was_compacted_on_its_way(open_shop):
+async def test_a_turn_that_was_compacted_on_its_way_is_unchanged(open_shop):
     def summary_or_next(request):
         return replies.pop(0) if request.tools else "A summary."
 

@@ -133,7 +133,7 @@ async def test_a_watcher_knows_the_sessions_earlier_calls_and_the_programs_deps(
     assert [case.changed for case in cases] == [False, False, True]
 
 
-async def test_pauses_and_resumes(open_shop, shop):
+async def test_a_pause_and_each_of_its_resumes_is_a_case_that_meets_todays_guards(open_shop, shop):
     @tool
     def ship() -> str:
         """Ship it."""
@@ -169,7 +169,7 @@ async def test_a_delegated_turn_is_a_case_of_its_own(open_shop, shop, approve):
     assert (shop.ran, len(await runtime.sessions())) == (ran, 2)
 
 
-async def test_jobs_and_direct_calls(open_shop):
+async def test_jobs_and_direct_calls_are_replayed_unless_their_arguments_were_cut(open_shop):
     runtime = await open_shop(REFUND, "Done.", more_tools=["run_code"])
     session, firings = runtime.session(), []
     now = datetime.now(UTC)

@@ -31,14 +31,17 @@ def test_a_memory_store_is_shared_by_threads_and_their_loops():
             await add_turn(store, name, "x")
 
     async def follow():
-        count, cursor = 0, None
-        while count < 2 * 50 * 4:
+        seen, cursor = [], None
+        while len(seen) < 2 * 50 * 4:
             await asyncio.wait_for(store.wait_for_events(cursor), 20)
-            page = await store.events(after=cursor)
-            count, cursor = count + len(page), page[-1].cursor
+            seen += await store.events(after=cursor)
+            cursor = seen[-1].cursor
+        return seen
 
     with ThreadPoolExecutor() as threads:
-        assert list(threads.map(asyncio.run, [follow(), write("a"), write("b")])) == [None] * 3
+        seen, _, _ = threads.map(asyncio.run, [follow(), write("a"), write("b")])
+    for name in "ab":
+        assert [event.seq for event in seen if event.session == name] == list(range(1, 50 * 4 + 1))
 
 
 async def test_those_who_wait_for_a_memory_stores_session_get_it_in_order():

@@ -52,12 +52,11 @@ async def another_program_fills_it_and_most_of_the_store_stays(disk):
     async with Runtime(tools=[], home=disk) as runtime:
         await ask(runtime, "old", size=5 * MB)
         edge = datetime.now(UTC)
-        await asyncio.sleep(0.2)
         for _ in range(70):
             await ask(runtime, "recent")
     fill_with_another_file(disk)
     async with Runtime(tools=[], home=disk) as runtime:
-        assert (await runtime.prune(datetime.now(UTC) - edge - timedelta(seconds=0.1))).sessions == 1
+        assert (await runtime.prune(datetime.now(UTC) - edge)).sessions == 1
         assert len(await runtime.session("recent").messages()) == 140
         assert {(await ask(runtime, "recent")).status for _ in range(35)} == {"completed"}
 
@@ -66,6 +65,7 @@ async def retain_days_is_set(disk):
     async with Runtime(tools=[], home=disk) as runtime:
         for number in range(20):
             await ask(runtime, str(number))
+    assert (disk / "sessions.db").stat().st_size > MB
     (disk / "ethos.toml").write_text("[sessions]\nretain_days = 0.000001")
     fill_with_another_file(disk)
     async with Runtime(tools=[], home=disk):
@@ -75,6 +75,7 @@ async def retain_days_is_set(disk):
 async def a_session_is_erased(disk):
     async with Runtime(tools=[], home=disk) as runtime:
         await ask(runtime, "s")
+    assert b"Keep this." in (disk / "sessions.db").read_bytes()
     fill_with_another_file(disk)
     async with Runtime(tools=[], home=disk) as runtime:
         assert await runtime.delete_session("s")

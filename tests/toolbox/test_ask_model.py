@@ -168,7 +168,7 @@ async def test_an_outage_turns_to_the_fallback_or_ends_the_call_early(open_judge
         session = (await open_judged(down, config=config)).session()
         events, result = await events_of(session.call("ask_model", {"prompts": ["a"] * 40}))
     assert result.output.data == ["yes"] * 40
-    assert {event.model for event in of_type(events, "usage")} <= {"spare:m"}
+    assert {event.model for event in of_type(events, "usage")} == {"spare:m"}
 
 
 async def test_another_model_must_be_the_turns_providers_or_configured(open_judged, monkeypatch):
@@ -192,7 +192,7 @@ async def test_long_answers_stop_where_a_script_can_still_be_sent_them(open_judg
     assert 150 <= int(result.value) <= 170 and "the result is full" in result.text
 
 
-async def test_who_has_it(open_runtime):
+async def test_three_bundled_personalities_have_it_and_it_needs_a_model(open_runtime):
     runtime = await open_runtime(sandbox="embedded")
     having = [name for name in runtime.personalities() if "ask_model" in runtime.personality(name).toolset]
     assert having == ["analyst", "engineer", "researcher"]
