@@ -6,10 +6,12 @@ import subprocess
 import pytest
 
 from ethos_runtime import Attachment, NotAllErased, ToolContext, tool
+from ethos_runtime.server.app import Server
 from ethos_runtime.store import NoteKey
 from ethos_runtime.testing import ScriptedModel, call
 from tests.support.crashes import assert_whole_log
 from tests.support.machine import eventually
+from tests.support.serving import TOKEN, USER_TOKEN, Client
 
 
 @tool
@@ -155,3 +157,15 @@ async def test_an_erasure_names_the_file_that_a_sink_has_written(open_runtime, h
     await eventually((file := home / "logs/events.jsonl").exists)
     assert (await runtime.forget_sender("ann")).files == [str(file)]
     assert str(file) in caplog.text
+
+
+async def test_the_server_names_a_sinks_file_to_its_operator_and_not_to_a_tenant(open_runtime, home):
+    tokens = [{"secret": TOKEN}, {"secret": USER_TOKEN, "tenant": "acme"}]
+    runtime = await open_runtime(
+        model=ScriptedModel(), tools=[], config={"plugins": {"jsonl": {}}, "server": {"tokens": tokens}}
+    )
+    await runtime.session("s").add("Mine", sender="ann")
+    await eventually((file := home / "logs/events.jsonl").exists)
+    async with Server(runtime, port=0) as server, Client(server.url) as client:
+        for token, files in ((USER_TOKEN, []), (TOKEN, [str(file)])):
+            assert (await client.json("POST", "/v1/forget", json={"sender": "ann"}, token=token))[1]["files"] == files
