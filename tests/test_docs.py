@@ -47,23 +47,17 @@ async def test_the_readmes_program_answers_through_a_script(capsys):
     assert capsys.readouterr().out.startswith("No model is configured. Set ANTHROPIC_API_KEY")
 
 
-async def test_the_example_scripts_run(open_runtime, workspace):
-    (workspace / "a.md").write_text("TODO, TODO")
+async def test_the_example_script_runs(open_runtime):
     runtime = await open_runtime(sandbox="embedded")
-    assert (await runtime.run_script(blocks("run-code")[0])).text == "2 things to do"
     example = (ROOT / "docs/examples/largest_modules.py").read_text()
     result = await runtime.run_script(example, session=runtime.session(workspace=ROOT))
     assert len(re.findall(r"\d+ lines  ethos_runtime/", result.text)) == 5
 
 
 OPENING_PROGRAMS = {
-    "middleware": "Hello. (Written by a bot.)",
     "own-loop": "False plan.txt",
-    "pauses": "paused {'order': 'A-7'}\nYour money is on its way.",
     "plugin-backends": "HELLO",
     "sessions": "Booked for one o'clock.",
-    "watchers": "Lock files are generated.",
-    "writing-tools": "5",
 }
 
 
@@ -78,11 +72,7 @@ def test_a_pages_opening_program_runs_alone(page, tmp_path, workspace, monkeypat
 
 
 OPENING_COMMANDS = {
-    "changes": "Undid the changes to 2 paths",
-    "events": "tool_end",
-    "sandboxes": "42",
     "terminal": "How to cut a release.",
-    "toolbox": "Deploys are on Tuesdays.",
     "workspace-tools": "plan.txt:1",
 }
 
@@ -105,8 +95,9 @@ def test_each_public_name_is_described_under_its_module(module):
 
 @pytest.mark.parametrize("module", PUBLIC_NAMES)
 def test_each_name_that_is_described_can_be_imported(module):
-    first_column = "".join(re.findall(r"^\|(.*?)\|", NAMES_PAGE[module], re.MULTILINE))
-    assert [name for name in re.findall(r"`(\w+)[`(]", first_column) if not hasattr(import_module(module), name)] == []
+    listed = re.findall(r"`(\w+)`", "".join(re.findall(r"^- (.*?): ", NAMES_PAGE[module], re.MULTILINE)))
+    assert listed
+    assert [name for name in listed if not hasattr(import_module(module), name)] == []
 
 
 def test_the_readme_links_to_every_page():

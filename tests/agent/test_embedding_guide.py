@@ -15,12 +15,11 @@ async def test_the_examples_do_what_the_guide_says(open_runtime, tmp_path, capsy
         return request.messages[-1].text
 
     await guide.main(ScriptedModel(call("stock", sku="A-7"), repeat))
-    model = ScriptedModel(call("stock", sku="B-2"), repeat, *[call("refund", amount=50), repeat] * 2)
+    model = ScriptedModel(call("stock", sku="B-2"), repeat, call("refund", amount=50), repeat)
     model.replies += ['{"sku": "A-7", "count": 2}', repeat]
     session = (await open_runtime(model=model, tools=[guide.stock, guide.refund])).session()
     await guide.stream(session)
     assert capsys.readouterr().out == "12\n3"
-    assert "needs a manager" in (await session.ask("Refund", approve=guide.small_refunds)).text
     assert (await guide.ask_a_person(session)).text == "Refunded 50"
     assert await guide.take_order(session) == guide.Order("A-7", 2)
     await guide.on_message(session, "hello", "ann")

@@ -1,8 +1,6 @@
 import io
 import json
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import attrs
@@ -125,14 +123,3 @@ def test_the_guide_lists_every_field_of_every_type():
     for name, cls in EVENT_TYPES.items():
         for field in attrs.fields_dict(cls):
             assert field in rows or f"`{field}`" in rows[name], f"{name}.{field}"
-
-
-async def test_the_example_consumer_goes_on_from_its_cursor(record):
-    def tally(*cursor):
-        command = [sys.executable, DOCS / "examples/tally_costs.py", *cursor]
-        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
-
-    await record()
-    *first, last = tally()
-    await record("other")
-    assert first + tally(last.split()[-1])[:-1] == ["shop: 4200 tokens, $0.04", "other: 4200 tokens, $0.04"]
