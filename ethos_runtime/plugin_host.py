@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 import pluggy
-from attrs import define, field
+from msgspec import Struct
 
 from . import hookspecs
 from .config import Config, structure
@@ -29,8 +29,7 @@ _ESSENTIAL = "watchers"
 log = logging.getLogger("ethos_runtime")
 
 
-@define(kw_only=True)
-class Plugin:
+class Plugin(Struct, kw_only=True):
     """One plugin and what it handed over, by hook name. A broken one has an `error` and nothing else."""
 
     name: str
@@ -38,9 +37,9 @@ class Plugin:
     error: str | None = None
     # True for one that is in `disabled_plugins`, and so was never imported.
     disabled: bool = False
-    provides: dict[str, list[Any]] = field(factory=dict)
+    provides: dict[str, list[Any]] = {}
     # By hook name, the hooks that are called later, with the open Runtime.
-    deferred: dict[str, list[Callable[[object], list[Any]]]] = field(factory=dict)
+    deferred: dict[str, list[Callable[[object], list[Any]]]] = {}
 
     @property
     def builtin(self) -> bool:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from attrs import define, field
+from msgspec import Struct
 
 from ..errors import EthosError, Halt
 from ..events import Notice
@@ -18,18 +18,17 @@ class Misfit(EthosError):
     cause = "output_misfit"
 
 
-@define(kw_only=True)
-class AnswerCheck:
+class AnswerCheck(Struct, kw_only=True):
     """With a `shape`, an answer must fit it, and is then in `output`. Without one, any real text will do."""
 
     scope: Scope
     history: History
     shape: Output | None
     output_retries: int
-    output: Any = field(default=None, init=False)
-    _misfits: int = field(default=0, init=False)
+    output: Any = None
+    _misfits: int = 0
     # Whether the last reply was no answer, and the model has been asked again.
-    _asked_again: bool = field(default=False, init=False)
+    _asked_again: bool = False
 
     async def accepts(self, text: str) -> bool:
         """False when the model has been told to answer again. Raises once it has had all its chances."""

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from attrs import define, evolve, field
+from attrs import evolve
+from msgspec import Struct, field
 
 from ..errors import Halt
 from ..eventlog.journal import Journal
@@ -32,16 +33,14 @@ _NO_IMAGES = "[An image was left out: this model takes none.]"
 log = logging.getLogger("ethos_runtime")
 
 
-@define
-class Fallbacks:
+class Fallbacks(Struct):
     """The models that one request may still turn to, and whether it has turned to any."""
 
     names: list[str]
     begun: bool = False
 
 
-@define(kw_only=True)
-class ModelClient:
+class ModelClient(Struct, kw_only=True):
     """Makes the requests of one turn, those for summaries and for tools included.
 
     Each request that is sent is a step, from 1. The tries of one request share its step.
@@ -56,16 +55,16 @@ class ModelClient:
     provider: Provider
     # None if requests are not recorded.
     recorder: RequestRecorder | None
-    _step: int = field(default=0, init=False)
+    _step: int = 0
     # The models that the turn has fallen back from. Middleware cannot send a request to one of them again.
-    _down: set[str | None] = field(factory=set, init=False)
+    _down: set[str | None] = set()
     # Of the try that failed last: its step, and whether the user saw any of its text.
-    _failed_step: int = field(default=0, init=False)
-    _shown: bool = field(default=False, init=False)
+    _failed_step: int = 0
+    _shown: bool = False
     # The model and the tools of the last request from which none had to be left out.
-    _all_usable: tuple[object, ...] = field(default=(), init=False)
+    _all_usable: tuple[object, ...] = ()
     # A tool's requests run side by side, and are recorded in the order of their steps.
-    _recording: asyncio.Lock = field(factory=asyncio.Lock, init=False)
+    _recording: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     def request(
         self,

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from attrs import define, evolve, field, frozen
+from attrs import evolve
+from msgspec import Struct
 
 from ..config.sessions import SessionSettings
 from ..eventlog.journal import Journal
@@ -23,8 +24,7 @@ _SMALLEST_WINDOW = 1000
 _MOST_IMAGES, _MOST_IMAGE_BYTES = 20, 20 * 2**20
 
 
-@frozen(kw_only=True)
-class _Pinned:
+class _Pinned(Struct, frozen=True, kw_only=True):
     """A pinned result. It has no index in the transcript once a summary has taken the place of its message."""
 
     index: int | None
@@ -36,8 +36,7 @@ class _Pinned:
         return len(self.text.encode(errors="replace"))
 
 
-@define(kw_only=True)
-class Compactor:
+class Compactor(Struct, kw_only=True):
     """Makes room in one turn's history, by an estimate of its tokens that each reply corrects."""
 
     history: History
@@ -47,8 +46,8 @@ class Compactor:
     # The bytes of a request besides its messages.
     overhead: int = 0
     # What the user said in this turn that has been summed up. It is repeated word for word.
-    _asked: list[str] = field(factory=list, init=False)
-    _limits: dict[str, int] = field(factory=dict, init=False)
+    _asked: list[str] = []
+    _limits: dict[str, int] = {}
 
     @property
     def has_grown(self) -> bool:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, Protocol
 
-from attrs import define, field
+from msgspec import Struct
 
 from ..concurrency import stop
 from ..errors import Halt, public_reason
@@ -40,8 +40,7 @@ class Steers(Protocol):
     def take_steers(self) -> list[Message]: ...
 
 
-@define(kw_only=True)
-class Loop:
+class Loop(Struct, kw_only=True):
     """One turn's conversation. It goes on from wherever the history stands, so it needs no new message."""
 
     history: History
@@ -56,9 +55,9 @@ class Loop:
     # Once the turn has fallen back this is the fallback, so that no later step waits for the model that failed.
     model: Model
     # The text of the latest reply, which the turn's result has however the turn ends.
-    text: str = field(default="", init=False)
+    text: str = ""
     # Those of the whole turn, which may have begun under another personality or in another process.
-    steps: int = field(default=0, init=False)
+    steps: int = 0
 
     async def run(self) -> None:
         while self.steps < self.scope.policy.rules.max_steps:

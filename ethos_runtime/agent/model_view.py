@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from attrs import asdict, evolve, frozen
+from msgspec import Struct
 
 from ..providers import Document, Image, Message, Part, Text, Thinking, ToolReply, ToolUse
 from ..tools import ToolResult
@@ -114,8 +115,7 @@ class Compacted:
         return message
 
 
-@frozen(kw_only=True)
-class Counted:
+class Counted(Struct, frozen=True, kw_only=True):
     """The size of the latest request that worked, and the tokens that the model counted in it."""
 
     size: int = 0

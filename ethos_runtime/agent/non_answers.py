@@ -3,7 +3,7 @@
 import re
 from collections.abc import Container
 
-from attrs import frozen
+from msgspec import Struct
 
 # White space, and the characters that take up no room.
 _INVISIBLE = re.compile(r"[\s\u200b-\u200f\u2060\ufeff]*")
@@ -20,8 +20,7 @@ _NAME = re.compile(r"[\w-]+")
 _NAME_WITHIN = 200
 
 
-@frozen
-class NonAnswer:
+class NonAnswer(Struct, frozen=True):
     """`problem` is for the user, and `correction` for the model."""
 
     problem: str

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 import msgspec
-from attrs import frozen
+from msgspec import Struct
 
 from ..errors import ConfigError, describe
 from ..text import clip, from_json, to_json
@@ -17,8 +17,7 @@ _LOOKS_LIKE_JSON = re.compile(r"""\{\s*["'}]|\[\s*(?:[-\d"'{\[\]]|true|false|nul
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*+"?|[\[\]{}]', re.DOTALL)
 
 
-@frozen
-class JsonSchema:
+class JsonSchema(Struct, frozen=True):
     """An output that has a schema and no type. `problem_with` says why a value does not fit it, if it does not."""
 
     schema: dict[str, Any]

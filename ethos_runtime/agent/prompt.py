@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from attrs import frozen
+from msgspec import Struct
 
 from ..errors import describe
 from ..events import Notice
@@ -16,8 +16,7 @@ _CONTEXT_TIMEOUT_SECONDS = 10
 _BOUNDS = ("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems")
 
 
-@frozen(kw_only=True)
-class Prompt:
+class Prompt(Struct, frozen=True, kw_only=True):
     """Providers cache `instructions` and `tools`, so whatever differs from turn to turn belongs in `context`."""
 
     instructions: str

@@ -7,7 +7,7 @@ trial, and put back unless the request then works.
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 
-from attrs import frozen
+from msgspec import Struct
 
 from ..eventlog.journal import Journal
 from ..events import Audience, Notice, TurnEnd
@@ -25,8 +25,7 @@ _SMALLEST_OVERFLOW = 4000
 _MOST_TURNS = 100_000
 
 
-@frozen(kw_only=True)
-class Repairs:
+class Repairs(Struct, frozen=True, kw_only=True):
     """`ask` builds a request from the history as it then is. `last_model` is who was asked last."""
 
     history: History

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from attrs import define
+from msgspec import Struct
 
 from ..errors import Halt
 from ..eventlog.journal import Journal
@@ -13,8 +13,7 @@ from ..providers.models import Model
 _MOST_UNPRICED = 2
 
 
-@define
-class Spending:
+class Spending(Struct):
     """Adds up one turn's usage, and keeps the session's total cost in its stored state."""
 
     journal: Journal

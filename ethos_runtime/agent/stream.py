@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from attrs import define, field
+from msgspec import Struct, field
 
 from ..providers import Chunk, ProviderError, Request, TextChunk, ThinkingChunk, ToolCallChunk
 from ..providers.stall import StallClock
@@ -13,12 +13,11 @@ from .reply import Reply
 _CHUNKS_BETWEEN_YIELDS = 256
 
 
-@define
-class Timing:
+class Timing(Struct):
     """The clock of one try, which starts when this is made."""
 
     first_token_ms: float | None = None
-    _started: float = field(factory=time.perf_counter, init=False)
+    _started: float = field(default_factory=time.perf_counter)
 
     def elapsed_ms(self) -> float:
         return round((time.perf_counter() - self._started) * 1000, 3)

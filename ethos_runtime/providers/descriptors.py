@@ -18,7 +18,7 @@ from weakref import WeakSet
 
 import aiohttp
 from aiohttp.connector import Connection
-from attrs import field, frozen
+from msgspec import Struct, field
 
 from .contract import ProviderError
 from .stall import restart_stall_clock
@@ -32,12 +32,11 @@ _RETRY_SECONDS = 0.02
 got_kept_connection = ContextVar("got_kept_connection", default=False)
 
 
-@frozen
-class _Line:
+class _Line(Struct, frozen=True):
     """The requests that wait to connect to one server. The wait is not the model's fault, so it is no stall."""
 
-    first_place: asyncio.Lock = field(factory=asyncio.Lock)
-    stall_clocks: list[Callable[[], None]] = field(factory=list)
+    first_place: asyncio.Lock = field(default_factory=asyncio.Lock)
+    stall_clocks: list[Callable[[], None]] = []
 
 
 class PatientConnector(aiohttp.TCPConnector):

@@ -7,6 +7,7 @@ from datetime import tzinfo
 from typing import Any, Literal, Protocol
 
 from attrs import frozen
+from msgspec import Struct
 
 from ..errors import ConfigError
 
@@ -56,16 +57,14 @@ class Namespace:
     keep_as: str
 
 
-@frozen(kw_only=True)
-class Packages:
+class Packages(Struct, frozen=True, kw_only=True):
     """Pip requirements that one of our own sandboxes has installed, and the image or the folder that holds them."""
 
     requirements: frozenset[str]
     place: str
 
 
-@frozen(kw_only=True)
-class Setup:
+class Setup(Struct, frozen=True, kw_only=True):
     """What one of our own sandboxes is made for: the folder that its view is mounted at, and any added packages."""
 
     folder: str = OTHER_FOLDER

@@ -7,7 +7,8 @@ import re
 import unicodedata
 from collections.abc import Awaitable, Callable, Sequence
 
-from attrs import define, evolve, field
+from attrs import evolve
+from msgspec import Struct
 
 from ..errors import ConfigError
 from ..eventlog.journal import Journal
@@ -34,13 +35,12 @@ _MOST_BYTES_COPIED_AT_ONCE = 500 * 2**20
 Screen = Callable[[str], Awaitable[str]]
 
 
-@define
-class TakenIn:
+class TakenIn(Struct):
     """A message's files in their three forms. `parts` are those that a model can take as they are."""
 
-    parts: list[Image | Document] = field(factory=list)
-    described: list[AttachedFile] = field(factory=list)
-    records: list[StoredRecord] = field(factory=list)
+    parts: list[Image | Document] = []
+    described: list[AttachedFile] = []
+    records: list[StoredRecord] = []
 
 
 async def take_in(files: Sequence[Attachment], turn: TurnContext, masker: Masker, screen: Screen) -> TakenIn:
@@ -129,8 +129,7 @@ async def attachments_of(store: Store, session: str, message: Message) -> list[A
     return found
 
 
-@define
-class StoredFiles:
+class StoredFiles(Struct):
     """One session's files, as a turn's tools are given them. It is a `tools.files.attachments.FileSource`."""
 
     store: Store

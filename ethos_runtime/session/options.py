@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypedDict, cast
 
-from attrs import frozen
+from msgspec import Struct
 
 from ..agent.output import Output
 from ..checks import check_metadata, check_name, check_part, wrong_type
@@ -37,8 +37,7 @@ class TurnOptions(PlainOptions, total=False):
     output: Any
 
 
-@frozen
-class Option:
+class Option(Struct, frozen=True):
     """One row of `OPTIONS`. `check` is given a name and a value, and raises, or may give a value to use instead."""
 
     check: Callable[[str, Any], Any]

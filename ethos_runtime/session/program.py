@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterable
 
 from attrs import frozen
+from msgspec import Struct
 
 from ..plugin_host import Plugin
 from ..text import valid_unicode
@@ -40,8 +41,7 @@ def this_program(
     )
 
 
-@frozen
-class GuardNames:
+class GuardNames(Struct, frozen=True):
     """The watchers and middleware that are not bundled. A job keeps these names, and fires only where they all are."""
 
     all: frozenset[str]

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any, Self
 
 import msgspec
-from attrs import evolve, frozen
+from attrs import evolve
+from msgspec import Struct
 
 from ..errors import ConfigError, EthosError
 from ..personality.loader import PersonalityRef
@@ -24,8 +25,7 @@ class RightsRefused(EthosError):
     public = "This cannot run under the rights that it was given. The operator's log has the cause."
 
 
-@frozen(kw_only=True)
-class Rights:
+class Rights(Struct, frozen=True, kw_only=True):
     """Whose a turn was, and what it could do."""
 
     personality: str

@@ -7,7 +7,7 @@ forgetting of one sender do. The names are stored, so none can be changed.
 from enum import StrEnum
 from typing import Any, Literal, TypedDict
 
-from attrs import frozen
+from msgspec import Struct
 
 
 class RecordKind(StrEnum):
@@ -56,8 +56,7 @@ class RecordKind(StrEnum):
     SPEAKER = "speaker"
 
 
-@frozen(kw_only=True)
-class Lifetime:
+class Lifetime(Struct, frozen=True, kw_only=True):
     """What happens to the records of one kind."""
 
     # When its `turn` is rewound. `all_records` leaves out one that is hidden.
@@ -157,8 +156,7 @@ class SessionState(TypedDict, total=False):
     approved: list[str]
 
 
-@frozen(kw_only=True)
-class StateLifetime:
+class StateLifetime(Struct, frozen=True, kw_only=True):
     """What happens to one key of a session's state."""
 
     # A value that is `restored` gets back what it was before the rewound turns. `kinds/rewind.py` mends the others

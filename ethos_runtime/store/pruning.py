@@ -18,7 +18,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import dropwhile
 from typing import Any
 
-from attrs import frozen
+from msgspec import Struct
 
 from ..events import Event
 from .contract import PruneReport, Reason, StoreError
@@ -28,8 +28,7 @@ from .records import StoredRecord
 from .rules import position_of
 
 
-@frozen(kw_only=True)
-class Cut:
+class Cut(Struct, frozen=True, kw_only=True):
     """What goes from one session in one transaction: events up to `through_seq`, and if `whole`, the session."""
 
     through_seq: int

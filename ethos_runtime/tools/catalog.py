@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterable, Sequence
 
 from attrs import frozen
+from msgspec import Struct
 
 from ..errors import ConfigError, describe, did_you_mean, install_command
 from .definition import LazyTools, Tool, ToolSource
@@ -14,8 +15,7 @@ _EXTRAS = {"outline": "syntax", "check_syntax": "syntax"}
 _SOURCE_TIMEOUT_SECONDS = 60
 
 
-@frozen(kw_only=True)
-class Origin:
+class Origin(Struct, frozen=True, kw_only=True):
     """Who handed a tool over. Only the host decides what is built in."""
 
     plugin: str

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal
 
-from attrs import define, field, frozen
+from attrs import frozen
+from msgspec import Struct
 
 from ..errors import EthosError
 from ..events.types import PendingKind
@@ -105,8 +106,7 @@ class HeldCall:
         return dict(json.loads(self.args_json))
 
 
-@frozen
-class Released:
+class Released(Struct, frozen=True):
     """Marks a held call that a resume sends through the dispatcher: approved, or with the result that it waited for."""
 
     result: ToolResult | None = None
@@ -117,13 +117,12 @@ class Released:
     is_edited: bool = False
 
 
-@define(kw_only=True)
-class HeldCalls:
+class HeldCalls(Struct, kw_only=True):
     """The calls that a turn has held so far. They are stored only if the turn goes on to pause."""
 
-    calls: list[HeldCall] = field(factory=list)
+    calls: list[HeldCall] = []
     # The bytes of held files, by call id.
-    contents: dict[str, bytes] = field(factory=dict)
+    contents: dict[str, bytes] = {}
     # For a delegated turn whose parent had held a change already.
     starts_behind: bool = False
 

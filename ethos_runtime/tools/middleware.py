@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 
 from attrs import evolve, field, frozen
+from msgspec import Struct
 
 from ..concurrency import resolved
 from ..errors import ConfigError, EthosError, Halt
@@ -80,8 +81,7 @@ class Refused(str):
         return refused
 
 
-@frozen
-class _Method:
+class _Method(Struct, frozen=True):
     """One method of one middleware."""
 
     label: str

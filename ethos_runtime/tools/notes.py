@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Literal
 
-from attrs import frozen
+from msgspec import Struct
 
 from ..text import valid_unicode
 
@@ -23,8 +23,7 @@ def place_of_project(workspace: Path) -> str:
     return f"project:{valid_unicode(os.path.realpath(workspace))}"
 
 
-@frozen(kw_only=True)
-class NoteReach:
+class NoteReach(Struct, frozen=True, kw_only=True):
     """Where a turn is held. A child turn has its parent's, so what it writes is erased with the outermost turn."""
 
     session: str = ""

@@ -7,7 +7,8 @@ from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from itertools import count
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Unpack
 
-from attrs import define, field, frozen
+from attrs import field, frozen
+from msgspec import Struct
 
 from ..errors import Halt
 from .held_calls import HeldCalls
@@ -52,8 +53,7 @@ class Recorder(Protocol):
         """Return once all that was emitted is stored."""
 
 
-@define
-class Budget:
+class Budget(Struct):
     """Tool calls attempted so far."""
 
     limit: int
@@ -102,8 +102,7 @@ class SharedState:
     scratch_files: dict[str, bytes | None] = field(factory=dict)
 
 
-@frozen(kw_only=True)
-class ChildTask:
+class ChildTask(Struct, frozen=True, kw_only=True):
     """What a call asks of a child turn."""
 
     call_id: str
@@ -114,8 +113,7 @@ class ChildTask:
     extra_tools: Collection[str]
 
 
-@frozen(kw_only=True)
-class Prompts:
+class Prompts(Struct, frozen=True, kw_only=True):
     """What a call asks of a model."""
 
     texts: Sequence[str]

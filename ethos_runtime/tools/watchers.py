@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from attrs import field, frozen
+from msgspec import Struct
 
 from ..errors import ConfigError, describe
 from ..events import Notice
@@ -132,8 +133,7 @@ class _BeforeRequest(Protocol):
 AnyWatcher = Watcher | _AfterCall | _AfterRefusal | _BeforeRequest
 
 
-@frozen(kw_only=True)
-class Objection:
+class Objection(Struct, frozen=True, kw_only=True):
     """A verdict and whose it is. Two watchers may share a `name`, but never a `key`."""
 
     name: str

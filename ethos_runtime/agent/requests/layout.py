@@ -32,7 +32,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self, TypeVar, cast
 
 import attrs
-from attrs import frozen
+from msgspec import Struct
 
 from ...masking import Masker
 from ...providers import ModelSettings, Price, Request, ToolSpec, message_to_dict
@@ -46,8 +46,7 @@ _LARGEST_COMPRESSED = 2**20
 _DEFAULT_SETTINGS = ModelSettings()
 
 
-@frozen
-class Piece:
+class Piece(Struct, frozen=True):
     """Some JSON that requests share, and the key that it is stored under."""
 
     content: bytes

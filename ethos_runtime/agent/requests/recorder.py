@@ -7,6 +7,7 @@ from typing import Any
 
 from attrs import define, field
 from cachetools import LRUCache
+from msgspec import Struct
 
 from ...errors import describe
 from ...eventlog.journal import Journal
@@ -26,8 +27,7 @@ _SHARED_TOOLS_BYTES = 1000
 _REMEMBERED_TOOLSETS = 64
 
 
-@define
-class _Toolset:
+class _Toolset(Struct):
     """A list of tools, ready to be stored."""
 
     tools: list[ToolSpec]

@@ -5,7 +5,7 @@ from typing import Any
 
 import attrs
 import msgspec
-from attrs import define, field, frozen
+from msgspec import Struct
 
 from ...masking import Masker
 from ...personality.loader import PersonalityRef
@@ -25,12 +25,11 @@ _NOT_RIGHTS = ("instructions", "toolset", "directory", "name", "description", "n
 _RIGHTS = {one.name: one.default for one in attrs.fields(Personality) if one.name not in _NOT_RIGHTS}
 
 
-@define
-class ScriptResults:
+class ScriptResults(Struct):
     """The calls that a turn's scripts have made, each with all of its result that a script can be given."""
 
-    _encoded: list[bytes] = field(factory=list, init=False)
-    _room: int = field(default=MAX_SCRIPT_RESULT_BYTES, init=False)
+    _encoded: list[bytes] = []
+    _room: int = MAX_SCRIPT_RESULT_BYTES
 
     def __bool__(self) -> bool:
         return bool(self._encoded)
@@ -57,8 +56,7 @@ class ScriptResults:
         return encode_json([map_strings(msgspec.json.decode(one), masker.mask_event) for one in self._encoded])
 
 
-@frozen(kw_only=True)
-class Setting:
+class Setting(Struct, frozen=True, kw_only=True):
     """How things stood when a turn began its work. Making one costs nothing, and it is encoded when it is stored."""
 
     personality: Personality
@@ -72,7 +70,7 @@ class Setting:
     output_schema: Mapping[str, Any] | None
     script_results: ScriptResults
     # The policies of the personalities that the turn has been handed to since.
-    handed_to: list[Policy] = field(factory=list)
+    handed_to: list[Policy] = []
 
     @property
     def tools(self) -> dict[str, tuple[Tool, Policy]]:

@@ -7,7 +7,8 @@ from fnmatch import fnmatchcase
 from functools import partial
 from typing import Unpack
 
-from attrs import evolve, frozen
+from attrs import evolve
+from msgspec import Struct
 
 from ...errors import did_you_mean
 from ...events import Answer, ApprovalRequest, ApprovalResult, AttachmentEvent, Event, Question
@@ -76,8 +77,7 @@ def _adopt(parent: Scope, child: Scope, task: ChildTask) -> Scope:
     )
 
 
-@frozen
-class _ChildRecorder:
+class _ChildRecorder(Struct, frozen=True):
     """Records a child's events in its own session, but those for the user in its parent's."""
 
     own: Recorder

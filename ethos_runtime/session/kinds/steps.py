@@ -5,7 +5,8 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
-from attrs import evolve, frozen
+from attrs import evolve
+from msgspec import Struct
 
 from ...errors import ConfigError
 from ...eventlog.journal import Journal
@@ -65,8 +66,7 @@ async def take_session_again(
     return Repeated(result, end)
 
 
-@frozen
-class Received:
+class Received(Struct, frozen=True):
     """A message that has been accepted, and the records that hold its files."""
 
     message: Message

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from attrs import field, frozen
+from msgspec import Struct
 
 from ...checks import wrong_type
 from ...errors import Mistake, did_you_mean
@@ -16,12 +16,11 @@ from .record import Pause
 Answers = bool | Approval | Mapping[str, Any]
 
 
-@frozen
-class Matched:
+class Matched(Struct, frozen=True):
     """The answers by call id."""
 
-    approvals: dict[str, Approval] = field(factory=dict)
-    results: dict[str, ToolResult] = field(factory=dict)
+    approvals: dict[str, Approval] = {}
+    results: dict[str, ToolResult] = {}
 
 
 def check_answers(answers: object) -> None:

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from attrs import define, field
 from cachetools import LRUCache
+from msgspec import Struct, field
 
 from ...agent.model_view import ModelView
 from ...agent.requests import AlreadyStored
@@ -13,15 +13,14 @@ from ...config.sessions import SessionSettings
 _BYTES_PER_MESSAGE = 1000
 
 
-@define
-class CachedSession:
+class CachedSession(Struct):
     """What is kept of a session between turns. `view` is current if nobody has held a lease since `token`."""
 
     token: int | None = None
     view: ModelView | None = None
     # It is made afresh with the view.
-    stored: AlreadyStored = field(factory=AlreadyStored)
-    watcher_state: dict[Any, Any] = field(factory=dict)
+    stored: AlreadyStored = field(default_factory=AlreadyStored)
+    watcher_state: dict[Any, Any] = {}
 
     def drop_view(self) -> None:
         self.view, self.stored = None, AlreadyStored()

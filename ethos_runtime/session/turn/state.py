@@ -24,7 +24,8 @@ from copy import deepcopy
 from enum import Enum, auto
 from typing import TypedDict, Unpack
 
-from attrs import evolve, frozen
+from attrs import evolve
+from msgspec import Struct
 
 from ...agent.client import ModelClient
 from ...agent.requests.setting import Setting
@@ -88,8 +89,7 @@ class Opening(TypedDict, total=False):
     traceparent: str | None
 
 
-@frozen(kw_only=True)
-class Parent:
+class Parent(Struct, frozen=True, kw_only=True):
     """The call that a child turn works for. `adopt` binds the child's scope to its parent's."""
 
     turn: RunningTurn

@@ -17,6 +17,7 @@ from functools import partial
 from typing import Any
 
 from attrs import evolve, frozen
+from msgspec import Struct
 
 from ...errors import Halt, describe, did_you_mean
 from ...text import clip
@@ -78,8 +79,7 @@ class _Attempt:
         return _Held(hold(self.scope, tool, call, reason, "approval", number))
 
 
-@frozen
-class _Ready:
+class _Ready(Struct, frozen=True):
     """The guards have let the call through. They saw a copy of the arguments."""
 
     tool: Tool
@@ -89,24 +89,21 @@ class _Ready:
     edit: str | None = None
 
 
-@frozen
-class _Refused:
+class _Refused(Struct, frozen=True):
     """The call does not run. `blocked_by` is None if it was only faulty."""
 
     result: ToolResult
     blocked_by: str | None = None
 
 
-@frozen
-class _Held:
+class _Held(Struct, frozen=True):
     """The call waits, for a pause to be answered or for its script's changes. The result stands in for its own."""
 
     result: ToolResult
     blocked_by = None
 
 
-@frozen
-class _Ran:
+class _Ran(Struct, frozen=True):
     """With `blocked_by`, a guard withholds the real result."""
 
     admission: Admission

@@ -4,14 +4,13 @@ import threading
 from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any
 
-from attrs import define, field
+from msgspec import Struct, field
 
 if TYPE_CHECKING:
     from ...store import StoredRecord
 
 
-@define(kw_only=True)
-class ChangeLog:
+class ChangeLog(Struct, kw_only=True):
     """The old contents are kept in the workspace's vault, under the id of the outermost turn."""
 
     turn: str
@@ -22,4 +21,4 @@ class ChangeLog:
     # What the store was told, once it has been.
     record: "StoredRecord | None" = None
     # Held during each of the turn's commits.
-    lock: threading.Lock = field(factory=threading.Lock)
+    lock: threading.Lock = field(default_factory=threading.Lock)

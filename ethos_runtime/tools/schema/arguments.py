@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
-from attrs import frozen
+from msgspec import Struct
 
 from ...text import clip, from_json, to_json
 from ..result import ToolError
@@ -26,8 +26,7 @@ _JSON_STRING_CHARS = 250_000
 _EVERY_FAULT_BYTES = 2_000
 
 
-@frozen(kw_only=True)
-class UnknownKey:
+class UnknownKey(Struct, frozen=True, kw_only=True):
     """A key that the schema has no place for."""
 
     path: str

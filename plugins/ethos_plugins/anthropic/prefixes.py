@@ -8,11 +8,10 @@ out from the start of a conversation but not from its middle, so every block bef
 import hashlib
 from collections.abc import Iterable, Sequence
 
-from attrs import frozen
+from msgspec import Struct
 
 
-@frozen(kw_only=True)
-class EncodedMessage:
+class EncodedMessage(Struct, frozen=True, kw_only=True):
     blocks: list[bytes]
     without_thinking: list[bytes]
     # Of the role and of all but the thinking, so that leaving old blocks out does not spoil the later ones.

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from attrs import frozen
+from msgspec import Struct
 
 from ethos_runtime.providers import ToolSpec, encode_json, sendable_tool
 
@@ -16,8 +16,7 @@ _LONGEST_NAME = 64
 _NOT_IN_A_NAME = re.compile(r"[^a-zA-Z0-9_.-]")
 
 
-@frozen(kw_only=True)
-class EncodedTool:
+class EncodedTool(Struct, frozen=True, kw_only=True):
     data: bytes
     digest: bytes
     # The real name of each alias.

@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from attrs import frozen
+from msgspec import Struct
 
 from ethos_runtime import ConfigError, hookimpl
 from ethos_runtime.config import install_command
@@ -11,8 +11,7 @@ from ethos_runtime.store import Store, StoreOpener
 from .settings import PostgresSettings
 
 
-@frozen
-class _Opener:
+class _Opener(Struct, frozen=True):
     name: str
     settings: PostgresSettings
 
