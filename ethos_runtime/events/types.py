@@ -1,6 +1,7 @@
 """The events, as frozen records.
 
 They have no slots. A frozen class fills those at several times the cost, and a turn makes hundreds of events.
+They inherit how they compare and print, since attrs would compile that for each class at every start.
 """
 
 from datetime import UTC, datetime
@@ -44,7 +45,7 @@ def _added_later() -> Any:
     return field(default=None, metadata=_ADDED_LATER)
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class Event:
     """What every event has. Deltas have no `seq`; only events read from a store have a `cursor`."""
 
@@ -58,8 +59,17 @@ class Event:
     seq: int | None = None
     cursor: str | None = None
 
+    def __eq__(self, other: object) -> bool:
+        return vars(self) == vars(other) if type(other) is type(self) else NotImplemented
 
-@frozen(kw_only=True, slots=False)
+    def __hash__(self) -> int:
+        return hash(frozenset(vars(self).items()))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
+
+
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class TurnStart(Event):
     """The first event of every turn. A child turn has the call that it works for as its `parent`."""
 
@@ -82,7 +92,7 @@ class TurnStart(Event):
     metadata: dict[str, Any] = field(factory=dict, metadata=_ADDED_LATER)
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class TextDelta(Event):
     """The next piece of a reply's text. It is shown live and never stored."""
 
@@ -90,7 +100,7 @@ class TextDelta(Event):
     text: str
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class ThinkingDelta(Event):
     """The next piece of a model's reasoning. It is shown live and never stored."""
 
@@ -99,7 +109,7 @@ class ThinkingDelta(Event):
     text: str
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class MessageEvent(Event):
     """The whole text of one reply. The `final` one is the turn's answer."""
 
@@ -111,7 +121,7 @@ class MessageEvent(Event):
     sender_name: str | None = _added_later()
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class ToolStart(Event):
     """A call has begun. One that a script makes has that script's call as its `parent_id`."""
 
@@ -122,7 +132,7 @@ class ToolStart(Event):
     args: dict[str, Any]
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class ToolProgress(Event):
     """What a running tool reports of its work."""
 
@@ -132,7 +142,7 @@ class ToolProgress(Event):
     message: str
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class ToolEnd(Event):
     """A call has ended. `result` is a preview, and `blocked_by` names the guard that refused it, if one did."""
 
@@ -150,7 +160,7 @@ class ToolEnd(Event):
     notes: list[str] = field(factory=list, metadata=_ADDED_LATER)
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class FileAccess(Event):
     """Some of the files that a script has touched through its view of the workspace."""
 
@@ -161,7 +171,7 @@ class FileAccess(Event):
     paths: list[str]
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class ApprovalRequest(Event):
     """A call waits for a person to allow it."""
 
@@ -174,7 +184,7 @@ class ApprovalRequest(Event):
     grounds: list[str] | None = _added_later()
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class ApprovalResult(Event):
     """How an `approval_request` ended."""
 
@@ -189,7 +199,7 @@ class ApprovalResult(Event):
     args: dict[str, Any] | None = _added_later()
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class PendingEvent(Event):
     """A call is held in the store, and its turn is about to pause. `args` is a preview."""
 
@@ -205,7 +215,7 @@ class PendingEvent(Event):
     grounds: list[str] | None = _added_later()
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class PendingEnd(Event):
     """How a `pending` call of an earlier turn ended, and who answered it."""
 
@@ -218,7 +228,7 @@ class PendingEnd(Event):
     args: dict[str, Any] | None = _added_later()
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class Question(Event):
     """A tool waits for a person to answer."""
 
@@ -228,7 +238,7 @@ class Question(Event):
     options: list[str] = field(factory=list)
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class Answer(Event):
     """How a `question` ended. `text` is None unless it was answered."""
 
@@ -238,7 +248,7 @@ class Answer(Event):
     cause: str
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class Steer(Event):
     """A person has added a message to the running turn."""
 
@@ -250,7 +260,7 @@ class Steer(Event):
     id: str | None = _added_later()
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class AttachmentEvent(Event):
     """A tool has sent the user a file. Its bytes are in the turn's result, not in the log."""
 
@@ -261,7 +271,7 @@ class AttachmentEvent(Event):
     size: int
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class UsageEvent(Event):
     """What one model request used, and which model served it."""
 
@@ -281,7 +291,7 @@ class UsageEvent(Event):
     first_token_ms: float | None = _added_later()
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class Notice(Event):
     """Something that the runtime did or could not do, such as a retry or a compaction."""
 
@@ -298,7 +308,7 @@ class Notice(Event):
     steer: str | None = _added_later()
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class Annotation(Event):
     """Keys that are added to the metadata of the earlier turn `target`, or that replace its own."""
 
@@ -308,7 +318,7 @@ class Annotation(Event):
     metadata: dict[str, Any]
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class Handoff(Event):
     """The model has passed the conversation from `personality` to another, as which the turn goes on."""
 
@@ -321,7 +331,7 @@ class Handoff(Event):
     note: str
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class TakeOver(Event):
     """A person has taken the conversation over, and the model is silent until a `hand_back`."""
 
@@ -329,7 +339,7 @@ class TakeOver(Event):
     by: str | None
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class HandBack(Event):
     """The take-over of the person `by` has ended."""
 
@@ -337,7 +347,7 @@ class HandBack(Event):
     by: str | None
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class TurnEnd(Event):
     """The last event of every turn."""
 
@@ -348,7 +358,7 @@ class TurnEnd(Event):
     cause: Cause | None = _added_later()
 
 
-@frozen(kw_only=True, slots=False)
+@frozen(kw_only=True, slots=False, eq=False, repr=False)
 class UnknownEvent(Event):
     """An event of a plugin's own type, or of one from a later version. Its `fields` can be read as attributes."""
 

@@ -62,7 +62,7 @@ class Model:
         return evolve(usage, cost_usd=round(millionths / 1e6 + price.per_request, 12))
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, eq=False, repr=False)
 class Models:
     providers: Mapping[str, Provider]
     settings: Mapping[str, ModelSettings]

@@ -33,7 +33,7 @@ _MOST_WARNINGS = 1000
 log = logging.getLogger("ethos_runtime")
 
 
-@define(kw_only=True)
+@define(kw_only=True, eq=False, repr=False)
 class PolicyMaker:
     """Gives each turn its Policy, from the tools that the runtime knows and the personality as it then stands."""
 

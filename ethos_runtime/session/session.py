@@ -21,8 +21,6 @@ from ..tools import Approval, Skill, ToolContext
 from ..tools.turn_result import TurnResult
 from .attachments import Screen
 from .binding import SessionBinding
-from .kinds.add import add_assistants_message, add_users_message
-from .kinds.annotate import annotate
 from .kinds.ask import ask, compact
 from .kinds.call import call
 from .kinds.child import run_child
@@ -105,6 +103,8 @@ class Session:
         self, text: str, *, role: Literal["user", "assistant"] = "user", **options: Unpack[PlainOptions]
     ) -> TurnResult:
         """Store a message and ask for no reply, as for overheard chat, an import or a person's own reply."""
+        from .kinds.add import add_assistants_message, add_users_message
+
         if role not in ("user", "assistant"):
             raise ConfigError(f'A message\'s role is "user" or "assistant", not {role!r}.')
         given = checked(options, "`add`", add="taken")
@@ -143,6 +143,8 @@ class Session:
 
     async def annotate(self, turn_id: str, metadata: Mapping[str, Any], *, sender: str | None = None) -> TurnResult:
         """Add these keys to that turn's metadata, or replace them. It is a turn, and `sender` is whose remark it is."""
+        from .kinds.annotate import annotate
+
         kind = partial(annotate, _turn_id(turn_id), check_metadata("metadata", metadata))
         return await self._finished(kind, {"sender": sender})
 

@@ -68,7 +68,7 @@ class Budget(Struct):
         return f"Stopped: hit {self.limit}-tool-call budget for this turn"
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, eq=False, repr=False)
 class SharedState:
     """The limits of a turn, and all that its calls change. A child turn is given its parent's, whole."""
 
@@ -122,7 +122,7 @@ class Prompts(Struct, frozen=True, kw_only=True):
     model: str | None
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, eq=False, repr=False)
 class Scope:
     """The facts of a turn, which every call of it is given. What changes during the turn is in `shared`."""
 

@@ -67,18 +67,18 @@ def unpack(blob: bytes) -> Any:
 def masked(value: T, masker: Masker) -> T:
     """A text, a message or any other part of a request, with each of its strings masked as an event's are."""
     result: object = value
-    if isinstance(value, str):
-        result = masker.mask_event(value)
-    elif isinstance(value, list | tuple) and _are_plain_words(value, masker):
-        result = list(value) if isinstance(value, list) else tuple(value)
-    elif isinstance(value, list):
-        result = [masked(item, masker) for item in value]
-    elif isinstance(value, tuple):
-        result = tuple(masked(item, masker) for item in value)
-    elif isinstance(value, Mapping):
-        result = {masked(key, masker): masked(item, masker) for key, item in value.items()}
-    elif attrs.has(kind := type(value)):
-        result = kind(**{field.alias: masked(getattr(value, field.name), masker) for field in attrs.fields(kind)})
+    match value:
+        case str():
+            result = masker.mask_event(value)
+        case None | int() | float():
+            pass
+        case Mapping():
+            result = {masked(key, masker): masked(item, masker) for key, item in value.items()}
+        case list() | tuple():
+            items = value if _are_plain_words(value, masker) else [masked(item, masker) for item in value]
+            result = list(items) if isinstance(value, list) else tuple(items)
+        case _ if attrs.has(kind := type(value)):
+            result = kind(**{field.alias: masked(getattr(value, field.name), masker) for field in attrs.fields(kind)})
     return cast(T, result)
 
 

@@ -56,7 +56,7 @@ class RequestLog:
         )
 
 
-@define(kw_only=True)
+@define(kw_only=True, eq=False, repr=False)
 class RequestRecorder:
     """Builds one turn's `request` record, step by step."""
 

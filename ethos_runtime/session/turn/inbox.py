@@ -22,7 +22,7 @@ from .end import Cancelled, not_stored
 _MAX_UNREAD_STEERS = 100
 
 
-@frozen
+@frozen(eq=False, repr=False)
 class _Said:
     """A steer as it arrives."""
 

@@ -30,7 +30,7 @@ from .queue import TurnQueue
 DepsFactory = Callable[[TurnContext], Any]
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, eq=False, repr=False)
 class Services:
     """What a Runtime has put together. It lasts as long as the runtime, and holds nothing of any one turn."""
 

@@ -29,7 +29,7 @@ from ..pruning import Pruning
 from ..records import StoredRecord
 from ..rules import in_utc, lease_lost, position_of, search_words
 from ..turns import TurnFilter, TurnInfo
-from . import erasure, leases, listing, pruner, queries, records, rows, search, transfer
+from . import erasure, leases, listing, queries, records, rows, search
 from . import turns as turn_index
 from .reserve import Reserve
 from .scrubber import Scrubber, try_to_empty_log
@@ -233,9 +233,13 @@ class SqliteStore:
         return await self._scanner.run(erasure.tenants_of, sender)
 
     def dump(self) -> AsyncIterator[Record]:
+        from . import transfer
+
         return transfer.dump(Worker(self.path))
 
     async def restore(self, records: AsyncIterable[Record]) -> None:
+        from . import transfer
+
         await transfer.restore(Worker(self.path), records)
 
     async def record(self, session: str, kind: str, key: str) -> StoredRecord | None:
@@ -277,6 +281,8 @@ class SqliteStore:
     async def prune(
         self, older_than: timedelta, *, sinks: Collection[str] = (), ignore_sinks: Collection[str] = ()
     ) -> PruneReport:
+        from . import pruner
+
         run = Pruning(older_than, await self._scanner.run(pruner.sink_states), sinks, ignore_sinks)
         if sessions := await self._scanner.run(pruner.old_sessions, run.before):
             with self._room_to_remove():

@@ -50,7 +50,7 @@ _OPT_INS = {
 }
 
 
-@frozen
+@frozen(eq=False, repr=False)
 class _Attempt:
     """Who calls what."""
 

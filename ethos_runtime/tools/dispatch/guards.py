@@ -25,7 +25,7 @@ from .state_snapshot import StateSnapshot
 _FILES_PER_BREATH = 50
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, eq=False, repr=False)
 class FromScript:
     """Marks a call as a script's."""
 
@@ -55,7 +55,7 @@ class Blocked(Exception):
         self.by, self.result = by, ToolResult.failure(code, message)
 
 
-@define
+@define(eq=False, repr=False)
 class Admission:
     """A call that is before the guards or has passed them, and what has been settled about it."""
 

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from ethos_runtime import Runtime, hookimpl
 
-from .imports.acceptance import Acceptance
 from .settings import Settings
 
 if TYPE_CHECKING:
@@ -23,7 +22,11 @@ class Plugin:
 
     @hookimpl
     def ethos_tools(self, settings: Settings, home: Path) -> "list[ServerTools]":
-        waiting = Acceptance(home, settings.import_, settings.imported).waiting() if settings.import_ else []
+        waiting: list[str] = []
+        if settings.import_:
+            from .imports.acceptance import Acceptance
+
+            waiting = Acceptance(home, settings.import_, settings.imported).waiting()
         if servers := settings.all_servers():
             from .client.source import ServerTools
 

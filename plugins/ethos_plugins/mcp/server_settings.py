@@ -5,12 +5,10 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Literal
 
-from attrs import evolve, field, fields, frozen
+from attrs import define, evolve, field, fields, frozen
 from attrs.validators import gt, optional
 
 from ethos_runtime import ConfigError, Secret
-
-from .placeholders import expand, secrets_named_in
 
 # With no `__` inside and no `_` at the end, two servers can never claim the same `mcp__<server>__<tool>`.
 SERVER_NAME = r"(?=.{1,32}\Z)[A-Za-z0-9-]+(_[A-Za-z0-9-]+)*"
@@ -102,6 +100,7 @@ class ServerSettings:
         labelled += zip(self.args, ["", *flags], strict=False)
         texts = [(value.value if isinstance(value, Secret) else value, label) for value, label in labelled]
         from .literal_secrets import secrets_written_in
+        from .placeholders import secrets_named_in
 
         finders = (secrets_named_in, secrets_written_in)
         return tuple(secret for text, label in texts for find in finders for secret in find(text or "", label))
@@ -134,6 +133,8 @@ class ServerSettings:
         return evolve(self, **changes)
 
     def full_url(self) -> str:
+        from .placeholders import expand
+
         if not (url := expand(self.url or "", "url")).startswith(("http://", "https://")):
             raise ConfigError("`url` must start with http:// or https:// once its variables are filled in")
         return url
@@ -159,3 +160,15 @@ class ServerSettings:
             if len(value) >= shortest:
                 text = text.replace(value, "[masked]")
         return text
+
+
+@define
+class ServersFile:
+    """What another client's settings file holds. `notes` name all that was changed or left out, and quote no value from it."""
+
+    # Each server as its table in ethos.toml, and as the settings that this gives.
+    tables: dict[str, dict[str, Any]] = field(factory=dict, repr=False)
+    servers: dict[str, ServerSettings] = field(factory=dict)
+    notes: list[str] = field(factory=list)
+    # Whether a server that is switched on could not be used.
+    incomplete: bool = False

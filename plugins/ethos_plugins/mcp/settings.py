@@ -6,8 +6,7 @@ from typing import Annotated, Any
 
 from attrs import field, frozen
 
-from .imports.reader import ServersFile, read_servers
-from .server_settings import SERVER_NAME, ServerSettings
+from .server_settings import SERVER_NAME, ServerSettings, ServersFile
 
 
 def _written_as(key: str) -> Any:
@@ -27,7 +26,11 @@ class Settings:
 
     @imported.default
     def _read_import(self) -> ServersFile:
-        file = read_servers(self.import_) if self.import_ else ServersFile()
+        if not self.import_:
+            return ServersFile()
+        from .imports.reader import read_servers
+
+        file = read_servers(self.import_)
         for name, own in self.servers.items():
             if own.has_address and name in file.tables:
                 del file.tables[name], file.servers[name]

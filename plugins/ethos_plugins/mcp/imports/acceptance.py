@@ -13,7 +13,7 @@ from pathlib import Path
 from ethos_runtime import ConfigError
 
 from ..private_files import draft_of
-from .reader import ServersFile
+from ..server_settings import ServersFile
 
 log = logging.getLogger("ethos_runtime.mcp")
 

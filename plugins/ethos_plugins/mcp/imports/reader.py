@@ -9,12 +9,10 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from attrs import define, field
-
 from ethos_runtime import ConfigError
 from ethos_runtime.config import structure
 
-from ..server_settings import SERVER_NAME, ServerSettings
+from ..server_settings import SERVER_NAME, ServerSettings, ServersFile
 from .dialects import ADDRESS_KEYS, Translator
 
 # Claude Code keeps its prompt history in the same file.
@@ -22,18 +20,6 @@ _MAX_BYTES = 50_000_000
 _STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
 _COMMENT = re.compile(rf"{_STRING}|(//[^\n]*|/\*(?s:.*?)(?:\*/|\Z))")
 _TRAILING_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*+[\]}}])")
-
-
-@define
-class ServersFile:
-    """What a file holds. `notes` name all that was changed or left out, and quote no value from it."""
-
-    # Each server as its table in ethos.toml, and as the settings that this gives.
-    tables: dict[str, dict[str, Any]] = field(factory=dict, repr=False)
-    servers: dict[str, ServerSettings] = field(factory=dict)
-    notes: list[str] = field(factory=list)
-    # Whether a server that is switched on could not be used.
-    incomplete: bool = False
 
 
 def read_servers(path: Path) -> ServersFile:
