@@ -10,7 +10,6 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 
-from .agent.requests import RequestReader
 from .checks import (
     check_lists,
     check_loop,
@@ -29,13 +28,11 @@ from .personality.loader import FOR_THE_OPERATOR
 from .personality.model import Personality
 from .plugin_host import PluginHost
 from .providers import Provider, Request, Usage
-from .routes import Route
 from .sandbox import Sandbox
 from .script import RUN_CODE
 from .session import cleanup, direct
 from .session.assembly import make_services, open_services
 from .session.binding import PersonalityChoice, bind, check_personality, directory
-from .session.listing import SessionFilters, list_sessions
 from .session.options import TurnOptions
 from .session.pauses.record import list_pending
 from .session.session import Session
@@ -51,8 +48,10 @@ from .tools.watchers import AnyWatcher
 if TYPE_CHECKING:
     from .replay import Case
     from .replay.replay import ReplayOptions
+    from .routes import Route
     from .session.jobs.job import Job
     from .session.jobs.scheduler import OnFiring, OptionsFor, Scheduler
+    from .session.listing import SessionFilters
 
 StrPath = str | os.PathLike[str]
 
@@ -218,6 +217,8 @@ class Runtime:
     ) -> list[SessionInfo]:
         """Stored sessions, latest first, from the one past that `cursor`. With no `tenant`, those of every tenant."""
         check_loop(self._loop)
+        from .session.listing import list_sessions
+
         return await list_sessions(self.store, after, limit, **filters)
 
     async def session_info(self, id: str) -> SessionInfo | None:
@@ -259,6 +260,8 @@ class Runtime:
         """What the model was sent at that step, from 1, masked. A LookupError says why there is no record of it."""
         check_session_id(session)
         check_loop(self._loop)
+        from .agent.requests.reader import RequestReader
+
         return await RequestReader(self.store, self._services.masker, session).request(turn, step)
 
     def turns(

@@ -11,7 +11,8 @@ import click
 from ..config import Config, find_home, load_config
 from ..errors import ConfigError
 from ..masking import Masker
-from ..personality.loader import FILES, Personalities
+from ..personality.loader import Personalities
+from ..personality.model import FILES
 from ..plugin_host import PluginHost
 from ..runtime import Runtime
 from .options import options

@@ -9,6 +9,9 @@ from attrs.validators import in_
 
 from ..errors import ConfigError
 
+# What a personality's folder holds.
+FILES = ("SOUL.md", "toolset.yaml", "config.yaml")
+
 
 def _names(given: Iterable[str]) -> tuple[str, ...]:
     names = tuple(given)

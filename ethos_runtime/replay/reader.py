@@ -8,8 +8,8 @@ from typing import Any
 from attrs import evolve
 from cachetools import LRUCache
 
-from ..agent.requests import NoSuchRequest, RequestReader
 from ..agent.requests.layout import masked
+from ..agent.requests.reader import NoSuchRequest, RequestReader
 from ..eventlog.reader import pages
 from ..events import ApprovalRequest, ApprovalResult, Event, PendingEvent, ToolStart, TurnEnd, TurnStart
 from ..masking import Masker

@@ -1,8 +1,7 @@
 """The record of what each step sent to its model. `layout.py` describes how it is stored."""
 
 from .layout import request_to_dict
-from .reader import NoSuchRequest, RequestReader
 from .recorder import RequestLog, RequestRecorder
 from .repeats import AlreadyStored
 
-__all__ = ["AlreadyStored", "NoSuchRequest", "RequestLog", "RequestReader", "RequestRecorder", "request_to_dict"]
+__all__ = ["AlreadyStored", "RequestLog", "RequestRecorder", "request_to_dict"]

@@ -35,7 +35,7 @@ import attrs
 from msgspec import Struct
 
 from ...masking import Masker
-from ...providers import ModelSettings, Price, Request, ToolSpec, message_to_dict
+from ...providers import ModelSettings, Price, Request, ToolSpec, encode_json, message_to_dict
 
 T = TypeVar("T")
 
@@ -80,6 +80,12 @@ def masked(value: T, masker: Masker) -> T:
         case _ if attrs.has(kind := type(value)):
             result = kind(**{field.alias: masked(getattr(value, field.name), masker) for field in attrs.fields(kind)})
     return cast(T, result)
+
+
+def masked_json(value: object, masker: Masker) -> bytes:
+    """The JSON of the masked value. One search of the whole is much quicker than one of each string in it."""
+    encoded = encode_json(value)
+    return encoded if masker.is_plain(encoded.decode()) else encode_json(masked(value, masker))
 
 
 def _are_plain_words(items: Sequence[Any], masker: Masker) -> bool:

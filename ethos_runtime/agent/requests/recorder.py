@@ -16,7 +16,7 @@ from ...providers import Message, Request, ToolSpec, encode_json
 from ...store import RecordKind, Store, StoredRecord
 from ...text import from_json
 from ...tools.scope import Scope
-from .layout import SHARED_TOOLS, Piece, masked, settings_to_dict, tool_to_dict
+from .layout import SHARED_TOOLS, Piece, masked, masked_json, settings_to_dict, tool_to_dict
 from .repeats import AlreadyStored, grouped, in_sections
 from .setting import LARGE_STATE, Setting
 
@@ -138,10 +138,10 @@ class RequestRecorder:
             parts = {"large_state": setting.part_of_state(LARGE_STATE), "output_schema": setting.output_schema}
             for name, part in parts.items():
                 if part:
-                    facts[name] = await self._keep(Piece.of(encode_json(masked(part, masker))))
+                    facts[name] = await self._keep(Piece.of(masked_json(part, masker)))
             tools = setting.personality.toolset, *(tool for tool, _ in setting.tools.values())
             if (key := self.tool_facts.get(tools)) is None and setting.policy.tools:
-                piece = Piece.of(encode_json(masked(setting.tool_facts(), masker)))
+                piece = Piece.of(masked_json(setting.tool_facts(), masker))
                 await self._share(key := piece.key, piece.packed())
                 self.tool_facts[tools] = key
             self._for_replay["setting"] = facts | {"tools": key}
@@ -175,7 +175,7 @@ class RequestRecorder:
         head: dict[str, Any] = {"model": self.scope.masker.mask_event(request.model)}
         if settings := settings_to_dict(request.settings):
             # Through JSON now, since a value that is none would fail the commit, and with it the turn.
-            head["settings"] = from_json(encode_json(masked(settings, self.scope.masker)))
+            head["settings"] = from_json(masked_json(settings, self.scope.masker))
         for name, text in (("instructions", request.instructions), ("context", request.context)):
             if text:
                 sections = in_sections(self.scope.masker.mask_event(text))
@@ -215,7 +215,7 @@ class RequestRecorder:
         return toolset
 
     def _toolset(self, tools: list[ToolSpec]) -> _Toolset:
-        piece = Piece.of(encode_json([masked(tool_to_dict(tool), self.scope.masker) for tool in tools]))
+        piece = Piece.of(masked_json([tool_to_dict(tool) for tool in tools], self.scope.masker))
         return _Toolset(tools, piece.key, piece.packed())
 
     def _is_known(self, key: str) -> bool:

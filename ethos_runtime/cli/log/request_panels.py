@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from attrs import define, field
 
-from ...agent.requests import NoSuchRequest, RequestReader
+from ...agent.requests.reader import NoSuchRequest, RequestReader
 from ...events import Event
 from ...masking import Masker
 from ...providers import Message, Request, ToolSpec

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import click
 
-from ...agent.requests import NoSuchRequest, request_to_dict
+from ...agent.requests import request_to_dict
 from ...agent.requests.layout import settings_to_dict
+from ...agent.requests.reader import NoSuchRequest
 from ...events import Event, Notice, UsageEvent
 from ...providers import Document, Message, Part, Request, Text, Thinking, ToolReply, ToolUse
 from ...runtime import Runtime

@@ -7,7 +7,8 @@ import msgspec
 from aiohttp import web
 from attrs import evolve
 
-from ...agent.requests import NoSuchRequest, request_to_dict
+from ...agent.requests import request_to_dict
+from ...agent.requests.reader import NoSuchRequest
 from ...errors import NotAllErased
 from ...eventlog.usage import as_rows, groupings, usage_by
 from ...store import StoreError

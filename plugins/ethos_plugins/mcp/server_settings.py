@@ -164,7 +164,7 @@ class ServerSettings:
 
 @define
 class ServersFile:
-    """What another client's settings file holds. `notes` name all that was changed or left out, and quote no value from it."""
+    """What an imported file holds. `notes` name all that was changed or left out, and quote no value from it."""
 
     # Each server as its table in ethos.toml, and as the settings that this gives.
     tables: dict[str, dict[str, Any]] = field(factory=dict, repr=False)
