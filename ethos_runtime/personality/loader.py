@@ -95,7 +95,7 @@ class Personalities:
             return Path(ref.folder)
         if own and not isinstance(own, Personality) and (found := self.get(own)).id == ref.id and self.ref(own).folder:
             return found.directory  # the program's own folder, which a deploy has moved
-        is_installed = not ref.folder and any(os.path.isdir(folder / ref.id) for folder in self._folders)
+        is_installed = not ref.folder and any(os.path.isdir(f"{folder}/{ref.id}") for folder in self._folders)
         return ref.id if is_installed else None
 
     def _ship(self, given: PersonalityChoice) -> None:
@@ -134,7 +134,7 @@ class Personalities:
         if isinstance(wanted, Personality):
             return wanted
         directory = self._find(wanted)
-        stamp = [_stamp(directory / name) for name in (".", *FILES)]  # a new file may be a misnamed config
+        stamp = [_stamp(f"{directory}/{name}") for name in (".", *FILES)]  # a new file may be a misnamed config
         if directory not in self._loaded or self._loaded[directory][0] != stamp:
             from .folder import read_folder
 
@@ -145,7 +145,7 @@ class Personalities:
         # An id is looked up before a folder of that name, which a model with write_file could have made.
         if isinstance(wanted, str) and "/" not in wanted and wanted.strip("."):
             for folder in self._folders:
-                if os.path.isdir(folder / wanted):
+                if os.path.isdir(f"{folder}/{wanted}"):
                     return folder / wanted
         if wanted and os.path.isdir(path := os.path.abspath(os.path.expanduser(wanted))):
             return Path(path)
@@ -156,9 +156,9 @@ class Personalities:
         )
 
 
-def _stamp(path: Path) -> object:
+def _stamp(path: str) -> object:
     try:
-        status = path.stat()
+        status = os.stat(path)
     except OSError:
         return None
     return status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino

@@ -54,7 +54,7 @@ class PolicyMaker:
     def scripts(self) -> "Scripts":
         return self.make_scripts()
 
-    @property
+    @cached_property
     def spare_state(self) -> str:
         return str(self.home / "changes")
 
@@ -85,7 +85,7 @@ class PolicyMaker:
         notes += [
             f"script_only {name}: a script cannot call it" for name in personality.script_only if name in excluded
         ]
-        files = evolve(self._workspace(personality, workspace), attachments=attachments)
+        files = self._workspace(personality, workspace, attachments)
         for root in dict.fromkeys((*(files.read_roots or ()), *(files.write_roots or ()), files.real_root)):
             if any(within(root, closed) for closed in files.unreadable):
                 notes.append(f"reach {root}: it is in the home folder, which file tools cannot enter")
@@ -131,9 +131,9 @@ class PolicyMaker:
             return policy
         script_only = frozenset(personality.script_only).intersection(policy.script_tools)
         policy = await self.scripts.add_to(evolve(policy, script_only=script_only))
-        order = {ALIASES.get(name, name): index for index, name in enumerate(personality.toolset)}
-        as_listed = sorted(policy.tools.items(), key=lambda item: order.get(item[0], len(order)))
-        return evolve(policy, tools=MappingProxyType(dict(as_listed)))
+        names = map(ALIASES.get, personality.toolset, personality.toolset)
+        as_listed = {name: policy.tools[name] for name in names if name in policy.tools}
+        return evolve(policy, tools=MappingProxyType({**as_listed, **policy.tools}))
 
     def _check_toolset(self, personality: Personality, selection: Selection) -> None:
         """A folder may be shared with programs that have other tools. One that is made in code is this program's."""
@@ -171,7 +171,7 @@ class PolicyMaker:
         absent = [name for name in personality.plugins if name not in self.plugins or self.plugins[name].disabled]
         return [f"plugin {name}: {'disabled' if name in self.plugins else 'not installed'}" for name in absent]
 
-    def _workspace(self, personality: Personality, given: Path) -> Workspace:
+    def _workspace(self, personality: Personality, given: Path, attachments: AttachmentCopy | None) -> Workspace:
         variables = {"${CWD}": str(given), "${ETHOS_HOME}": str(self.home), "${self}": personality.id}
 
         def expand(path: str) -> str:
@@ -201,6 +201,7 @@ class PolicyMaker:
             write_roots=roots(personality.write_roots),
             unreadable=self.private,
             credentials=(*CREDENTIALS, *self.config.plugins.get("watchers", {}).get("credential_files", ())),
+            attachments=attachments,
             spare_state=self.spare_state,
             unwritable=(os.path.realpath(personality.directory),) if personality.directory else (),
         )

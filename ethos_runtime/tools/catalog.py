@@ -70,7 +70,7 @@ class Catalog:
             for label in [getattr(source, "name", origin.plugin)]
             if (whole := origin.plugin in plugins or label in sources) or self._may_have(source, unknown)
         ]
-        listings = await asyncio.gather(*(_list(entry[0]) for entry in used), return_exceptions=True) if used else []
+        listings = await _listings([entry[0] for entry in used])
         failed = []
         for (source, origin, label, whole), found in zip(used, listings, strict=True):
             if isinstance(found, BaseException):
@@ -133,6 +133,12 @@ def _is_slip_of(name: str, right: str) -> bool:
     while one and other and one[-1] == other[-1]:
         one, other = one[:-1], other[:-1]
     return max(len(one), len(other)) <= 1 or (len(one) == 2 and one == other[::-1])
+
+
+async def _listings(sources: Sequence[ToolSource]) -> Sequence[Sequence[Tool] | BaseException]:
+    if all(getattr(source, "is_instant", False) for source in sources):
+        return [await source.tools() for source in sources]
+    return await asyncio.gather(*map(_list, sources), return_exceptions=True)
 
 
 async def _list(source: ToolSource) -> Sequence[Tool]:

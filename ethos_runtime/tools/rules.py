@@ -69,16 +69,17 @@ class Rules:
 
     @classmethod
     def of(cls, tools: Iterable[str], files: Workspace, **limits: Any) -> Self:
-        rules = cls(
+        """They have no repeats, so that narrowing them by themselves changes nothing."""
+        limits |= {name: tuple(dict.fromkeys(value)) for name, value in limits.items() if isinstance(value, tuple)}
+        return cls(
             tools=tuple(tools),
             root=str(files.root),
             confined=files.options.confine_to_workspace,
             read_roots=files.read_roots,
             write_roots=files.write_roots,
-            unwritable=files.unwritable,
+            unwritable=tuple(dict.fromkeys(files.unwritable)),
             **limits,
         )
-        return rules & rules  # without repeats, so that narrowing them by themselves changes nothing
 
     def __and__(self, other: Self) -> Self:
         """What both allow. Relative paths go on starting at this side's root."""

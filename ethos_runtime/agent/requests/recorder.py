@@ -5,6 +5,7 @@ from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import msgspec
 from attrs import define, field
 from cachetools import LRUCache
 from msgspec import Struct
@@ -16,7 +17,7 @@ from ...providers import Message, Request, ToolSpec, encode_json
 from ...store import RecordKind, Store, StoredRecord
 from ...text import from_json
 from ...tools.scope import Scope
-from .layout import SHARED_TOOLS, Piece, masked, masked_json, settings_to_dict, tool_to_dict
+from .layout import SHARED_TOOLS, Piece, masked_json, settings_to_dict, tool_to_dict
 from .repeats import AlreadyStored, grouped, in_sections
 from .setting import LARGE_STATE, Setting
 
@@ -134,12 +135,12 @@ class RequestRecorder:
     async def _add_setting(self) -> None:
         setting, masker = self.setting, self.scope.masker
         with self._telling_of_failure("The turn's setting"):
-            facts = masked(setting.plain_facts(), masker)
+            facts = msgspec.json.decode(masked_json(setting.plain_facts(), masker))
             parts = {"large_state": setting.part_of_state(LARGE_STATE), "output_schema": setting.output_schema}
             for name, part in parts.items():
                 if part:
                     facts[name] = await self._keep(Piece.of(masked_json(part, masker)))
-            tools = setting.personality.toolset, *(tool for tool, _ in setting.tools.values())
+            tools = setting.personality.toolset, *(tuple(policy.tools.values()) for policy in setting.policies)
             if (key := self.tool_facts.get(tools)) is None and setting.policy.tools:
                 piece = Piece.of(masked_json(setting.tool_facts(), masker))
                 await self._share(key := piece.key, piece.packed())

@@ -73,10 +73,14 @@ class Setting(Struct, frozen=True, kw_only=True):
     handed_to: list[Policy] = []
 
     @property
+    def policies(self) -> tuple[Policy, ...]:
+        return self.policy, *self.handed_to
+
+    @property
     def tools(self) -> dict[str, tuple[Tool, Policy]]:
         """All that the turn has had, each with the first policy that had it."""
         found: dict[str, tuple[Tool, Policy]] = {}
-        for policy in (self.policy, *self.handed_to):
+        for policy in self.policies:
             found |= {name: (tool, policy) for name, tool in policy.tools.items() if name not in found}
         return found
 

@@ -16,6 +16,7 @@ class Plugin:
     prefix = ("delegate_task", "dispatch_team")
     # No MCP server can have this name, so a personality that names a server never gets these tools with it.
     name = ", ".join(prefix)
+    is_instant = True
 
     @hookimpl
     def ethos_tools(self, settings: Settings) -> list["Plugin | LazyTools"]:
