@@ -72,6 +72,10 @@ def _all_added(path: str, state: str, content: str) -> str:
 def _held_change(change: dict[str, Any]) -> str:
     """One of the changes to files that a paused script holds."""
     state = change["action"].replace("_", " ") + (f" from {change['from']}" if "from" in change else "")
+    if "mode" in change:
+        state += ", mode " + " to ".join(filter(None, [change.get("old_mode"), change["mode"]]))
+    if "modified" in change:
+        state += f", dated {change['modified']}"
     if change.get("binary") or change.get("truncated"):
         state += f", {change['bytes']:,} bytes, {'not text' if change.get('binary') else 'shown only in part'}"
     return "\n".join(

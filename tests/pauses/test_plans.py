@@ -7,6 +7,7 @@ from textwrap import dedent
 import pytest
 
 from ethos_runtime import Verdict, defer
+from ethos_runtime.cli.preview import preview
 from ethos_runtime.testing import call
 from tests.support.workspaces import snapshot
 
@@ -101,6 +102,36 @@ async def test_held_files_are_applied_whole_unless_one_has_changed(open_shop, wo
     after = snapshot(workspace)
     assert after == ({"a.txt": b"one\ntwo\n", "b.bin": bytes(range(256))} if meanwhile == "copied" else before)
     assert ("conflict" in resumed.text) == (meanwhile != "copied")
+
+
+@pytest.mark.bubblewrap
+async def test_held_changes_show_each_mode_and_time_that_they_set(open_shop, workspace):
+    for name, mode in {"run.sh": 0o644, "notes": 0o600, "tool": 0o755, "old": 0o644, "plain": 0o644}.items():
+        (workspace / name).write_text(name)
+        (workspace / name).chmod(mode)
+    runtime, _ = await open_shop(watchers=[Asks("write_file")], sandbox="bubblewrap")
+    code = """
+        os.chmod('run.sh', 0o755)
+        os.replace('tool', 'notes')
+        os.utime('old', (0, 10**9))
+        os.close(os.open('new.sh', os.O_CREAT, 0o700))
+        open('plain', 'a').write('!')
+    """
+    await plan(runtime, code)
+    (held,) = await runtime.pending()
+    assert [line for line in preview(held)[0].text.splitlines() if line.startswith("+++")] == [
+        "+++ new.sh (create, mode 700)",
+        "+++ notes (move from tool, mode 600 to 755)",
+        "+++ old (change, dated 2001-09-09T01:46:40+00:00)",
+        "+++ plain (change)",
+        "+++ run.sh (change, mode 644 to 755)",
+    ]
+    await runtime.session("s").resume(True)
+    assert [(workspace / name).stat().st_mode & 0o777 for name in ("new.sh", "notes", "run.sh")] == [
+        0o700,
+        0o755,
+        0o755,
+    ]
 
 
 @pytest.mark.parametrize("edited", [False, True])

@@ -8,6 +8,7 @@ import json
 import math
 import os
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
@@ -138,6 +139,7 @@ def _shown(ctx: Context, change: Change, held: _HeldChange, data: bytes, room: i
     entry: dict[str, Any] = {"path": held.path, "action": actions.get(held.action, held.action)}
     if former := held.source or held.origin:
         entry["from"] = former
+    entry |= _mode_and_time(change)
     if held.action != "write":
         return entry
     try:
@@ -150,6 +152,19 @@ def _shown(ctx: Context, change: Change, held: _HeldChange, data: bytes, room: i
         old_text = read_bytes(change.path, held.path, _DIFF_BYTES).decode(errors="replace")
         name, text = "diff", ctx.mask(unified_diff(old_text, text, "", "", ctx.check_cancelled).split("\n", 2)[-1])
     return entry | {"bytes": len(data), name: text[:room]} | ({"truncated": True} if len(text) > room else {})
+
+
+def _mode_and_time(change: Change) -> dict[str, str]:
+    """What no diff shows. A file that takes the place of another brings its own mode."""
+    here, former = (version_at(path) if path else None for path in (change.path, change.former))
+    old = found.mode if (found := here or former) else None
+    new = former.mode if former and change.mode is None else change.mode
+    shown = {}
+    if new is not None and new != old:
+        shown = {"mode": f"{new:o}"} | ({} if old is None else {"old_mode": f"{old:o}"})
+    if change.mtime_ns is not None:
+        shown["modified"] = datetime.fromtimestamp(change.mtime_ns // 10**9, UTC).isoformat()
+    return shown
 
 
 def _restore(ctx: Context, draft: Draft, stored: Sequence[dict[str, Any]], content: bytes) -> None:
