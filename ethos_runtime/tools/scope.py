@@ -77,7 +77,7 @@ class SharedState:
     session: Recorder
     labels: Labels
     watcher_state: dict[Any, Any] = field(factory=dict)
-    # Goes up by one whenever the watchers are shown a call.
+    # Goes up by one whenever the watchers are shown a call, or come back to one after a wait.
     consults: Iterator[int] = field(factory=count)
     # Everyone who has written in this session, this turn's sender included.
     senders: set[str] = field(factory=set)

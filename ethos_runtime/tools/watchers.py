@@ -161,6 +161,7 @@ class Watchers:
                     f"{watcher!r} is not a watcher. Give an instance with one of {', '.join(WATCHER_METHODS)}."
                 )
         self._timeout = timeout
+        self.packages = {package_of(watcher) for watcher in watchers}
         self._ignores = [
             getattr(watcher, "ignores", None)
             for watcher in watchers
@@ -202,6 +203,7 @@ class Watchers:
                 if (verdict := function(subject, *more)) is not None and inspect.isawaitable(verdict):
                     async with asyncio.timeout(self._timeout):
                         verdict = await verdict
+                    next(scope.shared.consults)
                 if verdict is not None and not isinstance(verdict, Verdict):
                     raise TypeError(f"{method} must return a Verdict or None")
             except (Exception, SystemExit, asyncio.CancelledError) as error:
@@ -224,6 +226,10 @@ class Watchers:
                 objections.append(Objection(name=name, key=f"watcher {number} {name}", verdict=verdict, failed=failed))
         objections.sort(key=_severity)
         return objections
+
+
+def package_of(value: object) -> str:
+    return type(value).__module__.partition(".")[0]
 
 
 def _sees_files(watcher: object) -> bool:

@@ -1,8 +1,11 @@
 """A held call is one call, and its approval is spent only on running it."""
 
-import pytest
+import asyncio
 
-from ethos_runtime import ConfigError, Halt, Personality, ToolContext, Verdict, defer, tool
+import pytest
+from attrs import define, field
+
+from ethos_runtime import Approval, ConfigError, Halt, Personality, ToolContext, Verdict, defer, tool
 from ethos_runtime.store import RecordKind
 from ethos_runtime.testing import ScriptedModel, call
 from tests.support.machine import eventually
@@ -61,6 +64,71 @@ async def test_a_call_that_is_held_again_is_not_said_to_have_run(open_runtime, w
     assert [end.outcome async for end in runtime.events(types=["pending_end"])] == outcomes
     assert ((workspace / "a").read_text(), (workspace / "b").exists()) == (content, answer)
     assert "\n".join(message.text for message in model.requests[-1].messages).count("): ran.") == outcomes.count("ran")
+
+
+@define
+class Tally:
+    total: int = 0
+    orders: list[int] = field(factory=list)
+
+
+class Tallies:
+    """It waits between its two counts, so calls that are made side by side overlap."""
+
+    async def before_call(self, call):
+        if call.tool in ("refund", "write_file"):
+            self.tally = call.state.setdefault(self, Tally())
+            self.tally.total += call.args.get("order", 100)
+            await asyncio.sleep(0)
+            self.tally.orders.append(call.args.get("order", 100))
+        return Verdict.ask("it is watched") if call.part_of and call.tool == "write_file" else None
+
+
+@pytest.mark.parametrize("orders", [[1], [1, 2, 4]])
+async def test_held_calls_count_once_in_an_object_and_side_by_side(open_runtime, refund, paid, orders):
+    model = ScriptedModel([call("refund", order=order) for order in orders], "Done.")
+    config = {"plugins": {"watchers": {"max_calls_per_window": len(orders)}}}
+    runtime = await open_runtime(model=model, tools=[refund], watchers=[watcher := Tallies()], config=config)
+    await runtime.session("ann").ask("Refund them.", approve=defer)
+    await runtime.session("ann").resume(True)
+    assert [order for order, _ in paid] == orders
+    assert watcher.tally == Tally(sum(orders), orders)
+
+
+async def test_an_edited_call_counts_once_with_its_new_arguments(open_runtime, refund):
+    model = ScriptedModel(call("refund", order=1), [call("refund", order=2), call("refund", order=4)], "Done.")
+    runtime = await open_runtime(model=model, tools=[refund], watchers=[watcher := Tallies()])
+    await runtime.session("ann").ask(
+        "Go", approve=lambda call, _: Approval(True, args={"order": call.args["order"] * 8})
+    )
+    assert (watcher.tally.total, sorted(watcher.tally.orders)) == (56, [8, 16, 32])
+
+
+async def test_a_call_that_is_held_once_it_has_begun_counts_once(open_runtime, workspace):
+    (workspace / "a").write_text("old")
+    model = ScriptedModel(call("edit_file", path="a", old_string="old", new_string="new"), "Done.")
+    config = {"plugins": {"watchers": {"max_calls_per_window": 1}}}
+    session = (await open_runtime(model=model, watchers=[watcher := Tallies()], config=config)).session("ann")
+    assert (await session.ask("Edit it.", approve=defer)).status == "paused"
+    await session.resume(True)
+    assert ((workspace / "a").read_text(), watcher.tally) == ("new", Tally(100, [100]))
+
+
+async def test_a_mark_that_a_held_call_shares_with_one_that_ran_stays(open_runtime, refund):
+    class Marks:
+        async def before_call(self, call):
+            self.state, call.state["is_marked"] = call.state, True
+            await asyncio.sleep(0)
+
+    @tool(read_only=True)
+    async def stock() -> int:
+        """Count the stock."""
+        return 7
+
+    model = ScriptedModel([call("refund", order=1), call("stock")])
+    runtime = await open_runtime(model=model, tools=[refund, stock], watchers=[watcher := Marks()])
+    assert (await runtime.session("ann").ask("Go", approve=defer)).status == "paused"
+    assert watcher.state["is_marked"]
 
 
 async def test_a_runtime_without_the_tool_leaves_the_pause(open_runtime, refund, paid):

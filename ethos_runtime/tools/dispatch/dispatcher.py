@@ -264,6 +264,8 @@ class _Run:
         except ToolError as error:
             ran = _Ran(ready.admission, ToolResult.failure(error.code, error.message, **error.details))
         if self._deferred:
+            if isinstance(self._deferred, MustWait):  # it will meet the watchers again
+                ready.admission.take_back_counts()
             return self._attempt.hold(ready.tool, ready.admission.call, self._deferred)
         result = label(finish(ran.result, ready.tool, scope), ready.tool, ready.args, scope, sightings_before=sightings)
         if ready.ignored:

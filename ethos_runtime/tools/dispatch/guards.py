@@ -19,8 +19,8 @@ from ..scope import Scope
 from ..stopwatch import Stopwatch
 from ..watchers import ToolCall, Watchers
 from .asks import file_asks, reads_credentials, tool_asks, untrusted_asks
+from .counts import Counts
 from .file_calls import FileUse, file_call, named_files
-from .state_snapshot import StateSnapshot
 
 _FILES_PER_BREATH = 50
 
@@ -73,10 +73,16 @@ class Admission:
     answered: set[str] = field(factory=set)
     # The files that it names, as the watchers were shown them.
     named_files: list[ToolCall] = field(factory=list)
+    # Set if the call may be held or edited, so that the watchers would see it again.
+    counts: Counts | None = None
     _numbers: Iterator[int] = field(factory=lambda: count(1))
 
     def file_call(self, use: FileUse) -> ToolCall | None:
         return file_call(self.call, use, next(self._numbers))
+
+    def take_back_counts(self) -> None:
+        if self.counts:
+            self.counts.take_back()
 
 
 class Guards:
@@ -93,14 +99,14 @@ class Guards:
         """
         scope, call, script = admission.scope, admission.call, admission.script
         _refuse_if_halted(scope)
-        counts = StateSnapshot(scope) if scope.approve else None
-        asks = await self._consult(scope, call)
+        admission.counts = Counts(scope, self.watchers.packages) if scope.approve else None
+        asks = await self._consult(admission, call)
         uses = list(named_files(call))
         # Our own tools show each change as they make it, when its content is known.
         shows_changes = tool.effect.on == "files" and tool.name in scope.policy.builtin_tools
         for use in uses:
             if (use.access == "read" or not shows_changes) and (shown := admission.file_call(use)):
-                asks += await self._consult(scope, shown)
+                asks += await self._consult(admission, shown)
                 admission.named_files.append(shown)
         asks += tool_asks(scope, tool, call)
         asks += (ask for use in uses for ask in file_asks(scope, use))
@@ -114,8 +120,7 @@ class Guards:
             try:
                 await self._settle(admission, asks, is_behind=is_behind, may_edit=admission.may_edit)
             except (MustWait, Edited):  # the watchers will see it again, and it is one call
-                if counts:
-                    counts.restore(own_consults=1 + len(admission.named_files))
+                admission.take_back_counts()
                 raise
         for use in uses:
             if reads_credentials(scope, use):
@@ -131,7 +136,7 @@ class Guards:
             for use in changes:
                 await asyncio.sleep(0)  # the guards may never have to wait
                 if one := admission.file_call(use):
-                    asks += await self._consult(scope, one)
+                    asks += await self._consult(admission, one)
                     shown.append(one)
                 asks += file_asks(scope, use)
             seen = _shown_before(admission, asks)
@@ -154,20 +159,20 @@ class Guards:
                 _refuse_if_halted(scope)
                 for name in dict.fromkeys((path, scope.policy.files.real(path))):
                     shown = admission.file_call(FileUse("read", name, name))
-                    asks = open_asks(scope, admission.call, await self._consult(scope, shown)) if shown else []
+                    asks = open_asks(scope, admission.call, await self._consult(admission, shown)) if shown else []
                     if reasons := [ask.reason for ask in asks if ask.asker not in admission.answered]:
                         refused[path] = f"It needs approval: {'; '.join(reasons)}"
             except Blocked as blocked:
                 refused[path] = blocked.result.error or ""
         return refused
 
-    async def _consult(self, scope: Scope, call: ToolCall) -> list[Ask]:
+    async def _consult(self, admission: Admission, call: ToolCall) -> list[Ask]:
         """Put a call to the deny rules and the watchers. Raises Blocked."""
-        about = f"{call.args['path']}: " if call.part_of else ""
+        scope, about = admission.scope, f"{call.args['path']}: " if call.part_of else ""
         if (rule := _denying_rule(scope, call)) is not None:
             raise Blocked("deny_rule", f"{about}Blocked by the deny rule {rule!r}.")
-        asks = []
-        for objection in await self.watchers.consult(scope, "before_call", call):
+        asks, consulting = [], self.watchers.consult(scope, "before_call", call)
+        for objection in await (admission.counts.during(consulting) if admission.counts else consulting):
             verdict = objection.verdict
             if verdict.action == "halt":
                 scope.halt(verdict.reason)

@@ -5,6 +5,7 @@ once, since their caller had not yet seen a result that it could have learned fr
 """
 
 from attrs import define, field
+from cachetools import LRUCache
 
 from ethos_runtime import ToolCall, ToolResult, Verdict
 
@@ -74,12 +75,10 @@ class StreakRule:
         return _halt_repeats(call, max_identical) if streak.repeats >= max_identical else None
 
     def _streak(self, call: ToolCall) -> _Streak:
-        callers: dict[tuple[str, str | None], _Streak] = call.state.setdefault(self, {})
-        streak = callers.pop(caller := (call.turn, call.parent_id), None) or _Streak()
-        callers[caller] = streak  # the latest comes last
-        if len(callers) > _CALLERS_KEPT:
-            del callers[next(iter(callers))]
-        return streak
+        callers: LRUCache[tuple[str, str | None], _Streak] | None = call.state.get(self)
+        if callers is None:
+            callers = call.state[self] = LRUCache(_CALLERS_KEPT)
+        return callers.get(caller := (call.turn, call.parent_id)) or callers.setdefault(caller, _Streak())
 
 
 def _halt_repeats(call: ToolCall, limit: int) -> Verdict:
