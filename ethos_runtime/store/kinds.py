@@ -187,7 +187,7 @@ STATE: dict[str, StateLifetime] = {
     "prompt_cut_by": StateLifetime(rewind="stays", erasure="erased"),
     "tools_left_out": StateLifetime(rewind="stays", erasure="erased"),
     "namespaces": StateLifetime(rewind="restored", erasure="erased", fork="dropped"),
-    "files_seen": StateLifetime(rewind="stays", erasure="erased", fork="dropped"),
+    "files_seen": StateLifetime(rewind="restored", erasure="erased"),
     "plugins": StateLifetime(rewind="mended", erasure="erased"),
     "warned": StateLifetime(rewind="stays", erasure="erased"),
     "labels": StateLifetime(rewind="restored", erasure="values_erased"),

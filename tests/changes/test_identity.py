@@ -308,6 +308,22 @@ async def test_a_read_that_shows_all_that_it_can_gives_that_right(converse, work
     assert (workspace / "a").read_text() == "new"
 
 
+@pytest.mark.parametrize("how", ["rewind", "fork"])
+async def test_a_read_that_has_left_the_history_gives_no_such_right(open_runtime, workspace, how):
+    lay_out(workspace, {"a": "old"})
+    model = ScriptedModel(*[call("read_file", path="a"), "Read."] * 2, EDITS[1], "Done.")
+    await (session := (await open_runtime(model=model)).session("s")).ask("Read it.")
+    (workspace / "a").write_text("an hour's work")
+    again = await session.ask("Read it again.")
+    if how == "fork":
+        session = await session.fork(again.turn)
+    else:
+        await session.rewind(again.turn)
+    await session.ask("Write it.")
+    assert "conflict" in model.tool_results[-1].text
+    assert (workspace / "a").read_text() == "an hour's work"
+
+
 @pytest.fixture
 def disk_that_ignores_case(tmp_path):
     """An exFAT disk, as a camera has. It has no links and no modes either."""
