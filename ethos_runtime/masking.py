@@ -27,7 +27,8 @@ _CREDENTIAL_NAME = re.compile("PASS|PWD$|SECRET|TOKEN|KEY", re.IGNORECASE)
 _LONGEST_LEAD_IN = 16
 _PEM_START = r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
 _PEM_BODY = r"(?:(?:Proc-Type|DEK-Info|Version|Comment): [^\n\\]{0,200}|[\sA-Za-z0-9+/=\\])*+"
-_KEY_SHAPES = re.compile(
+# Most programs never come to use this pattern or the two `_OPEN` ones, so they are compiled when needed.
+_KEY_SHAPES = (
     r"\b(?:sk-[A-Za-z0-9_-]{20,}|[sr]k_live_[A-Za-z0-9]{16,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}"
     r"|glpat-[\w-]{20,}|xox[abprs]-[A-Za-z0-9-]{10,}|(?:AKIA|ASIA)[A-Z0-9]{16}|AIza[\w-]{35}|hf_[A-Za-z0-9]{30,})"
     rf"|{_PEM_START}{_PEM_BODY}(?:-----END [A-Z ]{{0,20}}PRIVATE KEY(?: BLOCK)?-----)?"
@@ -52,9 +53,9 @@ _KEY_HINTS = (
 _KEY_STARTS = (*(hint for hint in _KEY_HINTS if hint not in ("k_live_", "-----BEGIN")), "sk_live_", "rk_live_")
 _PARTIAL_STARTS = {start[:length] for start in _KEY_STARTS for length in range(1, len(start))}
 # What may turn out to be a key, at the very end of what has been streamed so far.
-_OPEN_KEY = re.compile(rf"\b(?:(?:{'|'.join(_KEY_STARTS)})[\w-]*+|{'|'.join(_PARTIAL_STARTS)})\Z")
+_OPEN_KEY = rf"\b(?:(?:{'|'.join(_KEY_STARTS)})[\w-]*+|{'|'.join(_PARTIAL_STARTS)})\Z"
 _LONGEST_KEY = 1_000
-_OPEN_PEM = re.compile(rf"(?:{_PEM_START}{_PEM_BODY}[-\w :]{{0,50}}|-----B[A-Z ]{{0,45}}-{{0,4}}|-{{1,5}})\Z")
+_OPEN_PEM = rf"(?:{_PEM_START}{_PEM_BODY}[-\w :]{{0,50}}|-----B[A-Z ]{{0,45}}-{{0,4}}|-{{1,5}})\Z"
 # How many of a secret's first characters are its hint. `re` caches patterns, so none may hold a whole key.
 _HINT_CHARS = 4
 # In a longer text, a plain search for each hint is quicker than one pattern for all of them.
@@ -226,7 +227,12 @@ class Masker:
         if len(text) < _SHORT_TEXT and text.isascii() and not self._find_hint(text):
             return text
         text = self.mask(text)
-        return _KEY_SHAPES.sub(MASK, text) if any(map(text.__contains__, _KEY_HINTS)) else text
+        return re.sub(_KEY_SHAPES, MASK, text) if any(map(text.__contains__, _KEY_HINTS)) else text
+
+    def may_mask_in(self, encoded: str) -> bool:
+        """False if `mask_event` is sure to change none of the strings in this JSON."""
+        # A value with a backslash is spelled in yet another way inside JSON.
+        return any(value in encoded or "\\" in value for value in (*self._values, *self._words, *_KEY_HINTS))
 
     def is_plain(self, text: str) -> bool:
         """A quick test that a piece of a stream may be shown as it is."""
@@ -257,9 +263,9 @@ class Masker:
 
     def _start_of_open_secret(self, text: str) -> int:
         starts = [len(text)]
-        if key := _OPEN_KEY.search(text, max(0, len(text) - _LONGEST_KEY)):
+        if key := re.compile(_OPEN_KEY).search(text, max(0, len(text) - _LONGEST_KEY)):
             starts.append(key.start())
-        if "-" in text and (pem := _OPEN_PEM.search(text)):
+        if "-" in text and (pem := re.search(_OPEN_PEM, text)):
             starts.append(pem.start())
         for value in self._values:
             index = text.find(value[0], max(0, len(text) - len(value) + 1))
@@ -272,7 +278,7 @@ class Masker:
         return min(starts)
 
     def _secrets_in(self, text: str) -> Iterator[tuple[int, int]]:
-        for pattern in filter(None, (_KEY_SHAPES, self._word_as_credential)):
+        for pattern in filter(None, (re.compile(_KEY_SHAPES), self._word_as_credential)):
             yield from (match.span() for match in pattern.finditer(text))
         for value in self._values:
             index = text.find(value)

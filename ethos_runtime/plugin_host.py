@@ -48,8 +48,23 @@ class Plugin(Struct, kw_only=True):
 
 class _Manager(pluggy.PluginManager):
     def parse_hookimpl_opts(self, plugin: object, name: str) -> pluggy.HookimplOpts | None:
-        """Most of a plugin's names are those of `object`, and pluggy takes its time over each."""
-        return None if name.startswith("__") else super().parse_hookimpl_opts(plugin, name)
+        """Also refuses a hook that would never run. pluggy asks this of every name before it registers any."""
+        if name.startswith("__"):  # most names are those of `object`, and pluggy takes its time over each
+            return None
+        options = super().parse_hookimpl_opts(plugin, name)
+        found = inspect.getattr_static(plugin, name, None) if options is not None or name in HOOKS else None
+        if inspect.isfunction(found):
+            _check_hook(name, found, options)
+        return options
+
+
+def _check_hook(name: str, function: Callable[..., object], options: pluggy.HookimplOpts | None) -> None:
+    if options is None:
+        raise _BadHook(f"{name} lacks the @hookimpl decorator.")
+    if (hook := options.get("specname") or name) not in HOOKS and not options.get("optionalhook"):
+        raise _BadHook(f"there is no hook called {hook}.{did_you_mean(hook, HOOKS)}")
+    if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+        raise _BadHook(f"{name} is async. Make it a plain def that returns objects with async methods.")
 
 
 class PluginHost:
@@ -156,7 +171,6 @@ class PluginHost:
 
     def _load(self, plugin: Plugin, target: object) -> None:
         instance = target() if isinstance(target, type) else target
-        self._check_hooks(instance)
         try:
             self._manager.register(instance, plugin.name)
         except pluggy.PluginValidationError as error:
@@ -173,20 +187,6 @@ class PluginHost:
         takes_settings = any(name == plugin.name for name, _ in self._settings)
         if self._config.plugins.get(plugin.name) and not takes_settings:
             raise ConfigError(f"it takes no settings. Remove the [plugins.{plugin.name}] table.")
-
-    def _check_hooks(self, instance: object) -> None:
-        for name in dir(instance):
-            function = None if name.startswith("__") else inspect.getattr_static(instance, name, None)
-            if not inspect.isfunction(function):
-                continue
-            options = self._manager.parse_hookimpl_opts(instance, name)
-            if options is None:
-                if name in HOOKS:
-                    raise _BadHook(f"{name} lacks the @hookimpl decorator.")
-            elif (hook := options.get("specname") or name) not in HOOKS and not options.get("optionalhook"):
-                raise _BadHook(f"there is no hook called {hook}.{did_you_mean(hook, HOOKS)}")
-            elif inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
-                raise _BadHook(f"{name} is async. Make it a plain def that returns objects with async methods.")
 
     def _bind(self, plugin: Plugin, hook: pluggy.HookImpl) -> Callable[[object], list[Any]]:
         """A function from the runtime to what the hook hands over. The plugin's settings are checked now."""

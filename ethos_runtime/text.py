@@ -7,8 +7,8 @@ from typing import Any
 
 TRUNCATED = "[truncated]"
 
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_NOT_PLAIN = re.compile("[\x85\u2028\u2029\ud800-\udfff]")
+_CONTROL = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
+_NOT_PLAIN = "[\x85\u2028\u2029\ud800-\udfff]"
 _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False)
 
 
@@ -19,7 +19,7 @@ def to_json(value: object) -> str:
 
 def as_one_line(encoded: str) -> str:
     """The same JSON, also for readers that take NEL or a Unicode separator for a line's end."""
-    return encoded if encoded.isascii() else _NOT_PLAIN.sub(lambda match: f"\\u{ord(match[0]):04x}", encoded)
+    return encoded if encoded.isascii() else re.sub(_NOT_PLAIN, lambda match: f"\\u{ord(match[0]):04x}", encoded)
 
 
 def from_json(text: str | bytes) -> Any:
@@ -45,7 +45,7 @@ def valid_unicode(text: str) -> str:
 
 def printable(text: str) -> str:
     """The text with control codes spelled out, so that it cannot drive a terminal."""
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], valid_unicode(text).replace("\r\n", "\n"))
+    return re.sub(_CONTROL, lambda match: ascii(match[0])[1:-1], valid_unicode(text).replace("\r\n", "\n"))
 
 
 def clip(text: str, limit: int) -> str:

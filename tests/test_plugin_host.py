@@ -255,7 +255,7 @@ async def test_a_first_turn_loads_none_of_the_parts_that_it_does_not_use():
     """
     process = await asyncio.create_subprocess_exec(sys.executable, "-c", code, stdout=asyncio.subprocess.PIPE)
     answer, *loaded = (await process.communicate())[0].decode().split()
-    parts = ("script.run_code", "session.jobs", "workspace.editing", "workspace.shell")
-    unused = {"docstring_parser", *(f"ethos_runtime.{part}" for part in parts)}
+    parts = ("script.run_code", "session.jobs", "workspace.editing", "workspace.shell", "personality.folder")
+    unused = {"docstring_parser", "ethos_plugins.mcp.imports", *(f"ethos_runtime.{part}" for part in parts)}
     assert all(map(find_spec, unused))
     assert (answer, unused.intersection(loaded)) == ("Hi.", set())

@@ -15,7 +15,7 @@ _OPENING = re.compile(r'<untrusted source="([^"<>\n]*)">')
 _REST_OF_ADDRESS = r"""[^\s<>"`\\|]{0,4000}"""
 _ADDRESS = re.compile(rf"(?i)\bhttps?://{_REST_OF_ADDRESS}")
 # People also write example.com. In a tool's result that is no whole address, and more often a file's name.
-_BARE_ADDRESS = re.compile(rf"(?i)(?<![\w@./-])(?:[a-z0-9-]{{1,63}}\.){{1,8}}[a-z]{{2,24}}\b{_REST_OF_ADDRESS}")
+_BARE_ADDRESS = rf"(?i)(?<![\w@./-])(?:[a-z0-9-]{{1,63}}\.){{1,8}}[a-z]{{2,24}}\b{_REST_OF_ADDRESS}"
 _UNBRACKETED = re.compile(r"(?:[^()\[\]]|\([^()]*\)|\[[^\[\]]*\])*")
 _SCANNED_CHARS = 300_000
 _STORED_ADDRESSES = 500
@@ -90,7 +90,7 @@ class Labels:
         text = text[:_SCANNED_CHARS]
         if not from_person and "://" not in text:  # as with most results
             return
-        found = [*_ADDRESS.findall(text), *(_BARE_ADDRESS.findall(text) if from_person and "." in text else ())]
+        found = [*_ADDRESS.findall(text), *(re.findall(_BARE_ADDRESS, text) if from_person and "." in text else ())]
         echoes = {form for address in _ADDRESS.findall(but_for) for form in _forms(address)}
         new = [_digest(form) for address in dict.fromkeys(found) for form in _forms(address) if form not in echoes]
         if new := [digest for digest in dict.fromkeys(new) if digest not in self._addresses]:

@@ -21,7 +21,6 @@ from ..text import head_bytes, valid_unicode
 from ..tools import Attachment, Policy, ToolError
 from ..tools.files.attachments import ATTACHMENTS_DIRECTORY
 from ..tools.middleware import TurnContext
-from ..workspace.content import decode
 
 _MOST_FILES, _MOST_IMAGES = 100, 500
 _INLINE_BYTES_PER_FILE, _INLINE_BYTES_PER_MESSAGE = 16 * 1024, 64 * 1024
@@ -169,6 +168,8 @@ def _is_image(file: Attachment) -> bool:
 
 async def _with_text(file: AttachedFile, data: bytes, screen: Screen, masker: Masker) -> tuple[AttachedFile, bytes]:
     """The file with its text, decoded as read_file would, or with the reason why it has none. Then its bytes."""
+    from ..workspace.content import decode
+
     try:
         content = decode(data, file.path)
     except ToolError:

@@ -1,5 +1,7 @@
 """A conversation's handle. It holds no state of its own, so making one costs nothing."""
 
+from __future__ import annotations
+
 import asyncio
 import os
 import secrets
@@ -27,14 +29,13 @@ from .kinds.child import run_child
 from .kinds.steps import screened
 from .options import PlainOptions, TurnOptions, checked, only
 from .ownership import SessionProfile, read_binding, read_profile
-from .pauses.answers import Answers, check_answers
 from .turn.handle import Turn
 from .turn.services import Services
-from .turn.signals import send
 from .turn.state import Kind, RunningTurn
 
 if TYPE_CHECKING:
     from .jobs.job import Job
+    from .pauses.answers import Answers
 
 T = TypeVar("T")
 
@@ -148,7 +149,7 @@ class Session:
         kind = partial(annotate, _turn_id(turn_id), check_metadata("metadata", metadata))
         return await self._finished(kind, {"sender": sender})
 
-    async def fork(self, turn_id: str, id: str | None = None) -> "Session":
+    async def fork(self, turn_id: str, id: str | None = None) -> Session:
         """A new session, with the history before that turn. This one stays as it is. Its `id` is new by default."""
         from .kinds.fork import fork
 
@@ -215,7 +216,7 @@ class Session:
         wake: bool = False,
         sender: str | None = None,
         ctx: ToolContext[Any] | None = None,
-    ) -> "Job":
+    ) -> Job:
         """Store a job, which a scheduler fires under the rights that a turn of `sender` has now.
 
         Args:
@@ -286,6 +287,8 @@ class Session:
         return Turn(start)
 
     def _signal(self, kind: str, **payload: Any) -> asyncio.Future[bool]:
+        from .turn.signals import send
+
         check_loop(self._loop)
         return send(
             self._services, self._binding, Signal(kind=kind, payload=payload | {"tenant": self._binding.tenant})
@@ -343,6 +346,8 @@ async def screen_ahead(session: Session, *, sender: str | None, deps: Any, needs
 
 
 def _resumption(answers: Answers, paused_turn: str | None, options: Mapping[str, Any]) -> Kind:
+    from .pauses.answers import check_answers
+
     check_answers(answers)
     check_name("turn", paused_turn)
     for name, value in only(options, pause="refused").items():

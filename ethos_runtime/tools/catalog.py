@@ -26,7 +26,7 @@ class Origin(Struct, frozen=True, kw_only=True):
     replaces_installed: bool = False
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, eq=False, repr=False)
 class Selection:
     tools: dict[str, tuple[Tool, Origin]]
     missing: list[str]

@@ -1,4 +1,4 @@
-"""Where the CPU time of the standard turn goes, by sampling the stack, and how many instructions the turn takes.
+"""Where the CPU time of the standard turn goes, by sampling the stack, and the instructions of a turn and a start.
 
 The samples are of the memory store, which has no thread, because Python takes signals only in the main one.
 """
@@ -17,7 +17,7 @@ from ._contestants.driver import timed_turns, trivial_tools
 from ._contestants.with_ethos import agent
 from ._measure import show
 from ._model_server import model_server
-from .peers import OURS
+from .peers import OURS, STORED
 
 TURNS = 300
 SAMPLE_SECONDS = 0.001
@@ -56,23 +56,27 @@ async def sample(url):
     return samples
 
 
-def instructions(url, name, env, turns=20):
-    """Millions for one turn, outside the kernel. Unlike a time, this hardly depends on what else the machine does."""
+def instructions(url, name, env, job, **options):
+    """Millions for a process, outside the kernel. Unlike a time, this hardly depends on what else the machine does."""
+    with tempfile.NamedTemporaryFile() as counts:
+        valgrind = ["valgrind", "-q", "--tool=cachegrind", "--cache-sim=no", f"--cachegrind-out-file={counts.name}"]
+        run(name, job, url, env=env | {"PYTHONHASHSEED": "1"}, under=valgrind, **options)
+        return int(re.search(r"^summary: (\d+)", Path(counts.name).read_text(), re.MULTILINE)[1]) / 1e6
 
-    def count(runs):
-        with tempfile.NamedTemporaryFile() as counts:
-            valgrind = ["valgrind", "-q", "--tool=cachegrind", "--cache-sim=no", f"--cachegrind-out-file={counts.name}"]
-            run(name, "standard_turns", url, env=env | {"PYTHONHASHSEED": "1"}, under=valgrind, runs=runs)
-            return int(re.search(r"^summary: (\d+)", Path(counts.name).read_text(), re.MULTILINE)[1])
 
-    return (count(1 + turns) - count(1)) / turns / 1e6
+def instructions_per_turn(url, name, env, turns=20):
+    few, more = (instructions(url, name, env, "standard_turns", runs=runs) for runs in (1, 1 + turns))
+    return (more - few) / turns
 
 
 def compare_instructions(url):
     print("\nInstructions for one standard turn, against the floor")
-    counts = {label: instructions(url, *entry) for label, entry in OURS.items() if "glibc" not in label}
+    counts = {label: instructions_per_turn(url, *entry) for label, entry in OURS.items() if "glibc" not in label}
     for label, count in counts.items():
         show(label, count, counts["floor"], unit="M")
+    print("\nInstructions for a process that starts, gets one answer and ends, against the floor")
+    ours, floor = (instructions(url, *OURS[label], "start_up", launched=0) for label in (STORED, "floor"))
+    show(STORED, ours, floor, unit="M")
 
 
 def main():

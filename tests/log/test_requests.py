@@ -189,6 +189,19 @@ async def test_a_request_is_masked_in_the_store_and_when_it_is_read(open_runtime
     assert KEY not in stored
 
 
+@pytest.mark.parametrize("secret", ["hunter2-hunter2", 'hunter2"quoted\\', "hunter2\tété", KEY])
+@pytest.mark.parametrize("spelled", [str, lambda secret: json.dumps(secret, ensure_ascii=False)])
+async def test_a_secret_in_a_tools_description_is_not_recorded_however_it_is_spelled(open_runtime, secret, spelled):
+    leaking = tool(name="stock", description=f"Log in with\n{spelled(secret)}")(lambda: "12")
+    config = {"providers": {"mine": {"base_url": "http://127.0.0.1:9/v1", "api_key": secret.replace(KEY, "none")}}}
+    runtime = await open_runtime(model=ScriptedModel("No."), tools=[leaking], config=config)
+    await runtime.session("s").ask("Well?")
+    shared = await all_records(runtime.store, RecordKind.REQUEST_TOOLS)
+    blobs = [(await runtime.store.record(one.session, one.kind, one.key)).blob for one in shared]
+    stored = await all_piece_text(runtime) + "".join(zlib.decompress(blob).decode() for blob in blobs)
+    assert stored.count("Log in with") == stored.count("[masked]") == 2
+
+
 async def test_instructions_and_the_steady_part_of_a_context_are_stored_once(open_runtime):
     personality = Personality(id="p", instructions=noise(1, 20_000), toolset=[])
     model = ScriptedModel(*["Yes."] * 10)

@@ -28,7 +28,7 @@ a head names it by its key.
 import hashlib
 import json
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, Self, TypeVar, cast
 
 import attrs
@@ -74,9 +74,10 @@ def masked(value: T, masker: Masker) -> T:
             pass
         case Mapping():
             result = {masked(key, masker): masked(item, masker) for key, item in value.items()}
-        case list() | tuple():
-            items = value if _are_plain_words(value, masker) else [masked(item, masker) for item in value]
-            result = list(items) if isinstance(value, list) else tuple(items)
+        case list():
+            result = [masked(item, masker) for item in value]
+        case tuple():
+            result = tuple(masked(item, masker) for item in value)
         case _ if attrs.has(kind := type(value)):
             result = kind(**{field.alias: masked(getattr(value, field.name), masker) for field in attrs.fields(kind)})
     return cast(T, result)
@@ -85,12 +86,7 @@ def masked(value: T, masker: Masker) -> T:
 def masked_json(value: object, masker: Masker) -> bytes:
     """The JSON of the masked value. One search of the whole is much quicker than one of each string in it."""
     encoded = encode_json(value)
-    return encoded if masker.is_plain(encoded.decode()) else encode_json(masked(value, masker))
-
-
-def _are_plain_words(items: Sequence[Any], masker: Masker) -> bool:
-    """One test for a whole list, such as the names of a personality's tools, which every turn records."""
-    return all(type(item) is str for item in items) and masker.is_plain(" ".join(items))
+    return encode_json(masked(value, masker)) if masker.may_mask_in(encoded.decode()) else encoded
 
 
 def tool_to_dict(tool: ToolSpec) -> dict[str, Any]:

@@ -19,7 +19,6 @@ from ...tools import Policy, ToolError
 from ...tools.held_calls import HeldCall, HeldCalls, Pending, defer
 from ...tools.preview import preview_args
 from ...tools.scope import Scope
-from ...workspace.changes.change import hashed_version_at
 from ..options import for_storing
 from ..rights import Rights
 from ..turn.end import Paused
@@ -156,6 +155,8 @@ async def digests_for(calls: Iterable[HeldCall], policy: Policy) -> dict[str, st
 
 
 def _digests(paths: Iterable[str]) -> dict[str, str | None]:
+    from ...workspace.changes.change import hashed_version_at
+
     found: dict[str, str | None] = {}
     for path in paths:
         try:

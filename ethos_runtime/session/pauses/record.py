@@ -59,7 +59,7 @@ class PauseEntry:
         return "started" if self.started else "approved" if self.approved else "waiting"
 
 
-@define(kw_only=True)
+@define(kw_only=True, eq=False, repr=False)
 class Pause:
     """The held calls of one turn, in the order in which they are to run."""
 

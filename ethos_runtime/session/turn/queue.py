@@ -18,7 +18,7 @@ from .inbox import Inbox
 enclosing_turns: ContextVar[tuple[str, ...]] = ContextVar("enclosing_turns", default=())
 
 
-@define(eq=False)
+@define(eq=False, repr=False)
 class Place:
     """A turn's place in its session's line, and all that anyone outside the turn may do with it."""
 

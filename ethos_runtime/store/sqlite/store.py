@@ -29,7 +29,7 @@ from ..pruning import Pruning
 from ..records import StoredRecord
 from ..rules import in_utc, lease_lost, position_of, search_words
 from ..turns import TurnFilter, TurnInfo
-from . import erasure, leases, listing, queries, records, rows, search
+from . import erasure, leases, listing, queries, records, rows, search, transfer
 from . import turns as turn_index
 from .reserve import Reserve
 from .scrubber import Scrubber, try_to_empty_log
@@ -233,13 +233,9 @@ class SqliteStore:
         return await self._scanner.run(erasure.tenants_of, sender)
 
     def dump(self) -> AsyncIterator[Record]:
-        from . import transfer
-
         return transfer.dump(Worker(self.path))
 
     async def restore(self, records: AsyncIterable[Record]) -> None:
-        from . import transfer
-
         await transfer.restore(Worker(self.path), records)
 
     async def record(self, session: str, kind: str, key: str) -> StoredRecord | None:

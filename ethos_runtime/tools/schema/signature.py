@@ -20,7 +20,7 @@ from .hints import builder_of, is_pydantic_field, schema_of, schema_within
 _HAS_ARGUMENTS = re.compile(r"^(?:(?:Args|Arguments|Parameters|Params):?$|:(?:param|arg)\w* )", re.MULTILINE)
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, eq=False, repr=False)
 class Signature:
     name: str
     description: str
