@@ -20,7 +20,8 @@ async def call(session: Session, tool: str, args: object, options: TurnOptions, 
     """The call's result, or a failure that says why its turn ended without one."""
     async with session._call(tool, {} if args is None else args, options, is_alone=is_alone) as turn:
         end = await turn.wait()
-    code = "interrupted" if end.status == "cancelled" else "execution_failed"
+    failed = "invalid_input" if end.cause == "key_reused" else "execution_failed"
+    code = "interrupted" if end.status == "cancelled" else failed
     return end.output or ToolResult.failure(code, end.detail or "The call did not run.")
 
 

@@ -203,12 +203,27 @@ async def test_a_key_that_comes_with_another_message_is_refused(open_runtime, st
     assert await session.ask("Balance?", sender="ann", key="k") == first
 
 
+@pytest.mark.parametrize("rows", [1, 200_000])
+async def test_a_key_that_comes_with_a_changed_file_of_the_same_length_is_refused(open_runtime, rows):
+    session = (await open_runtime(model=ScriptedModel("It is 10."), tools=[])).session("s")
+
+    async def ask(total):
+        return await session.ask(
+            "Sum it", key="k", attachments=[Attachment(b"none,0\n" * rows + total, "text/csv", "a")]
+        )
+
+    first = await ask(b"total,10")
+    assert (await ask(b"total,99")).cause == "key_reused"
+    assert await ask(b"total,10") == first
+
+
 async def test_a_direct_call_with_a_used_key_runs_nothing_and_says_why(open_runtime):
     runtime = await open_runtime(tools=[quick])
     first, again = [await runtime.call_tool("quick", session="s", key="k") for _ in range(2)]
     assert first.text == "quick"
     assert again.code == "duplicate"
-    assert "came with another" in (await runtime.call_tool("quick", {"more": 1}, session="s", key="k")).error
+    other = await runtime.call_tool("quick", {"more": 1}, session="s", key="k")
+    assert other.code == "invalid_input" and "came with another" in other.error
     assert len(await runtime.store.events(types=["tool_start"])) == 1
 
 
