@@ -19,7 +19,7 @@ from ..providers.settings import RetrySettings
 from ..text import clip
 from ..tools.scope import Scope
 from ..tools.watchers import Watchers
-from .cut_prompts import why_cut
+from .cut_prompts import OUTAGES, why_cut
 from .history import History
 from .model_view import for_other_model, without_images, without_pdfs
 from .reply import Reply
@@ -27,8 +27,6 @@ from .requests import RequestRecorder
 from .spending import Spending
 from .stream import Timing, stream_into
 
-# Another model may help with these, even when the service says that trying it again will not.
-_OUTAGES = ("quota", "rate_limit", "server")
 _NO_IMAGES = "[An image was left out: this model takes none.]"
 log = logging.getLogger("ethos_runtime")
 
@@ -115,7 +113,7 @@ class ModelClient(Struct, kw_only=True):
         """The model to ask next. Raises the error if there is none, or if another model would fail as well."""
         # A fallback that lacks its key, or refuses the request, must not hide the ones after it.
         unusable = fallbacks.begun and error.kind != "overflow"
-        if not (fallbacks.names and (error.retryable or error.kind in _OUTAGES or unusable)):
+        if not (fallbacks.names and (error.retryable or error.kind in OUTAGES or unusable)):
             self.journal.emit(
                 Notice, kind="request_failed", message=str(error), audience="dashboard", **self._facts(error)
             )
@@ -187,7 +185,12 @@ class ModelClient(Struct, kw_only=True):
             raise
         self._count(reply, timing, step)
         sent_as_it_is = None if self.scope.middleware.has("on_request") else history
-        if why := await why_cut(request, reply, self.journal, sent_as_it_is, partial(self._tokens_in, model, step)):
+        try:
+            why = await why_cut(request, reply, self.journal, sent_as_it_is, partial(self._tokens_in, model, step))
+        except ProviderError:
+            self._failed_step, self._shown = step, reply.shown
+            raise
+        if why:
             self._failed_step, self._shown = step, False
             if reply.shown:
                 message = "The server cut the prompt, so that answer is withdrawn."

@@ -27,6 +27,8 @@ _RUN = re.compile(r"[\s=*_.#-]{4,}")
 # Every tokenizer makes a token or more of each of these words.
 _PADDING, _SPARE_WORDS = "word ", 16
 
+# Another model may help with these, even when the service says that trying it again will not.
+OUTAGES = ("quota", "rate_limit", "server")
 # Sends a request, and gives the tokens that the server counted in it.
 Count = Callable[[Request], Awaitable[int]]
 
@@ -133,6 +135,8 @@ async def _reads_past(window: int, counted: int, request: Request, count: Count)
     try:
         return await count(evolve(request, context=f"{request.context}\n\n{padding}")) > window
     except ProviderError as error:
+        if error.retryable or error.kind in OUTAGES:  # which says nothing about the prompt
+            raise
         return error.kind == "overflow"  # a server that refuses a long prompt cuts none
 
 

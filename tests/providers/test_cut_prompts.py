@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.model_server import Call, Say
+from tests.support.model_server import Call, Fail, Say
 from tests.support.turns import events_of, of_type
 
 WINDOW = 4096
@@ -88,3 +88,17 @@ async def test_a_language_of_many_bytes_a_token_is_no_cut(serve, connect):
         events, result = await events_of(session.turn("сегодня " * words))
         assert (result.status, result.text) == ("completed", "whole")
         assert not of_type(events, "notice")
+
+
+@pytest.mark.parametrize("status", [429, 503])
+@pytest.mark.parametrize("lasts", [False, True])
+async def test_an_outage_during_the_check_is_an_outage_and_no_cut(serve, connect, status, lasts):
+    suspect = Say("whole", tokens=(2048, 1, 0, 0))
+    second_check = Fail(status) if lasts else Say("OK", tokens=(2070, 1, 0, 0))
+    server = await serve("openai-chat", suspect, Fail(status), suspect, second_check)
+    events, result = await events_of((await connect(server, toolset=[])).turn("word " * 2000))
+    assert (result.cause, result.text) == (("provider", "") if lasts else (None, "whole"))
+    assert "too long" not in (result.reason or "")
+    retry, *others = of_type(events, "notice")
+    assert (retry.kind, retry.audience, retry.step, retry.http_status) == ("retry", "user", 1, status)
+    assert "prompt_cut" not in [notice.kind for notice in others]
