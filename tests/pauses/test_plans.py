@@ -134,6 +134,47 @@ async def test_held_changes_show_each_mode_and_time_that_they_set(open_shop, wor
     ]
 
 
+@pytest.mark.bubblewrap
+async def test_a_live_approval_shows_the_mode_and_time_that_a_script_sets(open_shop, workspace):
+    def approve(call, reason):
+        shown[call.args["path"]] = [part.text for part in preview(call)[1:]]
+        return True
+
+    for name in ("run.sh", "old", "plain"):
+        (workspace / name).write_text(name)
+        (workspace / name).chmod(0o644)
+    runtime, shown = (await open_shop(watchers=[Asks("write_file")], sandbox="bubblewrap"))[0], {}
+    code = "import os\nos.chmod('run.sh', 0o755)\nos.utime('old', (0, 10**9))\n"
+    await runtime.run_script(code + "for name in ('plain', 'new'): open(name, 'a').write('!')", approve=approve)
+    assert shown == {
+        "run.sh": ['mode: "755"\nold_mode: "644"'],
+        "old": ['modified: "2001-09-09T01:46:40+00:00"'],
+        "plain": [],
+        "new": [],
+    }
+
+
+@pytest.mark.parametrize("answer", [True, False])
+@pytest.mark.parametrize(
+    ("held", "code"),
+    [
+        ("write_file", "with open('a', 'w') as file:\n    file.write('new')"),
+        ("run_code", "ethos.call('write_file', path='a', content='new')"),
+    ],
+)
+async def test_a_file_made_read_only_while_a_script_is_held_is_asked_about(open_shop, workspace, held, code, answer):
+    (file := workspace / "a").write_text("old")
+    runtime, _ = await open_shop(watchers=[Asks(held)])
+    await plan(runtime, code)
+    (first,) = await runtime.pending()
+    file.chmod(0o444)
+    (again,) = (await runtime.session("s").resume(True)).pending
+    assert "marked as read-only" in again.reason and again.call_id != first.call_id
+    assert preview(again)[0].text.startswith("+++ a (change)") and file.read_text() == "old"
+    assert (await runtime.session("s").resume(answer)).status == "completed"
+    assert (file.read_text(), file.stat().st_mode & 0o777) == ("new" if answer else "old", 0o444)
+
+
 @pytest.mark.parametrize("edited", [False, True])
 async def test_a_held_file_tool_overwrites_its_own_plans_changes_but_nobody_elses(open_shop, workspace, edited):
     writes = [call("write_file", path="a.txt", content=text) for text in "abc"]

@@ -5,6 +5,7 @@ import os
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from datetime import UTC, datetime
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -141,12 +142,14 @@ class FileGuard:
             with os_errors(shown):
                 if is_binary(await in_thread(partial(read_bytes, source, shown, SNIFFED_BYTES, head_only=True))):
                     read = partial(read, most=SNIFFED_BYTES)  # sorting photos must not mean reading them
+        with os_errors(shown):
+            besides = mode_and_time(change)
         offset, encoding = 0, None
         while True:
             job = partial(read, offset, encoding=encoding)
             with os_errors(shown):
                 piece = job() if size <= entries.QUICK_BYTES else await in_thread(job)
-            await self._admit_change(change, write_file, {"path": shown, "content": piece.text}, bytes=size)
+            await self._admit_change(change, write_file, {"path": shown, "content": piece.text, **besides}, bytes=size)
             offset, encoding = offset + len(piece.raw), piece.encoding
             if offset == size or is_move:  # what is only moved is not worth reading to its end
                 return None
@@ -174,3 +177,16 @@ class FileGuard:
     def _require(self, tool: str) -> None:
         if not self.has(tool):
             raise ToolError("not_available", f"Tool {tool} is not permitted for this personality")
+
+
+def mode_and_time(change: Change) -> dict[str, str]:
+    """What no diff shows. A file that takes the place of another brings its own mode."""
+    here, former = (version_at(path) if path else None for path in (change.path, change.former))
+    old = found.mode if (found := here or former) else None
+    new = former.mode if former and change.mode is None else change.mode
+    shown = {}
+    if new is not None and new != old:
+        shown = {"mode": f"{new:o}"} | ({} if old is None else {"old_mode": f"{old:o}"})
+    if change.mtime_ns is not None:
+        shown["modified"] = datetime.fromtimestamp(change.mtime_ns // 10**9, UTC).isoformat()
+    return shown

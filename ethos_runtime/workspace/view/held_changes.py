@@ -8,11 +8,11 @@ import json
 import math
 import os
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
 import msgspec
+from attrs import evolve
 
 from ...text import to_json
 from ...threads import in_thread
@@ -21,17 +21,17 @@ from ...tools.approval import joined_reasons
 from ...tools.context import scope_of
 from ...tools.dispatch.guards import FromScript, Guards
 from ...tools.files.confinement import os_errors
-from ...tools.held_calls import CANNOT_HOLD, HeldCall, require_store
+from ...tools.held_calls import CANNOT_HOLD, HeldCall, pending_result, require_store
 from ...tools.scope import Scope
 from ..arguments import Context
 from ..changes.change import FOLDER, Action, Change, Conflict, Version, hashed_version_at, holds, version_at
 from ..changes.draft import Draft
 from ..changes.plan import relative
-from ..changes.turn_commit import commit_in_turn, uninterrupted
+from ..changes.turn_commit import commit_in_turn, reasons_to_confirm, uninterrupted
 from ..content import read_bytes
 from ..diffs import unified_diff
 from .change_lists import log_steps
-from .guard import FileGuard
+from .guard import FileGuard, mode_and_time
 from .translation import mode_to_set
 
 TOOL = "apply_changes"
@@ -83,6 +83,8 @@ async def apply_held(scope: Scope, guards: Guards, origin: FromScript, call: Hel
     try:
         with os_errors("The workspace"):
             await uninterrupted(ctx, partial(_restore, ctx, draft, call.files or (), content))
+            if unseen := await in_thread(partial(_unseen_reasons, ctx, draft, call.reason)):
+                return _hold_again(scope, call, content, unseen)
             admitted = await guard.admit_changes(list(draft.changes.values()))
             committed = await uninterrupted(ctx, partial(commit_in_turn, ctx, admitted.changes, draft.stage))
         lists = await log_steps(guard, ctx.files, committed.steps)
@@ -97,6 +99,22 @@ async def apply_held(scope: Scope, guards: Guards, origin: FromScript, call: Hel
     if committed.remarks:
         done["notes"] = committed.remarks
     return ToolResult(text=scope.masker.mask(to_json(done)))
+
+
+def _unseen_reasons(ctx: Context, draft: Draft, shown: str) -> list[str]:
+    """Why the changes need an approval that they did not need when they were held."""
+    reasons = reasons_to_confirm(ctx, list(draft.changes.values())) if ctx.policy.rules.approvals else []
+    return [masked for masked in map(ctx.mask, reasons) if masked not in shown]
+
+
+def _hold_again(scope: Scope, call: HeldCall, content: bytes, unseen: Sequence[str]) -> ToolResult:
+    """Under a new id, so that an answer which is sent twice cannot approve them."""
+    again = evolve(
+        call, call_id=f"{call.call_id.removesuffix('#files')}+#files", reason="; ".join([call.reason, *unseen])
+    )
+    scope.held.add(again)
+    scope.held.contents[again.call_id] = content
+    return pending_result(again.reason, "approval")
 
 
 def _collect(ctx: Context, draft: Draft) -> tuple[list[_HeldChange], list[dict[str, Any]], bytes]:
@@ -139,7 +157,7 @@ def _shown(ctx: Context, change: Change, held: _HeldChange, data: bytes, room: i
     entry: dict[str, Any] = {"path": held.path, "action": actions.get(held.action, held.action)}
     if former := held.source or held.origin:
         entry["from"] = former
-    entry |= _mode_and_time(change)
+    entry |= mode_and_time(change)
     if held.action != "write":
         return entry
     try:
@@ -152,19 +170,6 @@ def _shown(ctx: Context, change: Change, held: _HeldChange, data: bytes, room: i
         old_text = read_bytes(change.path, held.path, _DIFF_BYTES).decode(errors="replace")
         name, text = "diff", ctx.mask(unified_diff(old_text, text, "", "", ctx.check_cancelled).split("\n", 2)[-1])
     return entry | {"bytes": len(data), name: text[:room]} | ({"truncated": True} if len(text) > room else {})
-
-
-def _mode_and_time(change: Change) -> dict[str, str]:
-    """What no diff shows. A file that takes the place of another brings its own mode."""
-    here, former = (version_at(path) if path else None for path in (change.path, change.former))
-    old = found.mode if (found := here or former) else None
-    new = former.mode if former and change.mode is None else change.mode
-    shown = {}
-    if new is not None and new != old:
-        shown = {"mode": f"{new:o}"} | ({} if old is None else {"old_mode": f"{old:o}"})
-    if change.mtime_ns is not None:
-        shown["modified"] = datetime.fromtimestamp(change.mtime_ns // 10**9, UTC).isoformat()
-    return shown
 
 
 def _restore(ctx: Context, draft: Draft, stored: Sequence[dict[str, Any]], content: bytes) -> None:
