@@ -144,6 +144,8 @@ class SessionState(TypedDict, total=False):
     namespaces: dict[str, Any]
     # The version of each file that the model last read or wrote, as digests, by a digest of its path.
     files_seen: dict[str, str]
+    # The same for the calls of turns that have no model.
+    files_seen_by_program: dict[str, str]
     # What plugins keep with `ToolContext.remember`, by key.
     plugins: dict[str, Any]
     # Digests of the latest warnings from `ToolContext.warn`, so that none is repeated at every turn.
@@ -188,6 +190,7 @@ STATE: dict[str, StateLifetime] = {
     "tools_left_out": StateLifetime(rewind="stays", erasure="erased"),
     "namespaces": StateLifetime(rewind="restored", erasure="erased", fork="dropped"),
     "files_seen": StateLifetime(rewind="restored", erasure="erased"),
+    "files_seen_by_program": StateLifetime(rewind="stays", erasure="erased"),
     "plugins": StateLifetime(rewind="mended", erasure="erased"),
     "warned": StateLifetime(rewind="stays", erasure="erased"),
     "labels": StateLifetime(rewind="restored", erasure="values_erased"),

@@ -150,6 +150,42 @@ async def test_an_approval_for_another_reason_does_not_cover_a_read_only_file(op
     assert (workspace / "a").read_text() == "new"
 
 
+@pytest.mark.parametrize(
+    ("name", "args"),
+    [
+        ("read_file", {"path": "a"}),
+        ("run_code", {"code": "ethos.call('read_file', path='a')"}),
+        ("edit_file", {"path": "a", "old_string": "mine", "new_string": "ours"}),
+    ],
+)
+async def test_a_programs_call_does_not_show_the_model_a_file(open_runtime, workspace, name, args):
+    lay_out(workspace, {"a": "old"})
+    model = ScriptedModel(call("read_file", path="a"), "Read.", call("write_file", path="a", content="new"), "Done.")
+    runtime = await open_runtime(model=model, sandbox="embedded")
+    await runtime.session("s").ask("Read it.")
+    (workspace / "a").write_text("mine")
+    await runtime.call_tool("read_file", {"path": "a"}, session="s")
+    assert not (await runtime.call_tool(name, args, session="s")).is_error
+    await runtime.session("s").ask("Write it.")
+    assert "has changed since it was last read" in model.tool_results[-1].text
+    assert not (await runtime.call_tool("write_file", {"path": "a", "content": "its"}, session="s")).is_error
+
+
+async def test_a_program_must_read_a_changed_file_again_but_not_after_its_own_change_or_undo(open_runtime, workspace):
+    async def codes(*names):
+        args = {"read_file": {"path": "a"}, "write_file": {"path": "a", "content": "new"}}
+        return [(await runtime.call_tool(name, args[name], session="s")).code for name in names]
+
+    lay_out(workspace, {"a": "old"})
+    runtime = await open_runtime()
+    await codes("read_file")
+    (workspace / "a").write_text("mine")
+    assert await codes("write_file", "read_file", "write_file") == ["conflict", None, None]
+    await runtime.session("s").undo()
+    assert (workspace / "a").read_text() == "mine"
+    assert await codes("write_file", "write_file") == [None, None]
+
+
 @pytest.mark.parametrize("edit", [*EDITS[::3], call("remove", path="a")])
 async def test_a_file_that_a_program_is_writing_is_not_replaced(converse, workspace, edit):
     with open(workspace / "a", "a", buffering=1) as log:

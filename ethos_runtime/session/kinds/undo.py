@@ -17,7 +17,7 @@ from ...workspace.changes.change import hashed_version_at
 from ...workspace.changes.history import History, read_history, undo
 from ...workspace.changes.names import Names
 from ...workspace.changes.review import review
-from ...workspace.changes.seen_files import has_seen, remember
+from ...workspace.changes.seen_files import BY_MODEL, BY_PROGRAM, has_seen, remember
 from ...workspace.changes.stage import recover
 from ...workspace.changes.turn_commit import uninterrupted
 from ...workspace.changes.vault import MAX_DAYS, Vault
@@ -82,9 +82,10 @@ async def _put_back(turn: RunningTurn, scope: Scope) -> None:
 
     def put_back() -> None:
         nonlocal told
-        known = [path for path in history if has_seen(ctx, path)]
+        known = {by: [path for path in history if has_seen(ctx, path, by)] for by in (BY_MODEL, BY_PROGRAM)}
         paths, remarks = undo(vault, record.turn or "", history, ctx.check_cancelled)
-        remember(ctx, {path: hashed_version_at(path) for path in known})  # the model is told of the undo
+        for by, seen in known.items():  # the model is told of the undo
+            remember(ctx, {path: hashed_version_at(path) for path in seen}, by)
         done = f"Undid the changes to {counted(len(paths), 'path')}: {first_few(list(map(ctx.files.display, paths)))}."
         told = " ".join([done if paths else "The files were back as they had been.", *remarks, _NOT_COVERED])
 

@@ -1,9 +1,13 @@
-"""Remembers which version of each file a session has read, so that it cannot overwrite a newer one unseen."""
+"""Remembers which version of each file a session has read, so that it cannot overwrite a newer one unseen.
+
+What a program reads in a turn with no model is kept apart, since the model never sees it.
+"""
 
 import hashlib
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from typing import Any, Literal
 
 from ...tools import ToolError
 from ...tools.context import call_on_loop, scope_of
@@ -13,6 +17,10 @@ from .change import HASHED_BYTES, Change, Version, hashed_version_at, holds, ver
 from .names import Names
 
 _FILES_REMEMBERED = 500
+# Whose knowledge it is, as a key of the session's state.
+SeenBy = Literal["files_seen", "files_seen_by_program"]
+BY_MODEL: SeenBy = "files_seen"
+BY_PROGRAM: SeenBy = "files_seen_by_program"
 
 
 class Reading:
@@ -59,27 +67,36 @@ def _is_stale(ctx: Context, path: str) -> bool:
     return has_seen(ctx, path) is False
 
 
-def has_seen(ctx: Context, path: str) -> bool | None:
-    """Whether the session knows the file as it is now. None if it has never read it."""
-    known = scope_of(ctx).recorder.state.get("files_seen")
-    if not known or _key(path) not in known:
-        return None
-    return known[_key(path)] == _mark(hashed_version_at(path))
+def has_seen(ctx: Context, path: str, by: SeenBy | None = None) -> bool | None:
+    """Whether the caller knows the file as it is now. None if it has never read it.
+
+    A program can read the session's log, so it also knows what the model does.
+    """
+    state = scope_of(ctx).recorder.state
+    readers = {by} if by else {_caller(ctx), BY_MODEL}
+    marks = [known[_key(path)] for reader in readers if (known := state.get(reader)) and _key(path) in known]
+    return _mark(hashed_version_at(path)) in marks if marks else None
 
 
-def remember(ctx: Context, versions: Mapping[str, Version | None]) -> None:
-    """Note what the session knows to be at these real paths."""
-    recorder = scope_of(ctx).recorder
+def remember(ctx: Context, versions: Mapping[str, Version | None], by: SeenBy | None = None) -> None:
+    """Note what the caller knows to be at these real paths."""
+    recorder, reader = scope_of(ctx).recorder, by or _caller(ctx)
     marks = {_key(path): _mark(version) for path, version in list(versions.items())[-_FILES_REMEMBERED:]}
 
     def store() -> None:
-        known = recorder.state.get("files_seen", {})
+        known = recorder.state.get(reader, {})
         if any(known.get(key) != mark for key, mark in marks.items()):
             entries = [(key, mark) for key, mark in known.items() if key not in marks]
             entries += [(key, mark) for key, mark in marks.items() if mark]
-            recorder.remember(files_seen=dict(entries[-_FILES_REMEMBERED:]))
+            latest: dict[str, Any] = {reader: dict(entries[-_FILES_REMEMBERED:])}
+            recorder.remember(**latest)
 
     call_on_loop(ctx, store)
+
+
+def _caller(ctx: Context) -> SeenBy:
+    log = scope_of(ctx).shared.changes
+    return BY_MODEL if log and log.has_model else BY_PROGRAM
 
 
 def _key(path: str) -> str:
