@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from ..store import Store
     from ..store.kinds import SessionState
     from .approval import Approver, Clarifier
+    from .dispatch.counts import Stretch
     from .dispatch.guards import Guards
     from .files.change_log import ChangeLog
     from .policy import Policy
@@ -79,6 +80,8 @@ class SharedState:
     watcher_state: dict[Any, Any] = field(factory=dict)
     # Goes up by one whenever the watchers are shown a call, or come back to one after a wait.
     consults: Iterator[int] = field(factory=count)
+    # What they have seen since the last thing that cannot be taken back.
+    stretches: list[Stretch] = field(factory=list)
     # Everyone who has written in this session, this turn's sender included.
     senders: set[str] = field(factory=set)
     notes: NoteReach = NoteReach()

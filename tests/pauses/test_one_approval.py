@@ -1,6 +1,7 @@
 """A held call is one call, and its approval is spent only on running it."""
 
 import asyncio
+from itertools import count, permutations
 
 import pytest
 from attrs import define, field
@@ -95,13 +96,14 @@ async def test_held_calls_count_once_in_an_object_and_side_by_side(open_runtime,
     assert watcher.tally == Tally(sum(orders), orders)
 
 
-async def test_an_edited_call_counts_once_with_its_new_arguments(open_runtime, refund):
-    model = ScriptedModel(call("refund", order=1), [call("refund", order=2), call("refund", order=4)], "Done.")
+@pytest.mark.parametrize(("orders", "counted"), [([1], [8]), ([2, 4], [2, 4, 16, 32])])
+async def test_an_edited_call_counts_once_unless_another_was_seen_meanwhile(open_runtime, refund, orders, counted):
+    model = ScriptedModel([call("refund", order=order) for order in orders], "Done.")
     runtime = await open_runtime(model=model, tools=[refund], watchers=[watcher := Tallies()])
     await runtime.session("ann").ask(
         "Go", approve=lambda call, _: Approval(True, args={"order": call.args["order"] * 8})
     )
-    assert (watcher.tally.total, sorted(watcher.tally.orders)) == (56, [8, 16, 32])
+    assert (watcher.tally.total, sorted(watcher.tally.orders)) == (sum(counted), counted)
 
 
 async def test_a_call_that_is_held_once_it_has_begun_counts_once(open_runtime, workspace):
@@ -112,6 +114,78 @@ async def test_a_call_that_is_held_once_it_has_begun_counts_once(open_runtime, w
     assert (await session.ask("Edit it.", approve=defer)).status == "paused"
     await session.resume(True)
     assert ((workspace / "a").read_text(), watcher.tally) == ("new", Tally(100, [100]))
+
+
+class Keeps:
+    """It keeps one figure about the orders. Those over 5 need approval, and 3 is refused."""
+
+    def __init__(self, start, step, waits):
+        self.start, self.step, self.waits, self.times = start, step, waits, count(1000, 10)
+
+    async def before_call(self, call):
+        self.state, order = call.state, call.args["order"]
+        call.state["kept"] = self.step(call.state.get("kept", self.start), order, next(self.times))
+        for _ in range(self.waits * order):
+            await asyncio.sleep(0)
+        return Verdict.ask("it is large") if order > 5 else Verdict.deny("no") if order == 3 else None
+
+
+# How each figure starts and moves, and whether it covers the orders that ran, given the time of the last.
+FIGURES = {
+    "timestamp": (0, lambda kept, order, now: now, lambda kept, ran, last: kept >= last),
+    "maximum": (0, lambda kept, order, now: max(kept, order % 5), lambda kept, ran, last: kept >= max(ran) % 5),
+    "budget": (100, lambda kept, order, now: kept - order, lambda kept, ran, last: kept <= 100 - sum(ran)),
+    "total": (0, lambda kept, order, now: kept + order, lambda kept, ran, last: kept >= sum(ran)),
+}
+
+
+@pytest.mark.parametrize("waits", [0, 1])
+@pytest.mark.parametrize("figure", FIGURES)
+async def test_no_figure_is_taken_back_below_what_ran(open_runtime, figure, waits):
+    @tool
+    async def pay(order: int) -> str:
+        """Pay an order."""
+        ran.append(order)
+        return "Paid."
+
+    start, step, covers = FIGURES[figure]
+    for orders in permutations([2, 3, 8, 9]):
+        model = ScriptedModel(call("pay", order=1), [call("pay", order=order) for order in orders])
+        watcher, ran = Keeps(start, step, waits), []
+        runtime = await open_runtime(model=model, tools=[pay], watchers=[watcher], store="memory")
+        assert len((await runtime.session("ann").ask("Go", approve=defer)).pending) == 2
+        assert ran == [1, 2]
+        assert covers(watcher.state["kept"], ran, 1010 + 10 * orders.index(2)), orders
+        if figure == "total" and not waits:
+            assert watcher.state["kept"] == 1 + 2 + 3
+
+
+async def test_what_middleware_counts_while_a_watcher_waits_stays(open_runtime, refund):
+    class Waits:
+        async def before_call(self, call):
+            self.state = call.state
+            if call.tool == "refund":
+                await counted.wait()
+
+    class CountsRuns:
+        async def around_call(self, call, proceed):
+            await asyncio.sleep(0)
+            call.state["runs"] = 1
+            counted.set()
+            await asyncio.sleep(0.01)
+            return await proceed()
+
+    @tool(read_only=True)
+    async def stock() -> int:
+        """Count the stock."""
+        return 7
+
+    counted, model = asyncio.Event(), ScriptedModel([call("stock"), call("refund", order=1)])
+    runtime = await open_runtime(
+        model=model, tools=[refund, stock], watchers=[watcher := Waits()], middleware=[CountsRuns()]
+    )
+    assert (await runtime.session("ann").ask("Go", approve=defer)).status == "paused"
+    assert watcher.state["runs"] == 1
 
 
 async def test_a_mark_that_a_held_call_shares_with_one_that_ran_stays(open_runtime, refund):
@@ -139,6 +213,14 @@ async def test_a_runtime_without_the_tool_leaves_the_pause(open_runtime, refund,
     assert (failed.status, failed.cause, paid) == ("failed", "rights", [])
     assert (await right.session("ann").resume(True, key="press")).status == "completed"
     assert paid == [(7, None)]
+
+
+async def test_another_tenant_has_no_right_to_resume(open_runtime, refund, paid, store):
+    runtime = await open_runtime(model=ScriptedModel(call("refund", order=7)), tools=[refund], store=store)
+    await runtime.session("ann", tenant="acme").ask("Refund it.", approve=defer)
+    failed = await runtime.session("ann", tenant="globex").resume(True)
+    assert (failed.cause, failed.store_failed, paid) == ("rights", False, [])
+    assert len(await runtime.pending()) == 1
 
 
 async def test_forgotten_deps_leave_the_pause(open_runtime, refund, paid):

@@ -1,13 +1,18 @@
-"""Takes back what watchers have counted in `call.state` for a call that they are going to see a second time."""
+"""Takes back what watchers have counted in `call.state` for a call that they are going to see a second time.
 
-from collections import Counter, deque
+Nothing shows whether a number is a sum, a maximum or a time, or whether another call relied on an entry. So the state
+is only ever put back whole, to what it once was. Where that would lose another call, this one counts twice.
+"""
+
+import math
+from collections import deque
 from collections.abc import Collection, Coroutine, Generator
-from contextlib import suppress
 from dataclasses import is_dataclass
-from numbers import Number
 from operator import is_
 from types import SimpleNamespace, coroutine
 from typing import Any, TypeVar
+
+from msgspec import Struct
 
 from ..scope import Scope
 from ..watchers import package_of
@@ -21,48 +26,80 @@ _Snapshot = dict[int, tuple[Any, _Contents]]
 _DEPTH = 4
 
 
+class Stretch(Struct):
+    """A time in which the watchers saw only one call. Times are numbers from the turn's `consults`."""
+
+    began: int
+    # When the watchers first saw that call.
+    first: int
+    before: _Snapshot
+    ended: int = 0
+    after: _Snapshot = {}
+    is_void: bool = False
+
+
 class Counts:
-    """What the watchers did to the state for one call, as apart from what they did for others meanwhile."""
+    """What the watchers did to the state for one call."""
 
     def __init__(self, scope: Scope, packages: Collection[str]) -> None:
         self._shared, self._packages = scope.shared, packages
-        # The state before and after each stretch in which the watchers saw only this call.
-        self._steps: list[tuple[_Snapshot, _Snapshot]] = []
-        self._last_consult: int | None = None
+        self._first: int | None = None
 
     @coroutine
     def during(self, consulting: Coroutine[Any, Any, T]) -> Generator[Any, None, T]:
         """Await this in its place. Between two of its waits nothing else runs, so each change there is its own."""
         thrown: BaseException | None = None
         while True:
-            before = self._steps.pop()[0] if self._has_just_consulted() and self._steps else self._snapshot()
+            stretch = self._begin()
             try:
                 waits_for = consulting.throw(thrown) if thrown else consulting.send(None)
             except StopIteration as end:
                 result: T = end.value
                 return result
             finally:
-                self._steps.append((before, self._snapshot()))
-                self._last_consult = next(self._shared.consults)
+                stretch.ended, stretch.after = next(self._shared.consults), self._snapshot()
             try:
                 thrown = yield waits_for
             except BaseException as error:
                 thrown = error
 
     def take_back(self) -> None:
-        """Once the watchers have seen another call, only what adds up is taken back. That call may need the rest."""
-        is_alone = self._has_just_consulted() and len(self._steps) == 1
-        while self._steps:
-            before, after = self._steps.pop()
-            for key, (holder, new) in after.items():
-                old = before[key][1] if key in before else None
-                if not (is_alone and _are_same(_contents(holder), new)):
-                    _subtract(holder, old, new)
-                elif old is not None and not _are_same(old, new):
-                    _fill(holder, old)
+        """Go back to the earliest moment since which the watchers have seen only whole calls that are taken back."""
+        stretches = self._shared.stretches
+        self._forget_if_disturbed()
+        for stretch in stretches:
+            stretch.is_void |= stretch.first == self._first
+        earliest, start = math.inf, len(stretches)
+        for place, stretch in reversed(list(enumerate(stretches))):
+            if not stretch.is_void:
+                break
+            if (earliest := min(earliest, stretch.first)) == stretch.began:
+                start = place
+        if start < len(stretches):
+            for holder, contents in stretches[start].before.values():
+                if not _are_same(_contents(holder), contents):
+                    _fill(holder, contents)
+            del stretches[start:]
+        if stretches:
+            stretches[-1].ended = next(self._shared.consults)
 
-    def _has_just_consulted(self) -> bool:
-        return next(self._shared.consults) - 1 == self._last_consult
+    def _begin(self) -> Stretch:
+        stretches, now = self._shared.stretches, self._forget_if_disturbed()
+        if self._first is None:
+            self._first = now
+        if not (stretches and stretches[-1].first == self._first):
+            stretches.append(Stretch(now, self._first, stretches[-1].after if stretches else self._snapshot()))
+        return stretches[-1]
+
+    def _forget_if_disturbed(self) -> int:
+        """There is no way back past anything else that has seen or changed the state. Gives the time."""
+        stretches, now = self._shared.stretches, next(self._shared.consults)
+        if stretches and not (
+            now == stretches[-1].ended + 1
+            and all(_are_same(_contents(holder), contents) for holder, contents in stretches[-1].after.values())
+        ):
+            stretches.clear()
+        return now
 
     def _snapshot(self) -> _Snapshot:
         found: _Snapshot = {}
@@ -107,24 +144,3 @@ def _fill(holder: Any, contents: _Contents) -> None:
     for key, value in contents.items():
         if key not in now or now[key] is not value:
             holder.__setitem__(key, value) if isinstance(holder, dict) else object.__setattr__(holder, key, value)
-
-
-def _subtract(holder: Any, old: Any, new: Any) -> None:
-    """Take off what was added to numbers and sequences. `old` is None for a holder that was made with the count."""
-    now: Any = _contents(holder)
-    if isinstance(holder, list | deque):
-        added = Counter(map(id, new)) - Counter(map(id, old or ()))
-        for place in reversed(range(len(now))):
-            if added[id(now[place])]:
-                added[id(now[place])] -= 1
-                del holder[place]
-    elif isinstance(new, dict):
-        for key in new.keys() & now.keys():
-            has_start = old is not None and key in old
-            start = old[key] if has_start else 0
-            if all(isinstance(one, Number) and not isinstance(one, bool) for one in (start, new[key], now[key])):
-                with suppress(TypeError):  # such as a Decimal and a float
-                    # A new number need not have begun at 0, unless it is seen to grow or it is a first count.
-                    if has_start or now[key] > new[key] or (old is not None and now[key] == new[key] == 1):
-                        now[key] = start if now[key] == new[key] != start else now[key] - (new[key] - start)
-        _fill(holder, now)
