@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import logging
+import math
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Collection, Iterable
 from datetime import datetime
 from functools import partial
@@ -13,12 +16,15 @@ from ..concurrency import first_of
 from ..errors import ConfigError, did_you_mean
 from ..events.codec import EVENT_TYPES, is_plugin_type
 from ..events.types import Audience, Event, TextDelta, ThinkingDelta, audiences_within
-from ..store import Store
+from ..store import Store, position_of
 from .followers import Interest, alert_for
 
 _FIRST_PAGE_EVENTS = 16
 _MAX_PAGE_EVENTS = 500
 _MAX_PAGE_CHARS = 250_000
+# Only old events are pruned, so a follower that keeps up need not look for any that it has lost.
+_STALL_SECONDS = 1
+log = logging.getLogger("ethos_runtime")
 
 
 def check_types(names: Collection[str], *, stored: bool = True) -> None:
@@ -72,12 +78,26 @@ async def read_events(
     interest = Interest(session, frozenset(audiences_within(audience)), None if types is None else frozenset(types))
     filters: dict[str, Any] = {"session": session, "audiences": audiences_within(audience), "types": types}
     filters |= {"since": since, "tenant": tenant, "turn": turn}
+    # A reader with no cursor has asked for what is there, so only what is stored from now on can be lost to it.
+    owed_after = after or (await store.head() if follow else None)
+    look_at = 0 if after else time.monotonic() + _STALL_SECONDS if follow else math.inf
+
+    async def read(after: str | None, limit: int) -> list[Event]:
+        nonlocal look_at
+        is_behind = time.monotonic() >= look_at
+        page = await store.events(after=after, limit=limit, **filters)
+        if is_behind:
+            start = max(after, owed_after, key=position_of)
+            if await warn_if_pruned(store, start, page[-1].cursor if page else None, session):
+                look_at = math.inf
+        return page
+
     while True:
         follow = follow and not (until and until.done())
         # Taken first, so that the read below covers everything up to it.
         head = await store.head() if follow else None
         start = after
-        async for event in pages(partial(store.events, **filters), after):
+        async for event in pages(read, after):
             yield event
             after = event.cursor
         if not follow:
@@ -87,6 +107,19 @@ async def read_events(
         async with alert_for(store, interest) as alert:
             if not await store.events(after=after, limit=1, **filters):
                 await alert.wait(unless=until)
+        look_at = time.monotonic() + _STALL_SECONDS
+
+
+async def warn_if_pruned(store: Store, after: str | None, through: str | None, session: str | None) -> bool:
+    """True if events between the cursors are gone. Nothing is left to tell whether a filter would have chosen them."""
+    # A session's log is cut from its start, so it has lost nothing that comes after an event which it still has.
+    first = await store.events(session=session, limit=1) if session else []
+    if first and (first[0].seq == 1 or position_of(first[0].cursor) <= position_of(after)):
+        return False
+    if was_pruned := await store.was_pruned(after, through):
+        message = "Events after the cursor %s were pruned before a reader got to them. Any that it asked for are lost."
+        log.warning(message, after or 0)
+    return was_pruned
 
 
 async def wait_for_events(store: Store, head: str | None, *, unless: asyncio.Future[Any] | None) -> None:

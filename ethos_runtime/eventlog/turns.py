@@ -11,7 +11,7 @@ from cachetools import LRUCache
 from ..events import Annotation, Audience, Event, audiences_within
 from ..providers import Usage
 from ..store import Store, TurnFilter, TurnInfo, position_of
-from .reader import pages, read_events
+from .reader import pages, read_events, warn_if_pruned
 
 _PAGE_TURNS = 100
 # A follower gives a turn once, though its end and an annotation soon after it may both choose it.
@@ -40,6 +40,8 @@ async def read_turn_events(
     been annotated.
     """
     read = partial(store.events_of, audiences=audiences_within(audience), types=types)
+    if after:
+        await warn_if_pruned(store, after, None, chosen.session)
     head = await store.head() if follow else None
     given: LRUCache[str, bool] = LRUCache(_TURNS_REMEMBERED)
     unfinished: list[TurnInfo] = []

@@ -7,7 +7,7 @@ from typing import Any, Literal, Protocol
 
 from attrs import field, frozen
 
-from ..errors import EthosError
+from ..errors import Cause, EthosError
 from ..events import Event
 from ..providers import Message, Usage
 from .kinds import RecordKind, lifetime_of
@@ -22,7 +22,7 @@ _PAGE = 500
 class StoreError(EthosError):
     """The store cannot be opened, read or written."""
 
-    cause = "store"
+    cause: Cause = "store"
     public: str | None = "The store cannot be used just now. Try again later."
 
 
@@ -33,6 +33,7 @@ class StoreFull(StoreError):
 class WrongTenant(StoreError):
     """The session belongs to another tenant."""
 
+    cause = "rights"
     public = None
 
 
@@ -248,6 +249,9 @@ class Store(Protocol):
 
     async def event_headers(self, after: str | None, limit: int) -> Sequence[tuple[str, str, str, str]]:
         """The cursor, session, type and audience of each event that `events(after=after, limit=limit)` would give."""
+
+    async def was_pruned(self, after: str | None, through: str | None) -> bool:
+        """Whether pruning has removed any event after one cursor and up to another. None is the log's start or end."""
 
     async def usage(self, *, tenant: str | None = None, since: datetime | None = None) -> Usage:
         """The sum of the `usage` events. As in any sum of `Usage`, one unknown cost makes the total unknown."""

@@ -272,6 +272,17 @@ class RecordsContract:
         await asyncio.wait_for(following, 20)
         assert [event.seq for event in await store.events(after=head)] == [5, 6, 7, 8]
 
+    async def test_it_tells_between_which_cursors_events_were_pruned(self, store: Any) -> None:
+        await add_turn(store, "first", "x")
+        first = await store.head()
+        await add_turn(store, "old", "x", time=_LONG_AGO)
+        old = await store.head()
+        await add_turn(store, "last", "x")
+        assert not await store.was_pruned(None, None)
+        await store.prune(_MONTH)
+        spans = [(None, None), (first, old), (None, first), (old, None), (await store.head(), None)]
+        assert [await store.was_pruned(*span) for span in spans] == [True, True, False, False, False]
+
     async def test_pruning_spares_pauses_jobs_turns_and_what_a_sink_has_not_had(self, store: Any) -> None:
         for session in ("paused", "scheduled", "held", "delivered"):
             await add_turn(store, session, "x", time=_LONG_AGO)

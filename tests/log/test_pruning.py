@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from ethos_runtime import ConfigError, Personality, Usage, hookimpl
+from ethos_runtime.eventlog import reader
 from ethos_runtime.session import cleanup
 from ethos_runtime.store import RecordKind, StoredRecord
 from ethos_runtime.store.contract import all_records
@@ -53,6 +54,59 @@ async def test_a_follower_keeps_its_place(open_runtime, store):
     await runtime.session("new", tenant="acme").ask("New.")
     assert (await waiting).text == "New."
     await following.aclose()
+
+
+def warnings_in(caplog):
+    found = [record for record in caplog.records if "were pruned" in record.message and record.levelname == "WARNING"]
+    caplog.clear()
+    return len(found)
+
+
+async def test_a_reader_is_warned_only_if_events_after_its_cursor_were_pruned(open_runtime, store, caplog):
+    async def read(after, **filters):
+        starts = [event.text async for event in runtime.events(after=after, types=["turn_start"], **filters)]
+        return starts, warnings_in(caplog)
+
+    runtime, ends = await open_runtime(model=paid(5), tools=[], store=store), {}
+    for name in ("a", "spared", "b", "c"):
+        await runtime.session(name).ask(name)
+        ends[name] = await runtime.store.head()
+    await runtime.store.put_record(StoredRecord(session="spared", kind=RecordKind.PAUSE, key="p", turn="t"))
+    await runtime.store.put_record(StoredRecord(session="c", kind=RecordKind.PAUSE, key="p", turn="t"))
+    assert await read(ends["a"]) == (["spared", "b", "c"], 0)
+    await runtime.prune(timedelta(0))
+    assert await read(ends["a"]) == await read(ends["a"], status="completed") == (["spared", "c"], 1)
+    assert await read(ends["a"], session="b") == ([], 1)
+    assert await read(ends["a"], session="c") == await read(ends["b"]) == (["c"], 0)
+    assert await read(None) == (["spared", "c"], 0)
+    await runtime.session("b").ask("again")
+    assert await read(ends["a"], session="b") == (["again"], 1)
+    assert await read(ends["c"], session="b") == (["again"], 0)
+
+
+async def test_a_follower_that_stalls_is_warned_of_what_was_pruned_meanwhile(open_runtime, store, caplog):
+    runtime = await open_runtime(model=paid(4), tools=[], store=store)
+    await runtime.session().ask("Before it began.")
+    await runtime.prune(timedelta(0))
+    await runtime.session().ask("First.")
+    following = runtime.events(types=["turn_start"], follow=True)
+    assert ((await anext(following)).text, warnings_in(caplog)) == ("First.", 0)
+    await runtime.session().ask("Lost.")
+    await runtime.prune(timedelta(0))
+    await runtime.session().ask("Last.")
+    await asyncio.sleep(reader._STALL_SECONDS)
+    assert ((await anext(following)).text, warnings_in(caplog)) == ("Last.", 1)
+    await following.aclose()
+
+
+async def test_the_log_command_warns_of_pruned_events_and_goes_on(open_runtime, ethos):
+    runtime = await open_runtime(model=paid(2), tools=[])
+    await runtime.session().ask("Lost.")
+    await runtime.prune(timedelta(0))
+    await runtime.session().ask("Kept.")
+    done = ethos("log", "--after", "1", "--json", "--type", "turn_start")
+    assert (done.returncode, json.loads(done.stdout)["text"]) == (0, "Kept.")
+    assert "Events after the cursor 1 were pruned" in done.stderr
 
 
 async def test_a_named_sink_that_never_ran_holds_pruning_back_until_it_is_ignored(open_runtime):

@@ -166,6 +166,14 @@ def head(db: Connection) -> int:
     return int(db.execute(_HEAD).fetchone()[0])
 
 
+def was_pruned(db: Connection, after: int, through: int | None) -> bool:
+    """Events are numbered with no gaps, and only pruning removes any."""
+    (floor,) = db.execute("SELECT position FROM log_floor").fetchone()
+    last = min(floor, through or floor)
+    (left,) = db.execute("SELECT count(*) FROM events WHERE id > ? AND id <= ?", [after, last]).fetchone()
+    return bool(left < last - after)
+
+
 def has_events_after(db: Connection, position: int) -> bool:
     return db.execute("SELECT 1 FROM events WHERE id > ?", [position]).fetchone() is not None
 

@@ -141,6 +141,9 @@ class SqliteStore:
     async def event_headers(self, after: str | None, limit: int) -> list[tuple[str, str, str, str]]:
         return await self._reader.run(rows.event_headers, position_of(after), limit)
 
+    async def was_pruned(self, after: str | None, through: str | None) -> bool:
+        return await self._scanner.run(rows.was_pruned, position_of(after), position_of(through) or None)
+
     async def head(self) -> str | None:
         head = await self._reader.run(rows.head)
         return str(head) if head else None

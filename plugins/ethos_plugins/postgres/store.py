@@ -150,6 +150,16 @@ class PostgresStore:
         starts = [position_of(turn.cursor) for turn in turns]
         return await turn_index.events(self._fetch, starts, position_of(after), audiences, types, limit)
 
+    async def was_pruned(self, after: str | None, through: str | None) -> bool:
+        # Events are numbered with no gaps, and only pruning removes any.
+        (row,) = await self._fetch(
+            "SELECT (SELECT count(*) FROM ethos.events WHERE position > $1 AND position <= last) < last - $1 AS gap "
+            "FROM (SELECT least(position, $2::bigint) AS last FROM ethos.log_floor) AS span",
+            position_of(after),
+            position_of(through) or None,
+        )
+        return bool(row["gap"])
+
     async def event_headers(self, after: str | None, limit: int) -> list[tuple[str, str, str, str]]:
         found = await self._fetch(
             "SELECT position, (SELECT id FROM ethos.sessions WHERE number = session), type, audience "
