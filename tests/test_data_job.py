@@ -4,14 +4,12 @@ import asyncio
 import json
 import os
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 from tests.support.analysis import analysis_config
 from tests.support.chat_server import ChatServer, calls_reply, text_reply
-from tests.support.manual import blocks, follow, save_programs
+from tests.support.manual import PATH, blocks, follow, save_programs
 
 TOPICS = {"leaks": "fault", "boils": "praise", "late": "delivery", "bright": "praise", "broke": "fault"}
 
@@ -36,10 +34,9 @@ class Analyst(ChatServer):
 async def test_each_command_prints_what_the_guide_shows(workspace):
     save_programs("data-job", workspace)
     make_data, ask_the_agent = blocks("data-job", "sh")
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     async with Analyst() as server:
         # These settings have the guide's packages ready, so that the test needs no index.
-        settings = {"PATH": path, "ETHOS_CONFIG": str(analysis_config()), "ETHOS_SANDBOX": "docker"}
+        settings = {"PATH": PATH, "ETHOS_CONFIG": str(analysis_config()), "ETHOS_SANDBOX": "docker"}
         how = {"cwd": workspace, "env": os.environ | server.env | settings}
         await asyncio.to_thread(follow, blocks("data-job", "console"), first=make_data, **how)
         assert (workspace / "stars.png").read_bytes().startswith(b"\x89PNG")

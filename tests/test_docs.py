@@ -7,15 +7,13 @@ import os
 import re
 import runpy
 import subprocess
-import sys
 from importlib import import_module
-from pathlib import Path
 
 import pytest
 
 from ethos_runtime.testing import ScriptedModel, call
 from tests.support.chat_server import ChatServer, calls_reply, text_reply
-from tests.support.manual import PAGES, ROOT, blocks
+from tests.support.manual import PAGES, PATH, ROOT, blocks
 from tests.test_public_api import PUBLIC
 
 PUBLIC_NAMES = {name: " ".join(importlib.import_module(name).__all__) for name in PUBLIC}
@@ -79,8 +77,7 @@ OPENING_COMMANDS = {
 
 @pytest.mark.parametrize("page", OPENING_COMMANDS)
 def test_a_pages_opening_commands_run_alone(page, workspace):
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    environment = os.environ | {"PATH": path, "ETHOS_SANDBOX": "embedded"}
+    environment = os.environ | {"PATH": PATH, "ETHOS_SANDBOX": "embedded"}
     script = blocks(page, "sh")[0]
     shell = subprocess.run(["bash", "-ec", script], cwd=workspace, env=environment, capture_output=True, text=True)
     assert shell.returncode == 0, shell.stderr
@@ -119,9 +116,8 @@ async def test_the_terminal_guides_commands_work_without_a_chat(workspace):
     (workspace / "README.md").write_text("Teh end.\n")
     fix = calls_reply(("edit_file", {"path": "README.md", "old_string": "Teh", "new_string": "The"}))
     script = "git() { echo '+a new line'; }\n" + blocks("terminal", "sh")[1]
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     async with ChatServer(text_reply("Looks fine."), fix, text_reply("Fixed.")) as server:
-        how = {"cwd": workspace, "env": os.environ | server.env | {"PATH": path, "ETHOS_SANDBOX": "embedded"}}
+        how = {"cwd": workspace, "env": os.environ | server.env | {"PATH": PATH, "ETHOS_SANDBOX": "embedded"}}
         shell = await asyncio.to_thread(subprocess.check_output, ["bash", "-ec", script], input="", text=True, **how)
     assert "+a new line" in server.requests[0]["messages"][-1]["content"]
     assert shell.startswith("Looks fine.\nFixed.\n1 path: 1 changed")

@@ -5,18 +5,16 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
 from tests.support.machine import eventually
-from tests.support.manual import blocks, follow, save_programs
+from tests.support.manual import PATH, blocks, follow, save_programs
 
 
 @pytest.fixture
 def shell(workspace):
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    return {"cwd": workspace, "env": os.environ | {"PATH": path, "ETHOS_SANDBOX": "embedded"}}
+    return {"cwd": workspace, "env": os.environ | {"PATH": PATH, "ETHOS_SANDBOX": "embedded"}}
 
 
 @pytest.mark.parametrize("guide", ["approvals", "event-log"])

@@ -2,13 +2,11 @@
 
 import os
 import subprocess
-import sys
 import sysconfig
-from pathlib import Path
 
 import pytest
 
-from tests.support.manual import ROOT, blocks, follow, save_programs
+from tests.support.manual import PATH, ROOT, blocks, follow, save_programs
 
 # The package is really built and installed. Its dependencies are borrowed from this environment, so no index is needed.
 OFFLINE = {
@@ -28,8 +26,7 @@ BORROW_PIP = 'python3() { command python3 "$@" --without-pip; }; pip() { python 
 def test_each_command_prints_what_the_tutorial_shows(tmp_path, workspace):
     (tmp_path / "ethos-runtime").symlink_to(ROOT)
     save_programs("tutorial", workspace)
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    environment = os.environ | OFFLINE | {"PATH": path, "ETHOS_SANDBOX": "embedded"}
+    environment = os.environ | OFFLINE | {"PATH": PATH, "ETHOS_SANDBOX": "embedded"}
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
 
     follow(blocks("tutorial", "console"), cwd=workspace, env=environment, first=BORROW_PIP)

@@ -179,7 +179,8 @@ async def test_a_file_that_appears_under_a_new_name_is_not_overwritten(workspace
 def test_two_processes_lose_no_update(workspace):
     lay_out(workspace, {"tally": "end"})
     workers = [subprocess.Popen([sys.executable, "-c", COUNTER], cwd=workspace, stdout=subprocess.PIPE) for _ in "ab"]
-    assert sum(int(worker.communicate()[0]) for worker in workers) == (workspace / "tally").read_text().count("|")
+    made = sum(int(worker.communicate()[0]) for worker in workers)
+    assert made == (workspace / "tally").read_text().count("|") > 0
     assert os.listdir(workspace) == ["tally"]
 
 

@@ -10,7 +10,7 @@ from contextlib import closing
 
 import pytest
 
-from ethos_runtime import Verdict, defer
+from ethos_runtime import defer
 from ethos_runtime.testing import ScriptedModel, call
 from ethos_runtime.workspace.changes.names import Names
 from tests.support.file_faults import AsksAboutWrites
@@ -136,10 +136,6 @@ async def test_overwriting_a_read_only_file_needs_approval(converse, workspace, 
 
 
 async def test_an_approval_for_another_reason_does_not_cover_a_read_only_file(open_runtime, workspace):
-    class AsksAboutWrites:
-        def before_call(self, call):
-            return Verdict.ask("it is a write")
-
     lay_out(workspace, {"a": "old"})
     (workspace / "a").chmod(0o444)
     runtime = await open_runtime(watchers=[AsksAboutWrites()])

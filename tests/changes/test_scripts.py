@@ -12,6 +12,7 @@ import pytest
 
 from ethos_runtime import ToolContext, Verdict, defer, tool
 from ethos_runtime.testing import ScriptedModel, call
+from tests.support.mutation import ROUNDS
 from tests.support.turns import printed
 from tests.support.workspaces import lay_out, snapshot
 
@@ -138,7 +139,7 @@ async def test_a_script_is_stopped_as_it_passes_the_limit_on_changed_files(open_
     for module in ("embedded.files", "guest.mirror"):
         monkeypatch.setattr(f"ethos_runtime.sandbox.{module}.MAX_CHANGED_FILES", 900)
     runtime = await open_runtime(sandbox="embedded")
-    result = await runtime.run_script("for n in range(9_000):\n    open(str(n), 'w').close()\n    last = n")
+    result = await runtime.run_script("for n in range(9_000):\n    open(str(n), 'w').close()")
     assert "One script may change 900 files" in result.data["stderr"]
 
 
@@ -164,7 +165,7 @@ TOOLS = {
 }
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("FUZZ_ROUNDS", 4))))
+@pytest.mark.parametrize("seed", range(max(4, ROUNDS // 1000)))
 async def test_any_run_of_changes_ends_as_it_would_by_hand_and_can_be_undone(open_runtime, sandbox, tmp_path, seed):
     """The same steps are taken by direct calls and plain Python in one folder, and by scripts in another."""
     chance, names = random.Random(seed), ["a", "b", "c", "d", "a/a", "d/a", "d/b", "d/d", "d/d/a"]

@@ -237,9 +237,8 @@ async def test_a_worker_with_a_copy_of_the_workspace_can_undo(open_runtime, work
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT])
 async def test_a_turn_that_was_stopped_can_be_undone(open_runtime, workspace, number):
     lay_out(workspace, {"thesis": "three years"})
-    calls = calls_reply(
-        ("write_file", {"path": "thesis", "content": "new"}), ("bash", {"command": "touch go; sleep 9"})
-    )
+    wait = "touch go; while [ -e go ]; do sleep 0.05; done"
+    calls = calls_reply(("write_file", {"path": "thesis", "content": "new"}), ("bash", {"command": wait}))
     async with ChatServer(calls) as server:
         command = [sys.executable, "-m", "ethos_runtime", "run", "--yes", "--sandbox", "embedded", "-s", "s", "Tidy"]
         process = await asyncio.create_subprocess_exec(
@@ -248,6 +247,7 @@ async def test_a_turn_that_was_stopped_can_be_undone(open_runtime, workspace, nu
         await eventually((workspace / "go").exists)
         process.send_signal(number)
         said = (await process.communicate())[1].decode()
+        (workspace / "go").unlink()  # which ends a command that has outlived its runtime
     if number != signal.SIGKILL:
         assert process.returncode == 1
         assert said.endswith("had changed 1 path when it was stopped. An undo takes that back.\nAborted!\n")

@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from ethos_runtime import ConfigError
 from ethos_runtime.cli.plugin import command
 from ethos_runtime.config import install_command
-from tests.support.manual import blocks, follow, save_programs
+from tests.support.manual import PATH, blocks, follow, save_programs
 from tests.support.plugins import install_plugin
 
 SCRIPT = "result = ethos.call('tickets_greet', {'name': 'Ada'})\nprint(result.get('value') or result['error'])"
@@ -20,10 +20,9 @@ SCRIPT = "result = ethos.call('tickets_greet', {'name': 'Ada'})\nprint(result.ge
 
 def test_the_guide_goes_from_the_template_to_a_tested_plugin(ethos, workspace, tmp_path):
     folder, site = workspace / "tickets", tmp_path / "site"
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     # Loading this environment's other pytest plugins would take longer than the tests.
     only_asyncio = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "-p asyncio"}
-    env = only_asyncio | {"PYTHONPATH": str(site), "PATH": path, "ETHOS_SANDBOX": "embedded"}
+    env = only_asyncio | {"PYTHONPATH": str(site), "PATH": PATH, "ETHOS_SANDBOX": "embedded"}
     # The printed install would change the environment that runs these tests.
     install = (
         f"pip() {{ hatchling build -t wheel >/dev/null && python -m zipfile -e dist/*.whl {site} "

@@ -20,7 +20,12 @@ def paid(times, cost=1):
     return ScriptedModel(*[["Yes.", Usage(input_tokens=10, output_tokens=2, cost_usd=cost)]] * times)
 
 
-async def test_old_sessions_go_with_their_files_and_a_living_one_keeps_its_cap(open_runtime, store, home):
+async def test_old_sessions_go_with_their_files_and_a_living_one_keeps_its_cap(open_runtime, store, home, monkeypatch):
+    class Stopped(datetime):
+        @classmethod
+        def now(cls, zone):
+            return between
+
     model, personality = paid(5), Personality(id="p", instructions="Be brief.", toolset=[], max_cost_usd=2)
     runtime = await open_runtime(model=model, store=store, personality=personality)
     old = {name: await runtime.session(name).ask("Old.") for name in ("idle", "living", "paused")}
@@ -28,10 +33,10 @@ async def test_old_sessions_go_with_their_files_and_a_living_one_keeps_its_cap(o
     for name in old:
         folder_of(home, name).mkdir(parents=True)
     between = datetime.now(UTC)
-    await asyncio.sleep(0.2)
     new = await runtime.session("living").ask("New.")
 
-    report = await runtime.prune(datetime.now(UTC) - between - timedelta(seconds=0.01))
+    monkeypatch.setattr("ethos_runtime.store.pruning.datetime", Stopped)
+    report = await runtime.prune(timedelta(0))
     assert report.sessions == 1
     assert report.spared == {"paused": "records"}
     assert [name for name in old if folder_of(home, name).exists()] == ["living", "paused"]

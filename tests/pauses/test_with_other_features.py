@@ -76,7 +76,7 @@ async def test_the_approver_of_a_held_skill_save_is_shown_all_of_a_long_script(o
 
 @pytest.mark.parametrize("pause_stays", [True, False])
 async def test_a_rewound_resume_does_not_leave_its_calls_looking_pending(open_shop, pause_stays):
-    runtime, model = await open_shop(call("refund", order=4711), "hello", "refunded", "yes")
+    runtime, model = await open_shop(call("refund", order=1, note="a cracked vase"), "hello", "refunded", "yes")
     session = runtime.session("s")
     paused = await session.ask("refund it", sender="ann", approve=defer)
     between = await session.ask("hi", sender="bob")
@@ -85,4 +85,4 @@ async def test_a_rewound_resume_does_not_leave_its_calls_looking_pending(open_sh
     await session.ask("was it refunded?", sender="ann")
     seen = "\n".join(message.text for message in model.requests[-1].messages)
     assert (f"refund ({paused.pending[0].call_id}): ran." in seen) == pause_stays
-    assert "4711" not in seen
+    assert "a cracked vase" not in seen

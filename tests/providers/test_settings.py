@@ -4,14 +4,12 @@ import asyncio
 import os
 import re
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 from ethos_runtime import ConfigError, Runtime
 from ethos_runtime.providers import HttpClient, ProviderError
-from tests.support.manual import PAGES, blocks
+from tests.support.manual import PAGES, PATH, blocks
 
 KEY = "a-key-for-tests"
 
@@ -85,8 +83,7 @@ async def test_a_base_url_in_the_environment_needs_no_key(serve, open_runtime, m
 
 async def test_the_manuals_opening_commands_work(serve, workspace):
     server = await serve("anthropic", "Nothing yet.")
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    environment = os.environ | {"PATH": path, "ETHOS_SANDBOX": "embedded", "ANTHROPIC_BASE_URL": server.origin}
+    environment = os.environ | {"PATH": PATH, "ETHOS_SANDBOX": "embedded", "ANTHROPIC_BASE_URL": server.origin}
     command = ["bash", "-ec", blocks("models", "sh")[0].replace("=...", f"={KEY}")]
     shell = await asyncio.to_thread(
         subprocess.run, command, cwd=workspace, env=environment, input="", capture_output=True, text=True

@@ -20,7 +20,7 @@ from tests.log.conftest import tab as tab
 from tests.replay.conftest import replayed
 from tests.replay.test_recorded_replies import LOOK, REFUND
 from tests.support.chat_server import ChatServer, calls_reply, text_reply
-from tests.support.manual import blocks
+from tests.support.manual import PATH, blocks
 from tests.support.mutation import ROUNDS, mutants, reshaped
 
 HOSTILE = '<img src=x onerror="document.title=1"></p></style><script>alert(1)</script>\x1b[2J\n1 turn: 0 changed'
@@ -128,9 +128,8 @@ async def test_the_guide_goes_from_a_thumbs_down_to_a_test_that_fails_and_then_p
     (workspace / "bot.py").write_text(program)
     home.mkdir()
     (home / "ethos.toml").write_text('[models."openai:local"]\nprice = {input = 0.01, output = 0}\n')
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     async with Clerk() as server:
-        env = server.env | {"PATH": path, "PYTHONDONTWRITEBYTECODE": "1"}
+        env = server.env | {"PATH": PATH, "PYTHONDONTWRITEBYTECODE": "1"}
         how = {"cwd": workspace, "env": os.environ | env, "capture_output": True, "text": True}
         saving = await asyncio.to_thread(subprocess.run, ["bash", "-ec", save], **how)
         assert (saving.returncode, "hold users' words" in saving.stderr) == (0, True), saving.stderr

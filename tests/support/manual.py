@@ -1,12 +1,16 @@
 """The manual's pages and their examples, found by a page's name in whichever folder it is."""
 
+import os
 import re
 import subprocess
+import sys
 from doctest import ELLIPSIS, OutputChecker
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]}
+# With it, `python` and `ethos` in a shell are the ones under test.
+PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 END = "--- end of command ---\n"
 
 

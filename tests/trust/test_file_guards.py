@@ -230,7 +230,7 @@ async def test_a_module_that_the_host_could_import_needs_approval(
     open_project, workspace, monkeypatch, place, path, asks
 ):
     runtime = await open_project({"shop/__init__.py": "", "tasks.py": ""})
-    others = [entry for entry in sys.path if not entry.endswith("tests") and "tests" not in entry]
+    others = [entry for entry in sys.path if not entry.endswith("tests")]
     monkeypatch.setattr(sys, "path", [str(workspace), *others] if place == "first" else [*others, str(workspace)])
     monkeypatch.delitem(sys.modules, "tests")
     await runtime.call_tool("write_file", {"path": path, "content": ""}, approve=(person := Person(False)))
