@@ -92,8 +92,9 @@ class SandboxChoice:
         `auto` gives Docker up here if the first container cannot start. Trying a container in `get` would add a third
         of a second to every program, even one that runs no script.
         """
-        await self.get(folder)
-        packages = None
+        sandbox, packages = await self.get(folder), None
+        if not (wanted or self._on_trial):
+            return sandbox, None
         if self._on_trial:
             with suppress(SandboxError):  # the trial will meet the same fault
                 packages = await self._install(wanted, report)

@@ -25,6 +25,7 @@ from .view_relay import ViewRelay
 _START_SECONDS = 60
 _ACKNOWLEDGE_SECONDS = 10
 _KILL_SECONDS = 1
+_SILENT = "The sandbox stopped answering. Run the script again."
 _ABOUT_FILES = (framing.ASK, framing.ANSWER)
 
 
@@ -117,11 +118,13 @@ class Link:
         self._view = view = ViewRelay(script.view, self._stream.send_paced) if script.view else None
         try:
             self._stream.send(framing.encode(framing.RUN, 0, _encode(_order(script))))
+            silence = asyncio.get_running_loop().call_later(_ACKNOWLEDGE_SECONDS, self._lose, _SILENT)
             try:
-                async with asyncio.timeout(_ACKNOWLEDGE_SECONDS):
-                    await self._expect(framing.STARTED)
-            except (SandboxError, TimeoutError):
-                raise NotStarted("The sandbox stopped answering. Run the script again.") from None
+                await self._expect(framing.STARTED)
+            except SandboxError:
+                raise NotStarted(_SILENT) from None
+            finally:
+                silence.cancel()
             host.started()
             payload = await self._expect(framing.EXIT)
         finally:

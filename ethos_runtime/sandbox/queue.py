@@ -72,9 +72,13 @@ class ScriptQueue:
     @asynccontextmanager
     async def place(self, caller: Caller) -> AsyncIterator[None]:
         """Hold a place for one script. Raises SandboxError if none comes free in time."""
-        admission = asyncio.get_running_loop().create_future()
-        self._waiting[admission] = caller
-        self._admit()
+        admission, groups = asyncio.get_running_loop().create_future(), caller.groups
+        if self._waiting or self._running >= self.room or self._admitted.get(groups[-1], 0) >= self.share:
+            self._waiting[admission] = caller
+            self._admit()
+        else:
+            self._count(groups, 1)
+            admission.set_result(None)
         try:
             if not admission.done():
                 await asyncio.wait([admission], timeout=self._timeout)
@@ -87,8 +91,7 @@ class ScriptQueue:
             yield
         finally:
             if admission.done():
-                self._admitted -= Counter(caller.groups)
-                self._running -= 1
+                self._count(groups, -1)
                 self._admit()
             else:
                 del self._waiting[admission]
@@ -104,11 +107,16 @@ class ScriptQueue:
             self._aside -= 1
 
     def _admit(self) -> None:
-        while self._running < self.room:
+        while self._waiting and self._running < self.room:
             loads = {one: [self._admitted[group] for group in caller.groups] for one, caller in self._waiting.items()}
             if not (eligible := [one for one, (*_, own) in loads.items() if own < self.share]):
                 return
             admission = min(eligible, key=lambda one: loads[one][:2])
-            self._admitted.update(self._waiting.pop(admission).groups)
-            self._running += 1
+            self._count(self._waiting.pop(admission).groups, 1)
             admission.set_result(None)
+
+    def _count(self, groups: list[tuple[str | None, ...]], change: int) -> None:
+        self._running += change
+        for group in groups:
+            if count := self._admitted.pop(group, 0) + change:
+                self._admitted[group] = count

@@ -33,7 +33,7 @@ class Bridge:
         self._queue: ScriptQueue | None = None
         self._long_wait: asyncio.TimerHandle | None = None
         self._pacer = Pacer()
-        self._printed: dict[str, str] = {}
+        self._printed = {"stdout": "", "stderr": ""}
         self._stopped: asyncio.Future[Failure] = self._loop.create_future()
         self._output = {"stdout": bytearray(), "stderr": bytearray()}
         self._room = limits.MAX_OUTPUT_BYTES
@@ -50,7 +50,7 @@ class Bridge:
         failure = await self._run_until_stopped(sandbox, script)
         if limits.MAX_OUTPUT_BYTES - self._room > _OUTPUT_PIECE_BYTES:
             await in_thread(self._decode_output)
-        else:
+        elif self._room < limits.MAX_OUTPUT_BYTES:
             self._decode_output()
         return failure
 

@@ -118,6 +118,8 @@ class Calls:
 
     def notes(self) -> list[str]:
         """What fell short, whether or not the script noticed."""
+        if not self.records:
+            return []
         codes, notes = Counter(record.code for record in self.records), []
         if refused := codes[_CAP]:
             total, budget = len(self.records), self._scope.budget
@@ -148,6 +150,8 @@ class Calls:
 
     def failures(self) -> dict[str, int]:
         """How many calls failed with each code, but for those that `notes` has."""
+        if not self.records:
+            return {}
         codes = Counter(record.code[:40] for record in self.records if record.code not in _NOT_FAILURES)
         named = dict(codes.most_common(_CODES_NAMED))
         return named | ({"other": others} if (others := codes.total() - sum(named.values())) else {})

@@ -121,7 +121,7 @@ class Scripts:
             skill_script, runtime = await find_script(context, args)
             spelled_out = {**args, "runtime": runtime, "code": skill_script.code}
         try:
-            _check(spelled_out, await self.sandbox.get(), context.policy)
+            _check(spelled_out, expected := await self.sandbox.get(), context.policy)
             if skill_script:
                 # The guards have seen only a name. Code that they would refuse must not pass by being in a skill.
                 origin = FromScript(parent_id=context.call_id, waiting=nullcontext, stopwatch=stopwatch_of(context))
@@ -131,14 +131,12 @@ class Scripts:
         finally:
             if notice := self.sandbox.take_notice():
                 scope.recorder.emit(Notice, kind="sandbox", message=notice, audience="dashboard")
-        _check(spelled_out, sandbox, context.policy)  # `auto` may have settled on another sandbox just now
+        if sandbox is not expected:  # `auto` has settled on another just now
+            _check(spelled_out, sandbox, context.policy)
         runtime = spelled_out["runtime"]
-        prepared = (
-            prepare_code(skill_script, runtime, sandbox)
-            if skill_script
-            else PreparedCode(runtime=runtime, code=args["code"])
-        )
-        own = [*skill_script.beside, *skill_script.left_out] if skill_script else []
+        if not skill_script:
+            return sandbox, packages, PreparedCode(runtime=runtime, code=args["code"], notes=notes)
+        prepared, own = prepare_code(skill_script, runtime, sandbox), [*skill_script.beside, *skill_script.left_out]
         return sandbox, packages, evolve(prepared, notes=[*prepared.notes, *notes], skill_files=own)
 
     async def _run(
@@ -167,7 +165,8 @@ class Scripts:
         )
         view = self._open_view(request)
         held.push_async_callback(view.aclose)
-        await view.choose_files(args.get("files") or ())
+        if args.get("files"):
+            await view.choose_files(args["files"])
         results = Results(scope.policy, kept.damaged if kept else set())
         calls = Calls(self._dispatcher, scope, origin, view, results, max_calls=args.get("max_calls"))
         script = Script(

@@ -26,7 +26,8 @@ from ..editing.write_tools import write_file
 from . import entries
 
 # The tools that give the right to list, and the arguments with which each lists one folder.
-_LISTING_TOOLS: dict[str, dict[str, Any]] = {"list_dir": {}, "glob": {"pattern": "*"}, "tree": {"depth": 1}}
+LISTING_TOOLS: dict[str, dict[str, Any]] = {"list_dir": {}, "glob": {"pattern": "*"}, "tree": {"depth": 1}}
+WRITING_TOOLS = ("write_file", "remove", "mkdir")
 _PATHS_PER_EVENT = 200
 
 
@@ -50,7 +51,7 @@ class FileGuard:
         self._declined: dict[tuple[str, str], tuple[str, str]] = {}
         self._unlogged: defaultdict[FileAction, list[str]] = defaultdict(list)
         self._reasons_to_wait: dict[str, None] = {}
-        self.listing_tool = next(filter(self.has, _LISTING_TOOLS), None)
+        self.listing_tool = next(filter(self.has, LISTING_TOOLS), None)
 
     def has(self, tool: str) -> bool:
         """Somebody else's tool of the same name gives no right to files."""
@@ -71,18 +72,14 @@ class FileGuard:
 
     async def admit_listing(self, name: str) -> ToolCall:
         tool = self.listing_tool or "list_dir"
-        return await self.admit(tool, **_LISTING_TOOLS[tool], path=entries.as_path(name))
-
-    @property
-    def may_pass_unseen(self) -> bool:
-        return self._guards.may_pass_unseen(self._scope)
+        return await self.admit(tool, **LISTING_TOOLS[tool], path=entries.as_path(name))
 
     def passes_read_unseen(self, name: str) -> bool:
         return self._passes_unseen("read_file", {"path": entries.as_path(name)})
 
     def passes_listing_unseen(self, name: str) -> bool:
         tool = self.listing_tool or "list_dir"
-        return self._passes_unseen(tool, {**_LISTING_TOOLS[tool], "path": entries.as_path(name)})
+        return self._passes_unseen(tool, {**LISTING_TOOLS[tool], "path": entries.as_path(name)})
 
     async def review(self, call: ToolCall, result: ToolResult) -> None:
         """Show the guards what the call gives. Raises ToolError if it must not go through."""

@@ -3,7 +3,6 @@
 import json
 import os
 import stat
-import time
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import partial
@@ -31,12 +30,12 @@ _ENTRIES_PER_LINE = 1_000
 
 
 class KnownFiles:
-    def __init__(self, ctx: Context, guard: FileGuard, draft: Draft) -> None:
+    def __init__(self, ctx: Context, guard: FileGuard, draft: Draft, started_ns: int) -> None:
         self._ctx, self._guard, self._draft = ctx, guard, draft
         # Each name as it was on the host when the script last learned of it.
         self.shown: dict[str, Version | None] = {}
         # When the script began, or last had the view checked after a call of its own.
-        self.in_step_since = time.time_ns()
+        self.in_step_since = started_ns
         self.fetched: set[str] = set()
         self.links: set[str] = set()
         self._listed: dict[str, list[str]] = {}

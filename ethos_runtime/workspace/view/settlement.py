@@ -18,7 +18,7 @@ from ..changes.draft import Draft
 from ..phrases import first_few
 from . import entries
 from .change_lists import listed, log_steps, steps_for, summary
-from .guard import FileGuard
+from .guard import WRITING_TOOLS, FileGuard
 from .known_files import KnownFiles
 from .reports import Query, Reported, Reports
 from .translation import Translation
@@ -32,7 +32,7 @@ class Settlement:
     def __init__(self, request: ViewRequest, ctx: Context, guard: FileGuard, known: KnownFiles, draft: Draft) -> None:
         self._request, self._ctx, self._guard, self._draft = request, ctx, guard, draft
         self._known, self._reports = known, Reports(draft)
-        self.may_write = any(map(guard.has, ("write_file", "remove", "mkdir")))
+        self.may_write = any(map(guard.has, WRITING_TOOLS))
         # Why the changes must wait for a pause to be answered, if they must.
         self.reasons_to_wait: dict[str, None] = {}
         # The names that the script has asked to send.

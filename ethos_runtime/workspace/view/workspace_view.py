@@ -4,7 +4,7 @@ import errno
 import os
 import time
 from collections.abc import Collection, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -17,13 +17,14 @@ from ...script.view import ViewRequest
 from ...threads import in_thread
 from ...tools import ToolCall, ToolContext, ToolError
 from ...tools.files.confinement import within
+from ...tools.scope import Scope
 from ..changes.draft import Draft
 from ..phrases import counted, first_few
 from ..search.globs import is_literal
 from ..search.list_tools import glob
 from . import entries, limits
 from .ahead import Ahead, Kind
-from .guard import FileGuard
+from .guard import LISTING_TOOLS, WRITING_TOOLS, FileGuard
 from .known_files import KnownFiles, Send
 from .reports import Query, Reported
 from .settlement import Settlement
@@ -51,28 +52,53 @@ class MirrorQuestion(msgspec.Struct):
 
 
 class WorkspaceView:
-    """The implementation of `script.view.ScriptView`, where each method is described."""
+    """The implementation of `script.view.ScriptView`, where each method is described.
+
+    Its parts are made at first use, so that a script which touches no file and calls no tool pays for none.
+    """
 
     def __init__(self, request: ViewRequest) -> None:
-        self._request, self._draft = request, Draft(request.scope.policy.files, request.source)
-        policy, parent = request.scope.policy, request.origin.parent_id
-        self.scope = evolve(request.scope, policy=evolve(policy, files=evolve(policy.files, overlay=self._draft)))
-        self._ctx: ToolContext[Any] = ToolContext(self.scope, tool="run_code", call_id=parent, parent_id=parent)
-        self._guard = FileGuard(self.scope, request.guards, request.origin)
-        self._known = KnownFiles(self._ctx, self._guard, self._draft)
-        self._settlement = Settlement(request, self._ctx, self._guard, self._known, self._draft)
-        self.write = self._settlement.may_write
+        self._request, self._started_ns, self._is_used = request, time.time_ns(), False
+        tools = request.scope.policy.builtin_tools
+        self.write = not tools.isdisjoint(WRITING_TOOLS)
+        self.blind = "read_file" not in tools and tools.isdisjoint(LISTING_TOOLS)
+        self.looks_ahead = not self.blind and request.guards.may_pass_unseen(request.scope)
         self._questions = limits.Allowance(limits.MAX_QUESTIONS, "ask about files {} times")
         self._query: Query | None = None
         self._failures: dict[str, str] = {}
         # Why the script's changes could not be taken from the sandbox.
         self._uncollected: ToolError | None = None
         self._remarks: list[str] = []
-        self.blind = not (self._guard.has("read_file") or self._guard.listing_tool)
-        self.looks_ahead = not self.blind and self._guard.may_pass_unseen
         self._ahead: Ahead | None = None
         self._told_withheld: set[str] = set()
         self.files: Sequence[str] = []
+
+    @cached_property
+    def _draft(self) -> Draft:
+        self._is_used = True  # every other part needs this one
+        return Draft(self._request.scope.policy.files, self._request.source)
+
+    @cached_property
+    def scope(self) -> Scope:
+        policy = self._request.scope.policy
+        return evolve(self._request.scope, policy=evolve(policy, files=evolve(policy.files, overlay=self._draft)))
+
+    @cached_property
+    def _ctx(self) -> ToolContext[Any]:
+        parent = self._request.origin.parent_id
+        return ToolContext(self.scope, tool="run_code", call_id=parent, parent_id=parent)
+
+    @cached_property
+    def _guard(self) -> FileGuard:
+        return FileGuard(self.scope, self._request.guards, self._request.origin)
+
+    @cached_property
+    def _known(self) -> KnownFiles:
+        return KnownFiles(self._ctx, self._guard, self._draft, self._started_ns)
+
+    @cached_property
+    def _settlement(self) -> Settlement:
+        return Settlement(self._request, self._ctx, self._guard, self._known, self._draft)
 
     async def choose_files(self, patterns: Sequence[str]) -> None:
         files = self._ctx.files
@@ -157,9 +183,11 @@ class WorkspaceView:
     async def finish(self, damaged: Collection[str]) -> dict[str, Any] | None:
         if self._uncollected:
             raise self._uncollected
-        return await self._settlement.finish(damaged)
+        return await self._settlement.finish(damaged) if self._is_used or self._request.write is not None else None
 
     def notes(self) -> list[str]:
+        if not self._is_used:
+            return []
         remarks = self._remarks + self._settlement.remarks
         if withheld := sorted(map(self._ctx.files.display, self._draft.withheld.copy())):
             advice = "A script that names such a file is put to the user."
@@ -173,7 +201,7 @@ class WorkspaceView:
 
     @property
     def summary(self) -> str | None:
-        return self._settlement.summary
+        return self._settlement.summary if self._is_used else None
 
     @property
     def may_have_changes(self) -> bool:
@@ -183,6 +211,8 @@ class WorkspaceView:
         self._query = None
 
     async def aclose(self) -> None:
+        if not self._is_used:
+            return
         self._ctx.cancelled = True
         self._guard.flush_log()
         if not self._draft.close_if_unused():

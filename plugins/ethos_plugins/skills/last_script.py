@@ -13,8 +13,10 @@ OPTIONS = ("args", "packages", "write", "files", "max_calls", "timeout_ms")
 
 def record(ctx: ToolContext[Any], args: Mapping[str, Any], *, succeeded: bool) -> None:
     kept = {name: args[name] for name in ("runtime", "code", *OPTIONS) if args.get(name)}
-    obstacle = _obstacle(ctx, args, len(str(kept)), succeeded)
-    ctx.remember(_KEY, {"obstacle": obstacle} if obstacle else kept)
+    if obstacle := _obstacle(ctx, args, len(str(kept)), succeeded):
+        kept = {"obstacle": obstacle}
+    if kept != ctx.session_state.get(_KEY):  # a job that repeats its script need not store it, and the old one, again
+        ctx.remember(_KEY, kept)
 
 
 def recall(session_state: Mapping[str, Any]) -> Mapping[str, Any]:
