@@ -27,7 +27,7 @@ ENVIRONMENT = {
 
 # Each comes after those that it imports.
 _GUEST_MODULES = """api local_tree local_changes databases questions mirror traps file_hooks listing_hooks import_hooks
-child view_link python_runner cleanup limits supervisor"""
+child view_link piece_store python_runner cleanup limits supervisor"""
 _MODULES = ("framing", *(f"guest.{name}" for name in _GUEST_MODULES.split()))
 
 

@@ -142,6 +142,11 @@ class SandboxChoice:
         if self._chosen:
             await self._chosen.drop_namespaces(sessions)
 
+    def forget_files(self, session: str | None) -> None:
+        """As `PooledSandbox.forget_files`. No other sandbox keeps any."""
+        if pool := self._pool:
+            pool.forget_files(session)
+
     async def aclose(self) -> None:
         if self._chosen:
             await self._chosen.aclose()

@@ -19,6 +19,10 @@ READY, STARTED, REQUEST, STDOUT, STDERR, EXIT = 4, 5, 6, 7, 8, 9
 ASK, QUERY, DATA, ANSWER = 10, 11, 12, 13
 # From the host: end the script and the sandbox. The supervisor sends it back once no script runs.
 KILL = 14
+# From the host, in place of DATA. The id is an offset among the bytes that the supervisor keeps between scripts: KEEP
+# puts its data there, and AGAIN has only the size of what is there already. FORGET drops them all.
+KEEP, AGAIN, FORGET = 15, 16, 17
+KEPT_BYTES = 32 << 20
 
 
 class FrameError(Exception):
@@ -44,7 +48,7 @@ class FrameReader:
         if len(buffer) < HEADER.size:
             return None
         kind, request_id, length = HEADER.unpack_from(buffer)
-        if not RUN <= kind <= KILL or length > MAX_PAYLOAD:
+        if not RUN <= kind <= FORGET or length > MAX_PAYLOAD:
             raise FrameError(f"a frame of kind {kind} and {length:,} bytes is not valid")
         end = HEADER.size + length
         if len(buffer) < end:

@@ -17,6 +17,7 @@ from ..threads import in_thread
 from . import framing
 from .bundle import bundle
 from .contract import Exit, SandboxError, Script, ScriptHost, Setup
+from .kept_pieces import KeptPieces
 from .messages import SHORT_BYTES, decode, failed_request, parse
 from .pacing import MANY_CALLS
 from .stream import FrameStream, Rest
@@ -77,6 +78,7 @@ class Link:
     def __init__(self, box: Box, settings: DockerSettings, setup: Setup) -> None:
         self._box, self._settings, self.setup = box, settings, setup
         self._stream = FrameStream(self._take, self._stream_ended)
+        self._kept = KeptPieces()
         self._renewing: asyncio.Task[None] | None = None
         # The script that is running. Its host is None before it starts and from its exit on.
         self._host: ScriptHost | None = None
@@ -115,9 +117,10 @@ class Link:
     async def run(self, script: Script, host: ScriptHost) -> Exit:
         self._is_idle, self._takes_requests = False, script.runtime != "bash"
         self._host, self._context, self.namespace = host, contextvars.copy_context(), None
-        self._view = view = ViewRelay(script.view, self._stream.send_paced) if script.view else None
+        self._view = view = ViewRelay(script.view, self._stream.send_paced, self._kept) if script.view else None
         try:
-            self._stream.send(framing.encode(framing.RUN, 0, _encode(_order(script))))
+            order = framing.encode(framing.RUN, 0, _encode(_order(script)))
+            self._stream.send(lambda: self._kept.start_script() + order)
             silence = asyncio.get_running_loop().call_later(_ACKNOWLEDGE_SECONDS, self._lose, _SILENT)
             try:
                 await self._expect(framing.STARTED)
@@ -145,6 +148,10 @@ class Link:
             kept=self.namespace is not None,
             left_open=report.left_open[:5],
         )
+
+    def forget_files(self) -> None:
+        if self._kept:
+            self._stream.send(self._kept.forget)
 
     async def kill_script(self) -> bool:
         """Much quicker than `destroy`, which must still follow. False if the supervisor did not confirm it."""

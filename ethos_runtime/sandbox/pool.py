@@ -120,6 +120,12 @@ class PooledSandbox:
         ]
         await settle([self._discard(link) for link in chosen if link.namespace])
 
+    def forget_files(self, session: str | None) -> None:
+        """Drop the bytes of files that are kept for an idle session's next scripts, or with None for anyone's."""
+        for link in self._alive:
+            if session is None or (link in self._idle and session in self._idle[link].owner[:1]):
+                link.forget_files()
+
     async def aclose(self) -> None:
         self._closed = True
         for timer in filter(None, (self._first_spare, self._lull)):

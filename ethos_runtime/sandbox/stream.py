@@ -46,12 +46,15 @@ class FrameStream(asyncio.Protocol):
         else:
             self._write()
 
-    async def send_paced(self, frame: bytes) -> None:
-        """For a file's bytes, which must not pile up here faster than the sandbox takes them."""
+    async def send_paced(self, frame: bytes | Callable[[], bytes]) -> None:
+        """For a file's bytes, which must not pile up here faster than the sandbox takes them.
+
+        They come as a function, and an answer follows them.
+        """
         while len(self._unsent) >= _WINDOW_FRAMES:
             self._written.clear()
             await self._written.wait()
-        self.send(frame, more=frame[0] == framing.DATA)
+        self.send(frame, more=callable(frame))
 
     def drop_unsent(self) -> None:
         self._unsent.clear()

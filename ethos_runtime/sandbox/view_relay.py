@@ -4,18 +4,25 @@ import asyncio
 import itertools
 import json
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from ..concurrency import stop
 from . import framing
 from .contract import SandboxError, View
+from .kept_pieces import KeptPieces
 
 _FRAME_BYTES = 1 << 18
 
 
 class ViewRelay:
-    def __init__(self, view: View, send: Callable[[bytes], Awaitable[None]]) -> None:
-        self._view, self._send = view, send
+    def __init__(
+        self, view: View, send: Callable[[bytes | Callable[[], bytes]], Awaitable[None]], kept: KeptPieces
+    ) -> None:
+        self._view, self._send, self._kept = view, send, kept
+        # The pieces of small files wait to share a write.
+        self._pieces: list[bytes] = []
+        self._waiting_bytes = 0
         self._answering: asyncio.Task[None] | None = None
         self._owes_answer = self._closed = False
         self._query_ids = itertools.count(1)
@@ -44,12 +51,22 @@ class ViewRelay:
 
     async def _answer(self, question: object) -> None:
         answer = await self._view.answer(question, self._send_data)
+        await self._send_pieces()
         await self._send(framing.encode(framing.ANSWER, 0, json.dumps(answer).encode()))
         self._owes_answer = False
 
     async def _send_data(self, data: bytes) -> None:
         for start in range(0, len(data), _FRAME_BYTES):
-            await self._send(framing.encode(framing.DATA, 0, data[start : start + _FRAME_BYTES]))
+            self._pieces.append(data[start : start + _FRAME_BYTES])
+            self._waiting_bytes += len(self._pieces[-1])
+            if self._waiting_bytes >= _FRAME_BYTES:
+                await self._send_pieces()
+
+    async def _send_pieces(self) -> None:
+        """The frames are made as they are written, so no cancel can part what counts as kept from what was sent."""
+        pieces, self._pieces, self._waiting_bytes = self._pieces, [], 0
+        if pieces:
+            await self._send(partial(self._kept.frames, pieces))
 
     async def _query(self, query: dict[str, Any]) -> Any:
         reply = None

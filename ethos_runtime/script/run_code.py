@@ -31,7 +31,7 @@ from .packages import ScriptPackages
 from .report import Failure, ScriptOutcome, report
 from .results import Results
 from .skills import PreparedCode, find_script, prepare_code
-from .view import OpenView, ScriptView, ViewRequest, folder_under
+from .view import KeptListings, OpenView, ScriptView, ViewRequest, folder_under
 
 _CACHED_TOOLS = 64
 
@@ -44,7 +44,7 @@ class Scripts:
     ) -> None:
         self.sandbox, self._dispatcher, self._open_view = sandbox, dispatcher, open_view
         self._packages = ScriptPackages(sandbox, home)
-        self._namespaces = Namespaces()
+        self._namespaces, self._listings = Namespaces(), KeptListings()
         self._tools: LRUCache[tuple[object, ...], Tool] = LRUCache(_CACHED_TOOLS)
 
     async def add_to(self, policy: Policy) -> Policy:
@@ -66,19 +66,29 @@ class Scripts:
         )
 
     async def drop_namespaces(self) -> None:
-        """After an erasure: any kept variable may hold what was erased."""
+        """After an erasure: any kept variable or file may hold what was erased."""
+        self.forget_files()
         self._namespaces.outdate_all()
         await self.sandbox.drop_namespaces(None)
 
     async def drop_namespaces_of(self, is_gone: Callable[[str], Awaitable[bool]]) -> None:
         """After pruning: the sessions that are left keep their variables."""
+        self.forget_files()
         if gone := {session for session in self._namespaces.sessions() if await is_gone(session)}:
             self._namespaces.forget(gone)
             await self.sandbox.drop_namespaces(gone)
 
+    def forget_files(self, session: str | None = None) -> None:
+        """Drop the listings and the bytes that are kept for a session's next scripts, or for anyone's."""
+        self._listings.forget(session)
+        self.sandbox.forget_files(session)
+
     def _owner(self, scope: Scope, kept: Kept | None) -> tuple[str, ...]:
-        """Scripts share a sandbox only if this is the same. A replay overrides it."""
-        return kept.owner if kept else (scope.session, scope.policy.personality)
+        """Scripts share a sandbox only if this is the same. A replay overrides it.
+
+        The sender counts, since a script's process inherits scraps of the files that its supervisor has relayed.
+        """
+        return kept.owner if kept else (scope.session, scope.policy.personality, f"from {scope.sender or ''}")
 
     def _make_tool(self, sandbox: Sandbox, policy: Policy) -> Tool:
         async def run_code(context: ToolContext[Any], args: dict[str, Any]) -> ToolResult:
@@ -158,6 +168,7 @@ class Scripts:
             scope=scope,
             guards=self._dispatcher.guards,
             origin=origin,
+            listings=self._listings,
             source="\n".join([prepared.code, *(args.get("args") or ()), *(args.get("files") or ())]),
             write=args.get("write"),
             on_use=bridge.allow_more_time,

@@ -1,15 +1,62 @@
 """What run_code needs of a script's view of the workspace. `workspace/view/` provides it."""
 
+import threading
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from attrs import frozen
+from cachetools import LRUCache
 
 from ..sandbox import View
 from ..sandbox.contract import OTHER_FOLDER, view_folder
 from ..tools import Policy, ToolCall
 from ..tools.dispatch.guards import FromScript, Guards
 from ..tools.scope import Scope
+
+# Of all sessions together. They take about 20 MB.
+_NAMES_KEPT = 250_000
+# A folder's key takes about as much room as so many names.
+_NAMES_PER_KEY = 8
+
+
+class Contents(NamedTuple):
+    """The names in a folder, each kind in order."""
+
+    folders: list[str]
+    files: list[str]
+    links: list[str]
+
+
+class KeptListings:
+    """What a session's scripts have found in folders, so that the next need not read those again. Threads may use it.
+
+    A key has all that the names depend on. The guards are asked about a folder whether it is kept or not.
+    """
+
+    def __init__(self) -> None:
+        self._kept: LRUCache[tuple[str, object], Contents] = LRUCache(_NAMES_KEPT, _weight)
+        self._lock = threading.Lock()
+
+    def get(self, session: str, key: object) -> Contents | None:
+        with self._lock:
+            return self._kept.get((session, key))
+
+    def put(self, session: str, key: object, contents: Contents) -> None:
+        if _weight(contents) <= _NAMES_KEPT:
+            with self._lock:
+                self._kept[session, key] = contents
+
+    def forget(self, session: str | None) -> None:
+        """With None, those of every session."""
+        with self._lock:
+            if session is None:
+                self._kept = LRUCache(_NAMES_KEPT, _weight)
+            for key in [key for key in self._kept if key[0] == session]:
+                del self._kept[key]
+
+
+def _weight(contents: Contents) -> int:
+    return _NAMES_PER_KEY + sum(map(len, contents))
 
 
 @frozen(kw_only=True)
@@ -19,6 +66,7 @@ class ViewRequest:
     scope: Scope
     guards: Guards
     origin: FromScript
+    listings: KeptListings
     # Its listings have a file with credentials only if this text has that file's name.
     source: str
     # As run_code's argument: False for a dry run, and None if it was left out.
@@ -29,8 +77,9 @@ class ViewRequest:
 
 
 class ScriptView(View, Protocol):
-    # For the script's calls. Under it, file tools add to the script's changes, and see those so far.
-    scope: Scope
+    @property
+    def scope(self) -> Scope:
+        """For the script's calls. Under it, file tools add to the script's changes, and see those so far."""
 
     @property
     def summary(self) -> str | None:

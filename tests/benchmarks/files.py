@@ -77,18 +77,21 @@ def plain_python(code, work, python=sys.executable):
 
 async def compare(runtime, work, python, label, code, target):
     """The two take turns, so that both meet the same load."""
-    plain, ours = [], []
+    plain, first, second = [], [], []
     for _ in range(ROUNDS):
         start = time.perf_counter()
         expected = plain_python(code, work, python)
-        middle = time.perf_counter()
-        result = await runtime.run_script(code, session="s")
-        await runtime.run_script("", session="s")  # it waits for the clean-up, which so counts too
-        ours.append(time.perf_counter() - middle)
-        plain.append(middle - start)
-        assert result.text == expected, result.text
+        plain.append(time.perf_counter() - start)
+        await runtime.delete_session("other")  # any erasure drops what is kept, and leaves the sandbox warm
+        for times in (first, second):
+            start = time.perf_counter()
+            result = await runtime.run_script(code, session="s")
+            await runtime.run_script("", session="s")  # it waits for the clean-up, which so counts too
+            times.append(time.perf_counter() - start)
+            assert result.text == expected, result.text
     show(f"plain Python: {label}", baseline := statistics.median(plain) * 1000)
-    show(f"  the same script ({result.text[:30]})", statistics.median(ours) * 1000, baseline, target)
+    show(f"  the same script ({result.text[:30]})", statistics.median(first) * 1000, baseline, target)
+    show("  a second script over the same files", statistics.median(second) * 1000, baseline)
 
 
 async def measure(folder):

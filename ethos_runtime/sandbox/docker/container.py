@@ -11,6 +11,7 @@ from aiodocker.stream import Stream
 from ...config.sandbox import DockerSettings
 from ..bundle import ENVIRONMENT, python_arguments, writable_folders
 from ..contract import SandboxError
+from ..framing import KEPT_BYTES
 from ..link import StartAgain
 from .engine import ENGINE_ERRORS, Engine
 from .ownership import labels
@@ -130,7 +131,7 @@ class _Attached(asyncio.Protocol):
 def _specification(settings: DockerSettings, folder: str, *, limit_cpu: bool, name_owner: bool) -> dict[str, Any]:
     # With U, Podman gives a tmpfs to the container's user.
     options = f"rw,nosuid,nodev,{'uid=65534,gid=65534' if name_owner else 'U'}"
-    memory = settings.memory_mb << 20
+    memory = (settings.memory_mb << 20) + KEPT_BYTES  # what the supervisor keeps takes none of a script's room
     return {
         "Image": settings.image,
         "Entrypoint": ["python3"],

@@ -27,6 +27,7 @@ from .cleanup import Cleaner
 from .file_hooks import ROOT
 from .limits import Limits
 from .mirror import Mirror, Steps
+from .piece_store import PieceStore
 from .view_link import ViewLink, listen
 
 HOST_IN, HOST_OUT = 0, 1
@@ -55,6 +56,7 @@ class Supervisor:
         self.unsent = bytearray()
         self.cleaner = Cleaner(ROOT)
         self.listener = listen()
+        self.pieces = PieceStore()
         # The current script as the host sent it, its process while that runs, and its view of the workspace.
         self.order: dict[str, Any] = {}
         self.script: Child | None = None
@@ -128,6 +130,10 @@ class Supervisor:
             self.leave()
         elif kind == framing.REPLY and self.script:
             self.script.unsent += framing.encode(kind, request_id, payload)
+        elif kind == framing.FORGET:
+            self.pieces.forget()
+        elif kind in (framing.KEEP, framing.AGAIN):  # even if its script has ended, the host counts on a KEEP
+            self.obey(framing.DATA, 0, self.pieces.take(kind, request_id, payload))
         elif kind in (framing.DATA, framing.ANSWER, framing.QUERY) and self.view:
             self.view.take_frame(kind, request_id, payload)
 

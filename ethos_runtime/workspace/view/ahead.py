@@ -12,11 +12,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from ...sandbox.guest.databases import is_part_of_database
 from ...sandbox.guest.local_tree import join
 from ...sandbox.pacing import TimeSlice
+from ...script.view import Contents, KeptListings
 from ...threads import in_thread
 from ..arguments import Context, may_read
 from ..changes.names import Names
@@ -24,6 +25,7 @@ from ..descriptors import opened
 from ..search.walk import Folder
 from . import entries, limits
 from .entries import FoundEntry
+from .folder_versions import FolderVersions
 from .guard import FileGuard
 from .known_files import KnownFiles, Send
 
@@ -34,14 +36,6 @@ _MOST_AT_ONCE, _MOST_ENTRIES = 500, 10_000
 _BYTES_AT_ONCE, _MOST_UNUSED_BYTES = 4 << 20, 8 << 20
 # For each file that may be sent, this many names are looked through for one of the right kind.
 _NAMES_PER_FILE = 50
-
-
-class _Contents(NamedTuple):
-    """The names in a folder, each kind in order."""
-
-    folders: list[str]
-    files: list[str]
-    links: list[str]
 
 
 class _Walk:
@@ -56,8 +50,11 @@ class _Walk:
 
 
 class Ahead:
-    def __init__(self, ctx: Context, guard: FileGuard, known: KnownFiles) -> None:
-        self._ctx, self._guard, self._known = ctx, guard, known
+    def __init__(self, ctx: Context, guard: FileGuard, known: KnownFiles, kept: KeptListings) -> None:
+        self._ctx, self._guard, self._known, self._kept = ctx, guard, known, kept
+        # All that decides which of a folder's names a script may see.
+        self._rules = repr((ctx.files, ctx.files.credentials, ctx.tenant))
+        self._versions: FolderVersions | None = None
         self._walker = entries.ScriptWalker(ctx)
         self._walks = {"names": _Walk(), "list": _Walk()}
         # By folder, the files that have not been sent.
@@ -86,7 +83,7 @@ class Ahead:
         if not self._guard.passes_listing_unseen(start):
             return {}
         room = _room(walk.used, len(self._listings) if kind == "list" else 0)
-        passed, closed = dict[str, _Contents](), set[str]()
+        passed, closed = dict[str, Contents](), set[str]()
         for name, contents in (await in_thread(partial(self._look_round, walk, start, room))).items():
             await time_slice.yield_if_spent()
             walk.entries += sum(map(len, contents))
@@ -105,12 +102,12 @@ class Ahead:
         await send(await in_thread(partial(_encoded if kind == "names" else self._described, passed)))
         return {}
 
-    def _has_room_for(self, contents: _Contents) -> bool:
+    def _has_room_for(self, contents: Contents) -> bool:
         return sum(map(len, contents)) <= self._known.entries_left
 
-    def _look_round(self, walk: _Walk, start: str, room: int) -> dict[str, _Contents]:
+    def _look_round(self, walk: _Walk, start: str, room: int) -> dict[str, Contents]:
         """The start and the folders that a walk comes to next, each after its parent. It blocks."""
-        found: dict[str, _Contents] = {}
+        found: dict[str, Contents] = {}
         names, count = Names(), 0
         for top in chain([start], _nearest_first(start, walk.next)):
             pending = [top] if top not in found and self._is_real(top, names) else []
@@ -130,18 +127,31 @@ class Ahead:
         absolute = self._absolute(folder)
         return names.folder(absolute) == absolute and may_read(self._ctx, absolute)
 
-    def _contents(self, folder: str) -> _Contents | None:
-        absolute = self._absolute(folder)
+    def _contents(self, folder: str) -> Contents | None:
+        self._versions = self._versions or FolderVersions()
+        version = self._versions.of(absolute := self._absolute(folder))
+        session, key = self._ctx.session, (self._rules, absolute, version)
+        if version and (kept := self._kept.get(session, key)):
+            return kept
+        if (contents := self._read_folder(absolute)) is None:
+            return None
+        # Whether a link is shown depends on where it leads now. An empty folder may be one that could not be read.
+        is_plain = any(contents) and not (contents.links or self._walker.met_credentials or self._ctx.files.overlay)
+        if version and is_plain and self._versions.of(absolute) == version:
+            self._kept.put(session, key, contents)
+        return contents
+
+    def _read_folder(self, absolute: str) -> Contents | None:
         folders, others = self._walker.read(Folder(absolute, absolute))
         if not (folders or others or (os.path.isdir(absolute) and os.access(absolute, os.R_OK))):
             return None
-        return _Contents(
+        return Contents(
             sorted(inner.path.rpartition("/")[2] for inner in folders),
             sorted(entry.name for entry in others if not entry.is_symlink()),
             sorted(entry.name for entry in others if entry.is_symlink()),
         )
 
-    def _described(self, folders: dict[str, _Contents]) -> bytes:
+    def _described(self, folders: dict[str, Contents]) -> bytes:
         """Describe these folders' entries, and remember them as sent. It blocks."""
         listings = {
             folder: entries.described(self._ctx.files, folder, sorted(chain(*contents)))
@@ -162,9 +172,10 @@ class Ahead:
             await time_slice.yield_if_spent()
             if self._guard.passes_read_unseen(name):
                 chosen.append(name)
-        trails, data = await in_thread(partial(self._read, chosen))
+        trails, contents = await in_thread(partial(self._read, chosen))
         self._files |= trails
-        await send(data)
+        for data in contents:  # one by one, so that a change to one leaves the others as the sandbox has kept them
+            await send(data)
         return {"trails": [[found.entry for found in trail] for trail in trails.values()]}
 
     def _files_in(self, folder: str) -> dict[str, None]:
@@ -181,7 +192,7 @@ class Ahead:
         unsent = islice(chain(beside, beyond), count * _NAMES_PER_FILE)
         return list(islice((join(*one) for one in unsent if os.path.splitext(one[1])[1] == ending), count))
 
-    def _read(self, chosen: list[str]) -> tuple[dict[str, list[FoundEntry]], bytes]:
+    def _read(self, chosen: list[str]) -> tuple[dict[str, list[FoundEntry]], list[bytes]]:
         """The trails and the bytes of as many as there is room for, or of none without the first. It blocks."""
         unused = sum(int(trail[-1].entry.content) for trail in self._files.values())
         files_left, bytes_left = self._known.files_left - len(self._files), self._known.bytes_left - unused
@@ -200,7 +211,7 @@ class Ahead:
             elif not trails:
                 break
             self._unsent[folder].pop(last, None)
-        return trails, b"".join(contents)
+        return trails, contents
 
     def _small_file(self, name: str, names: Names) -> tuple[FoundEntry, bytes] | None:
         path = self._absolute(name)

@@ -121,14 +121,22 @@ def folders_on_the_way(files: Workspace, folder: str) -> list[FoundEntry]:
 class ScriptWalker(Walker):
     """Leaves out the files with credentials that the script does not name, so that a sweep passes them by."""
 
+    # Whether the latest folder had any, so that another script might be shown other names there.
+    met_credentials = False
+
     def read(self, folder: Folder, wanted: Matcher | None = None) -> tuple[list[Folder], list[DirectoryEntry]]:
         folders, others = super().read(folder, wanted)
         if (draft := draft_of(self._ctx)) is None or (files := self._files).credentials is None:
             return folders, others
-        withheld = {
-            entry.path
+        secret = [
+            entry
             for entry in others
             if files.is_credential(entry.path) or (entry.is_symlink() and files.is_credential(files.real(entry.path)))
+        ]
+        self.met_credentials = bool(secret)
+        withheld = {
+            entry.path
+            for entry in secret
             if entry.name not in draft.source and files.real(entry.path) not in draft.changes
         }
         draft.withheld |= withheld

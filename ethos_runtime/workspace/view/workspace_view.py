@@ -224,7 +224,7 @@ class WorkspaceView:
             case "ahead" if self._draft:  # changes through tools are rare, and not worth following there
                 return {"no_more": True}
             case "ahead":
-                self._ahead = self._ahead or Ahead(self._ctx, self._guard, self._known)
+                self._ahead = self._ahead or Ahead(self._ctx, self._guard, self._known, self._request.listings)
                 return await self._ahead.send(asked.kind, name, send)
             case "stat":
                 return await self._known.stat(name, follow=asked.follow)
