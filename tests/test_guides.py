@@ -37,3 +37,17 @@ async def test_the_logs_follower_charges_each_request_once_although_it_is_killed
                 await eventually(lambda expected=expected: charges() == (expected, expected))
             finally:
                 follower.kill()
+
+
+def test_the_logs_reader_goes_on_after_a_prune_and_is_told_of_it(workspace, shell):
+    def run(*command):
+        return subprocess.run(command, check=True, capture_output=True, text=True, **shell)
+
+    save_programs("event-log", workspace)
+    run("python", "traffic.py")
+    first = run("python", "billing.py")
+    run("python", "traffic.py")
+    run("ethos", "sessions", "prune", "--older-than", "0s")
+    second = run("python", "billing.py")
+    assert (first.stderr, first.stdout) == ("", second.stdout)
+    assert "were pruned" in second.stderr

@@ -8,12 +8,14 @@ import pytest
 
 from ethos_runtime import ConfigError, Personality, Usage, hookimpl
 from ethos_runtime.eventlog import reader
+from ethos_runtime.server.app import Server
 from ethos_runtime.session import cleanup
 from ethos_runtime.store import RecordKind, StoredRecord
 from ethos_runtime.store.contract import all_records
 from ethos_runtime.store.saved_files import folder_of
 from ethos_runtime.testing import ScriptedModel
 from tests.support.machine import eventually
+from tests.support.serving import TOKENS, Client
 
 
 def paid(times, cost=1):
@@ -112,6 +114,16 @@ async def test_the_log_command_warns_of_pruned_events_and_goes_on(open_runtime, 
     done = ethos("log", "--after", "1", "--json", "--type", "turn_start")
     assert (done.returncode, json.loads(done.stdout)["text"]) == (0, "Kept.")
     assert "Events after the cursor 1 were pruned" in done.stderr
+
+
+async def test_the_server_logs_that_a_stream_has_lost_pruned_events(open_runtime, monkeypatch, caplog):
+    for name, value in TOKENS.items():
+        monkeypatch.setenv(name, value)
+    runtime = await open_runtime(model=paid(1), tools=[], sandbox="embedded")
+    await runtime.session().ask("Lost.")
+    await runtime.prune(timedelta(0))
+    async with Server(runtime, port=0) as server, Client(server.url) as client:
+        assert (await client.log(last="1"), warnings_in(caplog)) == ([], 1)
 
 
 async def test_a_named_sink_that_never_ran_holds_pruning_back_until_it_is_ignored(open_runtime):
