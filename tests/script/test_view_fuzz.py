@@ -10,6 +10,7 @@ import sys
 import pytest
 
 from ethos_runtime.sandbox import Exit, SandboxError, framing
+from ethos_runtime.sandbox.kept_pieces import KeptPieces
 from ethos_runtime.sandbox.messages import parse
 from ethos_runtime.sandbox.view_relay import ViewRelay
 from tests.support.workspaces import lay_out, snapshot
@@ -108,7 +109,7 @@ class RandomSandbox:
 
     async def run(self, script, host):
         chance, replies = random.Random(script.code), asyncio.Queue()
-        relay = ViewRelay(script.view, replies.put)
+        relay = ViewRelay(script.view, replies.put, KeptPieces())
         try:
             for _ in range(8):
                 kind, number, payload = random_frame(chance)
@@ -123,7 +124,10 @@ class RandomSandbox:
 
     async def _wait_for_answer(self, relay, replies, chance):
         while True:
-            [(kind, number, payload)] = framing.FrameReader().feed(await asyncio.wait_for(replies.get(), 20))
+            if callable(reply := await asyncio.wait_for(replies.get(), 20)):  # pieces of files
+                self.received += reply()
+                continue
+            [(kind, number, payload)] = framing.FrameReader().feed(reply)
             self.received += payload
             if kind == framing.ANSWER:
                 self.answers += 1
