@@ -24,6 +24,7 @@ _MISSING_PROGRAM = re.compile(
     r"|: ([\w.+-]{1,100}): (?:command )?not found"
     r"|spawn(?:Sync)? ([\w.+-]{1,100}) ENOENT"
 )
+_MISSING_ENCODING = re.compile(r"unknown encoding|'(?:encoding|errors)' argument is not")
 _IN_THE_IMAGE = ("python", "git", "rg", "jq")
 # The common modules whose own name on the index is another package's, or nobody's.
 _PACKAGES = {
@@ -58,6 +59,11 @@ async def hints(
         found.append(f"The sandbox has no program called {program}.")
         if program in _IN_THE_IMAGE and sandbox.name == "docker":
             found.append("`ethos sandbox build` makes an image that has it.")
+    if sandbox.name == "embedded" and _MISSING_ENCODING.search(tail):
+        found.append(
+            "The embedded sandbox has encodings such as cp1252 and utf-8-sig only for files: use open(path, "
+            "encoding=...). `ethos doctor` says how to get full Python."
+        )
     if "Invalid cross-device link" in tail:
         found.append("/tmp is another file system. Use shutil.move, or make the temporary file with dir='.'.")
     if "No space left on device" in tail:
@@ -82,7 +88,9 @@ async def _missing_module_notes(
         return [f"{name} is the project's own module, and not a package to install. {advice}"]
     if not installs:
         return [f"The {sandbox.name} sandbox has no {name}, and cannot install packages. See `ethos doctor`."]
-    return [f'The sandbox has no {name}. Run the script again with packages: ["{_PACKAGES.get(name, name)}"].']
+    package = _PACKAGES.get(name, name)
+    ways = f'packages: ["{package}"], or `--package {package}` for `ethos script`'
+    return [f"The sandbox has no {name}. Run the script again with {ways}."]
 
 
 def _folder_with(name: str, policy: Policy) -> str | None:

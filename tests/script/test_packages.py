@@ -212,6 +212,9 @@ async def test_the_note_on_a_missing_module_names_its_package_unless_it_is_ones_
     async def note(code="", **arguments):
         return json.loads((await runtime.run_script(code, **arguments)).text)["notes"]
 
-    assert await note("import yaml") == 'The sandbox has no yaml. Run the script again with packages: ["PyYAML"].'
+    assert await note("import yaml") == (
+        'The sandbox has no yaml. Run the script again with packages: ["PyYAML"], '
+        "or `--package PyYAML` for `ethos script`."
+    )
     assert "project's own module, and not a package to install. Add 'src' to" in await note("import shop.yaml")
     assert "a part of the skill" in await note(script="report/scripts/main.py")

@@ -1,13 +1,15 @@
 """Answers Monty's file operations from a mirror of the workspace, kept in a private folder of the host's."""
 
 import asyncio
+import codecs
 import errno
 import os
 import re
 import stat
 import time
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext, suppress
+from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -28,8 +30,13 @@ _MAX_MADE = 100_000
 # How much of the small files that were only read may wait in memory.
 _UNPLACED_BYTES = 16 << 20
 # Monty translates line ends for an open file, but not for Path.read_text, and asks for both in the same way.
-# This prefix, which a script never sees, tells them apart. Its number says when the file was opened.
-_OPENED = re.compile(r"^/opened(\d+)")
+# This prefix, which a script never sees, tells them apart. Its number says when the file was opened, and any
+# encoding and handler of errors follow.
+_OPENED = re.compile(r"^/opened(\d+)(?::([\w-]+):(\w+))?")
+# A question about this path is how `mends.gaps.open_file` gives those two.
+_NEXT_ENCODING = "/next-encoding"
+# Those that keep no state from one write to the next, and take little time whatever they are given.
+_ENCODINGS = re.compile(r"utf-8(-sig)?|ascii|cp(125\d|437|85\d)|iso8859-\d+|mac-roman")
 # What the mirror must do before each operation.
 _NEEDS = {
     **dict.fromkeys(("Path.exists", "Path.is_file", "Path.is_dir", "Path.stat", "Path.resolve"), "stat"),
@@ -69,6 +76,7 @@ class EmbeddedFiles:
         self._unplaced_bytes = 0
         # When each path was last renamed, replaced or removed.
         self._displaced: dict[str, int] = {}
+        self._next_encoding: list[str] = []
         view.connect(self._query)
 
     async def perform(self, operation: str, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
@@ -76,7 +84,14 @@ class EmbeddedFiles:
         if operation == "Path.absolute":
             return PurePosixPath(args[0])
         given, rest = str(getattr(args[0], "path", args[0])).translate(_FROM_MONTY), args[1:]
+        if operation == "Path.exists" and given.startswith(_NEXT_ENCODING):
+            self._next_encoding = given.split("/")[2:]
+            return False
         shown = _OPENED.sub("", given)
+        if operation == "open" and self._next_encoding:
+            options = {"coding": _coding(self._next_encoding, rest[0])}
+        elif (opened := _OPENED.match(given)) and opened[2]:
+            options = {"coding": opened.groups()[1:]}
         self._check_still_there(operation, given, (shown, *rest))
         if operation == "Path.read_text" and shown == given:
             options = {"universal_newlines": True}
@@ -91,9 +106,13 @@ class EmbeddedFiles:
                     return _stat_result(status)
                 is_read = operation in _READS or (operation == "open" and rest[0] in ("r", "rb"))
                 if is_read and (data := await self._read_small(self._mirror, name, status.st_size)) is not None:
-                    return _handle(shown, rest[0]) if operation == "open" else _content(operation, data, options)
+                    return (
+                        _handle(shown, rest[0], options) if operation == "open" else _content(operation, data, options)
+                    )
             if operation == "Path.scan":
-                return await self._scan(shown, options["max_depth"], options["follow_symlinks"])
+                found = await self._scan(shown, options["max_depth"], options["follow_symlinks"])
+                _refuse_backslashes([name for name, *_ in found], options["pattern"])
+                return found
             if operation == "Path.mkdir" and options.get("parents"):
                 for parent in reversed(PurePosixPath(shown).parents):
                     if self._is_within_reach(str(parent)):
@@ -179,7 +198,7 @@ class EmbeddedFiles:
     def _act(self, operation: str, shown: str, rest: tuple[Any, ...], options: dict[str, Any], path: Path) -> Any:
         match operation:
             case "open" | "Path.create_exclusive":
-                handle = _handle(shown, rest[0])
+                handle = _handle(shown, rest[0], options)
                 mode = rest[0][0] if operation == "open" else "x"
                 self._count(made=mode != "r" and not path.exists())
                 path.open(f"{mode}b").close()
@@ -189,10 +208,13 @@ class EmbeddedFiles:
                     raise OSError(errno.EFBIG, f"The embedded sandbox reads files of up to {MAX_FILE_MB} MB")
                 return _content(operation, path.read_bytes(), options)
             case "Path.write_text" | "Path.write_bytes" | "Path.append_text" | "Path.append_bytes":
-                self._write(path, "wb" if "write" in operation else "ab", rest[0])
+                is_at_start = "write" in operation or not (path.exists() and path.stat().st_size)
+                self._write(
+                    path, "wb" if "write" in operation else "ab", _encoded(rest[0], options, is_at_start=is_at_start)
+                )
                 return len(rest[0])
             case "Path.write_bytes_at":
-                self._write(path, "r+b", rest[1], rest[0])
+                self._write(path, "r+b", _encoded(rest[1], options, is_at_start=False), rest[0])
                 return len(rest[1])
             case "Path.stat":
                 return _stat_result(path.stat())
@@ -220,8 +242,7 @@ class EmbeddedFiles:
         if self._mirror:
             self._mirror.tree.placed_as.pop(inode, None)
 
-    def _write(self, path: Path, mode: str, content: str | bytes, offset: int | None = None) -> None:
-        data = content.encode() if isinstance(content, str) else content
+    def _write(self, path: Path, mode: str, data: bytes, offset: int | None = None) -> None:
         self._count(made=not path.exists(), written=len(data))
         with path.open(mode) as file:
             if offset is not None:
@@ -296,14 +317,42 @@ class EmbeddedFiles:
             raise SandboxError(f"The sandbox could not report on the script's files: {error.strerror}") from None
 
 
-def _handle(shown: str, mode: str) -> monty.MontyFileHandle:
-    return monty.MontyFileHandle(f"/opened{time.monotonic_ns()}{shown.translate(_TO_MONTY)}", mode)
+def _handle(shown: str, mode: str, options: dict[str, Any]) -> monty.MontyFileHandle:
+    prefix = ":".join([f"/opened{time.monotonic_ns()}", *options.get("coding", ())])
+    return monty.MontyFileHandle(prefix + shown.translate(_TO_MONTY), mode)
+
+
+def _coding(asked: list[str], mode: str) -> tuple[str, str]:
+    """The standard name of an encoding, and the handler of its errors."""
+    with suppress(LookupError, ValueError):
+        encoding, errors = asked
+        name = codecs.lookup(encoding).name
+        if _ENCODINGS.fullmatch(name) and errors in ("strict", "ignore", "replace") and "b" not in mode:
+            return name, errors
+    raise NotImplementedError(
+        f"The embedded sandbox cannot open a file with {mode!r} as {', '.join(asked)[:100]}. It reads or writes UTF-8, "
+        "Latin-1 and code pages such as cp1252. Use 'rb' or 'wb' with no encoding, or see `ethos doctor`."
+    )
+
+
+def _encoded(content: str | bytes, options: dict[str, Any], *, is_at_start: bool) -> bytes:
+    if isinstance(content, bytes):
+        return content
+    encoding, errors = options.get("coding", ("utf-8", "strict"))
+    return content.encode(encoding if is_at_start else encoding.removesuffix("-sig"), errors)
+
+
+def _refuse_backslashes(names: list[str], pattern: list[str] | None) -> None:
+    """Monty's Path turns them into slashes. Only its globs have a pattern, and `mends.gaps.listed` sees to the rest."""
+    for name in names:
+        if pattern and "\\" in name and fnmatchcase(os.path.basename(name), pattern[-1] or "*"):
+            raise NotImplementedError(f"The embedded sandbox's Path would change the slashes in {name!r}. Use os.walk.")
 
 
 def _content(operation: str, data: bytes, options: dict[str, Any]) -> str | bytes:
     if operation == "Path.read_bytes":
         return data
-    text = data.decode()
+    text = data.decode(*options.get("coding", ()))
     return text.replace("\r\n", "\n").replace("\r", "\n") if options.get("universal_newlines") else text
 
 

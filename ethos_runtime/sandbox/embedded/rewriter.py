@@ -239,9 +239,15 @@ class _Rewriter(ast.NodeTransformer):
             node.args.insert(0, first)
             return node
         self.generic_visit(node)
+        is_encoded = not keywords.isdisjoint(("encoding", "errors"))
         match node.func:
-            case ast.Attribute(owner, "read_text" | "write_text" as method) if keywords == {"encoding"}:
-                return ast.Call(self._mend(f"gaps.{method}").func, [owner, *node.args], node.keywords)
+            case ast.Name() if name == "open" and is_encoded:
+                return ast.Call(self._mend("gaps.open_file").func, node.args, node.keywords)
+            case ast.Attribute(owner, "open" | "read_text" | "write_text" as method) if is_encoded:
+                mend = "gaps.open_path" if method == "open" else f"gaps.{method}"
+                return ast.Call(self._mend(mend).func, [owner, *node.args], node.keywords)
+            case ast.Attribute(owner, "iterdir" | "walk" as method) if self._has_paths:
+                node.func.value = self._mend("gaps.listed", owner, ast.Constant(method))
         return node if keywords else self._mended_call(node, name, has_one)
 
     def _mended_call(self, node: ast.Call, name: str, has_one: bool) -> ast.expr:

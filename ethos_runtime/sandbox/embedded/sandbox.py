@@ -59,8 +59,8 @@ class EmbeddedSandbox:
     shortfall = None
     summary = (
         f"a subset of Python with no network and {_MEMORY_MB} MB. Its only modules are "
-        f"{MODULES}. It has no yield, del, eval, sys.exit or special methods like __len__. Text files must be "
-        "UTF-8: pass no encoding. A sort key cannot call tools or open files"
+        f"{MODULES}. It has no yield, del, eval, sys.exit or special methods like __len__. Only open() takes an "
+        "encoding. A sort key cannot call tools or open files"
     )
 
     def __init__(self, settings: DockerSettings | None = None) -> None:

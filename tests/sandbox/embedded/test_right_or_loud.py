@@ -25,6 +25,33 @@ for written in ('UTF-8', 'utf-8-sig'):
     print([path.read_text(encoding=read).encode() for read in ('utf8', 'utf_8_sig', None)])
 path.unlink()
 """,
+    "files in other encodings": r"""
+import csv
+from pathlib import Path
+path = Path('sheet.csv')
+for encoding in ('utf-8-sig', 'cp1252', 'Latin_1', 'UTF8'):
+    for mode in ('w', 'a', 'a'):
+        with open('sheet.csv', mode, encoding=encoding, newline='') as file:
+            print(file.write(''), file.write('né,1\r\n'), file.name)
+    with path.open(encoding=encoding, newline='') as file:
+        print(path.read_bytes(), list(csv.DictReader(file)), file.seek(0), file.readline().encode())
+    print(path.write_text('ü€\r', encoding=encoding, errors='replace'), path.read_text(encoding=encoding).encode())
+    print(open(path, errors='replace').read().encode(), path.read_text(errors='ignore').encode(), open('b.log').read())
+for attempt in (lambda: open('b.log', encoding='ascii').read(), lambda: path.write_text('€', encoding='latin-1')):
+    try:
+        attempt()
+    except ValueError as error:
+        print(type(error).__name__)
+path.unlink()
+""",
+    "a backslash in a name": r"""
+import os
+from pathlib import Path
+open('docs/a\\b.md', 'w').write('x')
+print(sorted(os.listdir('docs')), [sorted(step[2]) for step in os.walk('docs')], list(Path('docs').glob('*.txt')))
+os.remove('docs/a\\b.md')
+print(list(Path('docs').iterdir()))
+""",
     "re under other names": r"""
 from re import sub as replace
 import json, re as rx
@@ -164,8 +191,12 @@ REFUSED = {
     "try:\n    {}[7]\nexcept KeyError as error:\n    print(error.args[0] + 1)": "KeyError",
     "class Quiet:\n    def __enter__(self):\n        pass\n    def __exit__(self, *details):\n        return True\n"
     "with Quiet():\n    callable(1)": "callable",
-    SWALLOWED.format("open('b.log', encoding='latin-1')"): "encoding",
-    SWALLOWED.format("from pathlib import Path; Path('b.log').read_text(encoding='cp1252')"): "'cp1252'",
+    SWALLOWED.format("open('b.log', encoding='shift_jis')"): "as shift_jis",
+    SWALLOWED.format("b'a'.decode('cp1252')"): "use open(path, encoding=...)",
+    **{
+        f"from pathlib import Path\nimport os\nos.makedirs('c\\\\d', exist_ok=True)\nprint(list({listing}))": "slashes"
+        for listing in ("Path().iterdir()", "Path().glob('c*')", "Path().rglob('*')")
+    },
     SWALLOWED.format("import heapq"): "heapq",
     SWALLOWED.format("import settings"): "settings",
     SWALLOWED.format("print(list(map(str.strip, [' a'])))"): "strip",

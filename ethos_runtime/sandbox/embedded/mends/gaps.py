@@ -166,23 +166,41 @@ def positioned(file: Any) -> Any:
     return file
 
 
-def read_text(owner: Any, *arguments: Any, encoding: Any) -> Any:
+def listed(owner: Any, method: str) -> Any:
+    """The owner of `iterdir` or `walk`."""
+    if isinstance(owner, Path):
+        for name in os.listdir(owner) if method == "iterdir" else [step[0] for step in os.walk(str(owner))]:
+            path_part(name)
+    return owner
+
+
+def open_file(*arguments: Any, encoding: Any = None, errors: Any = None, **options: Any) -> Any:
+    """Monty has only strict UTF-8. It leaves the bytes to the host, which is told of any other way to read them."""
+    if errors is None and encoding in (None, "utf-8"):
+        return open(*arguments, **options)
+    Path(f"/next-encoding/{encoding or 'utf-8'}/{errors or 'strict'}").exists()
+    try:
+        return open(*arguments, **options)
+    finally:
+        Path("/next-encoding").exists()
+
+
+def open_path(owner: Any, *arguments: Any, **options: Any) -> Any:
+    return open_file(owner, *arguments, **options) if isinstance(owner, Path) else owner.open(*arguments, **options)
+
+
+def read_text(owner: Any, *arguments: Any, **options: Any) -> Any:
     """Monty's Path takes no `encoding`, not even the one that it uses."""
-    if not isinstance(owner, Path):
-        return owner.read_text(*arguments, encoding=encoding)
-    mark = _byte_order_mark(encoding)
-    return owner.read_text(*arguments).removeprefix(mark)
+    if not isinstance(owner, Path) or arguments:
+        return owner.read_text(*arguments, **options)
+    if options == {"encoding": "utf-8"}:
+        return owner.read_text()
+    with open_file(owner, **options) as file:
+        return file.read()
 
 
-def write_text(owner: Any, *arguments: Any, encoding: Any) -> Any:
-    if not isinstance(owner, Path):
-        return owner.write_text(*arguments, encoding=encoding)
-    (text,), mark = arguments, _byte_order_mark(encoding)
-    return owner.write_text(mark + text) - len(mark)
-
-
-def _byte_order_mark(encoding: str | None) -> str:
-    name = (encoding or "utf-8").lower().replace("_", "-")
-    if name not in ("utf-8", "utf8", "utf-8-sig"):
-        raise NotImplementedError(f"The embedded sandbox has no text files in the encoding {encoding!r}, only UTF-8.")
-    return "\ufeff" if name == "utf-8-sig" else ""
+def write_text(owner: Any, *arguments: Any, **options: Any) -> Any:
+    if not (isinstance(owner, Path) and len(arguments) == 1 and isinstance(arguments[0], str)):
+        return owner.write_text(*arguments, **options)
+    with open_file(owner, "w", **options) as file:
+        return file.write(arguments[0])
