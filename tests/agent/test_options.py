@@ -1,7 +1,7 @@
 """The table of a turn's options is whole, and the turns that follow from a turn go by it."""
 
 import pytest
-from attrs import evolve
+from msgspec.structs import replace
 
 from ethos_runtime import Personality, defer, tool
 from ethos_runtime.session.options import OPTIONS, TurnOptions
@@ -21,7 +21,7 @@ def refund() -> str:
 @pytest.mark.parametrize("kept", [True, False])
 async def test_a_pause_keeps_an_option_if_its_row_says_so(open_runtime, monkeypatch, kept):
     monkeypatch.setitem(
-        OPTIONS, "instructions", evolve(OPTIONS["instructions"], pause="stored" if kept else "given_again")
+        OPTIONS, "instructions", replace(OPTIONS["instructions"], pause="stored" if kept else "given_again")
     )
     model = ScriptedModel(call("refund"), "Done.")
     session = (await open_runtime(model=model, tools=[refund])).session()
@@ -33,7 +33,7 @@ async def test_a_pause_keeps_an_option_if_its_row_says_so(open_runtime, monkeypa
 @pytest.mark.parametrize("kept", [True, False])
 async def test_a_child_gets_an_option_if_its_row_says_so(open_runtime, monkeypatch, kept):
     monkeypatch.setitem(
-        OPTIONS, "instructions", evolve(OPTIONS["instructions"], child="inherited" if kept else "dropped")
+        OPTIONS, "instructions", replace(OPTIONS["instructions"], child="inherited" if kept else "dropped")
     )
     model = ScriptedModel(call("delegate_task", task="Count."), "Two.", "Done.")
     runtime = await open_runtime(model=model, personality=Personality(id="p", toolset=["delegate_task"]))
