@@ -236,6 +236,36 @@ async def test_lazy_tools_are_made_once_and_only_for_a_personality_that_has_one(
         await (await open_runtime(plugins=[plugin("stocks")])).policy(Personality(id="q", plugins=["shop"]))
 
 
+@pytest.mark.parametrize(("is_fixed", "times_asked"), [(False, 3), (True, 1)])
+async def test_a_source_is_asked_in_each_turn_unless_its_tools_are_fixed(open_runtime, is_fixed, times_asked):
+    asked = []
+
+    class Shop:
+        name, prefix = "shop", "stock"
+
+        @hookimpl
+        def ethos_tools(self):
+            self.is_fixed = is_fixed
+            return [self]
+
+        async def tools(self):
+            asked.append(True)
+            return [tool(name="stock")(lambda: "12")]
+
+    runtime = await open_runtime(plugins=[Shop()], personality=Personality(id="p", toolset=["stock"]))
+    assert [(await runtime.call_tool("stock")).text for _ in range(3)] == ["12"] * 3
+    assert len(asked) == times_asked
+
+
+async def test_a_handoff_is_not_lent_to_another_personality_with_the_same_tools(open_runtime):
+    desk, clerk = (
+        Personality(id="desk", toolset=["grep"], handoffs=["clerk"]),
+        Personality(id="clerk", toolset=["grep"]),
+    )
+    runtime = await open_runtime(personalities=[desk, clerk])
+    assert [list((await runtime.policy(one)).tools) for one in (desk, clerk)] == [["grep", "handoff"], ["grep"]]
+
+
 async def test_importing_the_package_loads_nothing_heavy():
     code = "import sys, ethos_runtime.cli; sys.exit(bool({'aiohttp', 'attrs', 'asyncio'} & set(sys.modules)))"
     assert await (await asyncio.create_subprocess_exec(sys.executable, "-c", code)).wait() == 0

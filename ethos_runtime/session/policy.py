@@ -75,7 +75,8 @@ class PolicyMaker:
         if self.checks_toolsets:
             self._check_toolset(personality, selection)
         if personality.handoffs:
-            selection.tools[handoff.NAME] = self._handoff_tool(personality), Origin(plugin="handoffs", builtin=True)
+            entry = self._handoff_tool(personality), Origin(plugin="handoffs", builtin=True)
+            selection = evolve(selection, tools={**selection.tools, handoff.NAME: entry})
         tools = {name: tool for name, (tool, _) in selection.tools.items()}
         excluded = {
             name: category

@@ -1,9 +1,10 @@
 """Every tool that a runtime knows, and which of them a personality gets."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from attrs import frozen
+from cachetools import LRUCache
 from msgspec import Struct
 
 from ..errors import ConfigError, describe, did_you_mean, install_command
@@ -13,6 +14,7 @@ ALIASES = {"terminal": "bash", "patch_file": "edit_file", "search_files": "grep"
 # Built-ins that exist only with an extra.
 _EXTRAS = {"outline": "syntax", "check_syntax": "syntax"}
 _SOURCE_TIMEOUT_SECONDS = 60
+_REMEMBERED_SELECTIONS = 256
 
 
 class Origin(Struct, frozen=True, kw_only=True):
@@ -28,7 +30,7 @@ class Origin(Struct, frozen=True, kw_only=True):
 
 @frozen(kw_only=True, eq=False, repr=False)
 class Selection:
-    tools: dict[str, tuple[Tool, Origin]]
+    tools: Mapping[str, tuple[Tool, Origin]]
     missing: list[str]
     # Each of these is a listed name with a hint. No source or extra could bring one that is `unknown`.
     unknown: list[str]
@@ -42,8 +44,11 @@ class Catalog:
     def __init__(self) -> None:
         self.tools: _Entries = {}
         self.sources: list[tuple[ToolSource, Origin]] = []
+        # Those that no source can change.
+        self._selections: LRUCache[object, Selection] = LRUCache(_REMEMBERED_SELECTIONS)
 
     def add(self, items: Iterable[object], origin: Origin) -> None:
+        self._selections.clear()
         for item in items:
             if isinstance(item, Tool):
                 _add(self.tools, item.name, item, origin)
@@ -57,6 +62,9 @@ class Catalog:
 
     async def select(self, toolset: Sequence[str], plugins: Sequence[str], sources: Sequence[str]) -> Selection:
         """The listed tools, then all those of the named plugins and sources, in an order that never varies."""
+        key = tuple(toolset), tuple(plugins), tuple(sources)
+        if selection := self._selections.get(key):
+            return selection
         wanted = list(dict.fromkeys(name if name in self.tools else ALIASES.get(name, name) for name in toolset))
         unknown = [name for name in wanted if name not in self.tools]
         known = dict(self.tools)
@@ -70,7 +78,8 @@ class Catalog:
             for label in [getattr(source, "name", origin.plugin)]
             if (whole := origin.plugin in plugins or label in sources) or self._may_have(source, unknown)
         ]
-        listings = await _listings([entry[0] for entry in used])
+        is_fixed = all(getattr(source, "is_fixed", False) for source, *_ in used)
+        listings = await asyncio.gather(*(_list(entry[0]) for entry in used), return_exceptions=True) if used else []
         failed = []
         for (source, origin, label, whole), found in zip(used, listings, strict=True):
             if isinstance(found, BaseException):
@@ -91,7 +100,7 @@ class Catalog:
                 name for name in absent if not (name in _EXTRAS or any(self._may_have(one, [name]) for one in some))
             ]
 
-        return Selection(
+        selection = Selection(
             tools=_made(known, (*wanted, *granted)),
             missing=missing,
             unknown=[
@@ -104,6 +113,9 @@ class Catalog:
                 if _is_slip_of(name, right)
             ],
         )
+        if is_fixed and not failed:
+            self._selections[key] = selection
+        return selection
 
     def all_tools(self) -> dict[str, tuple[Tool, Origin]]:
         """Without those of the sources."""
@@ -133,12 +145,6 @@ def _is_slip_of(name: str, right: str) -> bool:
     while one and other and one[-1] == other[-1]:
         one, other = one[:-1], other[:-1]
     return max(len(one), len(other)) <= 1 or (len(one) == 2 and one == other[::-1])
-
-
-async def _listings(sources: Sequence[ToolSource]) -> Sequence[Sequence[Tool] | BaseException]:
-    if all(getattr(source, "is_instant", False) for source in sources):
-        return [await source.tools() for source in sources]
-    return await asyncio.gather(*map(_list, sources), return_exceptions=True)
 
 
 async def _list(source: ToolSource) -> Sequence[Tool]:

@@ -192,8 +192,8 @@ class ToolSource(Protocol):
 
     A personality uses a source when it names the source or its plugin, or lists an unknown tool whose name
     starts with the source's optional `prefix`, which may be a tuple. Its optional `notes` are read after each
-    `tools()`: a sentence for each thing that fell short, which the policy lists in `not_in_effect`. One that
-    never waits or fails can say so with `is_instant = True`, which spares each turn a task and a timer.
+    `tools()`: a sentence for each thing that fell short, which the policy lists in `not_in_effect`. One whose
+    tools will never change can say so with `is_fixed = True`, and is then not asked again in each turn.
     """
 
     @property

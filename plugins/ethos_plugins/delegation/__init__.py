@@ -16,7 +16,7 @@ class Plugin:
     prefix = ("delegate_task", "dispatch_team")
     # No MCP server can have this name, so a personality that names a server never gets these tools with it.
     name = ", ".join(prefix)
-    is_instant = True
+    is_fixed = False
 
     @hookimpl
     def ethos_tools(self, settings: Settings) -> list["Plugin | LazyTools"]:
@@ -28,6 +28,7 @@ class Plugin:
     def ethos_lifespan(self, runtime: Runtime) -> None:
         if self._settings.personalities is None:
             self._offer(runtime.personalities()[:_NAMES_SHOWN])
+        self.is_fixed = True
 
     async def tools(self) -> list[Tool]:
         return list(self._tools.by_name.values())

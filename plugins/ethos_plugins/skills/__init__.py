@@ -34,7 +34,7 @@ class Skills:
 
     name = "ethos-skills"
     prefix = "skill_"
-    is_instant = True
+    is_fixed = True
 
     def __init__(self, settings: Settings, home: Path, shipped: Sequence[Path]) -> None:
         self._settings, self._home, self._shipped = settings, home, shipped

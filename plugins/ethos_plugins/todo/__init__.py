@@ -12,7 +12,7 @@ class Todos:
 
     name = "ethos-todo"
     prefix = "todo_"
-    is_instant = True
+    is_fixed = True
 
     async def tools(self) -> Sequence[Tool]:
         from .tools import TOOLS
