@@ -105,3 +105,13 @@ async def test_an_earlier_answer_may_come_back_as_a_reference_or_whole(sdk):
     assert earlier == ["1", "One.", "A tool returned:\n7", "Two."]
     assert "left out" in unknown
     assert "in the file" in last
+
+
+async def test_a_request_for_a_title_or_with_no_tool_choice_gets_no_tools(sdk):
+    client = await sdk("A title.", "A title.", "One.", "Two.", personality="assistant", tools=None)
+    title = "### Task:\nName it.\n<chat_history>\nUSER: count\n</chat_history>"
+    await client.openai.responses.create(model="assistant:no-tools", input="Name this chat.")
+    await client.openai.responses.create(model="assistant", input=title)
+    await client.openai.responses.create(model="assistant", input="1", tool_choice="none")
+    await client.openai.responses.create(model="assistant", input="2")
+    assert [bool(request.tools) for request in client.model.requests] == [False, False, False, True]
