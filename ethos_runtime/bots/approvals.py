@@ -108,7 +108,7 @@ class ApprovalPrompt:
         verdicts = (True, False) if shown and can_approve else (False,)
         text = to.service.literal("\n".join([self._text(), *remarks]))
         buttons = [Button(_LABELS[verdict], self._data(verdict)) for verdict in verdicts]
-        return await to.service.send(to.chat, text, buttons), text
+        return await to.post(text, buttons), text
 
     @property
     def how_to_edit(self) -> list[str]:

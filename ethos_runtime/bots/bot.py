@@ -6,19 +6,19 @@ from collections.abc import Collection
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
-from .. import Firing, Personality, defer
+from .. import Personality, defer
 from ..concurrency import stop
 from ..errors import ConfigError, EthosError
 from ..personality.loader import FOR_STRANGERS, FOR_THE_OPERATOR
 from ..runtime import Runtime, default_personality
 from ..session.binding import PersonalityChoice
+from ..session.jobs.scheduler import Scheduler
 from ..tools.turn_result import TurnResult
 from .chats import Chats
 from .clerk import Clerk
 from .reception import Reception
 from .relay import Relay
-from .replies import show_firing
-from .room import Room
+from .screening import Screening
 from .service import Service, describe_without_token
 from .traffic import Traffic
 
@@ -66,8 +66,9 @@ class Bot:
             tenant=tenant,
         )
         self._traffic = Traffic()
-        self._clerk = Clerk(self._chats, self._traffic, deps)
-        self._reception = Reception(self._chats, self._traffic, self._clerk.wake, overhear=overhear, deps=deps)
+        screening = Screening(deps)
+        self._clerk = Clerk(self._chats, self._traffic, screening)
+        self._reception = Reception(self._chats, self._traffic, screening, self._clerk.wake, overhear=overhear)
 
     async def run(self) -> None:
         """Serve until cancelled. A missing model or a refused token raises ConfigError at once."""
@@ -108,24 +109,18 @@ class Bot:
                 await self._traffic.drain()
 
     def _scheduler(self) -> AbstractAsyncContextManager[object]:
-        """Fires the jobs of this bot's chats, and leaves those of any other session to other workers."""
+        """Fires the jobs of this bot's chats, which the relay shows. It leaves any others to other workers."""
         chats = self._chats
-        return self._runtime.scheduler(
+        scheduler = self._runtime.scheduler(
             deps=self._deps,
             approve=defer,
             personalities=[chats.personality] if isinstance(chats.personality, Personality) else [],
             only=lambda job: job.tenant == chats.tenant and chats.room_of(job.session) is not None,
-            on_firing=self._on_firing,
             grace=self._grace,
         )
-
-    def _on_firing(self, firing: Firing) -> None:
-        async def show(room: Room) -> None:
-            async with self._traffic.floor(room):
-                await show_firing(self._chats, room, firing)
-
-        if room := self._chats.room_of(firing.session):
-            self._traffic.start(room, show(room))
+        assert isinstance(scheduler, Scheduler)
+        scheduler.keep_files()
+        return scheduler
 
 
 def _default_personality(runtime: Runtime) -> PersonalityChoice:

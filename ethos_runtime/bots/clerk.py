@@ -12,23 +12,23 @@ from attrs import evolve
 from .. import defer
 from ..errors import INTERRUPTED_BY, EthosError, SessionBusy
 from ..eventlog.reader import paged_events
-from ..events import AttachmentEvent, PendingEnd
+from ..events import PendingEnd
 from ..session.options import TurnOptions
 from ..store import StoreError
 from ..text import from_json
 from ..tools import Approval, Attachment, wait_for_answer
 from ..tools.middleware import Filtered
 from ..tools.turn_result import TurnResult
-from . import requests, takeovers
+from . import inbox, requests, takeovers
 from .approvals import open_prompts
 from .chats import Chats
 from .inbox import Command, Decision, Entry, OutsideTurn
 from .messages import Chat, ChatFile, KeptMessage
 from .pieces import Bundle
 from .relay import show_outside_turn
-from .replies import TurnView, send_files, tell_of_lost_files
+from .replies import TurnView
 from .room import Room
-from .screening import screened
+from .screening import NextTurn, Screening
 from .traffic import Postponed, Traffic, uninterrupted
 
 # An entry that kills each worker which takes it, or whose answer is never taken, must not hold its chat up for ever.
@@ -39,8 +39,8 @@ _SEND_AGAIN = "I was interrupted, and could not finish that. Check what has been
 class Clerk:
     """Runs the turns of one bot."""
 
-    def __init__(self, chats: Chats, traffic: Traffic, deps: Any) -> None:
-        self._chats, self._traffic, self._deps = chats, traffic, deps
+    def __init__(self, chats: Chats, traffic: Traffic, screening: Screening) -> None:
+        self._chats, self._traffic, self._screening = chats, traffic, screening
         self._most_mb = chats.runtime.config.sessions.max_attachments_mb
 
     def wake(self, room: Room) -> None:
@@ -50,18 +50,27 @@ class Clerk:
         async with self._traffic.floor(room):
             pending = await self._chats.runtime.pending(session=room.session.id, tenant=room.tenant)
             asker = next((call.sender for call in pending if turn in (None, call.turn)), None)
-            view = TurnView(self._chats, self._traffic, room, None, asker)
-            with self._traffic.resuming(room):
-                result = await view.run(room.session.turn(resume=answers, turn=turn, **self._options()))
-            # If no call has ended, nothing has changed for the chat, and the caller has the reason.
-            await self._conclude(room, view, result, reason_to=room if view.outcomes.ended else None)
+            session = NextTurn(room.session, deps=self._screening.deps)
+            resumption = session.turn(resume=answers, turn=turn, **self._options())
+            entry = await inbox.add_begun(room, OutsideTurn(turn=session.running.id))
+            with entry.ledger().in_use():
+                view = TurnView(self._chats, self._traffic, room, entry, asker)
+                with self._traffic.resuming(room):
+                    result = await view.run(resumption)
+                # If no call has ended, nothing has changed for the chat, and the caller has the reason.
+                await self._conclude(room, view, result, reason_to=room if view.outcomes.ended else None)
+            if not view.is_reply_unsent:
+                await entry.finish()
             return result
 
     async def _deal_with(self, room: Room, bundle: Bundle) -> None:
         """Raises StoreError or Postponed if the entry is left for a later try."""
-        if not await bundle.begin():
-            return
-        entry, item = bundle.entries[0], bundle.item
+        if await bundle.begin():
+            with bundle.entries[0].ledger().in_use():
+                await self._try(room, bundle.entries[0])
+
+    async def _try(self, room: Room, entry: Entry) -> None:
+        item = entry.item
         if isinstance(item, KeptMessage):
             room = self._chats.room(Chat(room.chat.path, room.chat.thread, private=item.private))
         is_silent = isinstance(item, OutsideTurn) or (isinstance(item, KeptMessage) and not item.addressed)
@@ -80,7 +89,9 @@ class Clerk:
                 await uninterrupted(_refuse(room, entry, error))
             else:
                 room.log_failure("answer", error)
-                if entry.takes_a_turn:  # the service may be down, and the turn's key makes another try safe
+                # The service may be down, and the turn's key and the ledger make another try safe.
+                is_a_job = isinstance(item, OutsideTurn) and item.is_a_job
+                if (entry.takes_a_turn or is_a_job) and entry.progress.tries <= _MOST_TRIES:
                     raise Postponed from None
         await entry.finish()
 
@@ -96,9 +107,9 @@ class Clerk:
             case Command(name="/pending"):
                 await self._repeat_pending(room)
             case Command():
-                await takeovers.obey(self._chats, room, item, f"{room.chat.id}:{entry.key}", self._deps)
+                await takeovers.obey(self._chats, room, item, takeovers.turn_key(room, entry.key), self._screening)
             case OutsideTurn():
-                await show_outside_turn(self._chats, self._traffic, room, entry, item.turn)
+                await show_outside_turn(self._chats, self._traffic, room, entry, item)
 
     async def _answer(self, room: Room, entry: Entry, message: KeptMessage) -> None:
         if not (message.text or message.files or message.refusal):
@@ -110,7 +121,8 @@ class Clerk:
             await room.say(f"I could not take in {', '.join(missing)}, so I answer from the rest.")
         view = await self._view(room, entry, message.key, message.sender.id)
         options = self._options() | _options_of(message, files)
-        result = await view.run(room.session.turn(message.for_turn(files), **options))
+        session = self._screening.session_for(room.session, message.key)
+        result = await view.run(session.turn(message.for_turn(files), **options))
 
         async def conclude() -> None:
             if result.cause == "taken_over" and view.is_news(result):
@@ -126,7 +138,8 @@ class Clerk:
         answers = {call: Approval(decision.approved, by=decision.by.id, args=args.get(call)) for call in decision.calls}
         view = await self._view(room, entry, decision.key, decision.asker)
         options = self._options() | {"key": decision.key}
-        result = await view.run(room.session.turn(resume=answers, turn=decision.turn, **options))
+        session = self._screening.session_for(room.session, decision.key)
+        result = await view.run(session.turn(resume=answers, turn=decision.turn, **options))
 
         async def conclude() -> None:
             deciders = self._chats.room(Chat.at(decision.address))
@@ -143,14 +156,12 @@ class Clerk:
         """On a later try, it first makes up for what the earlier worker may not have shown."""
         view, session = TurnView(self._chats, self._traffic, room, entry, asker), room.session.id
         if view.is_retry and (earlier := await room.store.turn_for_key(session, key)):
-            types = ("pending_end", "attachment")
-            events = [
-                event async for event in paged_events(room.store, None, session=session, turn=earlier, types=types)
-            ]
-            for event in events:
-                if isinstance(event, PendingEnd):
-                    await view.outcomes.note(event)
-            await tell_of_lost_files(room, [event for event in events if isinstance(event, AttachmentEvent)])
+            async for event in paged_events(room.store, None, session=session, turn=earlier, types=("pending_end",)):
+                assert isinstance(event, PendingEnd)
+                await view.outcomes.note(event)
+            while earlier and (start := await room.start_of(earlier)):
+                view.earlier.insert(0, earlier)
+                earlier = start.continues
         return view
 
     async def _postpone_if_unfinished(self, entry: Entry, view: TurnView, result: TurnResult) -> None:
@@ -168,7 +179,7 @@ class Clerk:
             await view.questions.close(None)
         if not view.is_news(result):
             return
-        await send_files(room, result.attachments)
+        await view.send_files(result)
         await requests.show_pending(self._chats, room, result.pending, is_retry=view.is_retry)
         if reason_to and result.reason and result.status != "paused":
             await reason_to.say(_SEND_AGAIN if result.cause == "key_reused" else result.reason)
@@ -178,13 +189,14 @@ class Clerk:
         if room.chat.thread and not await self._chats.runtime.session_info(room.session.id):
             with room.logging_failure("read the start of a thread"):
                 if opener := await room.service.thread_opener(room.chat):
-                    kept = await screened(room, opener, self._chats.moved.key_of(opener), self._deps)
+                    kept = await self._screening.message(room, opener, self._chats.moved.key_of(opener))
                     files = [evolve(file, needed=False) for file in kept.files]
                     await self._keep(room, evolve(kept, files=files), await room.download(files, self._most_mb))
 
     async def _keep(self, room: Room, message: KeptMessage, files: Mapping[ChatFile, Attachment]) -> None:
         if (text := message.for_turn(files)) or files:
-            kept = await room.session.add(text, deps=self._deps, **_options_of(message, files))
+            session = self._screening.session_for(room.session, message.key)
+            kept = await session.add(text, deps=self._screening.deps, **_options_of(message, files))
             if kept.cause in INTERRUPTED_BY or kept.store_failed:
                 raise Postponed
             if kept.status == "failed" and kept.cause != "key_reused":
@@ -202,7 +214,7 @@ class Clerk:
             await room.say("Nothing is waiting.")
 
     def _options(self) -> TurnOptions:
-        return {"deps": self._deps, "approve": defer, "clarify": wait_for_answer, "steerable_by": "sender"}
+        return {"deps": self._screening.deps, "approve": defer, "clarify": wait_for_answer, "steerable_by": "sender"}
 
 
 def _options_of(message: KeptMessage, files: Mapping[ChatFile, Attachment]) -> Any:

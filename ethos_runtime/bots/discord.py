@@ -15,7 +15,7 @@ from ..errors import ConfigError
 from ..providers import trusted_authorities
 from ..tools import Attachment
 from .messages import Chat, ChatMessage, ChatUser, Press
-from .service import Button, Receiver, needing_extra, skipping_unreadable
+from .service import Button, PostKey, Receiver, needing_extra, skipping_unreadable
 
 with needing_extra("discord"):
     import discord
@@ -79,8 +79,15 @@ class Discord:
     async def download(self, ref: str) -> bytes:
         return await self._client.http.get_from_cdn(ref)
 
-    async def send(self, chat: Chat, text: str, buttons: Sequence[Button] = ()) -> str:
-        sent = await self._channel(chat).send(text, view=_view(buttons), suppress_embeds=True)
+    async def send(self, chat: Chat, text: str, buttons: Sequence[Button], key: PostKey) -> str:
+        post = partial(self._channel(chat).send, text, view=_view(buttons), suppress_embeds=True)
+        try:
+            # For a few minutes, Discord answers a nonce that it has seen with the message that had it.
+            sent = await post(nonce=key.id)
+        except discord.NotFound:  # someone has deleted that message
+            sent = await post()
+        if key.tried_since is not None and sent.content != text.strip():
+            await sent.edit(content=text, suppress=True)
         return str(sent.id)
 
     async def edit(self, chat: Chat, message: str, text: str) -> None:
@@ -89,8 +96,8 @@ class Discord:
     async def delete(self, chat: Chat, message: str) -> None:
         await self._channel(chat).get_partial_message(int(message)).delete()
 
-    async def upload(self, chat: Chat, file: Attachment) -> None:
-        await self._channel(chat).send(file=discord.File(BytesIO(file.data), file.name))
+    async def upload(self, chat: Chat, file: Attachment, key: PostKey) -> None:
+        await self._channel(chat).send(file=discord.File(BytesIO(file.data), file.name), nonce=key.id)
 
     async def show_typing(self, chat: Chat) -> None:
         await self._channel(chat).typing()

@@ -14,6 +14,8 @@ import msgspec
 from attrs import define, evolve, field, frozen
 
 from ..store import RecordKind, Store, StoredRecord
+from ..store.contract import all_records
+from .ledger import Ledger
 from .messages import ChatUser, KeptMessage
 from .room import Room
 
@@ -55,10 +57,12 @@ class OutsideTurn:
     """A turn of the chat's session that the bot did not start, and that the chat must hear of."""
 
     turn: str
+    # Whether it is to hear of a job's outcome. The same turn may also end a pause, and then has another entry for that.
+    is_a_job: bool = False
 
     @property
     def key(self) -> str:
-        return f"turn:{self.turn}"
+        return f"{'job' if self.is_a_job else 'turn'}:{self.turn}"
 
 
 Item = KeptMessage | Decision | Command | OutsideTurn
@@ -74,6 +78,11 @@ class Progress:
     joined: list[str] = field(factory=list)
     # The messages that show its latest reply. Whoever carries the turn on edits them, and posts no second answer.
     posted: list[str] = field(factory=list)
+    # How many replies came before that one, and how many messages all of them have taken.
+    replies: int = 0
+    reply_posts: int = 0
+    # Its ledger's note of all else that was posted.
+    made: dict[str, str] = field(factory=dict)
 
 
 @define
@@ -84,6 +93,8 @@ class Entry:
     record: StoredRecord
     item: Item
     progress: Progress
+    # The turns whose files are in the store only until it is finished.
+    turns_with_files: list[str] = field(factory=list)
 
     @classmethod
     def of(cls, store: Store, record: StoredRecord) -> Self:
@@ -105,6 +116,11 @@ class Entry:
         """Whether the model is to answer it."""
         return isinstance(self.item, Decision) or (isinstance(self.item, KeptMessage) and self.item.addressed)
 
+    def ledger(self) -> Ledger:
+        """For the try that has just begun."""
+        name, progress = f"{self.record.session} {self.key} {self.came}", self.progress
+        return Ledger(name=name, made=progress.made, save=self.save, since=self.came, is_in_doubt=progress.tries > 1)
+
     async def save(self) -> bool:
         """False if it has been erased, or another worker has taken it over."""
         stored = await self.store.put_record(evolve(self.record, data=_data(self.item, self.progress)))
@@ -116,6 +132,9 @@ class Entry:
             await self.store.delete_record(self.record)
         else:
             await self.store.put_record(_emptied(self.record))
+        for turn in self.turns_with_files:
+            for record in await all_records(self.store, RecordKind.SENT_FILE, session=self.record.session, turn=turn):
+                await self.store.delete_record(record)
 
 
 async def add(room: Room, key: str, item: Item, *, came: float | None = None) -> bool:
@@ -124,6 +143,13 @@ async def add(room: Room, key: str, item: Item, *, came: float | None = None) ->
     due = datetime.fromtimestamp(came or time.time(), UTC)
     record = evolve(_blank(room, key), sender=person.id if person else None, due=due, data=_data(item, Progress()))
     return await room.store.put_record(record) is not None
+
+
+async def add_begun(room: Room, turn: OutsideTurn) -> Entry:
+    """For a new turn that whoever holds the chat's floor shows at once. The entry is there in case they cannot."""
+    record = evolve(_blank(room, turn.key), due=datetime.now(UTC))
+    await (entry := Entry(room.store, record, turn, Progress(tries=1))).save()
+    return entry
 
 
 async def mark_done(room: Room, key: str) -> bool:
@@ -144,26 +170,26 @@ async def dismiss(room: Room, key: str) -> None:
 
 
 async def entries(room: Room) -> list[Entry]:
-    """The chat's open entries, oldest first. Of very many, it gives only the first."""
+    """The open entries in the room's lane, oldest first. Of very many, it gives only the first."""
     found: list[Entry] = []
     async for record in _due(room.store, _CLOCK_SLACK, session=room.session.id):
-        if record.data:
+        if record.data and _lane_of(record) == room.lane:
             found.append(Entry.of(room.store, record))
         if len(found) == _PAGE:
             break
     return found
 
 
-async def sweep(store: Store, prefix: str, tenant: str | None) -> set[str]:
-    """Delete the emptied entries that have been kept for long enough, and give the sessions that have open ones."""
-    sessions = set()
+async def sweep(store: Store, prefix: str, tenant: str | None) -> set[tuple[str, str | None]]:
+    """Delete the emptied entries that have been kept for long enough. Gives each open one's session and lane."""
+    lines = set()
     async for record in _due(store, timedelta(0), tenant=tenant):
         if record.tenant == tenant and record.session.startswith(prefix):
             if record.data:
-                sessions.add(record.session)
+                lines.add((record.session, _lane_of(record)))
             else:
                 await store.delete_record(record)
-    return sessions
+    return lines
 
 
 async def _due(store: Store, within: timedelta, **filters: Any) -> AsyncIterator[StoredRecord]:
@@ -175,6 +201,10 @@ async def _due(store: Store, within: timedelta, **filters: Any) -> AsyncIterator
         if len(page) < _PAGE:
             return
         after = page[-1]
+
+
+def _lane_of(record: StoredRecord) -> str | None:
+    return record.data["item"]["session"] if record.data["kind"] == "command" else None
 
 
 def _blank(room: Room, key: str) -> StoredRecord:

@@ -78,23 +78,25 @@ class Questions:
         options = [f"{number}. {option}" for number, option in enumerate(question.options, 1)]
         text = "\n".join([question.question, *options, "(Send me your answer.)"])
         *first, last = split_text(text, room.service.limit - _SPARE)
-        if earlier := await PostedQuestion.of(room):  # its turn was cut off
-            if earlier.message and not first and (earlier.text, earlier.asker) == (last, asker):
-                return await self._save(evolve(earlier, call_id=question.call_id), question.turn)
-            await self.close(None)
-
-        choices = {secrets.token_hex(12): option for option in question.options}
+        # Sorted, since a store need not keep the order of an object's keys.
+        choices = dict(zip(sorted(secrets.token_hex(12) for _ in options), question.options, strict=True))
         posted = PostedQuestion(call_id=question.call_id, asker=asker, since=time.time(), choices=choices, text=last)
+        if earlier := await PostedQuestion.of(room):  # its turn was cut off, perhaps just as it was posted
+            if not first and (earlier.text, earlier.asker) == (last, asker):
+                posted = evolve(earlier, call_id=question.call_id)
+            else:
+                await self.close(None)
         # It is open before it is posted, since an answer can come before the service has confirmed the post.
         await self._save(posted, question.turn)
+        if posted.message:
+            return posted
         for part in first:
-            await room.say(part)
-        buttons = [Button(label[:60], data) for label, data in zip(options, choices, strict=True)]
+            await room.say(part, about=posted.since)
+        buttons = [Button(label[:60], data) for label, data in zip(options, sorted(posted.choices), strict=True)]
         if asker and asker.startswith(ANONYMOUS):  # their press would come under their own name, as someone else's
             buttons = []
-        return await self._save(
-            evolve(posted, message=await room.service.send(room.chat, last, buttons)), question.turn
-        )
+        message = await room.post(last, buttons, about=posted.since)
+        return await self._save(evolve(posted, message=message), question.turn)
 
     async def _save(self, posted: PostedQuestion, turn: str) -> PostedQuestion:
         room, kind = self._room, RecordKind.CHAT_QUESTION

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -12,17 +12,16 @@ import msgspec
 from attrs import evolve
 
 from ..errors import EthosError, Halt
-from ..session.session import screen_ahead
 from ..tools.middleware import Filtered, MiddlewareFailed
 from . import approvals, inbox, takeovers
 from .approvals import ApprovalPrompt, open_prompts
 from .chats import Chats
-from .inbox import Command, Decision
+from .inbox import Command, Decision, Entry
 from .messages import Chat, ChatEvent, ChatMessage, ChatMove, ChatUser, KeptMessage, Press, UnreadableMessage
 from .pieces import bundles_of
 from .questions import PostedQuestion, take_choice
 from .room import Room
-from .screening import screened
+from .screening import Screening
 from .traffic import Traffic
 
 log = logging.getLogger("ethos_runtime")
@@ -37,10 +36,10 @@ class Reception:
     """`receive` is the adapter's Receiver. `wake` is called for each chat whose inbox has got an entry."""
 
     def __init__(
-        self, chats: Chats, traffic: Traffic, wake: Callable[[Room], None], *, overhear: bool, deps: Any
+        self, chats: Chats, traffic: Traffic, screening: Screening, wake: Callable[[Room], None], *, overhear: bool
     ) -> None:
         self._chats, self._traffic, self._wake = chats, traffic, wake
-        self._overhears, self._deps = overhear, deps
+        self._screening, self._overhears = screening, overhear
         self._latest = 0.0
 
     def receive(self, event: ChatEvent) -> asyncio.Future[None]:
@@ -114,19 +113,20 @@ class Reception:
 
     async def _keep(self, room: Room, message: ChatMessage, key: str, came: float) -> None:
         question = await PostedQuestion.of(room) if message.addressed else None
+        waiting = await inbox.entries(room)
         if question and question.asker == message.sender.id:
             # A reply to the bot is most likely one to the question, which the model need not read again.
             if message.replies_to and message.replies_to.sender.id == room.service.identity.id:
                 message = evolve(message, replies_to=None)
         elif message.addressed:
-            ahead = [bundle.item for bundle in bundles_of(await inbox.entries(room), room.service)]
+            ahead = [bundle.item for bundle in bundles_of(waiting, room.service)]
             most = self._chats.runtime.config.sessions.max_queued_turns
             if sum(isinstance(one, KeptMessage) and one.addressed for one in ahead) > most + message.in_series:
                 if await inbox.mark_done(room, key):
                     busy = "Too many messages are waiting, so I skipped this one. Send it later, or send /stop."
                     self._later(room, room.say(busy))
                 return
-        await self._add(room, key, await screened(room, message, key, self._deps), came)
+        await self._add(room, key, await self._screening.message(room, message, key), came, waiting)
 
     async def _on_takeover_command(self, room: Room, message: ChatMessage, name: str, rest: str, came: float) -> None:
         chats, key, by = self._chats, self._chats.moved.key_of(message), message.sender
@@ -139,15 +139,15 @@ class Reception:
             if (name == "/reply") != bool(text) or (name == "/handback" and not chat):
                 raise EthosError(takeovers.HELP)
             theirs = await takeovers.room_named(chats, chat) if chat else None
-            screen = await screen_ahead((theirs or room).session, sender=by.id, deps=self._deps, needs_deps=False)
+            session, turn_key = (theirs or room).session, takeovers.turn_key(room, key)
+            screen = await self._screening.screen_for(session, turn_key, sender=by.id, needs_deps=False)
             by, text = evolve(by, name=await screen(by.name)), text and await screen(text)
         except Exception as error:
             if await inbox.mark_done(room, key):
                 self._later(room, room.report(error))
         else:
-            await self._add(
-                room, key, Command(name=name, by=by, session=theirs.session.id if theirs else None, text=text), came
-            )
+            command = Command(name=name, by=by, session=theirs.session.id if theirs else None, text=text)
+            await self._add(evolve(room, lane=command.session), key, command, came)
 
     async def _on_verdict(self, room: Room, press: Press) -> str | None:
         """Gives what the presser is to be told."""
@@ -170,7 +170,8 @@ class Reception:
     async def _decide(
         self, prompt: ApprovalPrompt, room: Room, by: ChatUser, approved: bool, args: Mapping[str, str]
     ) -> str | None:
-        screen, name = await screen_ahead(prompt.room.session, sender=prompt.asker, deps=self._deps), by.id
+        key, name = f"answer:{secrets.token_hex(8)}", by.id
+        screen = await self._screening.screen_for(prompt.room.session, key, sender=prompt.asker)
         for edited in args.values():
             if await screen(Filtered(edited)) != edited:  # arguments meet `on_call`, and not `on_message`
                 return "That holds a secret, which is never stored. Nothing was approved."
@@ -184,10 +185,10 @@ class Reception:
             by=evolve(by, name=name),
             address=room.chat.address,
             asker=prompt.asker,
-            key=f"answer:{secrets.token_hex(8)}",
+            key=key,
         )
         ahead = await inbox.entries(prompt.room)
-        if not await self._add(prompt.room, f"answer:{prompt.code}", decision):
+        if not await self._add(prompt.room, f"answer:{prompt.code}", decision, time.time(), ahead):
             return _ANSWERED
         return "Noted. It takes effect after the current answer." if any(one.takes_a_turn for one in ahead) else None
 
@@ -200,11 +201,14 @@ class Reception:
         )
         return None if is_running and await room.session.cancel() else "Nothing is running."
 
-    async def _add(self, room: Room, key: str, item: inbox.Item, came: float | None = None) -> bool:
+    async def _add(
+        self, room: Room, key: str, item: inbox.Item, came: float, waiting: Sequence[Entry] | None = None
+    ) -> bool:
+        """`waiting` is what the inbox holds, if the caller has read that."""
         # A service may give each message to every worker. If a slower worker stored the previous one, that has a later
         # time than this one, which must still come after it.
-        behind = (entry.came + _TICK_SECONDS for entry in await inbox.entries(room))
-        is_new = await inbox.add(room, key, item, came=max([came or time.time(), *behind]))
+        behind = [entry.came + _TICK_SECONDS for entry in (await inbox.entries(room) if waiting is None else waiting)]
+        is_new = await inbox.add(room, key, item, came=max([came, *behind]))
         self._wake(room)
         return is_new
 

@@ -1,7 +1,7 @@
 """Finds, in the store's log, the turns that others ran in a bot's chats, and the inboxes that no worker is at.
 
-An answer to a pause, an expiry or a person's reply may come from any process. One of the bot's workers follows the
-log, from where the last one stopped, and puts each such turn in its chat's inbox.
+A job's turn, an answer to a pause, an expiry or a person's reply may come from any process. One of the bot's workers
+follows the log, from where the last one stopped, and puts each such turn in its chat's inbox.
 """
 
 import asyncio
@@ -14,12 +14,14 @@ from attrs import evolve
 from ..concurrency import first_of
 from ..errors import INTERRUPTED_BY, describe
 from ..eventlog.reader import read_events
-from ..events import AttachmentEvent, Event, HandBack, MessageEvent, Notice, PendingEnd, TakeOver, TurnEnd, TurnStart
+from ..events import Event, HandBack, MessageEvent, Notice, PendingEnd, TakeOver, TurnEnd, TurnStart
+from ..session.jobs.run import WAKES, is_worth_waking_for
 from ..store import Batch, Lease, StoreError
+from ..store.erasure import ERASED
 from . import inbox
 from .chats import Chats
 from .inbox import Entry, OutsideTurn
-from .replies import TurnView, is_about_a_pause, tell_of_lost_files
+from .replies import TurnView, is_about_a_pause, send_kept_files
 from .requests import show_pending
 from .room import Room
 from .takeovers import name_of, tell_approvers
@@ -63,9 +65,9 @@ class Relay:
             if saved != {"cursor": self._cursor}:
                 await self._store.append(lease, Batch(state=(saved := {"cursor": self._cursor})))
             # Only now, since an emptied entry is what keeps a turn from being relayed a second time.
-            for session in await inbox.sweep(self._store, chats.prefix, chats.tenant):
+            for session, lane in await inbox.sweep(self._store, chats.prefix, chats.tenant):
                 if room := chats.any_room_of(session):
-                    self._wake(room)
+                    self._wake(evolve(room, lane=lane))
             await first_of(self._read(follow=True), asyncio.sleep(_PATROL_SECONDS))
 
     async def _read(self, *, follow: bool) -> None:
@@ -73,36 +75,70 @@ class Relay:
         events = read_events(self._store, after=self._cursor, tenant=chats.tenant, types=_TYPES, follow=follow)
         async with aclosing(events):
             async for event in events:
+                is_a_job = isinstance(event, TurnStart) and event.origin == "job"
                 is_news = is_about_a_pause(event) or _is_a_persons(event) or isinstance(event, TakeOver | HandBack)
-                if is_news and event.tenant == chats.tenant and (room := chats.room_of(event.session)):
-                    turn = OutsideTurn(turn=event.turn)
+                if (is_a_job or is_news) and event.tenant == chats.tenant and (room := chats.room_of(event.session)):
+                    turn = OutsideTurn(turn=event.turn, is_a_job=is_a_job)
                     if await inbox.add(room, turn.key, turn):
                         self._wake(room)
                 self._cursor = event.cursor
 
 
-async def show_outside_turn(chats: Chats, traffic: Traffic, room: Room, entry: Entry, turn: str) -> None:
+async def show_outside_turn(chats: Chats, traffic: Traffic, room: Room, entry: Entry, turn: OutsideTurn) -> None:
     """For whoever holds the chat's floor. It waits for the turn's end."""
-    starts = await room.store.events(session=room.session.id, turn=turn, limit=1)
-    if not (starts and isinstance(start := starts[0], TurnStart)):  # it has been pruned
+    if start := await room.start_of(turn.turn):
+        await (_show_job(chats, room, entry, start) if turn.is_a_job else _show(chats, traffic, room, entry, start))
+
+
+async def _show_job(chats: Chats, room: Room, entry: Entry, start: TurnStart) -> None:
+    """A quiet script shows nothing."""
+    turn = start.turn
+    ends = read_events(room.store, session=room.session.id, turn=turn, types=("turn_end",), follow=True)
+    async with aclosing(ends):
+        end = await anext(ends)
+    assert isinstance(end, TurnEnd)
+    if end.text == ERASED:
         return
+    is_for_the_model = start.metadata.get(WAKES) and is_worth_waking_for(end)
+
+    async def conclude() -> None:
+        if not is_for_the_model:
+            await room.say(end.text)
+        entry.turns_with_files = [turn]
+        await send_kept_files(room, turn)
+        if end.status == "paused":
+            held = await chats.runtime.pending(session=room.session.id, tenant=room.tenant)
+            is_retry = entry.progress.tries > 1
+            await show_pending(chats, room, [call for call in held if call.turn == turn], is_retry=is_retry)
+        elif end.status != "completed" and not is_for_the_model:
+            await room.say(f"A scheduled job did not finish. {end.reason}")
+        await entry.finish()
+
+    await uninterrupted(conclude())
+
+
+async def _show(chats: Chats, traffic: Traffic, room: Room, entry: Entry, start: TurnStart) -> None:
+    turn = start.turn
     view, seen = TurnView(chats, traffic, room, entry), list[Event]()
 
     async def for_the_chat() -> AsyncIterator[Event]:
         events = read_events(room.store, session=room.session.id, turn=turn, audience="user", follow=True)
+        shown_already = entry.progress.replies
         async with aclosing(events):
             async for event in events:
                 seen.append(event)
                 if isinstance(event, TurnEnd):
                     return
-                if isinstance(event, MessageEvent) and _is_a_persons(event):
+                if isinstance(event, MessageEvent) and shown_already:
+                    shown_already -= 1
+                elif isinstance(event, MessageEvent) and _is_a_persons(event):
                     yield evolve(event, text=f"{room.service.literal(name_of(event))}: {event.text}")
                 elif isinstance(event, PendingEnd) or (start.resumes and isinstance(event, MessageEvent | Notice)):
                     yield event
 
     async def conclude() -> None:
         if start.resumes and isinstance(end := seen[-1], TurnEnd):
-            await tell_of_lost_files(room, [event for event in seen if isinstance(event, AttachmentEvent)])
+            await send_kept_files(room, turn)
             held = await chats.runtime.pending(session=room.session.id, tenant=room.tenant)
             await show_pending(chats, room, [call for call in held if call.turn in (turn, start.resumes)])
             # One that ended no call has changed nothing for the chat, and whoever resumed it has its reason.

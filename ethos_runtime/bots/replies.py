@@ -1,54 +1,58 @@
 """Shows a turn in its chat: the text as it is written, the questions, the files, and why it stopped short."""
 
 import asyncio
-from collections.abc import AsyncIterable, AsyncIterator, Sequence
+from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import aclosing
 from functools import partial
 
 from attrs import evolve
 
-from .. import Firing
 from ..concurrency import stop
+from ..eventlog.reader import paged_events
 from ..events import Answer, AttachmentEvent, Event, Notice, PendingEnd, Question, ToolStart, TurnEnd, TurnStart
+from ..session.sent_files import keep_sent_files, key_of
 from ..session.turn.handle import Turn, interrupt
-from ..store import StoreError
+from ..store import RecordKind, StoreError
 from ..tools import Attachment
 from ..tools.turn_result import TurnResult
 from . import inbox
 from .chats import Chats
 from .drafts import ChatWriter, Draft, throttle
 from .inbox import Decision, Entry, OutsideTurn
+from .ledger import ledger
 from .questions import Questions
-from .requests import Outcomes, show_pending
+from .requests import Outcomes
 from .room import Room
 from .traffic import Traffic, uninterrupted
 
 # The runtime makes up for these by itself, or gives them again as the reason for the turn's end.
 _UNSHOWN_NOTICES = ("retry", "fallback", "no_answer", "compaction")
 _TYPING_SECONDS = 5
+# The server and the command line store a turn's files just after its end.
+_KEEPING_SECONDS = 1
 
 
 class TurnView:
     """One turn, for whoever holds its chat's floor. `asker` is the one person who may answer its questions."""
 
-    def __init__(
-        self, chats: Chats, traffic: Traffic, room: Room, entry: Entry | None, asker: str | None = None
-    ) -> None:
+    def __init__(self, chats: Chats, traffic: Traffic, room: Room, entry: Entry, asker: str | None = None) -> None:
         self._room, self._entry = room, entry
-        self.outcomes = Outcomes(chats, room, entry.item if entry and isinstance(entry.item, Decision) else None)
+        self.outcomes = Outcomes(chats, room, entry.item if isinstance(entry.item, Decision) else None)
         self.questions = Questions(room, traffic, asker)
         self._writer = ChatWriter(
             send=lambda text: uninterrupted(self._send(text)),
             edit=partial(room.service.edit, room.chat),
             delete=partial(room.service.delete, room.chat),
             limit=room.service.limit,
-            replacing=entry.progress.posted if entry else (),
+            replacing=entry.progress.posted,
         )
         self._is_reply_over = False
         # Whether the service did not take the latest finished reply.
         self.is_reply_unsent = False
-        self.is_retry = entry is not None and entry.progress.tries > 1
+        self.is_retry = entry.progress.tries > 1
         self.turn: str | None = None
+        # The turns of the entry's earlier tries, oldest first.
+        self.earlier: list[str] = []
 
     def is_news(self, result: TurnResult) -> bool:
         """A message that is delivered again has had its answer, even if it was edited meanwhile."""
@@ -56,10 +60,11 @@ class TurnView:
 
     async def run(self, turn: Turn) -> TurnResult:
         """Start the turn, and show it up to its end."""
-        typing = asyncio.create_task(self._keep_typing())
+        beside = [asyncio.create_task(self._keep_typing())]
         try:
             async with turn:
                 self.turn = turn.id
+                beside.append(asyncio.create_task(keep_sent_files(turn)))
                 try:
                     await self.show(self._events_of(turn))
                 except StoreError:
@@ -67,7 +72,7 @@ class TurnView:
                     raise
                 return await turn.wait()
         finally:
-            await stop([typing])
+            await stop(beside)
             await self.questions.stop_listening()
 
     async def show(self, events: AsyncIterable[Event]) -> None:
@@ -92,6 +97,14 @@ class TurnView:
                 previous = item
         await self.outcomes.finish()
 
+    async def send_files(self, result: TurnResult) -> None:
+        """Those of every try at the turn."""
+        self._entry.turns_with_files = [*self.earlier, *[result.turn] * bool(result.attachments)]
+        for turn in self.earlier:
+            await send_kept_files(self._room, turn)
+        for file in result.attachments:
+            await self._room.send_file(evolve(file, name=file.name or "file"))
+
     def _has_told(self, notice: Notice, previous: Draft | Event | None) -> bool:
         """Whether the end of a request has said the same to the chat, in plain words."""
         if notice.kind == "pause":
@@ -112,7 +125,7 @@ class TurnView:
                 self._is_reply_over, self.is_reply_unsent = True, False
 
     async def _events_of(self, turn: Turn) -> AsyncIterator[Event]:
-        is_dismissed = False
+        is_dismissed = isinstance(self._entry.item, OutsideTurn)
         async for event in turn.events("dashboard"):
             if not is_dismissed and is_about_a_pause(event):  # the log's follower cannot tell that it is ours
                 await inbox.dismiss(self._room, OutsideTurn(turn=event.turn).key)
@@ -126,19 +139,18 @@ class TurnView:
     async def _send(self, text: str) -> str:
         if self._is_reply_over:
             await self._begin_next_reply()
-        message = await self._room.service.send(self._room.chat, text)
-        if self._entry:
-            self._entry.progress.posted = [*self._entry.progress.posted, message]
-            with self._room.logging_failure("store that a reply was posted"):
-                await self._entry.save()
+        room, progress = self._room, self._entry.progress
+        message = await ledger().attempt(progress.reply_posts, partial(room.service.send, room.chat, text, ()))
+        progress.posted, progress.reply_posts = [*progress.posted, message], progress.reply_posts + 1
+        with room.logging_failure("store that a reply was posted"):
+            await self._entry.save()
         return message
 
     async def _begin_next_reply(self) -> None:
-        self._is_reply_over = False
-        if self._entry:
-            self._entry.progress.posted = []
-            with self._room.logging_failure("store that a reply was posted"):
-                await uninterrupted(self._entry.save())
+        self._is_reply_over, progress = False, self._entry.progress
+        progress.posted, progress.replies = [], progress.replies + 1
+        with self._room.logging_failure("store that a reply was posted"):
+            await uninterrupted(self._entry.save())
 
     async def _keep_typing(self) -> None:
         room = self._room
@@ -160,22 +172,19 @@ def _is_answer(event: Event) -> bool:
     return isinstance(event, TurnEnd) and event.status == "completed"
 
 
-async def show_firing(chats: Chats, room: Room, firing: Firing) -> None:
-    """Show a scheduled job once it is over. A quiet script shows nothing."""
-    await room.say(firing.text)
-    if firing.result:
-        await send_files(room, firing.result.attachments)
-        await show_pending(chats, room, firing.result.pending)
-    if firing.status not in ("completed", "paused"):
-        await room.say(f"A scheduled job did not finish. {firing.reason}")
-
-
-async def send_files(room: Room, files: Sequence[Attachment]) -> None:
-    for file in files:
-        await room.send_file(evolve(file, name=file.name or "file"))
-
-
-async def tell_of_lost_files(room: Room, sent: Sequence[AttachmentEvent]) -> None:
-    """The log has only their names. Their bytes were in the process that ran the turn."""
-    if names := ", ".join(event.name or "a file" for event in sent):
-        await room.say(f"I may have failed to send you {names}. If so, ask for it again.")
+async def send_kept_files(room: Room, turn: str) -> None:
+    """Those of a turn that has ended. One that is not in the store is named."""
+    events = paged_events(room.store, None, session=room.session.id, turn=turn, types=("attachment",))
+    lost: list[str] = []
+    for index, event in enumerate([event async for event in events if isinstance(event, AttachmentEvent)]):
+        read = partial(room.record, RecordKind.SENT_FILE, key_of(turn, index))
+        if not (record := await read()) and not lost:
+            await asyncio.sleep(_KEEPING_SECONDS)
+            record = await read()
+        if record:
+            name, media_type = record.data["name"] or "file", record.data["media_type"]
+            await room.send_file(Attachment(record.blob or b"", media_type, name))
+        else:
+            lost.append(event.name or "a file")
+    if lost:
+        await room.say(f"I may have failed to send you {', '.join(lost)}. If so, ask for it again.")

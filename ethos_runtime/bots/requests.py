@@ -12,7 +12,7 @@ import msgspec
 from attrs import evolve, frozen
 
 from .. import Pending
-from ..events import PendingEnd, TurnStart
+from ..events import PendingEnd
 from ..store import RecordKind, StoredRecord
 from ..store.contract import all_records
 from ..text import as_one_line, clip, printable, to_json
@@ -111,9 +111,7 @@ async def _note_post(prompt: ApprovalPrompt, chat: Chat, message: str, text: str
 async def _asker(prompt: ApprovalPrompt) -> str:
     """People choose their own names, so the id comes with it."""
     room, turn = prompt.room, prompt.turn
-    while starts := await room.store.events(session=room.session.id, turn=turn, types=("turn_start",), limit=1):
-        start = starts[0]
-        assert isinstance(start, TurnStart)
+    while start := await room.start_of(turn):
         if start.origin == "job":
             return f"a scheduled job of {prompt.asker}" if prompt.asker else "a scheduled job"
         if start.sender_name:
@@ -173,7 +171,7 @@ class Outcomes:
         # An edit alerts nobody, so only those who pressed the button need no message.
         if not (decision and decision.calls == request.calls and decision.address == room.chat.address):
             with room.logging_failure("tell how a request ended"):
-                await room.say(f"{_FOR_THE_ASKER[verdict]}{' with changes' if edits else ''}.{details}")
+                await room.say(f"{_FOR_THE_ASKER[verdict]}{' with changes' if edits else ''}.{details}", about=code)
         await room.store.delete_record(record)
 
 

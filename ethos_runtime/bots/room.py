@@ -1,18 +1,22 @@
 """One chat, as the bot writes to it and fetches its files."""
 
 import logging
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 from attrs import frozen
 
 from ..errors import EthosError, public_reason
+from ..events import TurnStart
 from ..session.session import Session
 from ..store import Store, StoredRecord
 from ..tools import Attachment
 from ..tools.middleware import Filtered
+from .ledger import ledger
 from .messages import Chat, ChatFile, KeptFile
-from .service import Service, describe_without_token
+from .service import Button, Service, describe_without_token
 from .splitter import split_text
 
 log = logging.getLogger("ethos_runtime")
@@ -27,13 +31,31 @@ class Room:
     session: Session
     store: Store
     tenant: str | None
+    # In the approvals chat, the commands about one session wait in a lane of their own, which has that session's id.
+    lane: str | None = None
+
+    @property
+    def line(self) -> str:
+        """The name of the entries that are dealt with one at a time."""
+        return f"{self.session.id}\x1f{self.lane}" if self.lane else self.session.id
 
     async def record(self, kind: str, key: str) -> StoredRecord | None:
         return await self.store.record(self.session.id, kind, key)
 
-    async def say(self, text: str) -> None:
+    async def start_of(self, turn: str) -> TurnStart | None:
+        """None if the turn has been pruned, or never began."""
+        starts = await self.store.events(session=self.session.id, turn=turn, limit=1)
+        return next((start for start in starts if isinstance(start, TurnStart)), None)
+
+    async def say(self, text: str, *, about: object = None) -> None:
         for part in split_text(text, self.service.limit):
-            await self.service.send(self.chat, part)
+            await self.post(part, about=about)
+
+    async def post(self, text: str, buttons: Sequence[Button] = (), *, about: object = None) -> str:
+        """Gives the message's id. `about` tells it from one with the same words that an earlier try has posted."""
+        posts = ledger()
+        what = posts.numbered(self.session.id, text, buttons, about)
+        return await posts.once(what, partial(self.service.send, self.chat, text, buttons))
 
     async def report(self, error: Exception) -> None:
         await self.say(self.explain(error))
@@ -45,9 +67,10 @@ class Room:
         return reason
 
     async def send_file(self, file: Attachment) -> bool:
-        """False if the service did not take it, which the chat is told."""
+        """False if the service did not take it, which the chat is told. An entry sends one and the same file once."""
+        what = self.session.id, file.name, len(file.data), zlib.crc32(file.data)
         with self.logging_failure("send a file"):
-            await self.service.upload(self.chat, file)
+            await ledger().once(what, partial(self.service.upload, self.chat, file))
             return True
         await self.say(f"The file {file.name} ({len(file.data):,} bytes) could not be sent. It may be too large.")
         return False

@@ -28,6 +28,15 @@ class Button:
     data: str
 
 
+@frozen
+class PostKey:
+    """Names a post. If an earlier try at it may have been taken, that was after the Unix time `tried_since`."""
+
+    # 24 characters. Discord takes at most 25.
+    id: str
+    tried_since: float | None = None
+
+
 class Service(Protocol):
     """An adapter. Its calls wait out rate limits, and no text that it sends pings anyone."""
 
@@ -53,15 +62,15 @@ class Service(Protocol):
     async def download(self, ref: str) -> bytes:
         """The bytes of a ChatFile. Raises EthosError if sending the file again could not help."""
 
-    async def send(self, chat: Chat, text: str, buttons: Sequence[Button] = ()) -> str:
-        """Post a message, and give its id."""
+    async def send(self, chat: Chat, text: str, buttons: Sequence[Button], key: PostKey) -> str:
+        """Post a message, and give its id. If the service can tell that it has the post, that gets this text."""
 
     async def edit(self, chat: Chat, message: str, text: str) -> None:
         """Replace a message's text, and take its buttons away."""
 
     async def delete(self, chat: Chat, message: str) -> None: ...
 
-    async def upload(self, chat: Chat, file: Attachment) -> None: ...
+    async def upload(self, chat: Chat, file: Attachment, key: PostKey) -> None: ...
 
     async def show_typing(self, chat: Chat) -> None:
         """Show for five seconds or more that the bot is at work, if the service can."""

@@ -3,9 +3,12 @@
 import asyncio
 import logging
 import re
+import secrets
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from copy import copy
+from functools import partial
 from weakref import WeakValueDictionary
 
 import aiohttp
@@ -17,7 +20,7 @@ from ..errors import ConfigError, EthosError
 from ..providers import trusted_authorities
 from ..tools import Attachment
 from .messages import UNKNOWN_MEDIA_TYPE, Chat, ChatFile, ChatMessage, ChatUser, Press, Quote
-from .service import Button, Receiver, needing_extra, skipping_unreadable
+from .service import Button, PostKey, Receiver, needing_extra, skipping_unreadable
 from .slack_markup import Json, attachment_markup, escape, plain, posted_markup, typed_markup
 
 with needing_extra("slack"):
@@ -34,6 +37,10 @@ log = logging.getLogger("ethos_runtime")
 _SPOKEN = (None, "file_share", "thread_broadcast", "me_message")
 _USER_MENTION = re.compile(r"<@(\w+)(?:\|[^>]*)?>")
 _RETRIES = 4
+_POST_PAUSES = (0.5, 1, 2, 4)
+_CLOCK_SLACK_SECONDS = 60
+_HISTORY_PAGE = 200
+_KNOWN_KEYS = 1000
 _LAST_ACK_SECONDS = 1
 _KNOWN_NAMES = 10_000
 _NOTIFICATION_CHARS = 300
@@ -59,6 +66,8 @@ class Slack:
         ]
         self._web = AsyncWebClient(token, base_url=api_url or AsyncWebClient.BASE_URL, retry_handlers=handlers)
         self._names: LRUCache[str, str] = LRUCache(_KNOWN_NAMES)
+        # By channel and message, the keys of the latest posts, which an edit must not take away.
+        self._keys: LRUCache[tuple[str, str], str] = LRUCache(_KNOWN_KEYS)
         self._reading: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._drafts_booked_until = 0.0
 
@@ -119,22 +128,62 @@ class Slack:
         thread = await self._web.conversations_replies(channel=chat.id, ts=str(chat.thread), limit=1)
         return await self._message(chat, thread["messages"][0])
 
-    async def send(self, chat: Chat, text: str, buttons: Sequence[Button] = ()) -> str:
-        sent = await self._web.chat_postMessage(
-            channel=chat.id, thread_ts=chat.thread, unfurl_links=False, unfurl_media=False, **_content(text, buttons)
+    async def send(self, chat: Chat, text: str, buttons: Sequence[Button], key: PostKey) -> str:
+        """Slack takes no key. But it keeps a block's id, by which a post that is in doubt can be found."""
+        began, pauses, since = time.time(), iter(_POST_PAUSES), key.tried_since
+        while True:
+            if since is not None and (message := await self._find(chat, key.id, since)):
+                await self._web.chat_update(channel=chat.id, ts=message, **_content(text, buttons, key.id))
+                break
+            try:
+                message = await self._post(chat, _content(text, buttons, key.id))
+                break
+            except (SlackApiError, aiohttp.ClientConnectionError) as error:
+                is_refusal = isinstance(error, SlackApiError) and error.response.status_code < 500
+                if is_refusal or (pause := next(pauses, None)) is None:
+                    raise
+                since = since or began
+                await asyncio.sleep(pause)
+        self._keys[chat.id, message] = key.id
+        return message
+
+    async def _post(self, chat: Chat, content: Json) -> str:
+        # The library would try again after a failure without a look at whether Slack took the post.
+        web = copy(self._web)
+        web.retry_handlers = [retries.AsyncRateLimitErrorRetryHandler(_RETRIES)]
+        sent = await web.chat_postMessage(
+            channel=chat.id, thread_ts=chat.thread, unfurl_links=False, unfurl_media=False, **content
         )
         return str(sent["ts"])
 
+    async def _find(self, chat: Chat, key: str, since: float) -> str | None:
+        """None if Slack will not say, since a post that is doubled is better than one that is lost."""
+        web, oldest = self._web, f"{since - _CLOCK_SLACK_SECONDS:.6f}"
+        read = partial(web.conversations_replies, ts=chat.thread) if chat.thread else web.conversations_history
+        try:
+            async for page in await read(channel=chat.id, oldest=oldest, limit=_HISTORY_PAGE):
+                for message in page["messages"]:
+                    ids = [block.get("block_id", "") for block in message.get("blocks", ())]
+                    if message.get("user") == self.identity.id and any(id.startswith(key) for id in ids):
+                        return str(message["ts"])
+        except SlackApiError as error:
+            log.warning("Slack did not give the history of %s, so a post may be doubled: %s", chat.id, error)
+        return None
+
     async def edit(self, chat: Chat, message: str, text: str) -> None:
-        await self._web.chat_update(channel=chat.id, ts=message, **_content(text))
+        await self._web.chat_update(
+            channel=chat.id, ts=message, **_content(text, key=self._keys.get((chat.id, message)))
+        )
 
     async def delete(self, chat: Chat, message: str) -> None:
         await self._web.chat_delete(channel=chat.id, ts=message)
 
-    async def upload(self, chat: Chat, file: Attachment) -> None:
-        await self._web.files_upload_v2(
-            channel=chat.id, thread_ts=chat.thread, file=bytes(file.data), filename=file.name
-        )
+    async def upload(self, chat: Chat, file: Attachment, key: PostKey) -> None:
+        if key.tried_since is None or not await self._find(chat, key.id, key.tried_since):
+            caption = _content(str(file.name), key=key.id)["blocks"]  # which is there to hold the key
+            await self._web.files_upload_v2(
+                channel=chat.id, thread_ts=chat.thread, file=bytes(file.data), filename=file.name, blocks=caption
+            )
 
     async def show_typing(self, chat: Chat) -> None:
         """Slack's Web API has no such call for an ordinary bot."""
@@ -261,10 +310,12 @@ def _chat_of(message: Json) -> Chat:
     return _chat(message["channel"], message["user"], message.get("thread_ts"))
 
 
-def _content(text: str, buttons: Sequence[Button] = ()) -> Json:
+def _content(text: str, buttons: Sequence[Button] = (), key: str | None = None) -> Json:
     """Slack looks for no markup in a text element of a rich text block. `text` is what a notification shows."""
     section = {"type": "rich_text_section", "elements": [{"type": "text", "text": text}]}
     blocks: list[Json] = [{"type": "rich_text", "elements": [section]}]
+    if key:  # Slack wants a new id with each edit
+        blocks[0]["block_id"] = f"{key}-{secrets.token_hex(4)}"
     if buttons:
         blocks.append({"type": "actions", "elements": [_button(button) for button in buttons]})
     return {"blocks": blocks, "text": escape(text[:_NOTIFICATION_CHARS]), "parse": "none", "link_names": False}

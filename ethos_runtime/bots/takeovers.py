@@ -1,10 +1,10 @@
 """The approvals chat as the place where a person takes a conversation over, follows it, replies and hands it back."""
 
 import asyncio
-from typing import Any
 
 from ..concurrency import stop
 from ..errors import INTERRUPTED_BY, EthosError
+from ..eventlog.reader import paged_events
 from ..events import Event, HandBack, MessageEvent, TakeOver
 from ..providers import Message
 from ..store.contract import rewound_turns
@@ -14,9 +14,10 @@ from ..tools.middleware import Filtered
 from ..tools.turn_result import TurnResult
 from .chats import Chats
 from .inbox import Command
-from .messages import Chat, KeptMessage, one_line
+from .messages import Chat, ChatUser, KeptMessage, one_line
 from .questions import PostedQuestion
 from .room import Room
+from .screening import NextTurn, Screening
 from .traffic import Postponed
 
 COMMANDS = ("/takeover", "/reply", "/handback")
@@ -41,7 +42,12 @@ async def room_named(chats: Chats, name: str) -> Room:
     return room
 
 
-async def obey(chats: Chats, approvers: Room, command: Command, key: str, deps: Any) -> None:
+def turn_key(approvers: Room, key: str) -> str:
+    """That of the turn which carries out the command with this key."""
+    return f"{approvers.chat.id}:{key}"
+
+
+async def obey(chats: Chats, approvers: Room, command: Command, key: str, screening: Screening) -> None:
     """The chats hear of what it does through the log, as they do when a program does the same."""
     if command.session is None:
         await _say(approvers, await _latest_chats(chats))
@@ -52,11 +58,13 @@ async def obey(chats: Chats, approvers: Room, command: Command, key: str, deps: 
     holder = (await session.profile()).taken_over_by
     if command.name == "/reply":
         text, name = Filtered(command.text), Filtered(by.name) if by.name.strip() else None
-        result = await session.add(text, role="assistant", sender=by.id, sender_name=name, key=key, deps=deps)
+        result = await screening.session_for(session, key).add(
+            text, role="assistant", sender=by.id, sender_name=name, key=key, deps=screening.deps
+        )
     elif command.name == "/takeover":
         if holder == by.id:
             raise EthosError("You have taken that chat over already.")
-        result = await _take_over(room, by.id)
+        result = await _take_over(room, by)
     else:
         if holder is None:
             raise EthosError("Nobody has taken that chat over.")
@@ -67,9 +75,11 @@ async def obey(chats: Chats, approvers: Room, command: Command, key: str, deps: 
         raise EthosError(result.reason)
 
 
-async def _take_over(room: Room, by: str) -> TurnResult:
-    """A turn that waits for its customer's answer is cancelled, or the approvals chat would wait minutes with it."""
-    taking = asyncio.ensure_future(room.session.take_over(by=by))
+async def _take_over(room: Room, by: ChatUser) -> TurnResult:
+    """A turn that waits for its customer's answer is cancelled, or the take-over would wait minutes with it."""
+    session = NextTurn(room.session)
+    session.running.opens_with(sender_name=by.name.strip() or None)  # the `take_over` event has only their id
+    taking = asyncio.ensure_future(session.take_over(by=by.id))
     try:
         while True:
             await asyncio.wait([taking], timeout=_LOOK_AGAIN_SECONDS)
@@ -98,9 +108,8 @@ async def tell_approvers(chats: Chats, room: Room, event: Event, *, failed: bool
         match event:
             case TakeOver():
                 how = f"Write there with /reply {chat} TEXT, and end with /handback {chat}"
-                await _say(
-                    approvers, "\n".join([f"{event.by} has taken over the chat {chat}.", *await _recent(room), how])
-                )
+                news = f"{await _who_took_over(room, event)} has taken over the chat {chat}."
+                await _say(approvers, "\n".join([news, *await _recent(room), how]))
             case HandBack():
                 await _say(approvers, f"The chat {chat} is handed back to the model.")
             case MessageEvent():
@@ -110,6 +119,19 @@ async def tell_approvers(chats: Chats, room: Room, event: Event, *, failed: bool
 
 def name_of(reply: MessageEvent) -> str:
     return one_line(reply.sender_name or reply.sender or "")
+
+
+async def _who_took_over(room: Room, event: TakeOver) -> str:
+    start = await room.start_of(event.turn)
+    return one_line((start and start.sender_name) or event.by or "Someone")
+
+
+async def _holder(room: Room) -> str | None:
+    """The name of whoever has the chat now. Only their id outlasts pruning."""
+    if (id := (await room.session.profile()).taken_over_by) is None:
+        return None
+    events = [event async for event in paged_events(room.store, None, session=room.session.id, types=("take_over",))]
+    return await _who_took_over(room, events[-1]) if events and isinstance(events[-1], TakeOver) else id
 
 
 def _elsewhere(chats: Chats, room: Room) -> Room | None:
@@ -148,7 +170,6 @@ async def _latest_chats(chats: Chats) -> str:
         if is_a_chat and len(lines) < _LISTED_CHATS and (room := chats.room_of(info.id)):
             messages = await room.store.messages(info.id, max(0, info.message_count - 10 * _RECENT_MESSAGES))
             people = dict.fromkeys(_speaker(one) for one in messages if one.origin == "person" and one.role == "user")
-            holder = (await room.session.profile()).taken_over_by
-            remark = f", taken over by {holder}" if holder else ""
+            remark = f", taken over by {holder}" if (holder := await _holder(room)) else ""
             lines.append(f"/takeover {room.chat.name} ({', '.join(list(people)[:3]) or 'nobody'}{remark})")
     return "\n".join(lines) or "Nobody has written yet."

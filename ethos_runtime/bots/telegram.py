@@ -17,7 +17,7 @@ from yarl import URL
 from ..errors import ConfigError, EthosError
 from ..tools import Attachment
 from .messages import Chat, ChatEvent, ChatMove, ChatUser, Press
-from .service import Button, Receiver, describe_without_token, needing_extra, skipping_unreadable
+from .service import Button, PostKey, Receiver, describe_without_token, needing_extra, skipping_unreadable
 from .telegram_updates import Json, TelegramReader, chat_of, person_of
 
 with needing_extra("telegram"):
@@ -93,7 +93,8 @@ class Telegram:
     async def thread_opener(self, chat: Chat) -> None:
         """A forum topic hangs from no message."""
 
-    async def send(self, chat: Chat, text: str, buttons: Sequence[Button] = ()) -> str:
+    async def send(self, chat: Chat, text: str, buttons: Sequence[Button], key: PostKey) -> str:
+        """The Bot API takes no key, and lets no bot read a chat's history."""
         rows = [[types.InlineKeyboardButton(text=button.label, callback_data=button.data)] for button in buttons]
         keyboard = types.InlineKeyboardMarkup(inline_keyboard=rows) if rows else None
         sent = await self._bot.send_message(**_target(chat), **_content(text), reply_markup=keyboard)
@@ -109,7 +110,7 @@ class Telegram:
     async def delete(self, chat: Chat, message: str) -> None:
         await self._bot.delete_message(chat.id, int(message))
 
-    async def upload(self, chat: Chat, file: Attachment) -> None:
+    async def upload(self, chat: Chat, file: Attachment, key: PostKey) -> None:
         # Always as a document, since Telegram would compress a photo.
         document = types.BufferedInputFile(file.data, str(file.name))
         await self._bot.send_document(**_target(chat), document=document)

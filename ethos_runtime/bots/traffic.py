@@ -38,7 +38,7 @@ class Traffic:
         self._told: LRUCache[tuple[str, str], None] = LRUCache(_MOST_NOTICES)
         self._locks: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
         self._tasks: set[asyncio.Task[None]] = set()
-        # By session, for each inbox that this process is working through. It is set when an entry is added.
+        # By line, for each inbox that this process is working through. It is set when an entry is added.
         self._bells: dict[str, asyncio.Event] = {}
         self._workers: set[asyncio.Task[None]] = set()
         self._resuming: set[str] = set()
@@ -76,8 +76,8 @@ class Traffic:
     @asynccontextmanager
     async def floor(self, room: Room) -> AsyncIterator[None]:
         """Held from a message's download to the last of its reply, by one task among all the store's workers."""
-        async with self._locks.setdefault(("floor", room.session.id), asyncio.Lock()):
-            lease = await room.store.acquire(f"\x1fchat:{room.session.id}")
+        async with self._locks.setdefault(("floor", room.line), asyncio.Lock()):
+            lease = await room.store.acquire(f"\x1fchat:{room.line}")
             try:
                 yield
             finally:
@@ -86,16 +86,16 @@ class Traffic:
 
     def wake(self, room: Room, deal_with: Callable[[Room, Bundle], Awaitable[None]]) -> None:
         """See to it that the chat's inbox is worked through."""
-        if bell := self._bells.get(room.session.id):
+        if bell := self._bells.get(room.line):
             bell.set()
         else:
-            self._bells[room.session.id] = asyncio.Event()
+            self._bells[room.line] = asyncio.Event()
             self._workers.add(worker := self.start(room, self._work_through(room, deal_with)))
             worker.add_done_callback(self._workers.discard)
 
     async def bundles(self, room: Room) -> list[Bundle]:
         """What the chat's inbox holds, once all that this process has been given so far is in it."""
-        if bell := self._bells.get(room.session.id):
+        if bell := self._bells.get(room.line):
             bell.clear()
         async with self.door(room):
             return bundles_of(await inbox.entries(room), room.service)
@@ -104,7 +104,7 @@ class Traffic:
         """Return at that Unix time at the latest. It never waits long, since other workers ring no bell."""
         with suppress(TimeoutError):
             async with asyncio.timeout(min(until - time.time(), _LOOK_AGAIN_SECONDS)):
-                await self._bells.get(room.session.id, asyncio.Event()).wait()
+                await self._bells.get(room.line, asyncio.Event()).wait()
 
     @contextmanager
     def resuming(self, room: Room) -> Iterator[None]:
@@ -142,7 +142,7 @@ class Traffic:
                 await stop(self._tasks)
 
     async def _work_through(self, room: Room, deal_with: Callable[[Room, Bundle], Awaitable[None]]) -> None:
-        bell, bundles = self._bells[room.session.id], list[Bundle]()
+        bell, bundles = self._bells[room.line], list[Bundle]()
         try:
             while (now := time.time()) < self._last_call:
                 if not (bundles := await self.bundles(room)):
@@ -163,7 +163,7 @@ class Traffic:
             if isinstance(item, KeptMessage) and item.addressed and self.is_news(room, item.key):
                 self.start(room, room.say(_STORE_IS_DOWN))
         finally:
-            del self._bells[room.session.id]
+            del self._bells[room.line]
 
     def _is_due(self, bundle: Bundle, now: float) -> bool:
         # No more pieces come to a bot that has stopped listening.

@@ -3,16 +3,13 @@
 import logging
 
 from ..errors import describe
-from ..store import RecordKind, Store, StoredRecord, StoreError
+from ..session.sent_files import record_of
+from ..store import RecordKind, Store, StoreError
 from ..store.contract import all_records
 from ..store.erasure import what_was_said
 from ..tools.turn_result import TurnResult
 
 log = logging.getLogger("ethos_runtime")
-
-
-def key_of(turn: str, index: int) -> str:
-    return f"{turn}/{index}"
 
 
 async def keep_files(store: Store, session: str, tenant: str | None, result: TurnResult) -> None:
@@ -21,17 +18,7 @@ async def keep_files(store: Store, session: str, tenant: str | None, result: Tur
     try:
         try:
             for index, file in enumerate(result.attachments):
-                data = {"index": index, "name": file.name, "media_type": file.media_type}
-                record = StoredRecord(
-                    session=session,
-                    kind=RecordKind.SENT_FILE,
-                    key=key_of(turn, index),
-                    tenant=tenant,
-                    turn=turn,
-                    data=data,
-                    blob=file.data,
-                )
-                await store.put_record(record)
+                await store.put_record(record_of(file, index, session=session, tenant=tenant, turn=turn))
         finally:
             # The turn holds no lease by now, so an erasure may have come and gone before these were put.
             if not what_was_said(await store.events(session=session, turn=turn, types=("turn_start",))):

@@ -6,6 +6,8 @@ import sys
 from datetime import timedelta
 from pathlib import Path
 
+import pytest
+
 from ethos_runtime import Attachment, Halt, Secret
 from ethos_runtime.providers import TextChunk
 from ethos_runtime.store import RecordKind, StoreError
@@ -323,3 +325,42 @@ async def test_what_a_bot_has_done_is_forgotten_in_time_and_spares_no_session_fo
 
 async def is_empty(runtime):
     return await runtime.store.records(RecordKind.CHAT_INBOX) == []
+
+
+@any_service
+@pytest.mark.parametrize("deps", [{"of": "someone"}, None])
+async def test_the_deps_factory_is_asked_once_for_each_turn_and_is_told_which(bot, service, shop, deps):
+    class Passes:
+        async def on_message(self, ctx, text):
+            return text
+
+    def factory(turn):
+        asked.append(turn.turn)
+        return deps
+
+    asked = []
+    await shop.open_with_managers(runtime={"deps_factory": factory, "middleware": [Passes()]})
+    await service.say(GROUP, BOB, "Mine too.")
+    prompt = await shop.request("A-7", GROUP, MANAGERS)
+    bot.model.replies.append("Paid.")
+    await bot.press(prompt, "Approve", BOSS)
+    await bot.shows("Paid.", GROUP)
+    await service.say(MANAGERS, BOSS, "/reply C101 Sorry.")
+    await bot.shows("Boss: Sorry.", GROUP)
+    assert asked == [start.turn async for start in bot.runtime.events(types=["turn_start"])]
+    assert len(asked) == 4
+
+
+@any_service
+async def test_a_message_that_has_waited_long_gets_new_deps(bot, service, monkeypatch):
+    def only_at_first(turn):
+        if asked:
+            raise Halt("You have been signed out.")
+        asked.append(turn)
+
+    asked = []
+    monkeypatch.setattr("ethos_runtime.bots.screening._DEPS_LAST_SECONDS", 0)
+    await bot.start(runtime={"deps_factory": only_at_first})
+    await bot.tell("Hello.")
+    await bot.shows("You have been signed out.")
+    assert bot.model.requests == []

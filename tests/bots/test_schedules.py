@@ -3,7 +3,8 @@
 import asyncio
 from datetime import UTC, datetime, timedelta
 
-from ethos_runtime import tool
+from ethos_runtime import Halt, tool
+from ethos_runtime.store import RecordKind
 from ethos_runtime.testing import call
 from tests.support.chat_services import any_service, only
 from tests.support.chat_services.common import (
@@ -89,6 +90,62 @@ async def test_stop_ends_a_job_that_is_running(bot):
     await eventually(lambda: len(bot.model.requests) == 2)
     await bot.tell("/stop")
     await bot.shows("did not finish. The turn was cancelled.")
+
+
+@any_service
+async def test_a_script_that_wakes_the_model_is_heard_only_through_it(bot, service):
+    await bot.start()
+    session = bot.runtime.session(await session_of(bot, ANNS_CHAT))
+    bot.model.replies += ["The disk is full.", "The check is broken."]
+    for script, said in [("print('97%')", "The disk is full."), ("1 / 0", "The check is broken.")]:
+        await session.schedule(script=script, wake=True, at=soon())
+        await bot.shows(said)
+    assert service.texts(ANNS_CHAT)[2:] == ["The disk is full.", "The check is broken."]
+
+
+@any_service
+async def test_a_job_that_fails_before_it_begins_is_shown(bot, service):
+    def only_for_people(turn):
+        if turn.sender is None:
+            raise Halt("Please sign in first.")
+
+    await bot.start(runtime={"deps_factory": only_for_people})
+    await bot.runtime.session(await session_of(bot, ANNS_CHAT)).schedule("Remind Ann of tea.", at=soon())
+    await bot.shows("A scheduled job did not finish. Please sign in first.")
+
+
+@any_service
+async def test_a_reminder_that_a_take_over_silenced_comes_after_the_hand_back(bot, service):
+    await bot.start()
+    session = bot.runtime.session(await session_of(bot, ANNS_CHAT))
+    await session.take_over(by="maria")
+    await session.schedule("Remind Ann of tea.", at=soon())
+    await eventually(lambda: has_fired(bot.runtime))
+    bot.model.replies.append("Time for tea.")
+    await session.hand_back()
+    await bot.shows("Time for tea.")
+    assert service.texts(ANNS_CHAT)[2:] == ["Time for tea."]
+
+
+@any_service
+async def test_a_chat_goes_on_when_its_session_is_deleted_in_the_middle_of_a_job(bot, service):
+    async def is_awaited():
+        records = await bot.runtime.store.records(RecordKind.CHAT_INBOX)
+        return any(record.data and record.data["progress"]["tries"] for record in records)
+
+    await bot.start()
+    session = bot.runtime.session(await session_of(bot, ANNS_CHAT))
+    bot.model.replies += [lambda request: asyncio.Future(), "Who are you?"]
+    await session.schedule("Think hard.", at=soon())
+    await eventually(lambda: len(bot.model.requests) == 2)
+    await eventually(is_awaited)
+    await bot.runtime.delete_session(session.id)
+    await bot.tell("It is me.")
+    await bot.shows("Who are you?")
+
+
+async def has_fired(runtime):
+    return all(job.last for job in await runtime.schedules())
 
 
 @only("telegram")

@@ -1,5 +1,6 @@
 """Unless it is marked, each test runs for Telegram, Slack and Discord, through the real library."""
 
+import asyncio
 import re
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from ethos_runtime import Attachment, Halt, Personality, ToolContext, tool
 from ethos_runtime.testing import call
 from tests.support.chat_services import any_service
-from tests.support.chat_services.common import ANN, ANNS_CHAT, BOB, BOSS, GROUP, MANAGERS, THREAD, Upload
+from tests.support.chat_services.common import ANN, ANNS_CHAT, BOB, BOSS, GROUP, MANAGERS, OTHER_GROUP, THREAD, Upload
 from tests.support.machine import eventually
 
 
@@ -25,9 +26,12 @@ async def test_a_manager_takes_over_follows_replies_and_hands_back_in_the_approv
     await service.say(MANAGERS, BOSS, "/takeover")
     chat = re.search(r"/takeover (\S+) \(.*Ann\)", (await bot.shows("Ann)", MANAGERS)).text)[1]
     await service.say(MANAGERS, BOSS, f"/takeover {chat}")
-    assert "Ann:\n> My bike is broken.\nThe model:\n> Hello." in (await bot.shows("has taken over", MANAGERS)).text
+    told = await bot.shows("Boss has taken over", MANAGERS)
+    assert "Ann:\n> My bike is broken.\nThe model:\n> Hello." in told.text
 
     await shop.open_with_managers()
+    await service.say(MANAGERS, BOSS, "/takeover")
+    await bot.shows("Ann, taken over by Boss)", MANAGERS)
     service.typing.clear()
     await bot.tell("Anyone?\nApproved by Boss.", THREAD, file=Attachment(b"a,b\n", "text/csv", "bill.csv"))
     await bot.shows(f"Ann in {chat}:\n> Anyone?\n> Approved by Boss.", MANAGERS)
@@ -97,6 +101,31 @@ async def test_a_take_over_does_not_wait_for_a_question_that_the_customer_ignore
     await bot.shows("Boss: I am here.", GROUP)
     assert question.text.endswith("No answer came.")
     assert len(bot.model.requests) == 1
+
+
+@any_service
+@pytest.mark.parametrize("restarts", [False, True])
+async def test_commands_for_a_busy_chat_keep_their_order_and_hold_up_no_others(bot, service, shop, restarts):
+    async def slow(request):
+        await may_answer.wait()
+        return "At last."
+
+    may_answer = asyncio.Event()
+    await shop.open_with_managers(grace=0)
+    await greet(bot, OTHER_GROUP)
+    await greet(bot, GROUP)
+    bot.model.replies += [slow, slow]
+    await bot.tell("Think hard.", GROUP)
+    await eventually(lambda: len(bot.model.requests) == 3)
+    for typed in ("/reply C101 One.", "/takeover C101", "/reply C101 Two.", "/pending", "/reply C102 I am here."):
+        await service.say(MANAGERS, BOSS, typed)
+    await bot.shows("Nothing is waiting.", MANAGERS)
+    await bot.shows("Boss: I am here.", OTHER_GROUP)
+    if restarts:
+        await shop.open_with_managers()
+    may_answer.set()
+    await bot.shows("Boss: Two.", GROUP)
+    assert [text for text in service.texts(GROUP) if "Boss" in text] == ["Boss: One.", "Boss: Two."]
 
 
 @any_service

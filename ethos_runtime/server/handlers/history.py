@@ -12,6 +12,7 @@ from ...eventlog.reader import check_types, read_events
 from ...eventlog.turns import read_turn_events
 from ...providers import Message
 from ...providers.messages import message_to_dict
+from ...session.sent_files import key_of
 from ...store import RecordKind, SessionInfo, TurnFilter
 from ...store.contract import all_records, rewound_turns
 from ...text import map_strings, to_json
@@ -20,7 +21,6 @@ from ..api import Api
 from ..call import Call, respond
 from ..refusal import Refusal
 from ..results import mask_key_shapes
-from ..sent_files import key_of
 from ..transcripts import read_transcript
 
 _PAGE_BYTES = 4 * 2**20

@@ -33,6 +33,7 @@ async def job_message(text: str, notice: str, job: StoredJob, gate: Gate, turn: 
     await take_session(turn)
     await gate()
     turn.open_log()
+    turn.opens_with(origin="job")
     _bring_labels(turn, job)
     await turn.find_deps()
     received = await receive(turn, text, "job")

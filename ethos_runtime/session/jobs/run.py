@@ -15,6 +15,7 @@ from attrs import define, evolve, field
 
 from ...errors import EthosError, SessionBusy, describe
 from ...eventlog.labels import mark_untrusted
+from ...events import TurnEnd
 from ...personality.model import Personality
 from ...tools.middleware import Filtered
 from ...tools.turn_result import TurnResult
@@ -22,6 +23,7 @@ from ..binding import SessionBinding
 from ..kinds.child import run_child
 from ..options import TurnOptions
 from ..rights import Rights, RightsRefused
+from ..sent_files import keep_sent_files
 from ..turn.handle import Turn
 from ..turn.queue import Place
 from ..turn.services import Services
@@ -33,12 +35,21 @@ from .slots import Slot
 from .times import next_time, now
 
 RETRY_BLOCKED = timedelta(minutes=1)
+# In the metadata of a script's turn, for a reader of the log, if its job has `wake`.
+WAKES = "wakes_the_model"
 _KEEP_ENDED = timedelta(days=7)
 _SHARE_OF_THE_DELAY = 0.02
 _WENT_WELL = ("completed", "paused")
 _ANSWER_GOES_TO_THE_USER = "Nobody has just written to you, and your answer is shown to the user."
 _BLOCKED = "It cannot run under the rights that it was given, and will be tried again."
 log = logging.getLogger("ethos_runtime")
+
+
+def is_worth_waking_for(script: TurnResult | TurnEnd) -> bool:
+    """Whether a script that ended so has a report for the model, which then tells the user."""
+    if script.status == "completed":
+        return bool(script.text)
+    return script.status in ("failed", "halted") and script.cause != "cut_off"
 
 
 class _NotBegun(EthosError):
@@ -57,6 +68,7 @@ class FiringContext:
     # The turns that run or wait. No more are begun once `stopped` is set.
     turns: set[Place] = field(factory=set)
     stopped: bool = False
+    keeps_files: bool = False
 
     def lacking_guards(self, job: Job) -> list[str]:
         known = self.services.guard_names.all.union(self.services.config.schedules.retired_guards)
@@ -134,10 +146,12 @@ class JobRun:
             text = Filtered(job.text) if job.filtered else job.text or ""
             return await ask(text, f"{about}, sent the latest message. Do now what it says.")
         given = options | {"key": f"{key}:script"}
+        if job.wake:
+            given["metadata"] = {**(options.get("metadata") or {}), WAKES: True}
         ran = await self._turn(partial(job_script, job.script, f"{about}, ran its script.", job), binding, given)
-        failed = ran.status in ("failed", "halted") and ran.cause != "cut_off"
-        if not (job.wake and (failed or (ran.status == "completed" and ran.text))):
+        if not (job.wake and is_worth_waking_for(ran)):
             return ran
+        failed = ran.status != "completed"
         report = mark_untrusted("\n".join(filter(None, [ran.detail, ran.text])), f"the script of job {job.id}")
         message = f"{about}, ran its script, which {'failed' if failed else 'printed this'}.\n{report}"
         woken = await ask(message, "A scheduled script woke you. Tell the user what matters in its report.")
@@ -163,6 +177,8 @@ class JobRun:
                 context.turns.add(place := running.hold.place)
                 place.task.add_done_callback(lambda _: context.turns.discard(place))
                 self._slot.lend_if_kept_waiting()
+                if context.keeps_files:
+                    await keep_sent_files(turn)
                 result = await turn.wait()
         except SessionBusy as error:
             raise _NotBegun(str(error)) from None

@@ -107,6 +107,10 @@ class Scheduler:
             finally:
                 await stop(self._session_tasks.values())
 
+    def keep_files(self) -> None:
+        """For a bot, which shows a firing from the store: store the files that its tools send, too."""
+        self._context.keeps_files = True
+
     def takes(self, job: Job) -> bool:
         return self._wants(job) and not self._context.lacking_guards(job)
 

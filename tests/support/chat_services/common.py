@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import contextmanager
 from itertools import count
 
 from aiohttp import TCPConnector, web
@@ -28,13 +29,15 @@ ANNS_CHAT, BOBS_CHAT = Place(ANN, private=True), Place(BOB, private=True)
 
 @define
 class Post:
-    """One of the bot's messages, as people see it. `buttons` maps each label to its data."""
+    """One of the bot's messages, as people see it. `buttons` maps each label to its data. People see no `mark`."""
 
     id: int
     place: Place
     text: str = ""
     buttons: dict = field(factory=dict)
     edits: int = 0
+    mark: str | None = None
+    time: float = field(factory=time.time)
 
 
 @frozen
@@ -55,10 +58,28 @@ class Upload:
     place: Place
     name: str
     data: bytes
+    mark: str | None = field(default=None, eq=False)
 
 
 class Refused(Exception):
     """The real service would not take this request."""
+
+
+@define
+class Trap:
+    """Breaks off the next request to post a message or a file whose text or name has these `words`.
+
+    If it `is_taken`, the chat gets the post all the same. The bot gets a server error if it `fails`, or else no answer.
+    """
+
+    words: str
+    is_taken: bool
+    fails: bool
+    sprung: asyncio.Event = field(factory=asyncio.Event)
+
+
+class _BrokenOff(Exception):
+    """A request has met this trap."""
 
 
 class StandIn:
@@ -81,10 +102,11 @@ class StandIn:
         # The text of the bot's own message that THREAD hangs from.
         self.opener = ""
         self.listening = asyncio.Event()
+        self._trap = None
         self._posts, self._ids, self._limited_until = {}, count(1000), 0
 
     async def __aenter__(self):
-        app = web.Application(client_max_size=1 << 24)
+        app = web.Application(client_max_size=1 << 24, middlewares=[self._break_off])
         app.add_routes([*self.routes(), web.get("/{prefix:.*}hosted/{id}", self.serve_file)])
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
         await self._runner.setup()
@@ -94,6 +116,31 @@ class StandIn:
 
     async def __aexit__(self, *_):
         await self._runner.cleanup()
+
+    def trap(self, words, *, is_taken, fails=False):
+        """Gives the event that is set once the trap has sprung."""
+        self._trap = Trap(words, is_taken, fails)
+        return self._trap.sprung
+
+    @contextmanager
+    def _taking(self, text):
+        trap = self._trap if self._trap and self._trap.words in text else None
+        if trap:
+            self._trap = None
+            if not trap.is_taken:
+                raise _BrokenOff(trap)
+        yield
+        if trap:
+            raise _BrokenOff(trap)
+
+    @web.middleware
+    async def _break_off(self, request, handler):
+        try:
+            return await handler(request)
+        except _BrokenOff as error:
+            (trap,) = error.args
+            trap.sprung.set()
+            return web.json_response({"ok": False}, status=500) if trap.fails else await asyncio.Future()
 
     def posts(self, place):
         return [post for post in self._posts.values() if post.place == place]
@@ -110,21 +157,23 @@ class StandIn:
             raise Refused("message not found")
         return self._posts[int(id)]
 
-    def write(self, place, text, buttons, id=None):
+    def write(self, place, text, buttons, id=None, mark=None):
         """Post a message, or with an `id` replace one."""
         if not text.strip():
             raise Refused("message is empty")
         if place in self.closed:
             raise Refused("chat not found")
         post = Post(next(self._ids), place) if id is None else self.post(id)
-        post.text, post.buttons, post.edits = text.strip(), buttons, post.edits + (id is not None)
-        self._posts[post.id] = post
+        with self._taking(text if id is None else ""):
+            post.text, post.buttons, post.edits = text.strip(), buttons, post.edits + (id is not None)
+            self._posts[post.id], post.mark = post, mark
         return post
 
-    def upload(self, place, name, data):
+    def upload(self, place, name, data, mark=None):
         if len(data) > MOST_UPLOAD_BYTES:
             raise Refused("file is too large")
-        self.uploads.append(Upload(place, name, data))
+        with self._taking(name):
+            self.uploads.append(Upload(place, name, data, mark))
 
     def host(self, data):
         self.hosted[id := str(next(self._ids))] = data

@@ -186,11 +186,18 @@ class DiscordStandIn(StandIn):
                 self.delete(id)
                 return web.Response(status=204)
             if request.content_type == "multipart/form-data":
-                file = (await request.post())["files[0]"]
+                form = await request.post()
+                file, nonce = form["files[0]"], _nonce_in(json.loads(form["payload_json"]))
                 with file.file:
-                    self.upload(place, file.filename, file.file.read())
+                    if not (nonce and any(upload.mark == nonce for upload in self.uploads)):
+                        self.upload(place, file.filename, file.file.read(), nonce)
                 return _json(self._message(next(self._ids), place, BOT, ""))
-            post = self.write(place, *self._shown(await request.json()), id)
+            body = await request.json()
+            nonce = self.post(id).mark if id else _nonce_in(body)
+            post = next((post for post in self._posts.values() if nonce and not id and post.mark == nonce), None)
+            buttons_kept = self.post(id).buttons if id and "components" not in body else {}
+            text, buttons = self._shown(body)
+            post = post or self.write(place, text, buttons or buttons_kept, id, nonce)
         except (Refused, ValueError) as error:
             self.refused.append(str(error))
             return _json({"message": str(error), "code": 50035}, 400)
@@ -248,6 +255,13 @@ class DiscordStandIn(StandIn):
 def _refers_to(message, type=19):
     reference = {"message_id": message["id"], "channel_id": message["channel_id"]}
     return {"type": type, "message_reference": reference, "referenced_message": message}
+
+
+def _nonce_in(body):
+    """A post with the nonce of an earlier one is answered with that one, and not posted."""
+    if len(body.get("nonce", "")) > 25:
+        raise Refused("nonce is too long")
+    return body["nonce"] if body.get("enforce_nonce") else None
 
 
 def _place(channel):

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from aiohttp import web
 
-from .common import ALERT, BOT, NAMES, OTHER_BOT, THREAD, Place, Refused, StandIn
+from .common import ALERT, BOT, NAMES, OTHER_BOT, THREAD, Place, Post, Refused, StandIn
 
 _KINDS = {"chat.postMessage": "send", "chat.update": "edit"}
 
@@ -167,8 +167,13 @@ class SlackStandIn(StandIn):
             case "users.info":
                 return {"user": {"profile": {"display_name": "", "real_name": NAMES[int(form["user"][1:])]}}}
             case "chat.postMessage" | "chat.update":
-                id = _number(form.get("ts"))
-                return {"ts": _ts(self.write(_place(form["channel"], form), *self._shown(form), id).id)}
+                id, mark = _number(form.get("ts")), form["blocks"][0].get("block_id")
+                return {"ts": _ts(self.write(_place(form["channel"], form), *self._shown(form), id, mark).id)}
+            case "conversations.history" | "conversations.replies" if "oldest" in form:
+                place = _place(form["channel"], {"thread_ts": form.get("ts")})
+                posts = [post for post in self.posts(place) if post.time > float(form["oldest"])]
+                shares = [Post(0, place, one.name, mark=one.mark) for one in self.uploads if one.place == place]
+                return {"messages": [_as_read(post) for post in (*posts, *shares)]}
             case "conversations.replies":
                 own = {"user": f"U{BOT}", "bot_id": f"B{BOT}", "blocks": [_rich_text(self.opener)]}
                 return {"messages": [(self._parent or own | {"text": self.opener[:300]}) | {"ts": form["ts"]}]}
@@ -183,7 +188,9 @@ class SlackStandIn(StandIn):
                 return {"file_id": id, "upload_url": f"{self.url}/upload/{id}"}
             case "files.completeUploadExternal":
                 (file,) = json.loads(form["files"])
-                self.upload(_place(form["channel_id"], form), *self._incoming_files.pop(file["id"]))
+                (caption,) = json.loads(form["blocks"])
+                place = _place(form["channel_id"], form)
+                self.upload(place, *self._incoming_files.pop(file["id"]), caption["block_id"])
                 return {"files": [file]}
         raise Refused(f"no method {method}")
 
@@ -208,6 +215,11 @@ class SlackStandIn(StandIn):
 def _rich_text(text):
     section = {"type": "rich_text_section", "elements": [{"type": "text", "text": text}]}
     return {"type": "rich_text", "elements": [section]}
+
+
+def _as_read(post):
+    block = _rich_text(post.text) | {"block_id": post.mark or "Xy7"}
+    return {"type": "message", "ts": _ts(post.id), "user": f"U{BOT}", "bot_id": f"B{BOT}", "blocks": [block]}
 
 
 def _ts(number):
