@@ -1,7 +1,8 @@
 """What run_code needs of a script's view of the workspace. `workspace/view/` provides it."""
 
-import threading
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from operator import attrgetter
 from typing import Any, NamedTuple, Protocol
 
 from attrs import frozen
@@ -15,8 +16,8 @@ from ..tools.scope import Scope
 
 # Of all sessions together. They take about 20 MB.
 _NAMES_KEPT = 250_000
-# A folder's key takes about as much room as so many names.
-_NAMES_PER_KEY = 8
+# A folder itself takes about as much room as so many names.
+_NAMES_PER_FOLDER = 10
 
 
 class Contents(NamedTuple):
@@ -27,36 +28,39 @@ class Contents(NamedTuple):
     links: list[str]
 
 
-class KeptListings:
-    """What a session's scripts have found in folders, so that the next need not read those again. Threads may use it.
+class Listings:
+    """Folders by their real paths, each with the version that it had when it was read."""
 
-    A key has all that the names depend on. The guards are asked about a folder whether it is kept or not.
+    def __init__(self) -> None:
+        self.folders: dict[str, tuple[object, Contents]] = {}
+        # What has been replaced still counts, so that the folders of a tree which keeps changing go in the end.
+        self.weight = 0
+
+    def add(self, path: str, version: object, contents: Contents) -> None:
+        self.folders[path] = version, contents
+        self.weight += _NAMES_PER_FOLDER + len(contents.folders) + len(contents.files)
+
+
+class KeptListings:
+    """What each session's scripts have found in folders, so that the next need not read those again.
+
+    `rules` has all that decides which names a script may see. The guards are asked about a folder in any case.
     """
 
     def __init__(self) -> None:
-        self._kept: LRUCache[tuple[str, object], Contents] = LRUCache(_NAMES_KEPT, _weight)
-        self._lock = threading.Lock()
+        self._kept: LRUCache[tuple[str, str], Listings] = LRUCache(_NAMES_KEPT, attrgetter("weight"))
 
-    def get(self, session: str, key: object) -> Contents | None:
-        with self._lock:
-            return self._kept.get((session, key))
-
-    def put(self, session: str, key: object, contents: Contents) -> None:
-        if _weight(contents) <= _NAMES_KEPT:
-            with self._lock:
-                self._kept[session, key] = contents
+    @contextmanager
+    def hold(self, session: str, rules: str) -> Iterator[Listings]:
+        listings = self._kept.pop((session, rules), None) or Listings()
+        yield listings
+        if 0 < listings.weight <= _NAMES_KEPT:
+            self._kept[session, rules] = listings
 
     def forget(self, session: str | None) -> None:
         """With None, those of every session."""
-        with self._lock:
-            if session is None:
-                self._kept = LRUCache(_NAMES_KEPT, _weight)
-            for key in [key for key in self._kept if key[0] == session]:
-                del self._kept[key]
-
-
-def _weight(contents: Contents) -> int:
-    return _NAMES_PER_KEY + sum(map(len, contents))
+        for key in [key for key in self._kept if session in (None, key[0])]:
+            del self._kept[key]
 
 
 @frozen(kw_only=True)

@@ -17,7 +17,7 @@ from typing import Any, Literal
 from ...sandbox.guest.databases import is_part_of_database
 from ...sandbox.guest.local_tree import join
 from ...sandbox.pacing import TimeSlice
-from ...script.view import Contents, KeptListings
+from ...script.view import Contents, KeptListings, Listings
 from ...threads import in_thread
 from ..arguments import Context, may_read
 from ..changes.names import Names
@@ -51,9 +51,8 @@ class _Walk:
 
 class Ahead:
     def __init__(self, ctx: Context, guard: FileGuard, known: KnownFiles, kept: KeptListings) -> None:
-        self._ctx, self._guard, self._known, self._kept = ctx, guard, known, kept
-        # All that decides which of a folder's names a script may see.
-        self._rules = repr((ctx.files, ctx.files.credentials, ctx.tenant))
+        self._ctx, self._guard, self._known = ctx, guard, known
+        self._hold_kept = partial(kept.hold, ctx.session, repr((ctx.files, ctx.files.credentials, ctx.tenant)))
         self._versions: FolderVersions | None = None
         self._walker = entries.ScriptWalker(ctx)
         self._walks = {"names": _Walk(), "list": _Walk()}
@@ -84,7 +83,9 @@ class Ahead:
             return {}
         room = _room(walk.used, len(self._listings) if kind == "list" else 0)
         passed, closed = dict[str, Contents](), set[str]()
-        for name, contents in (await in_thread(partial(self._look_round, walk, start, room))).items():
+        with self._hold_kept() as kept:
+            found = await in_thread(partial(self._look_round, walk, start, room, kept))
+        for name, contents in found.items():
             await time_slice.yield_if_spent()
             walk.entries += sum(map(len, contents))
             walk.next.discard(name)
@@ -105,14 +106,14 @@ class Ahead:
     def _has_room_for(self, contents: Contents) -> bool:
         return sum(map(len, contents)) <= self._known.entries_left
 
-    def _look_round(self, walk: _Walk, start: str, room: int) -> dict[str, Contents]:
+    def _look_round(self, walk: _Walk, start: str, room: int, kept: Listings) -> dict[str, Contents]:
         """The start and the folders that a walk comes to next, each after its parent. It blocks."""
         found: dict[str, Contents] = {}
         names, count = Names(), 0
         for top in chain([start], _nearest_first(start, walk.next)):
             pending = [top] if top not in found and self._is_real(top, names) else []
             while pending:
-                if (contents := self._contents(name := pending.pop())) is not None:
+                if (contents := self._contents(name := pending.pop(), kept)) is not None:
                     found[name], count = contents, count + sum(map(len, contents))
                     inner = (join(name, folder) for folder in reversed(contents.folders))
                     pending += (folder for folder in inner if folder not in walk.sent and folder not in found)
@@ -127,29 +128,27 @@ class Ahead:
         absolute = self._absolute(folder)
         return names.folder(absolute) == absolute and may_read(self._ctx, absolute)
 
-    def _contents(self, folder: str) -> Contents | None:
+    def _contents(self, folder: str, kept: Listings) -> Contents | None:
         self._versions = self._versions or FolderVersions()
         version = self._versions.of(absolute := self._absolute(folder))
-        session, key = self._ctx.session, (self._rules, absolute, version)
-        if version and (kept := self._kept.get(session, key)):
-            return kept
+        if (before := kept.folders.get(absolute)) and before[0] == version:
+            return before[1]
         if (contents := self._read_folder(absolute)) is None:
             return None
         # Whether a link is shown depends on where it leads now. An empty folder may be one that could not be read.
         is_plain = any(contents) and not (contents.links or self._walker.met_credentials or self._ctx.files.overlay)
+        # Asked again, since a folder above it may have been swapped meanwhile.
         if version and is_plain and self._versions.of(absolute) == version:
-            self._kept.put(session, key, contents)
+            kept.add(absolute, version, contents)
         return contents
 
     def _read_folder(self, absolute: str) -> Contents | None:
         folders, others = self._walker.read(Folder(absolute, absolute))
         if not (folders or others or (os.path.isdir(absolute) and os.access(absolute, os.R_OK))):
             return None
-        return Contents(
-            sorted(inner.path.rpartition("/")[2] for inner in folders),
-            sorted(entry.name for entry in others if not entry.is_symlink()),
-            sorted(entry.name for entry in others if entry.is_symlink()),
-        )
+        files = [entry.name for entry in others if not entry.is_symlink()]
+        links = [entry.name for entry in others if entry.is_symlink()] if len(files) < len(others) else []
+        return Contents(sorted([inner.path.rpartition("/")[2] for inner in folders]), sorted(files), sorted(links))
 
     def _described(self, folders: dict[str, Contents]) -> bytes:
         """Describe these folders' entries, and remember them as sent. It blocks."""
@@ -179,7 +178,7 @@ class Ahead:
         return {"trails": [[found.entry for found in trail] for trail in trails.values()]}
 
     def _files_in(self, folder: str) -> dict[str, None]:
-        contents = self._contents(folder) if self._is_real(folder, Names()) else None
+        contents = self._read_folder(self._absolute(folder)) if self._is_real(folder, Names()) else None
         return dict.fromkeys(contents.files if contents else ())
 
     def _likely_after(self, first: str, count: int) -> list[str]:
@@ -228,7 +227,8 @@ class Ahead:
         return None
 
     def _absolute(self, name: str) -> str:
-        return os.path.join(self._ctx.files.real_root, name) if name else self._ctx.files.real_root
+        root = self._ctx.files.real_root
+        return f"{root.rstrip('/')}/{name}" if name else root
 
 
 def _room(used: int, unused: int) -> int:

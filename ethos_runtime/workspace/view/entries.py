@@ -134,6 +134,8 @@ class ScriptWalker(Walker):
             if files.is_credential(entry.path) or (entry.is_symlink() and files.is_credential(files.real(entry.path)))
         ]
         self.met_credentials = bool(secret)
+        if not secret:
+            return folders, others
         withheld = {
             entry.path
             for entry in secret

@@ -14,6 +14,7 @@ class FolderVersions:
     """It blocks. Only Linux names its file systems in this way, so elsewhere no folder has a version."""
 
     def __init__(self) -> None:
+        self._settled_before = time.time_ns() - _SETTLED_NS
         self._devices: set[int] = set()
         with suppress(OSError), open("/proc/self/mountinfo", "rb") as mounts:
             for fields in map(bytes.split, mounts):
@@ -22,9 +23,9 @@ class FolderVersions:
 
     def of(self, folder: str) -> tuple[int, ...] | None:
         """Take it before the folder is read. None if a change might leave it the same."""
-        settled = time.time_ns() - _SETTLED_NS
-        with suppress(OSError):
+        try:
             status = os.lstat(folder)
-            if status.st_dev in self._devices and status.st_ctime_ns < settled:
-                return status.st_dev, status.st_ino, status.st_ctime_ns
-        return None
+        except OSError:
+            return None
+        is_sure = status.st_dev in self._devices and status.st_ctime_ns < self._settled_before
+        return (status.st_dev, status.st_ino, status.st_ctime_ns) if is_sure else None
