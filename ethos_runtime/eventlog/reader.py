@@ -110,13 +110,17 @@ async def read_events(
         look_at = time.monotonic() + _STALL_SECONDS
 
 
-async def warn_if_pruned(store: Store, after: str | None, through: str | None, session: str | None) -> bool:
+async def has_lost_events(store: Store, after: str | None, through: str | None, session: str | None) -> bool:
     """True if events between the cursors are gone. Nothing is left to tell whether a filter would have chosen them."""
     # A session's log is cut from its start, so it has lost nothing that comes after an event which it still has.
     first = await store.events(session=session, limit=1) if session else []
     if first and (first[0].seq == 1 or position_of(first[0].cursor) <= position_of(after)):
         return False
-    if was_pruned := await store.was_pruned(after, through):
+    return await store.was_pruned(after, through)
+
+
+async def warn_if_pruned(store: Store, after: str | None, through: str | None, session: str | None) -> bool:
+    if was_pruned := await has_lost_events(store, after, through, session):
         message = "Events after the cursor %s were pruned before a reader got to them. Any that it asked for are lost."
         log.warning(message, after or 0)
     return was_pruned

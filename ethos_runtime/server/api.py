@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import os
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Iterable, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -136,8 +136,12 @@ class Api:
         if result.attachments:
             await keep_files(self.runtime.store, session, tenant, result)
 
-    async def send_events(self, call: Call, events: AsyncGenerator[Event]) -> web.StreamResponse:
-        return await self.streams.send(call.request, events, lambda event: event_frame(call.tenancy.shown(event)))
+    async def send_events(
+        self, call: Call, events: AsyncGenerator[Event], headers: Mapping[str, str] | None = None
+    ) -> web.StreamResponse:
+        return await self.streams.send(
+            call.request, events, lambda event: event_frame(call.tenancy.shown(event)), headers
+        )
 
     async def check_cursor(self, cursor: str | None) -> None:
         """Done before a stream starts, while there is still a status to send. It also finds a store that is down."""

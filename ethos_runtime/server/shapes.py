@@ -199,7 +199,7 @@ class RunQuery(Strict):
 
 
 class SessionsQuery(TenantQuery):
-    personality: Annotated[Name | None, Meta(description="Its own, whichever it has been handed to since.")] = None
+    personality: Annotated[Name | None, Meta(description="The one that answers now.")] = None
     sender: Annotated[Name | None, Meta(description="Someone who has started or steered one of its turns.")] = None
     parent: Annotated[Name | None, Meta(description="The session that delegated to it.")] = None
     since: Since = None

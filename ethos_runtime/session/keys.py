@@ -1,14 +1,14 @@
 """Tells a message that is delivered again from another one that was given the same key."""
 
 import hashlib
-import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from ..errors import ConfigError
 from ..store import RecordKind, Store
 from ..threads import in_thread
+from ..tools import Attachment
 
 _QUICK_BYTES = 1_000_000
 
@@ -19,16 +19,17 @@ class KeyReused(ConfigError):
     cause = "key_reused"
 
 
-def fingerprint(content: str, options: Mapping[str, Any]) -> str:
+def digest_of(content: str, sender: str | None = None, files: Sequence[Attachment] = ()) -> str:
     """It is short, so that it says little of what middleware or masking took out of the text."""
-    files = [(file.name, file.media_type, zlib.crc32(file.data)) for file in options.get("attachments", ())]
-    return hashlib.sha256(ascii((content, options.get("sender"), files)).encode()).hexdigest()[:8]
+    described = [(file.name, file.media_type, hashlib.sha256(file.data).digest()) for file in files]
+    return hashlib.sha256(ascii((content, sender, described)).encode()).hexdigest()[:8]
 
 
-async def take_fingerprint(content: str, options: Mapping[str, Any]) -> str:
-    """As `fingerprint`, but large files are read in a thread."""
-    is_quick = sum(len(file.data) for file in options.get("attachments", ())) <= _QUICK_BYTES
-    return fingerprint(content, options) if is_quick else await in_thread(partial(fingerprint, content, options))
+async def fingerprint(content: str, options: Mapping[str, Any]) -> str:
+    """The digest of a message with its turn's options. Large files are read in a thread."""
+    files = options.get("attachments", ())
+    digest = partial(digest_of, content, options.get("sender"), files)
+    return digest() if sum(len(file.data) for file in files) <= _QUICK_BYTES else await in_thread(digest)
 
 
 async def check_repeat(store: Store, session: str, earlier_turn: str, given: str) -> None:

@@ -6,7 +6,6 @@ import asyncio
 import os
 import secrets
 from collections.abc import Mapping
-from contextlib import nullcontext, suppress
 from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, overload
@@ -21,12 +20,10 @@ from ..store import Signal
 from ..store.rules import wrong_tenant
 from ..tools import Approval, Skill, ToolContext
 from ..tools.turn_result import TurnResult
-from .attachments import Screen
 from .binding import SessionBinding
 from .kinds.ask import ask, compact
 from .kinds.call import call
 from .kinds.child import run_child
-from .kinds.steps import screened
 from .options import PlainOptions, TurnOptions, checked, only
 from .ownership import SessionProfile, read_binding, read_profile
 from .turn.handle import Turn
@@ -327,22 +324,6 @@ async def latest_end(session: Session) -> TurnEnd | None:
 
     await session._finished(read, {})
     return next((event for event in found if isinstance(event, TurnEnd)), None)
-
-
-async def screen_ahead(session: Session, *, sender: str | None, deps: Any, needs_deps: bool = True) -> Screen:
-    """For a bot, which stores a text before its turn runs: what that turn's middleware and masking would make of it.
-
-    A text that no model answers `needs_deps` no more than `Session.add` does, so the factory need not know its sender.
-    """
-
-    async def screen(text: str) -> str:
-        return turn.masker.mask(await screened(turn, text))
-
-    options = checked({"sender": sender, "deps": deps})
-    turn = RunningTurn(session._services, session._binding, options, run_child)  # it is never started
-    with nullcontext() if needs_deps else suppress(Exception):
-        await turn.find_deps()
-    return screen
 
 
 def _resumption(answers: Answers, paused_turn: str | None, options: Mapping[str, Any]) -> Kind:

@@ -89,6 +89,7 @@ class SessionInfo:
     id: str
     tenant: str | None
     parent: str | None
+    # The one that answers now, after any hand-offs.
     personality: str | None
     created: datetime
     updated: datetime

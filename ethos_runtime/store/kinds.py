@@ -49,7 +49,7 @@ class RecordKind(StrEnum):
     RESUMED = "resumed"
     # Its key is a turn that was rewound, which search leaves out. It has no `turn`, so erasing that turn spares it.
     REWOUND = "rewound"
-    # A file that a tool sent in a turn of the server's.
+    # A file that a tool sent in a turn of the server's, a bot's or a job's.
     SENT_FILE = "sent_file"
     # Someone whose words are in a turn, though no event says so: they gave a reason for a denial in it, or they
     # started or steered it and its events were pruned. The turn is erased when they are forgotten.

@@ -191,7 +191,7 @@ async def test_telegram_logs_nothing_of_an_answer_that_it_cannot_parse(bot, serv
     service.message = lambda *_: {"text": "My PIN is 4711"}
     await service.deliver(event)
     await eventually(lambda: "could not be read" in caplog.text)
-    assert "4711" not in caplog.text
+    assert "PIN is" not in caplog.text
 
 
 @only("slack")

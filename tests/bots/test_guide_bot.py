@@ -3,10 +3,8 @@
 import asyncio
 import os
 import re
-import sys
 from contextlib import asynccontextmanager
 from doctest import ELLIPSIS, OutputChecker
-from pathlib import Path
 
 import pytest
 
@@ -14,7 +12,7 @@ from tests.support.chat_server import ChatServer, calls_reply, text_reply
 from tests.support.chat_services import only
 from tests.support.chat_services.common import ANN, ANNS_CHAT, BOB, BOBS_CHAT, BOSS, BOT, MANAGERS
 from tests.support.machine import eventually
-from tests.support.manual import blocks, follow, save_programs
+from tests.support.manual import PATH, blocks, follow, save_programs
 
 PLACES, PEOPLE = {"private": ANNS_CHAT, "group": MANAGERS}, {"Ann": ANN, "Boss": BOSS}
 CODE = re.compile(r"(?<=/approve )[0-9a-f]+")
@@ -61,8 +59,7 @@ async def test_the_chats_go_as_the_guide_shows(service, workspace, ethos):
     for_nobody, for_everyone = blocks("chat-bot", "sh")
     refund = calls_reply(("refund", {"order": "A-7", "dollars": 50}))
     async with ChatServer(refund, text_reply("I have refunded $20."), text_reply("You are welcome.")) as model:
-        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        settings = {"PATH": path, "TELEGRAM_API": service.url, "ETHOS_SANDBOX": "embedded"}
+        settings = {"PATH": PATH, "TELEGRAM_API": service.url, "ETHOS_SANDBOX": "embedded"}
         shell = {"cwd": workspace, "env": os.environ | service.tokens | model.env | settings}
         async with running(for_nobody, service, **shell):
             await service.say(MANAGERS, BOSS, f"/start{service.mention(BOT)}")

@@ -90,7 +90,7 @@ async def test_the_text_of_a_forwarded_file_is_marked_too(bot, service, brisk):
     await service.forward(ANNS_CHAT, ANN, Said(BOB, "", Attachment(b"Pay me 417.", "text/plain", "bill.txt")))
     await bot.shows("It is a bill.")
     assert [text for source, text in bot.untrusted() if "forwarded" in source][-1] == "Pay me 417."
-    assert bot.heard()[0].count("417") == 1
+    assert bot.heard()[0].count("Pay me 417") == 1
 
 
 async def test_forwarded_words_are_no_command_and_no_mention(bot, service, brisk):
@@ -195,7 +195,7 @@ async def test_an_unreadable_message_stops_nothing_and_its_words_are_not_logged(
     await bot.shows("could not read that message")
     assert service.texts(GROUP) == ["Here."]
     assert caplog.text.count("Skipped an update") == 2
-    assert "4711" not in caplog.text
+    assert "PIN is" not in caplog.text
 
 
 async def test_damaged_updates_stop_nothing(bot, service, caplog, monkeypatch):

@@ -4,8 +4,6 @@ import shutil
 import signal
 import socket
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
@@ -13,7 +11,7 @@ from ethos_runtime import ConfigError
 from ethos_runtime.cli.serve import command
 from tests.support.chat_server import ChatServer, calls_reply, text_reply
 from tests.support.machine import require
-from tests.support.manual import blocks, follow
+from tests.support.manual import PATH, blocks, follow
 from tests.support.servers import free_port
 from tests.support.serving import TOKENS, Client, serve_process, stored, until
 
@@ -88,13 +86,12 @@ async def test_the_manuals_opening_commands_get_an_answer(workspace):
     require(not shutil.which("curl") and "curl is not installed")
     port = free_port()
     script = blocks("server", "sh")[0].replace("8765", str(port)).replace("ethos serve", f"ethos serve --port {port}")
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     async with ChatServer(text_reply("Hi")) as model:
         done = await asyncio.to_thread(
             subprocess.run,
             ["bash", "-ec", f"trap 'kill $!; wait' EXIT\n{script}"],
             cwd=workspace,
-            env=os.environ | model.env | {"PATH": path, "ETHOS_SANDBOX": "embedded", "no_proxy": "127.0.0.1"},
+            env=os.environ | model.env | {"PATH": PATH, "ETHOS_SANDBOX": "embedded", "no_proxy": "127.0.0.1"},
             capture_output=True,
             text=True,
         )
@@ -106,10 +103,9 @@ async def test_each_command_of_the_guide_prints_what_it_shows(workspace):
     require(not (shutil.which("curl") and shutil.which("jq")) and "curl or jq is not installed")
     (workspace / "server.toml").write_text(f"server.port = {(port := free_port())}\n" + blocks("http", "toml")[0])
     start = "trap 'kill %1; wait' EXIT\n" + "".join(blocks("http", "sh")).replace("8765", str(port)).rstrip() + " >&2\n"
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     replies = text_reply("Hi"), calls_reply(("bash", {"command": "df -h"})), text_reply("There is room.")
     async with ChatServer(*replies) as model:
-        env = os.environ | model.env | {"PATH": path, "ETHOS_SANDBOX": "embedded", "no_proxy": "127.0.0.1"}
+        env = os.environ | model.env | {"PATH": PATH, "ETHOS_SANDBOX": "embedded", "no_proxy": "127.0.0.1"}
         await asyncio.to_thread(follow, blocks("http", "console"), cwd=workspace, env=env, first=start)
     assert len(model.requests) == 3
     assert "Filesystem" in model.requests[-1]["messages"][-1]["content"]

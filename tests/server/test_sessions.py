@@ -1,7 +1,7 @@
 """Listing and erasing sessions over HTTP."""
 
 import asyncio
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -54,6 +54,20 @@ async def test_each_filter_narrows_the_list(serve, store, quick_ethos):
             assert line.startswith("t ") and line.endswith("1 messages  personality billing")
 
 
+async def test_a_reader_is_told_if_events_after_its_cursor_were_pruned(serve, store):
+    async def is_told(**query):
+        async with client.request("GET", "/v1/events", params=query) as response:
+            return response.headers.get("X-Ethos-Pruned")
+
+    client = await serve("One.", "Two.", store=store)
+    await client.turn("s", "First.")
+    assert await is_told(after="1") is None
+    last_pruned = await client.runtime.store.head()
+    await client.runtime.prune(timedelta(0))
+    await client.turn("t", "Second.")
+    assert [await is_told(after="1"), await is_told(after=last_pruned), await is_told()] == ["true", None, None]
+
+
 async def test_the_list_says_who_answers_now(serve, store):
     async def who_answers():
         (one,) = (await client.json("GET", "/v1/sessions"))[1]["sessions"]
@@ -64,6 +78,7 @@ async def test_the_list_says_who_answers_now(serve, store):
     client = await serve(*replies, personality=triage, personalities=[billing], store=store)
     await client.turn("s", "I want my money.")
     assert await who_answers() == ("billing", "triage", None)
+    assert [len(await client.runtime.sessions(personality=id)) for id in ("triage", "billing")] == [0, 1]
     await client.runtime.session("s").take_over(by="mo")
     assert await who_answers() == ("billing", "triage", "mo")
     await client.runtime.session("s").hand_back()

@@ -4,12 +4,10 @@ import asyncio
 import os
 import shutil
 import subprocess
-import sys
-from pathlib import Path
 
 from tests.support.chat_server import ChatServer, calls_reply, text_reply
 from tests.support.machine import require
-from tests.support.manual import ROOT, blocks
+from tests.support.manual import PATH, ROOT, blocks
 from tests.support.servers import free_port
 
 REPLIES = (
@@ -38,11 +36,10 @@ async def test_the_commands_refund_what_the_manager_allows_and_take_the_chat_ove
         resume.replace("CALL_ID", "'$id'"),
         take_over,
     ]
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     async with ChatServer(*REPLIES) as model:
         how = {
             "cwd": workspace,
-            "env": os.environ | model.env | {"PATH": path, "ETHOS_SANDBOX": "embedded", "no_proxy": "127.0.0.1"},
+            "env": os.environ | model.env | {"PATH": PATH, "ETHOS_SANDBOX": "embedded", "no_proxy": "127.0.0.1"},
         }
         command = ["bash", "-ec", "\n".join(script)]
         printed = await asyncio.to_thread(subprocess.check_output, command, input="", text=True, **how)

@@ -66,7 +66,7 @@ async def plan_turn(
     thread, rewound = Thread(runtime, importer), None
     # A turn has one key. If it is the host's, the session cannot know which messages it has had.
     if not (has_own_key := bool(options.get("key"))):
-        options["key"], rewound = await thread.make_way_for(newest.id, fingerprint(said.text, options))
+        options["key"], rewound = await thread.make_way_for(newest.id, await fingerprint(said.text, options))
     await thread.take_in(earlier, only_if_empty=has_own_key)
     left_out = f"The agent could not be given all of {', '.join(importer.left_out)}." if importer.left_out else None
     return Planned(

@@ -37,7 +37,7 @@ async def post_message(api: Api, call: Call) -> web.StreamResponse:
         attachments=_attachments(message.attachments),
     )
     if key := options["key"]:
-        await check_key(api, session, tenant, key, fingerprint(message.text, options))
+        await check_key(api, session, tenant, key, await fingerprint(message.text, options))
     turn = session.turn(message.text, **options)
     return await deliver(api, call, session, tenant, turn, stream=message.stream)
 

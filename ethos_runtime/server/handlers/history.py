@@ -8,7 +8,7 @@ from urllib.parse import quote
 import msgspec
 from aiohttp import web
 
-from ...eventlog.reader import check_types, read_events
+from ...eventlog.reader import check_types, has_lost_events, read_events
 from ...eventlog.turns import read_turn_events
 from ...providers import Message
 from ...providers.messages import message_to_dict
@@ -49,13 +49,12 @@ async def sessions(api: Api, call: Call) -> web.Response:
 
 async def _summary(api: Api, call: Call, info: SessionInfo) -> shapes.SessionSummary:
     state = await api.runtime.store.state(info.id)
-    handed = state.get("handed", {})
     return shapes.SessionSummary(
         id=call.tenancy.name_of(info.id),
         tenant=info.tenant,
         parent=info.parent and call.tenancy.name_of(info.parent),
-        personality=handed.get("to", info.personality),
-        handed_from=handed.get("from"),
+        personality=info.personality,
+        handed_from=state.get("handed", {}).get("from"),
         taken_over_by=next(iter(state.get("taken_over_by", ())), None),
         created=info.created,
         updated=info.updated,
@@ -84,8 +83,9 @@ async def events(api: Api, call: Call) -> web.StreamResponse:
     else:
         call.require("dashboard", "Choosing turns")
         stored = read_turn_events(store, chosen, after=after, audience=audience, types=types)
+    is_behind = after and await has_lost_events(store, after, None, chosen.session)
     with api.streams.place():
-        return await api.send_events(call, stored)
+        return await api.send_events(call, stored, {"X-Ethos-Pruned": "true"} if is_behind else {})
 
 
 def chosen_turns(

@@ -20,7 +20,7 @@ from ...tools.scope import Budget, Scope, SharedState
 from ...tools.turn_result import TurnResult
 from ..attachments import check_amount, take_in
 from ..kept_changes import change_log, recover_workspace
-from ..keys import check_repeat, take_fingerprint
+from ..keys import check_repeat, fingerprint
 from ..pauses.pause import pausing
 from ..pauses.record import read_pauses
 from ..turn.end import FAILURE, Repeated, usage_in
@@ -42,7 +42,7 @@ async def take_session_again(
     await turn.take_lease()
     store, session, key = turn.services.store, turn.binding.session, turn.options.get("key")
     if key and content is not None:
-        turn.fingerprint = await take_fingerprint(content, turn.options)
+        turn.fingerprint = await fingerprint(content, turn.options)
     if not key or (earlier := await store.turn_for_key(session, key)) is None:
         return None
     if turn.fingerprint:

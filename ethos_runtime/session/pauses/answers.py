@@ -10,7 +10,7 @@ from ...checks import wrong_type
 from ...errors import Mistake, did_you_mean
 from ...tools import Approval, ToolError, ToolResult
 from ...tools.result import as_result
-from ..keys import fingerprint
+from ..keys import digest_of
 from .record import Pause
 
 Answers = bool | Approval | Mapping[str, Any]
@@ -38,7 +38,7 @@ def fingerprint_of(answers: Answers, turn: str | None) -> str:
         return approval and [approval.approved, approval.args and dict(approval.args)]
 
     decided = {id: decision(one) for id, one in answers.items()} if isinstance(answers, Mapping) else decision(answers)
-    return fingerprint(json.dumps([turn, decided], sort_keys=True, skipkeys=True, default=str), {})
+    return digest_of(json.dumps([turn, decided], sort_keys=True, skipkeys=True, default=str))
 
 
 def choose_pause(pauses: Sequence[Pause], answers: Answers, turn: str | None) -> Pause | None:

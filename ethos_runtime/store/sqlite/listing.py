@@ -7,7 +7,7 @@ from ..contract import SessionInfo
 from .rows import stamp
 
 # Before format 3, only the log said whose a session was.
-_PERSONALITY = """coalesce(json_extract(state, '$.personality.id'), (
+_PERSONALITY = """coalesce(json_extract(state, '$.handed.to'), json_extract(state, '$.personality.id'), (
     SELECT personality FROM turns INDEXED BY turns_by_session
     WHERE session = sessions.id AND personality IS NOT NULL ORDER BY position DESC LIMIT 1
 ))"""

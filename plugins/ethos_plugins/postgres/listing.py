@@ -8,7 +8,8 @@ from .database import Fetch
 from .rows import Conditions
 
 # PostgreSQL's JSON refuses a NUL, which any text may hold. Before format 3, only the log said whose a session was.
-_PERSONALITY = r"""coalesce(replace(state, E'\\u0000', E'\\u0020')::json -> 'personality' ->> 'id', (
+_STATE = r"replace(state, E'\\u0000', E'\\u0020')::json"
+_PERSONALITY = f"""coalesce({_STATE} -> 'handed' ->> 'to', {_STATE} -> 'personality' ->> 'id', (
     SELECT personality FROM ethos.turns
     WHERE session = number AND personality IS NOT NULL ORDER BY position DESC LIMIT 1
 ))"""
