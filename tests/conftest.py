@@ -119,7 +119,7 @@ def ethos(workspace):
             text=True,
             timeout=150,
         )
-        assert "Traceback" not in done.stderr, done.stderr
+        assert "Traceback" not in done.stderr or 'File "script.py"' in done.stderr, done.stderr
         return done
 
     return run

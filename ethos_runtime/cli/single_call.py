@@ -37,6 +37,8 @@ async def call_and_print(
         say(_failure_in_lines(result.text))
     elif result:
         say(result.text.removesuffix(result.meta.get("ending", "") if notes else ""))
+    if result and result.is_error and name == "run_code" and not (as_json or sys.stdout.isatty()):
+        note(_failure_in_lines(result.text, with_output=False))  # or only the file or the pipe would know why
     if result and result.code == "not_available" and name not in policy.tools:
         note(f"ethos: Add the tool to the toolset of {policy.personality}, or choose another personality with -p.")
     for text in notes:
@@ -51,7 +53,7 @@ async def call_and_print(
     return 0 if result and not result.is_error and turn.result.status == "completed" else 1
 
 
-def _failure_in_lines(text: str) -> str:
+def _failure_in_lines(text: str, *, with_output: bool = True) -> str:
     """A failed script's JSON as a person reads it, with the traceback in lines. The notes are shown apart."""
     try:
         failure = from_json(text)
@@ -60,9 +62,8 @@ def _failure_in_lines(text: str) -> str:
     if not isinstance(failure, dict) or "message" not in failure:
         return text
     calls = failure.get("calls") and f"Calls: {failure['calls']}"
-    return "\n".join(
-        str(part) for part in (failure.get("stdout"), failure.get("stderr"), calls, failure["message"]) if part
-    )
+    parts = (with_output and failure.get("stdout"), failure.get("stderr"), calls, failure["message"])
+    return "\n".join(str(part) for part in parts if part)
 
 
 def _has_changed_files(data: dict[str, object]) -> bool:

@@ -43,6 +43,7 @@ def test_a_failed_script_prints_the_envelope_and_exits_with_1(quick_ethos):
     done = quick_ethos("script", "-", "--sandbox", "embedded", input="1 / 0")
     assert done.returncode == 1
     assert json.loads(done.stdout)["error"] == "execution_failed"
+    assert done.stderr.endswith("ZeroDivisionError: division by zero\nThe script exited with status 1.\n")
 
 
 def test_a_terminal_gets_a_failed_scripts_traceback_as_lines(workspace):

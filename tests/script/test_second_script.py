@@ -205,6 +205,14 @@ async def test_another_session_and_a_script_after_an_erasure_start_afresh(open_r
     assert (await sweep(runtime), await sweep(runtime)) == (EVERYTHING, (0, 0))
 
 
+async def test_a_rewind_drops_what_is_kept(open_runtime, sweep):
+    runtime = await open_runtime(sandbox="bubblewrap")
+    await sweep(runtime)
+    [start] = [event async for event in runtime.events(types=["turn_start"])]
+    await runtime.session("s").rewind(start.turn)
+    assert await sweep(runtime) == EVERYTHING
+
+
 async def test_the_room_is_bounded_and_goes_to_what_scripts_read_now(open_runtime, workspace, work, monkeypatch):
     monkeypatch.setattr(framing, "KEPT_BYTES", 1 << 20)
     contents = {name: random.Random(name).randbytes(size << 18) for name, size in (("old", 6), ("new", 2))}

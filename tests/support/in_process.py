@@ -29,5 +29,5 @@ def run_ethos(arguments, *, cwd, input, env):
             done = thread.submit(CliRunner().invoke, command, input=input, env=env, catch_exceptions=False).result()
         finally:
             log.setLevel(level)
-    assert "Traceback" not in done.stderr, done.stderr
+    assert "Traceback" not in done.stderr or 'File "script.py"' in done.stderr, done.stderr
     return CompletedProcess(arguments, done.exit_code, done.stdout, done.stderr)

@@ -148,6 +148,7 @@ async def take_out(turn: RunningTurn, turns: set[str], tail: Tail, after_seq: in
     for record in deleted:
         journal.delete_record(record.kind, record.key)
     turn.hold.cached.view = None
+    turn.services.policies.scripts.forget_files(session)
 
     told = f"Took {len(turns):,} turn(s) out of the conversation."
     if pauses:
