@@ -208,6 +208,7 @@ class Journal:
                     keys=self._keys,
                     records=[record for record in records.values() if record],
                     deleted_records=[name for name, record in records.items() if record is None],
+                    is_last=self._closed,
                 )
                 self._messages, self._events, self._keys, self._records = [], [], {}, {}
                 self._state_changed = self._due = False

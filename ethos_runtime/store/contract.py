@@ -64,6 +64,7 @@ class Batch:
 
     Records must be the session's own and get its tenant.
     `deleted_records` are pairs of kind and key. They go first, and then `records` are put, whatever their versions.
+    After a batch that `is_last`, the lease is only released. A store may do that at once, to spare a commit.
     """
 
     messages: Sequence[Message] = ()
@@ -72,6 +73,7 @@ class Batch:
     keys: Mapping[str, str] = field(factory=dict)
     records: Sequence[StoredRecord] = ()
     deleted_records: Sequence[tuple[str, str]] = ()
+    is_last: bool = False
 
 
 @frozen(kw_only=True)

@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from sqlite3 import Connection
 
-from ..contract import Lease, Signal
+from ..contract import Batch, Lease, Signal
 from ..rules import wrong_tenant
-from .rows import encode
+from . import rows
 
 LEASE_SECONDS = 6.0
 # For how long a waiter stays first in line without asking again.
@@ -69,6 +69,14 @@ def take(db: Connection, me: Holder, session: str, tenant: str | None, parent: s
     return Lease(session=session, token=token, last_seq=last_seq, message_count=message_count, state=json.loads(state))
 
 
+def append(db: Connection, lease: Lease, batch: Batch) -> int:
+    """Gives the head of the log."""
+    head = rows.append(db, lease.session, batch, lease.token)
+    if batch.is_last:
+        release(db, lease)
+    return head
+
+
 def release(db: Connection, lease: Lease) -> None:
     if db.execute("DELETE FROM leases WHERE session = ? AND token = ?", [lease.session, lease.token]).rowcount:
         db.execute("DELETE FROM signals WHERE session = ?", [lease.session])
@@ -93,20 +101,20 @@ def held_by(db: Connection, me: Holder) -> set[tuple[str, int]]:
 
 def post(db: Connection, me: Holder, session: str, signal: Signal) -> bool:
     if held := is_held(db, me, session):
-        row = [session, signal.kind, encode(dict(signal.payload))]
+        row = [session, signal.kind, rows.encode(dict(signal.payload))]
         db.execute("INSERT INTO signals (session, kind, payload) VALUES (?, ?, ?)", row)
     return held
 
 
 def signals_for(db: Connection, me: Holder, after: int) -> list[tuple[int, tuple[str, int], Signal]]:
-    rows = db.execute(
+    found = db.execute(
         "SELECT id, session, token, kind, payload FROM signals JOIN leases USING (session) "
         "WHERE holder = ? AND id > ? ORDER BY id",
         [me.id, after],
     )
-    return [(id, (name, token), Signal(kind=kind, payload=json.loads(body))) for id, name, token, kind, body in rows]
+    return [(id, (name, token), Signal(kind=kind, payload=json.loads(body))) for id, name, token, kind, body in found]
 
 
 def abandoned(db: Connection, me: Holder) -> dict[str, str | None]:
-    rows = db.execute("SELECT id, tenant FROM sessions WHERE mid_turn").fetchall()
-    return {session: tenant for session, tenant in rows if not is_held(db, me, session)}
+    found = db.execute("SELECT id, tenant FROM sessions WHERE mid_turn").fetchall()
+    return {session: tenant for session, tenant in found if not is_held(db, me, session)}

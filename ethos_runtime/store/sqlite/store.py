@@ -90,10 +90,16 @@ class SqliteStore:
             await asyncio.sleep(pause := min(pause * 2, POLL_SECONDS))
 
     async def release(self, lease: Lease) -> None:
-        await self._release(lease)
+        if (held := (lease.session, lease.token)) in self._watch.given_up:
+            self._watch.given_up.remove(held)
+        else:
+            await self._release(lease)
 
     async def append(self, lease: Lease, batch: Batch) -> None:
-        head = await self._writer.write(rows.append, lease.session, batch, lease.token)
+        head = await self._writer.write(leases.append, lease, batch)
+        if batch.is_last:
+            self._watch.drop(held := (lease.session, lease.token))
+            self._watch.given_up.add(held)
         self._watch.note_head(head)
         if head >= self._next_top_up:
             self._next_top_up = head + min(max(head // 8, _FEWEST_EVENTS_TO_TOP_UP), _MOST_EVENTS_TO_TOP_UP)

@@ -21,6 +21,8 @@ class Watch:
         self.holder = leases.Holder(lease_seconds)
         # By session and token. None in an inbox means that the lease is gone.
         self.inboxes: dict[tuple[str, int], asyncio.Queue[Signal | None]] = {}
+        # The leases that went with their last batch, until their holders come to release them.
+        self.given_up: set[tuple[str, int]] = set()
         self.head = self.followers = 0
         self.grew = asyncio.Event()
         self._loop = asyncio.get_running_loop()
