@@ -26,6 +26,8 @@ _HUGE = 100_000
 # Compressed tools of this many bytes are worth the one commit that shares them between sessions.
 _SHARED_TOOLS_BYTES = 1000
 _REMEMBERED_TOOLSETS = 64
+# Less than this takes no more room in the turn's record than the row and the key of a piece would.
+_LEAST_PIECE_BYTES = 200
 
 
 class _Toolset(Struct):
@@ -136,10 +138,12 @@ class RequestRecorder:
         setting, masker = self.setting, self.scope.masker
         with self._telling_of_failure("The turn's setting"):
             facts = msgspec.json.decode(masked_json(setting.plain_facts(), masker))
-            parts = {"large_state": setting.part_of_state(LARGE_STATE), "output_schema": setting.output_schema}
-            for name, part in parts.items():
-                if part:
-                    facts[name] = await self._keep(Piece.of(masked_json(part, masker)))
+            if len(state := masked_json(setting.part_of_state(LARGE_STATE), masker)) < _LEAST_PIECE_BYTES:
+                facts["state"] |= msgspec.json.decode(state)
+            else:
+                facts["large_state"] = await self._keep(Piece.of(state))
+            if setting.output_schema:
+                facts["output_schema"] = await self._keep(Piece.of(masked_json(setting.output_schema, masker)))
             tools = setting.personality.toolset, *(tuple(policy.tools.values()) for policy in setting.policies)
             if (key := self.tool_facts.get(tools)) is None and setting.policy.tools:
                 piece = Piece.of(masked_json(setting.tool_facts(), masker))
