@@ -77,6 +77,11 @@ class SandboxChoice:
                 "To use them, run `ethos sandbox build` and choose the docker or bubblewrap sandbox."
             )
 
+    @property
+    def name(self) -> str | None:
+        """That of the sandbox which is in use, once there is one."""
+        return self._chosen.name if self._chosen else None
+
     async def get(self, folder: str = OTHER_FOLDER) -> Sandbox:
         """`folder` is where the first script is likely to have its view."""
         if self._chosen is None:

@@ -9,6 +9,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 from attrs import define, evolve, field
+from cachetools import LRUCache
 
 from ..config import Config
 from ..config.files import lookalike_in
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from ..script.run_code import Scripts
 
 _MOST_WARNINGS = 1000
+_REMEMBERED_POLICIES = 64
 log = logging.getLogger("ethos_runtime")
 
 
@@ -49,6 +51,7 @@ class PolicyMaker:
     # False for a replay, which has only the tools that its turn had.
     checks_toolsets: bool = True
     _warned: set[str] = field(factory=set, init=False)
+    _derived: LRUCache[object, Policy] = field(factory=lambda: LRUCache(_REMEMBERED_POLICIES), init=False)
 
     @cached_property
     def scripts(self) -> "Scripts":
@@ -66,8 +69,19 @@ class PolicyMaker:
         attachments: AttachmentCopy | None = None,
     ) -> Policy:
         """`ceiling` is for work under stored rights or for another turn, which gets only what both allow."""
-        limits, safety = self.config.limits, self.config.safety
-        notes = [*personality.not_in_effect, *self.check_plugins(personality)]
+        selection, files = await self._select(personality), self._workspace(personality, workspace)
+        sandbox = self.scripts.sandbox.name if RUN_CODE in personality.toolset else None
+        # Narrowing by a ceiling looks at the disk, so that is done anew each time.
+        key = personality, selection, files, files.real_root, sandbox
+        if ceiling or (policy := self._derived.get(key)) is None:
+            policy = await self._derive(personality, selection, files, ceiling)
+            if not ceiling:
+                self._derived[key] = policy
+        # A Workspace remembers what it has found on the disk, so each turn has its own.
+        return evolve(policy, files=evolve(policy.files, attachments=attachments))
+
+    async def _select(self, personality: Personality) -> Selection:
+        self.check_plugins(personality)
         listed = [name for name in personality.toolset if name != RUN_CODE]
         if personality.handoffs and handoff.NAME in listed:
             raise ConfigError(f"{personality.id} has `handoffs`, which give it handoff. Take that out of its toolset.")
@@ -77,6 +91,14 @@ class PolicyMaker:
         if personality.handoffs:
             entry = self._handoff_tool(personality), Origin(plugin="handoffs", builtin=True)
             selection = evolve(selection, tools={**selection.tools, handoff.NAME: entry})
+        return selection
+
+    async def _derive(
+        self, personality: Personality, selection: Selection, files: Workspace, ceiling: Rules | None
+    ) -> Policy:
+        """Its result is remembered, so it must go by nothing that can change but its arguments and the sandbox."""
+        limits, safety = self.config.limits, self.config.safety
+        notes = [*personality.not_in_effect, *self.check_plugins(personality)]
         tools = {name: tool for name, (tool, _) in selection.tools.items()}
         excluded = {
             name: category
@@ -86,7 +108,6 @@ class PolicyMaker:
         notes += [
             f"script_only {name}: a script cannot call it" for name in personality.script_only if name in excluded
         ]
-        files = self._workspace(personality, workspace, attachments)
         for root in dict.fromkeys((*(files.read_roots or ()), *(files.write_roots or ()), files.real_root)):
             if any(within(root, closed) for closed in files.unreadable):
                 notes.append(f"reach {root}: it is in the home folder, which file tools cannot enter")
@@ -172,7 +193,7 @@ class PolicyMaker:
         absent = [name for name in personality.plugins if name not in self.plugins or self.plugins[name].disabled]
         return [f"plugin {name}: {'disabled' if name in self.plugins else 'not installed'}" for name in absent]
 
-    def _workspace(self, personality: Personality, given: Path, attachments: AttachmentCopy | None) -> Workspace:
+    def _workspace(self, personality: Personality, given: Path) -> Workspace:
         variables = {"${CWD}": str(given), "${ETHOS_HOME}": str(self.home), "${self}": personality.id}
 
         def expand(path: str) -> str:
@@ -202,7 +223,6 @@ class PolicyMaker:
             write_roots=roots(personality.write_roots),
             unreadable=self.private,
             credentials=(*CREDENTIALS, *self.config.plugins.get("watchers", {}).get("credential_files", ())),
-            attachments=attachments,
             spare_state=self.spare_state,
             unwritable=(os.path.realpath(personality.directory),) if personality.directory else (),
         )
