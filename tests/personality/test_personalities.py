@@ -237,3 +237,17 @@ async def test_a_personality_made_in_code_is_never_short_of_a_tool_in_silence(op
     for _ in range(2):
         await runtime.policy(Personality(id="p", mcp_servers=["shop"]))
     assert caplog.text.count("shop: not configured") == 1
+
+
+async def test_a_policy_follows_its_workspace_when_a_link_is_moved(open_runtime, tmp_path, home):
+    ordinary, closed, link = tmp_path / "ordinary", home / "inside", tmp_path / "link"
+    for folder in (ordinary, closed):
+        folder.mkdir(parents=True)
+        (folder / "note.txt").write_text(folder.name)
+    link.symlink_to(ordinary)
+    runtime = await open_runtime(personality=Personality(id="p", toolset=["read_file"], workdir=str(link)))
+    assert (await runtime.call_tool("read_file", {"path": "note.txt"})).value == "ordinary"
+    link.unlink()
+    link.symlink_to(closed)
+    assert (await runtime.call_tool("read_file", {"path": "note.txt"})).is_error
+    assert "it is in the home folder" in (await runtime.policy()).not_in_effect[0]

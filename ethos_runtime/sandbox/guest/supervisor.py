@@ -33,6 +33,10 @@ from .view_link import ViewLink, listen
 HOST_IN, HOST_OUT = 0, 1
 # Past this much unsent output, a script's writes block until the host catches up.
 BACKLOG = 1 << 20
+# Scripts that follow each other more closely than this come from a program's loop, and not from a model.
+_HURRIED_SECONDS = 0.008
+# About what the host takes to store a script's result and pass it on.
+_HEAD_START_SECONDS = 0.003
 # The sign that a js script may open files.
 _USES_FILES = re.compile(r"\b(fs|child_process|require|import|process\.(binding|getBuiltinModule))\b")
 _REHEARSAL = {"runtime": "python", "code": "", "view": {"files": []}}
@@ -66,6 +70,7 @@ class Supervisor:
         # By runtime: a process that was started ahead of need, and waits for its script.
         self.waiting: dict[str, Child] = {}
         self.used: set[str] = set()
+        self.last_end, self.is_hurried = -math.inf, False
 
     def serve(self) -> None:
         woken, wake = os.pipe()
@@ -147,6 +152,7 @@ class Supervisor:
                 self.script = self.start(order, payload)
 
         self.order, runtime = order, order["runtime"]
+        self.is_hurried = time.monotonic() - self.last_end < _HURRIED_SECONDS
         if self.limits:
             self.limits.postpone()
         if not self.kept and runtime not in self.waiting:
@@ -277,15 +283,19 @@ class Supervisor:
         outcome["kept"] = is_keeping and self.cleaner.wipe()
         self.send(framing.EXIT, 0, json.dumps(outcome).encode())
         _flush(HOST_OUT, self.unsent)
+        self.last_end = time.monotonic()
         if not is_keeping:
             self.cleaner.kill_all()
             self.forget_waiting()
+        if not self.is_hurried:  # what follows takes two cores, which a small machine would take from the host
+            select.select([HOST_IN], [], [], _HEAD_START_SECONDS)
         # Before the wipe, so that the new processes get ready on another core meanwhile.
         for runtime in self.used.difference(self.waiting):
             self.waiting[runtime] = self.prepare(runtime)
         if not (outcome["kept"] if is_keeping else self.cleaner.wipe()):
             self.leave()
-        self.rehearse()
+        if not self.is_hurried:  # otherwise there is no idle time to do it in
+            self.rehearse()
 
     def rehearse(self) -> None:
         """The fork has made our pages cost a fault each to write to. Pay for those of the next start while idle."""
