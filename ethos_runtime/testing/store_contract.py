@@ -83,6 +83,15 @@ class StoreContract(RecordsContract, TurnsContract):
             lease, token=lease.token + 1, last_seq=1, message_count=3, state={"a": odd}
         )
 
+    async def test_releasing_after_the_last_batch_takes_nothing_from_the_next_holder(self, store: Store) -> None:
+        lease = await store.acquire("s")
+        await store.append(lease, Batch(state={"n": 1}, is_last=True))
+        waiting = asyncio.ensure_future(store.acquire("s"))
+        await asyncio.sleep(0.05)
+        await store.release(lease)
+        await store.append(successor := await waiting, Batch(state={"n": 2}))
+        assert (successor.state, await store.state("s")) == ({"n": 1}, {"n": 2})
+
     async def test_an_empty_store_has_nothing(self, store: Store) -> None:
         assert await store.messages("s") == []
         assert await store.events(session="s") == []

@@ -49,6 +49,7 @@ def sql(path, statement):
 
 async def test_the_default_store_is_a_private_file_in_the_home(open_runtime, home):
     await (await open_runtime(model=ScriptedModel("hi"), tools=[])).session().ask("hello")
+    await eventually((home / "sessions.db-reserve").exists)
     modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in [home, *home.iterdir()]}
     assert modes == {"home": 0o700} | {f"sessions.db{end}": 0o600 for end in ("", "-wal", "-shm", "-reserve")}
 
