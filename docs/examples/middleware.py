@@ -85,7 +85,10 @@ class Moderated:
 
 
 class MonthlyCap:
-    """A plugin that caps each tenant's cost. It adds up the log, so it survives a restart and counts every process."""
+    """A plugin that caps each tenant's cost. It adds up the log, so it survives a restart and counts every process.
+
+    A request with no known price adds nothing, so set the price of any model that ethos does not list.
+    """
 
     def __init__(self, usd: float) -> None:
         self.usd, self.spent, self.cursor, self.reading = usd, defaultdict(float), None, asyncio.Lock()

@@ -56,7 +56,7 @@ async def resume(answers: Answers, paused_turn: str | None, turn: RunningTurn) -
     else:
         raise repeated or NoPause(
             "There is no open pause with these calls in this session, so nothing was run. "
-            "It may have been answered already, or have expired, been rewound or been erased."
+            "Check the ids with `runtime.pending()`. It may also have been answered, expired, rewound or erased."
         )
     turn.go_on_with(_options_after(pause, given))
     turn.opens_with(resumes=pause.turn)
