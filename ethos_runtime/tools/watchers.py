@@ -161,7 +161,7 @@ class Watchers:
                     f"{watcher!r} is not a watcher. Give an instance with one of {', '.join(WATCHER_METHODS)}."
                 )
         self._timeout = timeout
-        self.packages = {package_of(watcher) for watcher in watchers}
+        self.packages = {package_of(type(watcher)) for watcher in watchers}
         self._ignores = [
             getattr(watcher, "ignores", None)
             for watcher in watchers
@@ -228,8 +228,8 @@ class Watchers:
         return objections
 
 
-def package_of(value: object) -> str:
-    return type(value).__module__.partition(".")[0]
+def package_of(kind: type) -> str:
+    return kind.__module__.partition(".")[0]
 
 
 def _sees_files(watcher: object) -> bool:

@@ -5,6 +5,7 @@ from itertools import count, permutations
 
 import pytest
 from attrs import define, field
+from msgspec import Struct
 
 from ethos_runtime import Approval, ConfigError, Halt, Personality, ToolContext, Verdict, defer, tool
 from ethos_runtime.store import RecordKind
@@ -114,6 +115,53 @@ async def test_a_call_that_is_held_once_it_has_begun_counts_once(open_runtime, w
     assert (await session.ask("Edit it.", approve=defer)).status == "paused"
     await session.resume(True)
     assert ((workspace / "a").read_text(), watcher.tally) == ("new", Tally(100, [100]))
+
+
+@define
+class Recent(Tally):
+    latest_last: dict[int, None] = field(factory=dict)
+
+
+class RecentStruct(Struct):
+    total: int = 0
+    latest_last: dict[int, None] = {}
+
+
+@pytest.mark.parametrize("kind", [Recent, RecentStruct])
+async def test_a_held_call_is_taken_out_of_every_field_and_the_order_of_a_dict(open_runtime, refund, kind):
+    class Notes:
+        def before_call(self, call):
+            self.recent = recent = call.state.setdefault(self, kind(latest_last=dict.fromkeys([2, 1])))
+            recent.total += 1
+            recent.latest_last[call.args["order"]] = recent.latest_last.pop(call.args["order"])
+
+    look = tool(name="look")(lambda order: "Sent.")
+    model = ScriptedModel(call("look", order=2), call("refund", order=1))
+    runtime = await open_runtime(model=model, tools=[refund, look], watchers=[watcher := Notes()])
+    assert (await runtime.session("ann").ask("Refund it.", approve=defer)).status == "paused"
+    assert (watcher.recent.total, list(watcher.recent.latest_last)) == (1, [1, 2])
+
+
+async def test_a_search_does_not_copy_the_watchers_state_for_each_file(open_runtime, workspace):
+    class Paths(list):
+        copies = 0
+
+        def __iter__(self):
+            Paths.copies += 1
+            return super().__iter__()
+
+    class NotesPaths:
+        def before_call(self, call):
+            self.paths = call.state.setdefault(self, Paths())
+            self.paths += call.paths
+
+    for number in range(500):
+        (workspace / f"{number}.txt").write_text("x")
+    runtime = await open_runtime(
+        model=ScriptedModel(call("grep", pattern="x"), "Done."), watchers=[one := NotesPaths()]
+    )
+    await runtime.session("ann").ask("Search.", approve=defer)
+    assert Paths.copies < 100 < len(one.paths)
 
 
 class Keeps:

@@ -7,9 +7,10 @@ is only ever put back whole, to what it once was. Where that would lose another 
 import math
 from collections import deque
 from collections.abc import Collection, Coroutine, Generator
+from contextlib import suppress
 from dataclasses import is_dataclass
 from operator import is_
-from types import SimpleNamespace, coroutine
+from types import MemberDescriptorType, SimpleNamespace, coroutine
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -108,14 +109,17 @@ class Counts:
             inner: list[Any] = []
             for holder in holders:
                 found[id(holder)] = holder, (contents := _contents(holder))
-                inner += filter(self._holds_counts, contents.values()) if isinstance(contents, dict) else ()
+                # By kind first, since a watcher may keep a number for each of many thousands of files.
+                values = contents.values() if isinstance(contents, dict) else ()
+                if kinds := set(filter(self._holds_counts, set(map(type, values)))):
+                    inner += (value for value in values if type(value) in kinds)
             holders = inner
         return found
 
-    def _holds_counts(self, value: object) -> bool:
+    def _holds_counts(self, kind: type) -> bool:
         """Another library's object, such as a lock or a client, would break if its fields were put back."""
-        is_plain = isinstance(value, dict | list | set | deque | SimpleNamespace)
-        return is_plain or package_of(value) in self._packages or is_dataclass(type(value))
+        is_plain = issubclass(kind, dict | list | set | deque | SimpleNamespace)
+        return is_plain or package_of(kind) in self._packages or is_dataclass(kind)
 
 
 def _contents(holder: Any) -> _Contents:
@@ -123,24 +127,35 @@ def _contents(holder: Any) -> _Contents:
         return dict(holder)
     if isinstance(holder, list | set | deque):
         return list(holder)
-    slots = {name: getattr(holder, name) for name in getattr(holder, "__slots__", ()) if hasattr(holder, name)}
-    return {**getattr(holder, "__dict__", {}), **slots}
+    found = dict(getattr(holder, "__dict__", {}))
+    for slot in _slots(holder):
+        with suppress(AttributeError):  # it has no value yet
+            found[slot] = slot.__get__(holder)
+    return found
+
+
+def _slots(holder: object) -> list[MemberDescriptorType]:
+    """Fields are reached through these and `__dict__`, so none of the class's own code runs or can refuse."""
+    classes = (vars(kind) for kind in type(holder).__mro__ if "__slots__" in vars(kind))
+    return [one for names in classes for one in names.values() if isinstance(one, MemberDescriptorType)]
 
 
 def _are_same(one: _Contents, other: _Contents) -> bool:
-    if isinstance(one, dict) and isinstance(other, dict):
-        return one.keys() == other.keys() and all(value is other[key] for key, value in one.items())
+    if isinstance(one, dict) and isinstance(other, dict) and not all(map(is_, one.values(), other.values())):
+        return False
     return len(one) == len(other) and all(map(is_, one, other))
 
 
 def _fill(holder: Any, contents: _Contents) -> None:
-    if isinstance(contents, list):
+    if isinstance(holder, dict) or isinstance(contents, list):
         holder.clear()
-        (holder.update if isinstance(holder, set) else holder.extend)(contents)
+        (holder.update if isinstance(holder, dict | set) else holder.extend)(contents)
         return
-    now = dict(_contents(holder))
-    for key in now.keys() - contents.keys():
-        holder.pop(key) if isinstance(holder, dict) else object.__delattr__(holder, key)
-    for key, value in contents.items():
-        if key not in now or now[key] is not value:
-            holder.__setitem__(key, value) if isinstance(holder, dict) else object.__setattr__(holder, key, value)
+    if hasattr(holder, "__dict__"):
+        _fill(vars(holder), {name: value for name, value in contents.items() if isinstance(name, str)})
+    for slot in _slots(holder):
+        if slot in contents:
+            slot.__set__(holder, contents[slot])
+        else:
+            with suppress(AttributeError):
+                slot.__delete__(holder)

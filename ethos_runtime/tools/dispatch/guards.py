@@ -1,10 +1,10 @@
 """What may stop a call: deny rules, watchers, approval and middleware. Each file that is touched meets them too."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, nullcontext
 from itertools import count
-from typing import Any
+from typing import Any, TypeVar
 
 from attrs import define, field, frozen
 
@@ -21,6 +21,8 @@ from ..watchers import ToolCall, Watchers
 from .asks import file_asks, reads_credentials, tool_asks, untrusted_asks
 from .counts import Counts
 from .file_calls import FileUse, file_call, named_files
+
+T = TypeVar("T")
 
 _FILES_PER_BREATH = 50
 
@@ -80,6 +82,10 @@ class Admission:
     def file_call(self, use: FileUse) -> ToolCall | None:
         return file_call(self.call, use, next(self._numbers))
 
+    def counting(self, consulting: Coroutine[Any, Any, T]) -> Awaitable[T]:
+        """The watchers' state is copied at each wait, so give it a whole loop over files and not each file."""
+        return self.counts.during(consulting) if self.counts else consulting
+
     def take_back_counts(self) -> None:
         if self.counts:
             self.counts.take_back()
@@ -100,13 +106,13 @@ class Guards:
         scope, call, script = admission.scope, admission.call, admission.script
         _refuse_if_halted(scope)
         admission.counts = Counts(scope, self.watchers.packages) if scope.approve else None
-        asks = await self._consult(admission, call)
+        asks = await admission.counting(self._consult(scope, call))
         uses = list(named_files(call))
         # Our own tools show each change as they make it, when its content is known.
         shows_changes = tool.effect.on == "files" and tool.name in scope.policy.builtin_tools
         for use in uses:
             if (use.access == "read" or not shows_changes) and (shown := admission.file_call(use)):
-                asks += await self._consult(admission, shown)
+                asks += await admission.counting(self._consult(scope, shown))
                 admission.named_files.append(shown)
         asks += tool_asks(scope, tool, call)
         asks += (ask for use in uses for ask in file_asks(scope, use))
@@ -132,13 +138,18 @@ class Guards:
     async def check_changes(self, admission: Admission, changes: Sequence[FileUse]) -> None:
         """For the changes that a running file tool is about to make. Raises ToolError or MustWait."""
         scope, asks, shown = admission.scope, list[Ask](), list[ToolCall]()
-        async with self._refusing_file(scope, None):
-            for use in changes:
-                await asyncio.sleep(0)  # the guards may never have to wait
+
+        async def show_all() -> None:
+            for number, use in enumerate(changes):
+                if use.content or number % _FILES_PER_BREATH == 0:
+                    await asyncio.sleep(0)  # the guards may never have to wait
                 if one := admission.file_call(use):
-                    asks += await self._consult(admission, one)
+                    asks.extend(await self._consult(scope, one))
                     shown.append(one)
-                asks += file_asks(scope, use)
+                asks.extend(file_asks(scope, use))
+
+        async with self._refusing_file(scope, None):
+            await admission.counting(show_all())
             seen = _shown_before(admission, asks)
             await self._settle(
                 admission, [ask for ask in asks if ask.asker not in admission.answered and ask not in seen]
@@ -151,6 +162,9 @@ class Guards:
     async def refused_reads(self, scope: Scope, admission: Admission | None, paths: Iterable[str]) -> dict[str, str]:
         """Those of the files that may not be read without a question, each with the reason. Nobody is asked."""
         admission = admission or Admission(scope, describe_call(scope, "prompt", {}, "prompt", None), None, Stopwatch())
+        return await admission.counting(self._refused_reads(scope, admission, paths))
+
+    async def _refused_reads(self, scope: Scope, admission: Admission, paths: Iterable[str]) -> dict[str, str]:
         refused = {}
         for number, path in enumerate(paths):
             if number % _FILES_PER_BREATH == 0:
@@ -159,20 +173,20 @@ class Guards:
                 _refuse_if_halted(scope)
                 for name in dict.fromkeys((path, scope.policy.files.real(path))):
                     shown = admission.file_call(FileUse("read", name, name))
-                    asks = open_asks(scope, admission.call, await self._consult(admission, shown)) if shown else []
+                    asks = open_asks(scope, admission.call, await self._consult(scope, shown)) if shown else []
                     if reasons := [ask.reason for ask in asks if ask.asker not in admission.answered]:
                         refused[path] = f"It needs approval: {'; '.join(reasons)}"
             except Blocked as blocked:
                 refused[path] = blocked.result.error or ""
         return refused
 
-    async def _consult(self, admission: Admission, call: ToolCall) -> list[Ask]:
+    async def _consult(self, scope: Scope, call: ToolCall) -> list[Ask]:
         """Put a call to the deny rules and the watchers. Raises Blocked."""
-        scope, about = admission.scope, f"{call.args['path']}: " if call.part_of else ""
+        about = f"{call.args['path']}: " if call.part_of else ""
         if (rule := _denying_rule(scope, call)) is not None:
             raise Blocked("deny_rule", f"{about}Blocked by the deny rule {rule!r}.")
-        asks, consulting = [], self.watchers.consult(scope, "before_call", call)
-        for objection in await (admission.counts.during(consulting) if admission.counts else consulting):
+        asks = []
+        for objection in await self.watchers.consult(scope, "before_call", call):
             verdict = objection.verdict
             if verdict.action == "halt":
                 scope.halt(verdict.reason)
