@@ -271,6 +271,8 @@ class _Rewriter(ast.NodeTransformer):
             return self._mend(f"dates.{name}", node.func.value, *node.args)
         if name in ("iterdir", "elements"):
             return self._mend("iterators.iterator", node)
+        if name == "seek":
+            node.func.value = self._mend("gaps.sought", node.func.value)
         if name == "tell" or (name == "seek" and ast.unparse(ast.Tuple(node.args, ast.Load())) != "(0,)"):
             node.func.value = self._mend("gaps.positioned", node.func.value)
         return node

@@ -185,6 +185,7 @@ REFUSED = {
     "import re\nre.match('(a*)+', 'aa')": "repeats a group",
     "from pathlib import Path\nprint(Path('c:\\\\logs').name)": "slashes",
     "file = open('b.log')\nfile.seek(0, 2)": "positions",
+    **{f"file = open('new', 'w')\nfile.write('abc')\nfile.seek({to})": "cannot seek" for to in (0, 1)},
     "import os\nold = open('a.log')\nos.remove('a.log')\nopen('a.log', 'w').write(old.read())": "moved or removed",
     "print(getattr('a', 'upper', None))": "'upper'",
     "class A:\n    def f(self):\n        pass\na = A()\nprint(a.f in [a.f])": "compare methods",

@@ -157,6 +157,13 @@ def compared(value: Any) -> Any:
     return value
 
 
+def sought(file: Any) -> Any:
+    """The owner of `seek`. Monty would go on writing text at the file's end."""
+    if type(file).__name__ == "TextIOWrapper" and "w" in file.mode:
+        raise NotImplementedError("The embedded sandbox cannot seek in a text file that it writes. Open it with 'wb'.")
+    return file
+
+
 def positioned(file: Any) -> Any:
     """The owner of `seek` or `tell`. In a text file Monty counts characters, where CPython counts bytes."""
     if type(file).__name__ == "TextIOWrapper":
