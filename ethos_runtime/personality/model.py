@@ -58,4 +58,4 @@ class Personality:
 
     directory: Path | None = None
     # What its files say that has no effect, one sentence each.
-    not_in_effect: tuple[str, ...] = ()
+    not_in_effect: tuple[str, ...] = field(default=(), converter=_names)

@@ -117,6 +117,11 @@ def test_what_people_write_by_hand_means_what_they_meant(folder, text, field, va
     assert getattr(Runtime(personality="archivist").personality(), field) == value
 
 
+async def test_a_personality_may_be_given_its_notes_as_a_list(open_runtime):
+    runtime = await open_runtime(personality=Personality(id="p", not_in_effect=["colour: unknown"]))
+    assert (await runtime.policy()).not_in_effect == ("colour: unknown",)
+
+
 async def test_reach_into_the_home_is_listed_as_not_in_effect(open_runtime):
     runtime = await open_runtime(personality=Personality(id="p", read_roots=["${ETHOS_HOME}/x"]))
     assert "in the home folder" in (await runtime.policy()).not_in_effect[0]
