@@ -69,7 +69,7 @@ class Rules:
 
     @classmethod
     def of(cls, tools: Iterable[str], files: Workspace, **limits: Any) -> Self:
-        """They have no repeats, so that narrowing them by themselves changes nothing."""
+        """The lists that `&` joins have no repeats, so that narrowing the rules by themselves changes nothing."""
         limits |= {name: tuple(dict.fromkeys(value)) for name, value in limits.items() if isinstance(value, tuple)}
         return cls(
             tools=tuple(tools),
