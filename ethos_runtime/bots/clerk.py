@@ -34,6 +34,7 @@ from .traffic import Postponed, Traffic, uninterrupted
 # An entry that kills each worker which takes it, or whose answer is never taken, must not hold its chat up for ever.
 _MOST_TRIES = 8
 _SEND_AGAIN = "I was interrupted, and could not finish that. Check what has been done, and ask again if need be."
+_NOT_SHOWN = "I could not post all that came of a job, an approval or a reply. Ask me about it if need be."
 
 
 class Clerk:
@@ -52,7 +53,7 @@ class Clerk:
             asker = next((call.sender for call in pending if turn in (None, call.turn)), None)
             session = NextTurn(room.session, deps=self._screening.deps)
             resumption = session.turn(resume=answers, turn=turn, **self._options())
-            entry = await inbox.add_begun(room, OutsideTurn(turn=session.running.id))
+            entry = await inbox.add_begun(room, OutsideTurn(turn=session.running.id, is_ours=True))
             with entry.ledger().in_use():
                 view = TurnView(self._chats, self._traffic, room, entry, asker)
                 with self._traffic.resuming(room):
@@ -73,10 +74,12 @@ class Clerk:
         item = entry.item
         if isinstance(item, KeptMessage):
             room = self._chats.room(Chat(room.chat.path, room.chat.thread, private=item.private))
-        is_silent = isinstance(item, OutsideTurn) or (isinstance(item, KeptMessage) and not item.addressed)
+        is_outside, is_given_up = isinstance(item, OutsideTurn), entry.progress.tries > _MOST_TRIES
+        is_silent = (is_outside and not is_given_up) or (isinstance(item, KeptMessage) and not item.addressed)
         try:
-            if entry.progress.tries > _MOST_TRIES:
-                raise EthosError(_SEND_AGAIN)
+            entry.turns = await _turns_so_far(room, entry)
+            if is_given_up:
+                raise EthosError(_NOT_SHOWN if is_outside else _SEND_AGAIN)
             await self._do(room, entry)
         except SessionBusy:  # the runtime is closing, or a program has filled the session's line
             entry.progress.tries = min(entry.progress.tries, 1)
@@ -90,8 +93,7 @@ class Clerk:
             else:
                 room.log_failure("answer", error)
                 # The service may be down, and the turn's key and the ledger make another try safe.
-                is_a_job = isinstance(item, OutsideTurn) and item.is_a_job
-                if (entry.takes_a_turn or is_a_job) and entry.progress.tries <= _MOST_TRIES:
+                if (entry.takes_a_turn or is_outside) and not is_given_up:
                     raise Postponed from None
         await entry.finish()
 
@@ -119,7 +121,7 @@ class Clerk:
         missing = [file.name for file in message.files if file not in files]
         if missing and entry.progress.tries == 1 and not message.refusal:
             await room.say(f"I could not take in {', '.join(missing)}, so I answer from the rest.")
-        view = await self._view(room, entry, message.key, message.sender.id)
+        view = await self._view(room, entry, message.sender.id)
         options = self._options() | _options_of(message, files)
         session = self._screening.session_for(room.session, message.key)
         result = await view.run(session.turn(message.for_turn(files), **options))
@@ -136,7 +138,7 @@ class Clerk:
     async def _carry_out(self, room: Room, entry: Entry, decision: Decision) -> None:
         args = {call: from_json(edited) for call, edited in decision.args.items()}
         answers = {call: Approval(decision.approved, by=decision.by.id, args=args.get(call)) for call in decision.calls}
-        view = await self._view(room, entry, decision.key, decision.asker)
+        view = await self._view(room, entry, decision.asker)
         options = self._options() | {"key": decision.key}
         session = self._screening.session_for(room.session, decision.key)
         result = await view.run(session.turn(resume=answers, turn=decision.turn, **options))
@@ -152,16 +154,13 @@ class Clerk:
         await self._postpone_if_unfinished(entry, view, result)
         await uninterrupted(conclude())
 
-    async def _view(self, room: Room, entry: Entry, key: str, asker: str | None) -> TurnView:
+    async def _view(self, room: Room, entry: Entry, asker: str | None) -> TurnView:
         """On a later try, it first makes up for what the earlier worker may not have shown."""
         view, session = TurnView(self._chats, self._traffic, room, entry, asker), room.session.id
-        if view.is_retry and (earlier := await room.store.turn_for_key(session, key)):
-            async for event in paged_events(room.store, None, session=session, turn=earlier, types=("pending_end",)):
+        for latest in entry.turns[-1:]:
+            async for event in paged_events(room.store, None, session=session, turn=latest, types=("pending_end",)):
                 assert isinstance(event, PendingEnd)
                 await view.outcomes.note(event)
-            while earlier and (start := await room.start_of(earlier)):
-                view.earlier.insert(0, earlier)
-                earlier = start.continues
         return view
 
     async def _postpone_if_unfinished(self, entry: Entry, view: TurnView, result: TurnResult) -> None:
@@ -215,6 +214,20 @@ class Clerk:
 
     def _options(self) -> TurnOptions:
         return {"deps": self._screening.deps, "approve": defer, "clarify": wait_for_answer, "steerable_by": "sender"}
+
+
+async def _turns_so_far(room: Room, entry: Entry) -> list[str]:
+    """Those that the bot has run for the entry before this try, oldest first."""
+    turns: list[str] = []
+    match item := entry.item:
+        case OutsideTurn() if item.is_a_job or item.is_ours:
+            turns.append(item.turn)
+        case KeptMessage() | Decision() if entry.progress.tries > 1:
+            turn = await room.store.turn_for_key(room.session.id, item.key)
+            while turn and (start := await room.start_of(turn)):
+                turns.insert(0, turn)
+                turn = start.continues
+    return turns
 
 
 def _options_of(message: KeptMessage, files: Mapping[ChatFile, Attachment]) -> Any:

@@ -54,11 +54,13 @@ class Command:
 
 @frozen(kw_only=True)
 class OutsideTurn:
-    """A turn of the chat's session that the bot did not start, and that the chat must hear of."""
+    """A turn of the chat's session that no message or button of the chat started, and that it must hear of."""
 
     turn: str
     # Whether it is to hear of a job's outcome. The same turn may also end a pause, and then has another entry for that.
     is_a_job: bool = False
+    # Whether `Bot.resume` ran it. The files of another program's turn are that program's to keep.
+    is_ours: bool = False
 
     @property
     def key(self) -> str:
@@ -93,8 +95,8 @@ class Entry:
     record: StoredRecord
     item: Item
     progress: Progress
-    # The turns whose files are in the store only until it is finished.
-    turns_with_files: list[str] = field(factory=list)
+    # The turns that the bot has run for it. Their files are in the store only until it is finished.
+    turns: list[str] = field(factory=list)
 
     @classmethod
     def of(cls, store: Store, record: StoredRecord) -> Self:
@@ -132,7 +134,7 @@ class Entry:
             await self.store.delete_record(self.record)
         else:
             await self.store.put_record(_emptied(self.record))
-        for turn in self.turns_with_files:
+        for turn in self.turns:
             for record in await all_records(self.store, RecordKind.SENT_FILE, session=self.record.session, turn=turn):
                 await self.store.delete_record(record)
 

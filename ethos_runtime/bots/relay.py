@@ -25,7 +25,7 @@ from .replies import TurnView, is_about_a_pause, send_kept_files
 from .requests import show_pending
 from .room import Room
 from .takeovers import name_of, tell_approvers
-from .traffic import Traffic, uninterrupted
+from .traffic import Postponed, Traffic, uninterrupted
 
 log = logging.getLogger("ethos_runtime")
 
@@ -104,7 +104,6 @@ async def _show_job(chats: Chats, room: Room, entry: Entry, start: TurnStart) ->
     async def conclude() -> None:
         if not is_for_the_model:
             await room.say(end.text)
-        entry.turns_with_files = [turn]
         await send_kept_files(room, turn)
         if end.status == "paused":
             held = await chats.runtime.pending(session=room.session.id, tenant=room.tenant)
@@ -157,6 +156,8 @@ async def _show(chats: Chats, traffic: Traffic, room: Room, entry: Entry, start:
         raise
     except Exception as error:
         room.log_failure("show a turn", error)
+    if start.resumes and not is_shown:  # of a person's reply that did not arrive, that person is told instead
+        raise Postponed
     await uninterrupted(conclude())
 
 

@@ -51,8 +51,6 @@ class TurnView:
         self.is_reply_unsent = False
         self.is_retry = entry.progress.tries > 1
         self.turn: str | None = None
-        # The turns of the entry's earlier tries, oldest first.
-        self.earlier: list[str] = []
 
     def is_news(self, result: TurnResult) -> bool:
         """A message that is delivered again has had its answer, even if it was edited meanwhile."""
@@ -99,9 +97,10 @@ class TurnView:
 
     async def send_files(self, result: TurnResult) -> None:
         """Those of every try at the turn."""
-        self._entry.turns_with_files = [*self.earlier, *[result.turn] * bool(result.attachments)]
-        for turn in self.earlier:
+        for turn in self._entry.turns:
             await send_kept_files(self._room, turn)
+        if result.attachments:
+            self._entry.turns.append(result.turn)
         for file in result.attachments:
             await self._room.send_file(evolve(file, name=file.name or "file"))
 

@@ -108,7 +108,7 @@ class Traffic:
 
     @contextmanager
     def resuming(self, room: Room) -> Iterator[None]:
-        """For a turn that has no entry in the inbox."""
+        """For a turn of `Bot.resume`, whose entry does not show that it runs here."""
         self._resuming.add(room.session.id)
         try:
             yield

@@ -41,6 +41,21 @@ async def settled(bot):
     await eventually(is_idle, 10)
 
 
+async def keeps_no_file(bot):
+    async def is_empty():
+        return not await bot.runtime.store.records(RecordKind.SENT_FILE)
+
+    await eventually(is_empty, 10)
+
+
+async def tried(bot, times):
+    async def has_tried():
+        records = await bot.runtime.store.records(RecordKind.CHAT_INBOX)
+        return any(record.data and record.data["progress"]["tries"] >= times for record in records)
+
+    await eventually(has_tried, 10)
+
+
 async def greeted(bot):
     """Gives Ann's session."""
     bot.model.replies.append("Hello.")
@@ -73,9 +88,6 @@ async def test_a_file_outlives_the_worker_whose_tool_sent_it(bot, service, dies_
 @any_service
 @pytest.mark.parametrize("sends_it_again", [False, True])
 async def test_the_file_of_a_turn_that_was_cut_off_comes_once_and_is_not_kept(bot, service, sends_it_again):
-    async def is_empty():
-        return not await bot.runtime.store.records(RecordKind.SENT_FILE)
-
     bot.model.replies += [call("book"), lambda request: asyncio.Future()]
     await bot.start(**PARTS)
     await bot.tell("Book a seat.")
@@ -84,7 +96,7 @@ async def test_the_file_of_a_turn_that_was_cut_off_comes_once_and_is_not_kept(bo
     await bot.start(**PARTS)
     await settled(bot)
     assert (service.texts(ANNS_CHAT), service.uploads) == (["Here it is."], [TICKET])
-    await eventually(is_empty, 10)
+    await keeps_no_file(bot)
 
 
 @pytest.mark.parametrize("dies_at", ["Here", TICKET.name])
@@ -98,6 +110,7 @@ async def test_a_jobs_answer_and_file_outlive_its_worker(bot, service, dies_at):
     await bot.start(**PARTS)
     await settled(bot)
     assert (service.texts(ANNS_CHAT), service.uploads) == (["Hello.", "Here it is."], [TICKET])
+    await keeps_no_file(bot)
 
 
 @any_service
@@ -127,6 +140,7 @@ async def test_what_follows_a_programs_resume_outlives_the_worker(bot, service, 
     await bot.start(**parts)
     assert await eventually(lambda: service.uploads, 10) == [TICKET]
     assert service.texts(ANNS_CHAT)[1:] == ["Your request was approved.", "I will book.", "Here it is."]
+    await keeps_no_file(bot)
 
 
 @where_a_post_can_be_known
@@ -229,3 +243,41 @@ async def test_a_file_that_was_taken_and_not_recorded_is_not_sent_twice(bot, ser
     await bot.start(**PARTS)
     await settled(bot)
     assert service.uploads == [TICKET]
+
+
+@any_service
+async def test_an_answer_from_another_process_that_the_service_did_not_take_is_sent_later(
+    bot, service, shop, open_runtime, monkeypatch
+):
+    monkeypatch.setattr("ethos_runtime.bots.relay._PATROL_SECONDS", 0.2)
+    await shop.open()
+    await shop.request("A-7", ANNS_CHAT)
+    await settled(bot)
+    server = await open_runtime(model=bot.model, sandbox="embedded", **shop.parts)
+    bot.model.replies.append("Paid.")
+    service.closed = [ANNS_CHAT]
+    await server.session((await server.sessions())[0].id).resume(True)
+    await tried(bot, 2)
+    service.closed = []
+    await settled(bot)
+    assert service.texts(ANNS_CHAT).count("Paid.") == 1
+
+
+@any_service
+@pytest.mark.parametrize(("is_a_job", "told"), [(False, "I was interrupted"), (True, "I could not post")])
+async def test_a_bot_that_gives_up_says_so_and_keeps_no_file(bot, service, monkeypatch, is_a_job, told):
+    monkeypatch.setattr("ethos_runtime.bots.relay._PATROL_SECONDS", 0.05)
+    await bot.start(**PARTS)
+    session = await greeted(bot)
+    adapter = type(service.adapter())
+
+    async def refuse_the_answer(self, chat, text, *rest, send=adapter.send):
+        if text.startswith("Here"):
+            raise ConnectionError
+        return await send(self, chat, text, *rest)
+
+    monkeypatch.setattr(adapter, "send", refuse_the_answer)
+    bot.model.replies += [call("book"), "Here it is."]
+    await (session.schedule("Book a seat.", at=datetime.now(UTC)) if is_a_job else bot.tell("Book a seat."))
+    await bot.shows(told)
+    await keeps_no_file(bot)
