@@ -1,5 +1,6 @@
 """Takes what people write through middleware and masking as it arrives, since it is stored before its turn runs."""
 
+import time
 from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 from functools import partial
@@ -24,12 +25,29 @@ _DEPS_LAST_SECONDS = 10
 _MOST_WAITING = 1000
 
 
+class _EarlyTurn(RunningTurn):
+    """It may find its `deps` long before it gets its session, if a job or a program has that."""
+
+    _found: float | None = None
+
+    async def find_deps_early(self) -> None:
+        if self.options.get("deps") is None:
+            await self.find_deps()
+            self._found = time.monotonic()
+
+    async def take_lease(self) -> None:
+        await super().take_lease()
+        if self._found is not None and time.monotonic() - self._found >= _DEPS_LAST_SECONDS:
+            self._has_deps = False
+            self.options, self.inbox.context = self.options | {"deps": None}, evolve(self.context, deps=None)
+
+
 class NextTurn(Session):
     """A session's handle for one turn, which has its id, its `deps` and its masking before it starts."""
 
     def __init__(self, session: Session, *, sender: str | None = None, deps: Any = None) -> None:
         super().__init__(session._services, session._binding, session._loop)
-        self.running = RunningTurn(self._services, self._binding, checked({"sender": sender, "deps": deps}), run_child)
+        self.running = _EarlyTurn(self._services, self._binding, checked({"sender": sender, "deps": deps}), run_child)
 
     async def screen(self, text: str) -> str:
         """What the turn's middleware and masking make of a text."""
@@ -51,7 +69,7 @@ class Screening:
         """For the turn with that key. Unless it `needs_deps`, the factory need not know its sender."""
         turn = NextTurn(session, sender=sender, deps=self.deps)
         with nullcontext() if needs_deps else suppress(Exception):
-            await turn.running.find_deps()
+            await turn.running.find_deps_early()
             self._waiting[session.id, key] = turn
         return turn.screen
 

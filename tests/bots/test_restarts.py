@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from ethos_runtime import Attachment, Halt, Secret
+from ethos_runtime import Attachment, Halt, Secret, ToolContext, tool
 from ethos_runtime.providers import TextChunk
 from ethos_runtime.store import RecordKind, StoreError
 from ethos_runtime.testing import call
@@ -172,8 +172,12 @@ async def test_a_question_that_is_asked_again_after_a_restart_keeps_its_buttons(
     await bot.tell("Order a hat.")
     question = await bot.shows("Which hat?")
     await bot.start()
-    await eventually(lambda: len(bot.model.requests) == 2)
-    await asyncio.sleep(0.2)
+
+    async def is_asked_again():
+        turns = [event.turn async for event in bot.runtime.events(types=["question"])]
+        return [record.turn for record in await bot.runtime.store.records(RecordKind.CHAT_QUESTION)] == turns[1:] != []
+
+    await eventually(is_asked_again, 10)
     await bot.press(question, "1. Red")
     await bot.shows("Ordered.")
     assert len(service.posts(ANNS_CHAT)) == 2
@@ -364,3 +368,38 @@ async def test_a_message_that_has_waited_long_gets_new_deps(bot, service, monkey
     await bot.tell("Hello.")
     await bot.shows("You have been signed out.")
     assert bot.model.requests == []
+
+
+@any_service
+async def test_a_message_that_waits_long_for_a_programs_turn_gets_fresh_deps(bot, service, monkeypatch):
+    rights, may_end = ["admin"], asyncio.Event()
+
+    @tool
+    def whoami(ctx: ToolContext) -> str:
+        """The sender's rights."""
+        return ctx.deps
+
+    async def slow(request):
+        await may_end.wait()
+        return "Done."
+
+    async def is_begun():
+        records = await bot.runtime.store.records(RecordKind.CHAT_INBOX)
+        return any(record.data and record.data["progress"]["tries"] for record in records)
+
+    monkeypatch.setattr("ethos_runtime.bots.screening._DEPS_LAST_SECONDS", 0.5)
+    bot.model.replies += ["Hello.", slow, call("whoami"), "There."]
+    await bot.start(tools=[whoami], toolset=["whoami"], runtime={"deps_factory": lambda turn: rights[-1]})
+    await bot.tell("Hi.")
+    await bot.shows("Hello.")
+    await waiting(bot.runtime, 0)
+    programs = asyncio.create_task(bot.runtime.session((await bot.runtime.sessions())[0].id).ask("Tidy up."))
+    await eventually(lambda: len(bot.model.requests) == 2)
+    await bot.tell("Who am I?")
+    await eventually(is_begun)
+    rights.append("guest")
+    await asyncio.sleep(0.5)
+    may_end.set()
+    await programs
+    await bot.shows("There.")
+    assert [result.text for result in bot.model.tool_results] == ["guest"]
