@@ -102,7 +102,7 @@ async def test_both_chats_hear_of_an_answer_from_another_process_even_after_a_st
 
 
 async def test_both_chats_hear_of_an_expiry(bot, service, shop):
-    await shop.open_with_managers(config={"limits": {"pause_timeout_s": 0.5}})
+    await shop.open_with_managers(config={"limits": {"pause_timeout_s": 0.001}})
     prompt = await shop.request("A-7", ANNS_CHAT, MANAGERS)
     await bot.shows("expired")
     await bot.tell("/pending")

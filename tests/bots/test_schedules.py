@@ -3,6 +3,8 @@
 import asyncio
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from ethos_runtime import Halt, tool
 from ethos_runtime.store import RecordKind
 from ethos_runtime.testing import call
@@ -149,14 +151,15 @@ async def has_fired(runtime):
 
 
 @only("telegram")
-async def test_a_group_that_becomes_a_supergroup_keeps_its_session_its_pause_and_its_jobs(bot, service):
+@pytest.mark.parametrize("told", ["old", "new"])
+async def test_a_group_that_becomes_a_supergroup_keeps_its_session_its_pause_and_its_jobs(bot, service, told):
     supergroup, strangers_supergroup = Place(100101), Place(100103)
     await bot.start(tools=[ship], approvers=[ANN])
     bot.model.replies += [call("ship"), "Same session.", "Shipped.", "Time for tea."]
     first = await bot.tell("Ship it.", GROUP)
     await bot.shows("Approve this call?", GROUP)
     await service.become_supergroup(STRANGERS, strangers_supergroup)
-    await service.become_supergroup(GROUP, supergroup)
+    await service.become_supergroup(GROUP, supergroup, told=[told])
     await bot.tell("Hello?", strangers_supergroup)
     await bot.shows("This bot is private.", strangers_supergroup)
 

@@ -144,7 +144,8 @@ async def test_an_album_is_one_turn_also_when_it_is_delivered_again(bot, service
     assert len(bot.heard()) == 2
 
 
-async def test_a_split_paste_is_one_turn_and_what_others_say_meanwhile_comes_after_it(bot, service):
+async def test_a_split_paste_is_one_turn_and_what_others_say_meanwhile_comes_after_it(bot, service, monkeypatch):
+    monkeypatch.setattr("ethos_runtime.bots.pieces._QUIET_SECONDS", 600)  # the short last piece ends the wait
     first, second = "a" * (service.limit // 2), "b" * service.limit
     bot.model.replies += ["Summed up.", "Hello, Bob."]
     await bot.start()

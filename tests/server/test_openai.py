@@ -202,16 +202,29 @@ async def test_a_turn_that_stops_before_its_json_is_an_error(sdk):
     assert raised.value.code == "turn_halted"
 
 
-async def test_a_schema_that_would_take_years_to_check_fails_its_own_turn_and_holds_up_nobody(sdk, monkeypatch):
-    monkeypatch.setattr("ethos_runtime.agent.schema_checks._SECONDS", 2)
+def endless_schema():
     doubling = {str(level): {"allOf": [{"$ref": f"#/$defs/{level + 1}"}] * 2} for level in range(60)}
-    endless = {"$ref": "#/$defs/0", "$defs": doubling | {"60": {"type": "object"}}}
-    client = await sdk("{}")
-    asking = asyncio.create_task(chat(client, user("go"), response_format=schema(endless)))
-    await eventually(lambda: client.model.requests or asking.done())
-    assert (await client.json("GET", "/health"))[0] == 200
+    return schema({"$ref": "#/$defs/0", "$defs": doubling | {"60": {"type": "object"}}})
+
+
+async def test_a_schema_that_would_take_years_to_check_fails_its_turn(sdk, monkeypatch):
+    monkeypatch.setattr("ethos_runtime.agent.schema_checks._SECONDS", 2)
     with pytest.raises(openai.APIError, match="could not be checked"):
-        await asking
+        await chat(await sdk("{}"), user("go"), response_format=endless_schema())
+
+
+async def test_a_schema_that_would_take_years_to_check_holds_up_nobody(sdk, monkeypatch):
+    monkeypatch.setattr("ethos_runtime.agent.schema_checks._SECONDS", 30)
+    client = await sdk("{}", '{"approved": true}')
+    asking = asyncio.create_task(chat(client, user("go"), response_format=endless_schema()))
+    await eventually(lambda: client.model.requests or asking.done())
+    assert await answer(client, user("May I?"), stream=False, response_format=schema(APPROVED)) == (
+        '{"approved":true}',
+        "stop",
+    )
+    assert not asking.done()
+    asking.cancel()
+    await asyncio.wait([asking])
 
 
 async def test_each_model_has_a_twin_with_no_tools_and_tool_choice_takes_them_too(sdk):

@@ -80,9 +80,12 @@ class TelegramStandIn(StandIn):
     async def say_unreadable(self, place, user, text):
         await self.say(place, user, text, document={"file_name": text})
 
-    async def become_supergroup(self, old, new):
-        await self.say(new, ANN, "", migrate_from_chat_id=-old.number)
-        await self.say(old, ANN, "", migrate_to_chat_id=-new.number)
+    async def become_supergroup(self, old, new, told=("new", "old")):
+        """Telegram tells both chats. `told` has those whose notice reaches the bot."""
+        if "new" in told:
+            await self.say(new, ANN, "", migrate_from_chat_id=-old.number)
+        if "old" in told:
+            await self.say(old, ANN, "", migrate_to_chat_id=-new.number)
         self._moved[str(-old.number)] = -new.number
 
     def written(self, place, user, text, file=None):
