@@ -171,5 +171,5 @@ async def _latest_chats(chats: Chats) -> str:
             messages = await room.store.messages(info.id, max(0, info.message_count - 10 * _RECENT_MESSAGES))
             people = dict.fromkeys(_speaker(one) for one in messages if one.origin == "person" and one.role == "user")
             remark = f", taken over by {holder}" if (holder := await _holder(room)) else ""
-            lines.append(f"/takeover {room.chat.name} ({', '.join(list(people)[:3]) or 'nobody'}{remark})")
+            lines.append(f"/takeover {room.chat.name} ({', '.join(list(people)[:3]) or 'no messages'}{remark})")
     return "\n".join(lines) or "Nobody has written yet."

@@ -96,6 +96,7 @@ async def test_the_file_of_a_turn_that_was_cut_off_comes_once_and_is_not_kept(bo
     await bot.start(**PARTS)
     await settled(bot)
     assert (service.texts(ANNS_CHAT), service.uploads) == (["Here it is."], [TICKET])
+    assert "were lost" not in repr(bot.model.requests[-1].messages)
     await keeps_no_file(bot)
 
 

@@ -27,7 +27,7 @@ from ...events import (
     TurnStart,
 )
 from ...providers import Message, Text, ToolReply
-from ...store import Store
+from ...store import RecordKind, Store
 from ...store.contract import rewound_turns
 from ...store.erasure import ERASED
 from ...text import clip, to_json
@@ -98,7 +98,7 @@ class CutOff:
         loop.steps = sum(message.role == "assistant" for message in self.messages)
         loop.scope.budget.used += len(self.of_type(ToolStart))
         await _bar_calls_in_doubt(turn, loop.scope, self)
-        for message in (*_replies_to_calls_never_begun(turn, self), *_notes(turn, self)):
+        for message in (*_replies_to_calls_never_begun(turn, self), *await _notes(turn, self)):
             loop.history.add(message)
         last = next(reversed(loop.history.view.messages), None)
         if last and last.role == "assistant" and not last.calls and await loop.answer.accepts(last.text):
@@ -193,12 +193,22 @@ def _unread_steers(turn: RunningTurn, cut_off: CutOff) -> list[Message]:
     ]
 
 
-def _notes(turn: RunningTurn, cut_off: CutOff) -> list[Message]:
+async def _lost_files(turn: RunningTurn, cut_off: CutOff) -> list[str]:
+    """The log has only their names. Their bytes went with the turn that was cut off, unless a bot kept them."""
+    session, latest = turn.binding.session, cut_off.turns[-1]
+    names = [one.name for one in cut_off.of_type(AttachmentEvent) if one.turn == latest]
+    if not (names and turn.binding.bot):
+        return names
+    records = await turn.services.store.records(RecordKind.SENT_FILE, session=session, turn=latest, limit=len(names))
+    kept = {record.data["index"] for record in records}
+    return [name for index, name in enumerate(names) if index not in kept]
+
+
+async def _notes(turn: RunningTurn, cut_off: CutOff) -> list[Message]:
     notes = []
     if any(end.code == PENDING and end.turn == cut_off.turns[-1] for end in cut_off.of_type(ToolEnd)):
         notes.append("The calls that were reported as pending were dropped at a restart. Make them again if needed.")
-    # The log has only their names. Their bytes were in the result of the turn that was cut off.
-    if files := [one.name for one in cut_off.of_type(AttachmentEvent) if one.turn == cut_off.turns[-1]]:
+    if files := await _lost_files(turn, cut_off):
         notes.append(f"The files that you sent were lost at a restart: {to_json(files)}. Send them again.")
     if not cut_off.is_latest:
         asked = next((message.text for message in cut_off.messages if message.origin == "person"), None)
