@@ -80,7 +80,10 @@ async def read_events(
     filters |= {"since": since, "tenant": tenant, "turn": turn}
     # A reader with no cursor has asked for what is there, so only what is stored from now on can be lost to it.
     owed_after = after or (await store.head() if follow else None)
-    look_at = 0 if after else time.monotonic() + _STALL_SECONDS if follow else math.inf
+    # From when on a read also looks for pruned events. A reader with a cursor may have been away for any time.
+    look_at = 0.0
+    if not after:
+        look_at = time.monotonic() + _STALL_SECONDS if follow else math.inf
 
     async def read(after: str | None, limit: int) -> list[Event]:
         nonlocal look_at
@@ -120,6 +123,7 @@ async def has_lost_events(store: Store, after: str | None, through: str | None, 
 
 
 async def warn_if_pruned(store: Store, after: str | None, through: str | None, session: str | None) -> bool:
+    """Log a warning if `has_lost_events`, and say whether it did."""
     if was_pruned := await has_lost_events(store, after, through, session):
         message = "Events after the cursor %s were pruned before a reader got to them. Any that it asked for are lost."
         log.warning(message, after or 0)

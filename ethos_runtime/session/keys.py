@@ -20,7 +20,7 @@ class KeyReused(ConfigError):
 
 
 def digest_of(content: str, sender: str | None = None, files: Sequence[Attachment] = ()) -> str:
-    """It is short, so that it says little of what middleware or masking took out of the text."""
+    """A short digest of a message. A longer one would say more of what middleware or masking took out of the text."""
     described = [(file.name, file.media_type, hashlib.sha256(file.data).digest()) for file in files]
     return hashlib.sha256(ascii((content, sender, described)).encode()).hexdigest()[:8]
 

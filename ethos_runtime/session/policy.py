@@ -70,15 +70,20 @@ class PolicyMaker:
     ) -> Policy:
         """`ceiling` is for work under stored rights or for another turn, which gets only what both allow."""
         selection, files = await self._select(personality), self._workspace(personality, workspace)
-        sandbox = self.scripts.sandbox.name if RUN_CODE in personality.toolset else None
-        # Narrowing by a ceiling looks at the disk, so that is done anew each time.
-        key = personality, selection, files, files.real_root, sandbox
-        if ceiling or (policy := self._derived.get(key)) is None:
+        if ceiling:  # narrowing by it looks at the disk, so the result cannot be remembered
             policy = await self._derive(personality, selection, files, ceiling)
-            if not ceiling:
-                self._derived[key] = policy
+        else:
+            policy = await self._remembered(personality, selection, files)
         # A Workspace remembers what it has found on the disk, so each turn has its own.
         return evolve(policy, files=evolve(policy.files, attachments=attachments))
+
+    async def _remembered(self, personality: Personality, selection: Selection, files: Workspace) -> Policy:
+        """The policy under no ceiling. The key must have all that `_derive` goes by and that can change."""
+        sandbox = self.scripts.sandbox.name if RUN_CODE in personality.toolset else None
+        key = personality, selection, files, files.real_root, sandbox
+        if (policy := self._derived.get(key)) is None:
+            policy = self._derived[key] = await self._derive(personality, selection, files, None)
+        return policy
 
     async def _select(self, personality: Personality) -> Selection:
         self.check_plugins(personality)
@@ -96,7 +101,6 @@ class PolicyMaker:
     async def _derive(
         self, personality: Personality, selection: Selection, files: Workspace, ceiling: Rules | None
     ) -> Policy:
-        """Its result is remembered, so it must go by nothing that can change but its arguments and the sandbox."""
         limits, safety = self.config.limits, self.config.safety
         notes = [*personality.not_in_effect, *self.check_plugins(personality)]
         tools = {name: tool for name, (tool, _) in selection.tools.items()}

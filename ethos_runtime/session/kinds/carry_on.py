@@ -194,7 +194,7 @@ def _unread_steers(turn: RunningTurn, cut_off: CutOff) -> list[Message]:
 
 
 async def _lost_files(turn: RunningTurn, cut_off: CutOff) -> list[str | None]:
-    """The log has only their names. Their bytes went with the turn that was cut off, unless a bot kept them."""
+    """The names of the files that the turn sent before it was cut off. Their bytes are gone unless a bot kept them."""
     session, latest = turn.binding.session, cut_off.turns[-1]
     names = [one.name for one in cut_off.of_type(AttachmentEvent) if one.turn == latest]
     if not (names and turn.binding.bot):
